@@ -1,0 +1,298 @@
+//! The path of a put.
+
+mod deferred;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::commit_log::flush::{commit_real_time, group_commit};
+use crate::commit_log::{LogWriter, Shortage};
+use crate::dispatch::{Checkpointer, Dispatcher, MAX_LAG};
+use crate::error::{Error, Result};
+use crate::format::draft::{Draft, Placement, Rules, too_large};
+use crate::format::record::HEAD_LEN;
+use crate::marks::WritePath;
+use crate::message::{Message, PutReceipt, PutStatus};
+use crate::parts::Parts;
+use crate::wait::after;
+use deferred::{Deferred, Slot};
+
+pub(crate) type Receipts = SmallVec<[PutReceipt; 1]>;
+
+/// What a put must wait for, outside the append lock, before it can be placed.
+enum Obstacle {
+    /// Puts that were set aside earlier, up to this count.
+    EarlierPuts(u64),
+    DispatchLag,
+    Backlog,
+    Log(Shortage),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    /// Behind the puts that were set aside.
+    InOrder,
+    /// It is the oldest of those.
+    Overdue,
+}
+
+/// A put that a future is to finish.
+pub(crate) struct Started {
+    progress: Progress,
+    wait: bool,
+    deadline: Option<std::time::Instant>,
+}
+
+enum Progress {
+    Placed(Receipts),
+    Deferred(Slot),
+}
+
+pub(crate) struct Appender {
+    parts: Arc<Parts>,
+    dispatcher: Arc<Dispatcher>,
+    checkpointer: Arc<Checkpointer>,
+    rules: Rules,
+    /// In pool mode, a put asks for a commit once this much is staged.
+    commit_at: usize,
+    deferred: Deferred,
+}
+
+impl Appender {
+    pub fn new(parts: Arc<Parts>, dispatcher: Arc<Dispatcher>, checkpointer: Arc<Checkpointer>) -> Self {
+        let commit_at =
+            if parts.marks.path == WritePath::Pool { commit_real_time::eager_len(&parts.config) } else { usize::MAX };
+        Self { rules: parts.config.rules(), commit_at, deferred: Deferred::default(), parts, dispatcher, checkpointer }
+    }
+
+    #[inline]
+    pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
+        let mut placed = None;
+        self.place(&[Draft::checked(message, &self.rules)?], Turn::InOrder, |receipt| placed = Some(receipt))?;
+        let mut receipt = placed.expect("a placed message has a receipt");
+        receipt.status = self.acknowledge(receipt.end(), message.fields.wait)?;
+        Ok(receipt)
+    }
+
+    pub fn put_batch(&self, messages: &[Message<'_>]) -> Result<Vec<PutReceipt>> {
+        let drafts = self.drafts(messages)?;
+        let mut receipts = Vec::with_capacity(drafts.len());
+        self.place(&drafts, Turn::InOrder, |receipt| receipts.push(receipt))?;
+        if let Some(last) = receipts.last() {
+            let status = self.acknowledge(last.end(), messages.iter().any(|message| message.fields.wait))?;
+            receipts.iter_mut().for_each(|receipt| receipt.status = status);
+        }
+        Ok(receipts)
+    }
+
+    /// Places the messages if that takes no waiting, and otherwise sets a copy of them aside.
+    pub fn start(&self, messages: &[Message<'_>]) -> Result<Started> {
+        let drafts = self.drafts(messages)?;
+        let mut receipts = Receipts::new();
+        let progress = match self.try_place(&drafts, Turn::InOrder, &mut |receipt| receipts.push(receipt))? {
+            None => {
+                self.request_commit(&receipts);
+                Progress::Placed(receipts)
+            }
+            Some(obstacle) => {
+                self.check_room(&obstacle)?;
+                Progress::Deferred(self.deferred.push(&self.parts, &drafts)?)
+            }
+        };
+        let deadline = if self.acknowledges_at_once() { None } else { after(self.parts.config.sync_flush_timeout) };
+        Ok(Started { progress, wait: messages.iter().any(|message| message.fields.wait), deadline })
+    }
+
+    pub async fn finish(&self, started: Started) -> Result<Receipts> {
+        let marks = &self.parts.marks;
+        let mut receipts = match started.progress {
+            Progress::Placed(receipts) => receipts,
+            Progress::Deferred(slot) => slot.outcome(marks).await?,
+        };
+        let Some(end) = receipts.last().map(PutReceipt::end).filter(|_| !self.acknowledges_at_once()) else {
+            return Ok(receipts);
+        };
+        let reached = marks.acknowledged().reached(end, || marks.is_halted());
+        let waits = started.wait || marks.path == WritePath::Direct;
+        if !waits || self.parts.timer.until(started.deadline, reached).await != Some(true) {
+            marks.check_not_failed()?;
+            receipts.iter_mut().for_each(|receipt| receipt.status = PutStatus::Accepted);
+        }
+        Ok(receipts)
+    }
+
+    /// Carries out the puts that were set aside, in order, until the store stops.
+    pub fn run_deferred(&self) {
+        self.deferred.run(&self.parts.marks, |messages| {
+            let mut receipts = Receipts::new();
+            self.place(&self.drafts(messages)?, Turn::Overdue, |receipt| receipts.push(receipt))?;
+            self.request_commit(&receipts);
+            Ok(receipts)
+        });
+    }
+
+    /// Waits until the puts that have been set aside so far are placed.
+    pub fn await_deferred(&self) -> Result<()> {
+        self.wait_out(Obstacle::EarlierPuts(self.parts.marks.deferred.get()))?;
+        self.parts.marks.check_not_halted()
+    }
+
+    /// Lets the puts that were set aside finish, and refuses all others from now on.
+    pub fn seal(&self) {
+        self.deferred.close(&self.parts.marks);
+        self.parts.log.writer.lock().seal();
+    }
+
+    fn drafts<'a>(&self, messages: &'a [Message<'a>]) -> Result<SmallVec<[Draft<'a>; 1]>> {
+        let mut drafts = SmallVec::with_capacity(messages.len());
+        for message in messages {
+            drafts.push(Draft::checked(message, &self.rules)?);
+        }
+        Ok(drafts)
+    }
+
+    #[inline]
+    fn place(&self, drafts: &[Draft<'_>], turn: Turn, mut placed: impl FnMut(PutReceipt)) -> Result<()> {
+        while let Some(obstacle) = self.try_place(drafts, turn, &mut placed)? {
+            self.wait_out(obstacle)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn try_place(
+        &self,
+        drafts: &[Draft<'_>],
+        turn: Turn,
+        placed: &mut impl FnMut(PutReceipt),
+    ) -> Result<Option<Obstacle>> {
+        let (log, marks) = (&self.parts.log, &self.parts.marks);
+        let len: usize = drafts.iter().map(|draft| draft.size).sum();
+        let most = (log.files.file_len as usize - HEAD_LEN).min(i32::MAX as usize);
+        if len > most {
+            let what = if drafts.len() == 1 { "record" } else { "batch" };
+            return Err(too_large(what, len, most, "it must fit in one log file: mappedFileSizeCommitLog"));
+        }
+        marks.check_not_halted()?;
+        if let Some(obstacle) = self.obstacle(turn) {
+            return Ok(Some(obstacle));
+        }
+
+        let mut writer = log.writer.lock();
+        if writer.is_sealed() {
+            return Err(Error::Closed);
+        }
+        if let Some(shortage) = writer.make_room(log, len)? {
+            return Ok(Some(Obstacle::Log(shortage)));
+        }
+        let store_timestamp = writer.clock.stamp(self.parts.config.disk.now_ms());
+        for draft in drafts {
+            let queue_offset = if draft.is_queued() { self.take_queue_offset(&mut writer, draft.message) } else { 0 };
+            let log_offset = writer.position();
+            writer.append(draft, Placement { log_offset, queue_offset, store_timestamp });
+            let (size, store_host) = (draft.size as u32, draft.store_host);
+            placed(PutReceipt {
+                status: PutStatus::Acknowledged,
+                queue_offset,
+                log_offset,
+                size,
+                store_timestamp,
+                store_host,
+            });
+        }
+        let (end, staged) = (writer.position(), writer.staged_len());
+        marks.written.set(end);
+        drop(writer);
+
+        marks.written.notify(end);
+        if staged >= self.commit_at && staged - len < self.commit_at {
+            marks.commit_wanted.raise(end);
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn take_queue_offset(&self, writer: &mut LogWriter, message: &Message<'_>) -> u64 {
+        let (topic, queue_id) = (message.topic, message.fields.queue_id);
+        let next = match writer.queue_ends.get_mut(topic.as_bytes(), queue_id) {
+            Some(next) => next,
+            None => {
+                // Nothing has been put to this queue since the open, so nothing of it awaits dispatch.
+                let end = self.parts.queues.get(topic, queue_id).map_or(0, |queue| queue.entries().end);
+                writer.queue_ends.get_or_insert_with(topic.as_bytes(), queue_id, || end)
+            }
+        };
+        std::mem::replace(next, *next + 1)
+    }
+
+    #[inline]
+    fn obstacle(&self, turn: Turn) -> Option<Obstacle> {
+        let marks = &self.parts.marks;
+        let deferred = marks.deferred.get();
+        if turn == Turn::InOrder && marks.deferred_done.get() < deferred {
+            Some(Obstacle::EarlierPuts(deferred))
+        } else if marks.visible().get() > marks.dispatched.get() + MAX_LAG {
+            Some(Obstacle::DispatchLag)
+        } else {
+            self.parts.is_congested().then_some(Obstacle::Backlog)
+        }
+    }
+
+    /// Fails if the obstacle is one that only room on the disk can remove.
+    fn check_room(&self, obstacle: &Obstacle) -> Result<()> {
+        let shortage = match obstacle {
+            Obstacle::Log(Shortage::File(_)) => self.parts.log.supply.shortage(),
+            Obstacle::Backlog => self.checkpointer.shortage(),
+            _ => None,
+        };
+        shortage.map_or(Ok(()), Err)
+    }
+
+    #[cold]
+    fn wait_out(&self, obstacle: Obstacle) -> Result<()> {
+        let (log, marks) = (&self.parts.log, &self.parts.marks);
+        let drains = marks.drains.get();
+        self.check_room(&obstacle)?;
+        match obstacle {
+            Obstacle::EarlierPuts(count) => drop(marks.deferred_done.wait(count, None, || marks.is_halted())),
+            Obstacle::DispatchLag => self.dispatcher.work_to(marks.visible().get().saturating_sub(MAX_LAG / 2))?,
+            Obstacle::Backlog => {
+                marks.dispatched.interrupt();
+                marks.drains.wait(drains + 1, None, || marks.is_halted() || !self.parts.is_congested());
+            }
+            Obstacle::Log(Shortage::File(end)) => {
+                // A file stays open until it is committed, so rolls must not outrun commits.
+                log.commit()?;
+                log.supply.wait_for(marks, end)?;
+            }
+            Obstacle::Log(Shortage::Pool) => log.commit()?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn acknowledges_at_once(&self) -> bool {
+        matches!(self.parts.marks.path, WritePath::Mapped | WritePath::Pool)
+    }
+
+    fn request_commit(&self, receipts: &[PutReceipt]) {
+        if let Some(last) = receipts.last().filter(|_| !self.acknowledges_at_once()) {
+            self.parts.marks.commit_wanted.raise(last.end());
+        }
+    }
+
+    #[inline]
+    fn acknowledge(&self, end: u64, wait: bool) -> Result<PutStatus> {
+        let marks = &self.parts.marks;
+        let acknowledged = if self.acknowledges_at_once() {
+            true
+        } else if wait || marks.path == WritePath::Direct {
+            group_commit::lead_or_follow(&self.parts.log, end, self.parts.config.sync_flush_timeout)?
+        } else {
+            marks.commit_wanted.raise(end);
+            false
+        };
+        Ok(if acknowledged { PutStatus::Acknowledged } else { PutStatus::Accepted })
+    }
+}

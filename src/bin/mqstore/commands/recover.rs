@@ -1,0 +1,91 @@
+//! `mqstore recover`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use mqstore::{Damage, RecoveryReport, Shutdown, Store};
+use serde_json::{Value, json};
+
+use crate::output::Output;
+use crate::settings::Settings;
+use crate::text::counted;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The store's directory
+    dir: PathBuf,
+
+    /// Only report what recovery would do
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
+    let config = settings.config(&args.dir)?.create_if_missing(false);
+    let store = if args.dry_run { Store::open_read_only(&args.dir, config)? } else { Store::open(&args.dir, config)? };
+    store.close()?;
+    let report = store.recovery();
+    if out.is_json {
+        print_json(report, args.dry_run, out)?
+    } else {
+        print_text(report, args.dry_run, out)?
+    }
+    Ok(super::failure_if(!report.damage.is_empty()))
+}
+
+pub fn describe(report: &RecoveryReport) -> String {
+    let state = match report.shutdown {
+        Shutdown::New => "empty",
+        Shutdown::Clean => "stopped cleanly",
+        Shutdown::Running => "in use by another process",
+        _ => "not stopped cleanly",
+    };
+    format!("{state}{}", if report.adopted { "; it has no current checkpoint of mqstore's" } else { "" })
+}
+
+pub fn damage_json(damage: &Damage) -> Value {
+    json!({"file": damage.path.to_string_lossy(), "file_offset": damage.file_offset, "physical_offset": damage.log_offset, "reason": damage.reason})
+}
+
+fn print_json(report: &RecoveryReport, dry_run: bool, out: &mut Output) -> Result<()> {
+    Ok(out.json(&json!({
+        "dry_run": dry_run,
+        "clean_shutdown": matches!(report.shutdown, Shutdown::Clean | Shutdown::New),
+        "adopted": report.adopted,
+        "max_physical_offset": report.log_end,
+        "checked_bytes": report.checked_bytes,
+        "replayed_records": report.replayed_records,
+        "cut": report.cut.as_ref().map(|cut| json!({"physical_offset": cut.log_offset, "bytes": cut.len, "saved_to": cut.saved_to.to_string_lossy()})),
+        "queues_rebuilt": report.queues_rebuilt,
+        "index_rebuilt": report.index_rebuilt,
+        "damage": report.damage.iter().map(damage_json).collect::<Vec<_>>(),
+        "notes": report.notes,
+        "elapsed_ms": report.elapsed.as_secs_f64() * 1000.0,
+    }))?)
+}
+
+fn print_text(report: &RecoveryReport, dry_run: bool, out: &mut Output) -> Result<()> {
+    let (saved, rebuilt) =
+        if dry_run { ("would be saved in", "would be built again") } else { ("saved in", "built again") };
+    out.fact("state", describe(report))?;
+    out.fact("log end", format!("offset {}", report.log_end))?;
+    out.fact("checked", format!("{} beyond the checkpoint", HumanBytes(report.checked_bytes)))?;
+    out.fact("replayed", counted(report.replayed_records, "record"))?;
+    match &report.cut {
+        Some(cut) => out.fact(
+            "torn tail",
+            format!("{} at offset {}, {saved} {}", counted(cut.len, "byte"), cut.log_offset, cut.saved_to.display()),
+        )?,
+        None => out.fact("torn tail", "none")?,
+    }
+    for (part, _) in
+        [("queues", report.queues_rebuilt), ("index", report.index_rebuilt)].into_iter().filter(|(_, was)| *was)
+    {
+        out.fact(part, format!("{rebuilt} from the log"))?;
+    }
+    report.damage.iter().try_for_each(|damage| out.fact("damage", damage))?;
+    report.notes.iter().try_for_each(|note| out.fact("note", note))?;
+    Ok(out.fact("took", format!("{:.1?}{}", report.elapsed, if dry_run { "; nothing was changed" } else { "" }))?)
+}

@@ -1,0 +1,88 @@
+//! Standard output: tables for people, or one JSON object a line.
+
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+
+use mqstore::Record;
+use serde::Serialize;
+
+use crate::message_json::Printed;
+use crate::{text, time};
+
+pub struct Output {
+    pub is_json: bool,
+    is_terminal: bool,
+    has_header: bool,
+    out: BufWriter<StdoutLock<'static>>,
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Self {
+        let out = io::stdout();
+        Self {
+            is_json,
+            is_terminal: out.is_terminal(),
+            has_header: false,
+            out: BufWriter::with_capacity(64 << 10, out.lock()),
+        }
+    }
+
+    pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        if self.is_terminal {
+            // JSON escapes only the first 32 control characters.
+            let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+            self.out.write_all(serde_json::to_string(value)?.chars().map(escape).collect::<String>().as_bytes())?;
+        } else {
+            serde_json::to_writer(&mut self.out, value)?;
+        }
+        writeln!(self.out)
+    }
+
+    /// A line of text that may hold names from the store.
+    pub fn line(&mut self, line: impl AsRef<str>) -> io::Result<()> {
+        self.data(line.as_ref().as_bytes())?;
+        writeln!(self.out)
+    }
+
+    /// A line of a report: a label, and a value beside it.
+    pub fn fact(&mut self, label: &str, value: impl std::fmt::Display) -> io::Result<()> {
+        self.line(format!("{label:<12}{value}"))
+    }
+
+    pub fn body(&mut self, record: &Record<'_>) -> io::Result<()> {
+        self.data(record.body())?;
+        writeln!(self.out)
+    }
+
+    /// A message as JSON, or as a row of a table whose first column is `topic_width` wide.
+    pub fn message(&mut self, record: &Record<'_>, topic_width: usize) -> io::Result<()> {
+        if self.is_json {
+            return self.json(&Printed::of(record));
+        }
+        let row = |[topic, queue, offset, stored, tag, keys]: [&str; 6]| {
+            format!("{topic:<0$}  {queue:>5}  {offset:>8}  {stored:<24}  {tag:<10}  {keys:<12}  ", topic_width.max(5))
+        };
+        if !std::mem::replace(&mut self.has_header, true) {
+            self.line(row(["TOPIC", "QUEUE", "OFFSET", "STORED", "TAG", "KEYS"]) + "BODY")?;
+        }
+        let offset = match record.transaction() {
+            mqstore::Transaction::Prepared => "prepared".to_owned(),
+            mqstore::Transaction::Rollback => "rollback".to_owned(),
+            _ => record.queue_offset().to_string(),
+        };
+        let (tag, keys) = (record.tag().unwrap_or("-"), record.property("KEYS").unwrap_or("-"));
+        let stored = time::format(record.store_timestamp());
+        self.data(row([record.topic(), &record.queue_id().to_string(), &offset, &stored, tag, keys]).as_bytes())?;
+        if crate::message_json::is_compressed(record) {
+            return self.line(format!("({} compressed)", text::counted(record.body().len() as u64, "byte")));
+        }
+        self.body(record)
+    }
+
+    fn data(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.is_terminal { self.out.write_all(text::escaped(bytes).as_bytes()) } else { self.out.write_all(bytes) }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

@@ -1,0 +1,218 @@
+//! Preparing log files before the writer needs them, so that a roll never waits for the disk.
+//!
+//! A file is made in the staging directory and linked into the log shortly before its turn. The
+//! staging name stays while the file is written: Java, started on a live store, unlinks a file
+//! that it finds empty before it fails on the lock, and the second name lets us put it back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{CommitLog, Cut};
+use crate::disk::{Access, File, WriteMap};
+use crate::error::{Error, Result};
+use crate::marks::Marks;
+use crate::wait::after;
+
+const RETRY_PERIOD: Duration = Duration::from_millis(100);
+const LINK_CHECK_PERIOD: Duration = Duration::from_secs(1);
+
+/// A durable log file with all its blocks reserved.
+pub(crate) struct WritableFile {
+    pub base: u64,
+    pub file: File,
+    pub map: WriteMap,
+}
+
+/// The files that are being written or are about to be.
+#[derive(Default)]
+pub(crate) struct Supply {
+    files: Mutex<VecDeque<Arc<WritableFile>>>,
+    /// Why the last attempt at a file failed, while the disk is full.
+    shortage: Mutex<Option<Error>>,
+    /// A put is waiting for the prepared mark to reach this.
+    demand: AtomicU64,
+}
+
+impl Supply {
+    pub fn file(&self, base: u64) -> Option<Arc<WritableFile>> {
+        self.files.lock().iter().find(|file| file.base == base).cloned()
+    }
+
+    pub fn shortage(&self) -> Option<Error> {
+        self.shortage.lock().clone()
+    }
+
+    /// Waits until files are prepared up to `end`.
+    pub fn wait_for(&self, marks: &Marks, end: u64) -> Result<()> {
+        self.demand.fetch_max(end, SeqCst);
+        marks.written.interrupt();
+        if marks.prepared.wait(end, None, || marks.is_halted() || self.shortage.lock().is_some()) {
+            return Ok(());
+        }
+        marks.check_not_halted()?;
+        self.shortage().map_or(Ok(()), Err)
+    }
+}
+
+pub(crate) struct Allocator {
+    /// The base of the next file to prepare.
+    next: u64,
+    staged: Option<File>,
+    /// False where a link cannot lead from staging to the log, and files are made in place.
+    can_stage: bool,
+    /// A cut that could not be saved for lack of room. No put may come before it.
+    pending_cut: Option<Cut>,
+}
+
+impl Allocator {
+    pub fn new(log: &CommitLog, pending_cut: Option<Cut>) -> Result<Self> {
+        let files = &log.files;
+        let can_stage = files.disk.on_same_device(&files.layout.staging_dir(), &files.layout.log_dir)?;
+        Ok(Self { next: files.base_of(log.marks.written.get()), staged: None, can_stage, pending_cut })
+    }
+
+    pub fn has_pending_cut(&self) -> bool {
+        self.pending_cut.is_some()
+    }
+
+    pub fn run(&mut self, log: &CommitLog) -> Result<()> {
+        let marks = &log.marks;
+        while !marks.is_halted() {
+            if self.work(log)? {
+                let (stage_at, link_at) = self.thresholds(log);
+                let roll_at = log.files.base_of(marks.written.get()) + log.files.file_len;
+                let wake_at = roll_at.min(if self.staged.is_none() && self.can_stage { stage_at } else { link_at });
+                let wanted = || marks.is_halted() || log.supply.demand.load(SeqCst) > self.next;
+                marks.written.wait(wake_at, after(LINK_CHECK_PERIOD), wanted);
+            } else {
+                marks.prepared.wait(u64::MAX, after(RETRY_PERIOD), || marks.is_halted());
+            }
+        }
+        Ok(())
+    }
+
+    /// Does whatever is due. Returns false if the disk is too full for it.
+    pub fn work(&mut self, log: &CommitLog) -> Result<bool> {
+        let shortage = match self.tend_files(log).and_then(|()| self.prepare(log)) {
+            Err(error) if !error.is_disk_full() => return Err(error),
+            result => result.err(),
+        };
+        let before = std::mem::replace(&mut *log.supply.shortage.lock(), shortage.clone());
+        match (before, &shortage) {
+            (None, Some(error)) => log::warn!("{error}; puts will fail once the prepared files are full"),
+            (Some(_), None) => log::info!("the disk has room for the next log file again"),
+            _ => {}
+        }
+        log.marks.prepared.interrupt();
+        Ok(shortage.is_none())
+    }
+
+    /// The written marks at which the next file is staged and linked. A store that holds next to
+    /// nothing thus takes one file's space.
+    fn thresholds(&self, log: &CommitLog) -> (u64, u64) {
+        let quarter = log.files.file_len / 4;
+        (self.next.saturating_sub(3 * quarter), self.next.saturating_sub(2 * quarter))
+    }
+
+    fn prepare(&mut self, log: &CommitLog) -> Result<()> {
+        let files = &log.files;
+        if let Some(cut) = &self.pending_cut {
+            cut.apply(files)?;
+            self.pending_cut = None;
+        }
+        let (stage_at, link_at) = self.thresholds(log);
+        let written = log.marks.written.get();
+        let link_now = written >= link_at || log.supply.demand.load(SeqCst) > self.next;
+        let path = files.path(self.next);
+        if !link_now && written < stage_at {
+            return Ok(());
+        }
+        if self.can_stage && self.staged.is_none() && !files.disk.exists(&path)? {
+            self.staged = Some(create(log, &files.staging_path(self.next))?);
+        }
+        if !link_now {
+            return Ok(());
+        }
+        if let Some(staged) = &self.staged {
+            match files.disk.link(staged.path(), &path) {
+                Err(error) if error.is_disk_full() => return Err(error),
+                Err(error) => {
+                    log::info!("{error}; log files will be created in place");
+                    self.can_stage = false;
+                    files.disk.remove(staged.path())?;
+                }
+                Ok(()) => {}
+            }
+            self.staged = None;
+        }
+        let file = match files.disk.open_if_present(&path, Access::Write)? {
+            Some(file) => reserve(log, file)?,
+            None => create(log, &path)?,
+        };
+        files.disk.sync_dir(&files.layout.log_dir)?;
+        let map = WriteMap::new(&file)?;
+        log.supply.files.lock().push_back(Arc::new(WritableFile { base: self.next, file, map }));
+        self.next += files.file_len;
+        log.marks.prepared.raise(self.next);
+        Ok(())
+    }
+
+    /// Puts back any name that was taken from a file in use, and lets go of the files that are full.
+    fn tend_files(&self, log: &CommitLog) -> Result<()> {
+        let files = &log.files;
+        let in_use = log.supply.files.lock().clone();
+        for writable in in_use {
+            let (path, staging_path) = (files.path(writable.base), files.staging_path(writable.base));
+            let is_full = writable.base + files.file_len <= log.marks.committed().get();
+            if !files.disk.exists(&path)? {
+                log::warn!("{} was removed by another process, and is being put back", path.display());
+                files.disk.link(&staging_path, &path)?;
+                files.disk.sync_dir(&files.layout.log_dir)?;
+            }
+            if is_full {
+                files.disk.remove(&staging_path)?;
+                log.supply.files.lock().retain(|other| other.base != writable.base);
+            }
+        }
+        Ok(())
+    }
+
+    /// At a clean stop: removes the files that hold nothing, and the second names.
+    pub fn finish(&mut self, log: &CommitLog) -> Result<()> {
+        self.tend_files(log)?;
+        let files = &log.files;
+        if let Some(staged) = self.staged.take() {
+            files.disk.remove(staged.path())?;
+        }
+        let in_use = std::mem::take(&mut *log.supply.files.lock());
+        for writable in in_use {
+            files.disk.remove(&files.staging_path(writable.base))?;
+            if writable.base > log.marks.written.get() {
+                files.disk.remove(&files.path(writable.base))?;
+                files.disk.sync_dir(&files.layout.log_dir)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn create(log: &CommitLog, path: &std::path::Path) -> Result<File> {
+    let disk = &log.files.disk;
+    let created = reserve(log, disk.open(path, Access::Create)?);
+    if created.is_err() {
+        disk.remove(path)?;
+    }
+    created
+}
+
+fn reserve(log: &CommitLog, file: File) -> Result<File> {
+    file.reserve(log.files.file_len)?;
+    // Any range makes the length and the blocks durable. The last byte's is the cheapest, since
+    // a recovered file may have a long dirty tail that is left to the flush thread.
+    file.sync_range(log.files.file_len - 1..log.files.file_len)?;
+    Ok(file)
+}

@@ -1,0 +1,155 @@
+//! Walking the log record by record, and finding the next good one after damage.
+
+use std::ops::Range;
+
+use super::{LogFiles, View};
+use crate::disk::Access;
+use crate::error::Result;
+use crate::format::record::{self, Flaw, Frame, HEAD_LEN, MAGIC_V1, PEEK_LEN, Record};
+
+/// Where records are copied and not mapped, a walk reads more and more at once, up to this.
+const MOST_READ_AHEAD: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Check {
+    /// Lengths and position: enough for what this process has just written.
+    Frame,
+    Checksums,
+}
+
+pub(crate) enum Step<'a> {
+    Record(Record<'a>),
+    /// The limit is reached.
+    End,
+    /// No good record is at the cursor, which stays where it is.
+    Invalid(Flaw),
+}
+
+pub(crate) struct Cursor {
+    position: u64,
+    /// The end of the file that holds `position`, or anything lower if that is yet to be worked out.
+    file_end: u64,
+    view: Option<View>,
+    read_ahead: usize,
+}
+
+impl Cursor {
+    pub fn at(position: u64) -> Self {
+        Self { position, file_end: 0, view: None, read_ahead: 1024 }
+    }
+
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Steps over blanks to the next record below `limit`, which is a record boundary or `u64::MAX`.
+    #[inline]
+    pub fn next(&mut self, files: &LogFiles, limit: u64, check: Check) -> Result<Step<'_>> {
+        let size = loop {
+            let offset = self.position;
+            if offset >= limit {
+                return Ok(Step::End);
+            }
+            if offset >= self.file_end {
+                self.file_end = files.base_of(offset).saturating_add(files.file_len);
+            }
+            let left = self.file_end - offset;
+            let prefix_len = left.min(limit - offset).min(PEEK_LEN as u64) as usize;
+            let prefix = match self.load(files, prefix_len)? {
+                true => self.bytes(prefix_len),
+                // A file cut short may still hold a blank.
+                false => self.bytes(HEAD_LEN.min(prefix_len)),
+            };
+            match record::peek(prefix, offset, left) {
+                Ok(Frame::Record { size }) if size as u64 <= limit - offset => break size,
+                Ok(Frame::Record { .. }) => return Ok(Step::Invalid(Flaw::Lengths)),
+                Ok(Frame::Blank) => self.position = self.file_end,
+                Err(flaw) => return Ok(Step::Invalid(flaw)),
+            }
+        };
+        self.load(files, size)?;
+        let Some(bytes) = self.view.as_ref().and_then(|view| view.bytes(self.position, size)) else {
+            return Ok(Step::Invalid(Flaw::Missing));
+        };
+        let record = Record::parse(bytes).and_then(|record| match check {
+            Check::Frame => Ok(record),
+            Check::Checksums => record.verify(files.requires_crc(self.position)).map(|()| record),
+        });
+        Ok(match record {
+            Ok(record) => {
+                self.position += size as u64;
+                Step::Record(record)
+            }
+            Err(flaw) => Step::Invalid(flaw),
+        })
+    }
+
+    /// Moves from a bad spot to the next good record, or to `limit`. Returns the stretch passed over.
+    pub fn skip_damage(&mut self, files: &LogFiles, limit: u64) -> Result<Range<u64>> {
+        let from = self.position;
+        *self = Self::at(files.next_good_record(from + 1, limit)?.unwrap_or(limit));
+        Ok(from..self.position)
+    }
+
+    /// The view that holds the record last returned.
+    pub fn into_view(self) -> Option<View> {
+        self.view
+    }
+
+    #[inline]
+    fn load(&mut self, files: &LogFiles, len: usize) -> Result<bool> {
+        let covered = |cursor: &Self| cursor.view.as_ref().is_some_and(|view| view.covers(cursor.position, len));
+        if covered(self) {
+            return Ok(true);
+        }
+        self.view = files.view(self.position, len.max(self.read_ahead))?;
+        self.read_ahead = MOST_READ_AHEAD.min(self.read_ahead * 4);
+        Ok(covered(self))
+    }
+
+    #[inline]
+    fn bytes(&self, len: usize) -> &[u8] {
+        self.view.as_ref().and_then(|view| view.bytes(self.position, len)).unwrap_or_default()
+    }
+}
+
+impl LogFiles {
+    /// What `inspect` makes of the good record that starts exactly at `offset`, or why there is none.
+    pub fn with_record<T>(
+        &self,
+        offset: u64,
+        limit: u64,
+        inspect: impl FnOnce(&Record<'_>) -> T,
+    ) -> Result<Result<T, Flaw>> {
+        Ok(match Cursor::at(offset).next(self, limit, Check::Checksums)? {
+            Step::Record(record) if record.log_offset() == offset => Ok(inspect(&record)),
+            Step::Invalid(flaw) => Err(flaw),
+            _ => Err(Flaw::Magic),
+        })
+    }
+
+    /// The first good record that starts in `from..limit`. Since a record names its own offset,
+    /// one quoted inside a body is not mistaken for it.
+    pub fn next_good_record(&self, from: u64, limit: u64) -> Result<Option<u64>> {
+        const MAGIC_AT: u64 = 4;
+        let common_magic = &MAGIC_V1.to_be_bytes()[..3];
+        for base in (self.base_of(from)..limit).step_by(self.file_len as usize) {
+            let Some(file) = self.open(base, Access::Read)? else { continue };
+            for piece in file.data_pieces(from.max(base) - base..self.file_len.min(limit - base))? {
+                let bytes = file.read_vec(piece.start, (piece.end - piece.start) as usize + PEEK_LEN)?;
+                for at in memchr::memmem::find_iter(&bytes, common_magic) {
+                    let offset = (base + piece.start + at as u64).saturating_sub(MAGIC_AT);
+                    let names_itself = bytes.get(at + 24..at + 32) == Some(&offset.to_be_bytes()[..]);
+                    if names_itself
+                        && (from..limit).contains(&offset)
+                        && self.with_record(offset, u64::MAX, |_| ())?.is_ok()
+                    {
+                        return Ok(Some(offset));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,47 @@
+//! The CommitLog: one chain of preallocated files that every topic appends to.
+
+mod allocator;
+mod cursor;
+mod cut;
+mod files;
+pub(crate) mod flush;
+mod stage;
+pub(crate) mod warmer;
+mod writer;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub(crate) use allocator::{Allocator, Supply};
+pub(crate) use cursor::{Check, Cursor, Step};
+pub(crate) use cut::Cut;
+pub(crate) use files::{LogFiles, View};
+pub(crate) use writer::{LogWriter, Shortage};
+
+use crate::config::Config;
+use crate::error::Result;
+use crate::marks::Marks;
+use flush::Flusher;
+
+pub(crate) struct CommitLog {
+    pub files: Arc<LogFiles>,
+    marks: Arc<Marks>,
+    /// The append lock. Nothing slow happens under it.
+    pub writer: Mutex<LogWriter>,
+    pub supply: Supply,
+    flusher: Flusher,
+}
+
+impl CommitLog {
+    /// A log that goes on at the written mark, after a record stored at `last_store_time`.
+    pub fn new(files: Arc<LogFiles>, marks: Arc<Marks>, config: &Config, last_store_time: i64) -> Result<Self> {
+        Ok(Self {
+            writer: Mutex::new(LogWriter::new(&marks, config, last_store_time)?),
+            supply: Supply::default(),
+            flusher: Flusher::new(&marks, config)?,
+            files,
+            marks,
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! The queues' files, and a bounded set of descriptors for them.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Queue;
+use crate::disk::{Access, Cache, Disk, File, Limit};
+use crate::error::Result;
+use crate::format::queue_entry::{ENTRY_LEN, RawEntry};
+use crate::format::{offset_name, parse_number_name};
+
+pub(crate) struct QueueFiles {
+    pub disk: Disk,
+    pub dir: PathBuf,
+    pub file_len: u64,
+    access: Access,
+    /// By queue serial and the file's first offset.
+    open: Cache<(u64, u64), File>,
+}
+
+impl QueueFiles {
+    pub fn new(disk: Disk, dir: PathBuf, file_len: u64, access: Access) -> Self {
+        let capacity = (Limit::OpenFiles.value() / 4).clamp(4, 4096) as usize;
+        Self { disk, dir, file_len, access, open: Cache::new(capacity) }
+    }
+
+    #[inline]
+    pub fn entries_per_file(&self) -> u64 {
+        self.file_len / ENTRY_LEN as u64
+    }
+
+    /// The first queue offset in the file that holds `offset`.
+    #[inline]
+    pub fn file_start(&self, offset: u64) -> u64 {
+        offset - offset % self.entries_per_file()
+    }
+
+    #[inline]
+    pub fn file_end(&self, offset: u64) -> u64 {
+        self.file_start(offset) + self.entries_per_file()
+    }
+
+    /// The position of `offset`'s entry in its file.
+    #[inline]
+    pub fn position(&self, offset: u64) -> u64 {
+        offset % self.entries_per_file() * ENTRY_LEN as u64
+    }
+
+    pub fn queue_dir(&self, topic: &str, queue_id: u32) -> PathBuf {
+        self.dir.join(topic).join(queue_id.to_string())
+    }
+
+    /// The path of the file that holds `offset`.
+    pub fn path(&self, topic: &str, queue_id: u32, offset: u64) -> PathBuf {
+        self.queue_dir(topic, queue_id).join(offset_name(self.file_start(offset) * ENTRY_LEN as u64))
+    }
+
+    /// The byte offset that names each of a queue's files, in order, with its path.
+    pub fn list(&self, topic: &str, queue_id: u32) -> Result<Vec<(u64, PathBuf)>> {
+        let dir = self.queue_dir(topic, queue_id);
+        Ok(self
+            .disk
+            .list(&dir)?
+            .iter()
+            .filter_map(|name| Some((parse_number_name(name, 20)?, dir.join(name))))
+            .collect())
+    }
+
+    #[inline]
+    pub(super) fn open(&self, queue: &Queue, offset: u64) -> Result<Option<Arc<File>>> {
+        let open = || self.disk.open_if_present(&self.path(&queue.topic, queue.id, offset), self.access);
+        self.open.get_or_open((queue.serial, self.file_start(offset)), open)
+    }
+
+    pub(super) fn forget(&self, queue: &Queue, offset: u64) {
+        self.open.forget(&(queue.serial, self.file_start(offset)));
+    }
+
+    #[inline]
+    pub(super) fn read(&self, queue: &Queue, from: u64, out: &mut [RawEntry]) -> Result<()> {
+        match self.open(queue, from)? {
+            Some(file) => drop(file.read(self.position(from), out.as_flattened_mut())?),
+            None => out.fill([0; ENTRY_LEN]),
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_cached(&self, queue: &Queue, offsets: Range<u64>) -> Result<bool> {
+        let start = self.position(offsets.start);
+        let end = self.file_len.min(start + (offsets.end - offsets.start) * ENTRY_LEN as u64);
+        Ok(self.open(queue, offsets.start)?.is_none_or(|file| file.is_cached(start..end)))
+    }
+
+    /// Closes every file that no reader holds.
+    pub fn release(&self) {
+        self.open.clear();
+    }
+}

@@ -1,0 +1,222 @@
+//! One queue: its range of offsets, its entries in memory, and those who wait for more.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use super::tail::Tail;
+use super::{QueueFiles, Queues};
+use crate::error::Result;
+use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
+use crate::wait::{Ticket, Waiters};
+
+pub(crate) struct Queue {
+    pub topic: Box<str>,
+    pub id: u32,
+    /// Tells this queue's files from others' in the cache.
+    pub(super) serial: u64,
+    pub(super) state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// No entry lies below this offset.
+    pub first: u64,
+    /// Entries below this offset are in the files, and the tail starts here.
+    pub stored: u64,
+    pub tail: Tail,
+    /// Entries found in the log for places where the files are damaged.
+    pub patches: BTreeMap<u64, RawEntry>,
+    /// The files may hold entries outside `first..stored`.
+    pub untrimmed: bool,
+    pub listed_dirty: bool,
+    /// The lowest offset whose record is kept, and the log start for which that was worked out.
+    min: Option<(u64, u64)>,
+    waiters: Waiters,
+}
+
+impl State {
+    #[inline]
+    fn end(&self) -> u64 {
+        self.stored + self.tail.len() as u64
+    }
+}
+
+impl Queue {
+    pub(super) fn new(topic: &str, id: u32, serial: u64) -> Self {
+        Self { topic: topic.into(), id, serial, state: Mutex::default() }
+    }
+
+    pub(super) fn restore(&self, range: Range<u64>) {
+        let mut state = self.state.lock();
+        (state.first, state.stored) = (range.start, range.end);
+    }
+
+    /// The offsets that have entries, whether or not their records are still kept.
+    #[inline]
+    pub fn entries(&self) -> Range<u64> {
+        let state = self.state.lock();
+        state.first..state.end()
+    }
+
+    /// The offsets whose records are at or after `log_start`.
+    #[inline]
+    pub fn range(&self, files: &QueueFiles, log_start: u64) -> Result<Range<u64>> {
+        let state = self.state.lock();
+        let entries = state.first..state.end();
+        match state.min {
+            _ if log_start == 0 => return Ok(entries),
+            Some((min, as_of)) if as_of == log_start => return Ok(min..entries.end),
+            _ => drop(state),
+        }
+        let is_expired =
+            |offset| self.entry(files, offset).map(|entry| entry.is_present() && entry.log_offset < log_start);
+        let min = partition_point(entries.clone(), is_expired)?;
+        self.state.lock().min = Some((min, log_start));
+        Ok(min..entries.end)
+    }
+
+    /// Fills a nonempty start of `out` with the entries from `from` on, and returns its length.
+    /// What the files lack reads as zeros.
+    #[inline]
+    pub fn read(&self, files: &QueueFiles, from: u64, out: &mut [RawEntry]) -> Result<usize> {
+        let state = self.state.lock();
+        if let Some(index) = from.checked_sub(state.stored) {
+            let run = state.tail.run_from(index as usize);
+            let run = if run.is_empty() { &[[0; ENTRY_LEN]] } else { &run[..run.len().min(out.len())] };
+            out[..run.len()].copy_from_slice(run);
+            return Ok(run.len());
+        }
+        let end = state.stored.min(files.file_end(from)).min(from + out.len() as u64);
+        let patches: Vec<_> = state.patches.range(from..end).map(|(&offset, &raw)| (offset, raw)).collect();
+        drop(state);
+        files.read(self, from, &mut out[..(end - from) as usize])?;
+        for (offset, raw) in patches {
+            out[(offset - from) as usize] = raw;
+        }
+        Ok((end - from) as usize)
+    }
+
+    pub fn entry(&self, files: &QueueFiles, offset: u64) -> Result<Entry> {
+        let mut raw = [[0; ENTRY_LEN]];
+        self.read(files, offset, &mut raw).map(|_| Entry::decode(&raw[0]))
+    }
+
+    /// Whether reading some entries from `from` on would not wait for the disk.
+    pub fn is_cached(&self, files: &QueueFiles, from: u64, count: u64) -> Result<bool> {
+        let stored = self.state.lock().stored;
+        if from >= stored { Ok(true) } else { files.is_cached(self, from..stored.min(from + count)) }
+    }
+
+    /// Appends the entry for `offset`, or returns false if that is not the queue's next.
+    /// The waiters that it satisfies go to `to_wake`.
+    #[inline]
+    pub fn push(self: &Arc<Self>, queues: &Queues, offset: u64, entry: &Entry, to_wake: &mut Vec<Waker>) -> bool {
+        let mut state = self.state.lock();
+        if offset != state.end() {
+            return false;
+        }
+        state.tail.push(entry.encode());
+        self.list_dirty(&mut state, queues);
+        if state.waiters.lowest() <= offset + 1 {
+            to_wake.extend(state.waiters.take_due(offset + 1));
+        }
+        true
+    }
+
+    /// Makes `offset` the next: by dropping the entries from there on, or, if that leaves none or
+    /// the offset lies ahead, by starting the queue afresh there.
+    pub fn restart_at(self: &Arc<Self>, queues: &Queues, offset: u64) {
+        let mut state = self.state.lock();
+        let before = state.tail.len();
+        if !(state.first..=state.end()).contains(&offset) {
+            (state.first, state.stored) = (offset, offset);
+        }
+        state.stored = state.stored.min(offset);
+        let kept = (offset - state.stored) as usize;
+        state.tail.truncate(kept);
+        state.patches.retain(|&patched, _| patched < offset);
+        (state.min, state.untrimmed) = (None, true);
+        queues.count_released((before - kept) as u64);
+        self.list_dirty(&mut state, queues);
+    }
+
+    /// Puts `entry` in the place of a damaged one in the files.
+    pub fn patch(self: &Arc<Self>, queues: &Queues, offset: u64, entry: &Entry) {
+        let mut state = self.state.lock();
+        if (state.first..state.stored).contains(&offset) {
+            state.patches.insert(offset, entry.encode());
+            state.min = None;
+            self.list_dirty(&mut state, queues);
+        }
+    }
+
+    pub(super) fn request_trim(self: &Arc<Self>, queues: &Queues) {
+        let mut state = self.state.lock();
+        state.untrimmed = true;
+        self.list_dirty(&mut state, queues);
+    }
+
+    #[inline]
+    pub(super) fn list_dirty(self: &Arc<Self>, state: &mut State, queues: &Queues) {
+        if !std::mem::replace(&mut state.listed_dirty, true) {
+            queues.dirty.lock().push(self.clone());
+        }
+    }
+
+    /// Resolves once the queue has an entry at `offset`, or `give_up` says so after an interrupt.
+    pub fn arrival<F: Fn() -> bool + Unpin>(&self, offset: u64, give_up: F) -> Arrival<'_, F> {
+        Arrival { queue: self, offset, give_up, ticket: None }
+    }
+
+    pub(super) fn interrupt(&self) {
+        let wakers: Vec<Waker> = self.state.lock().waiters.take_due(u64::MAX).collect();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+pub(crate) struct Arrival<'a, F> {
+    queue: &'a Queue,
+    offset: u64,
+    give_up: F,
+    ticket: Option<Ticket>,
+}
+
+impl<F: Fn() -> bool + Unpin> Future for Arrival<'_, F> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let this = self.get_mut();
+        let mut state = this.queue.state.lock();
+        if state.end() > this.offset || (this.give_up)() {
+            return Poll::Ready(());
+        }
+        state.waiters.enter(&mut this.ticket, this.offset + 1, context.waker());
+        Poll::Pending
+    }
+}
+
+impl<F> Drop for Arrival<'_, F> {
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            self.queue.state.lock().waiters.leave(self.ticket);
+        }
+    }
+}
+
+/// The first offset in `range` for which `is_before` is false, given that it is true of a prefix.
+pub(crate) fn partition_point(mut range: Range<u64>, mut is_before: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
+    while !range.is_empty() {
+        let middle = range.start + (range.end - range.start) / 2;
+        if is_before(middle)? {
+            range.start = middle + 1;
+        } else {
+            range.end = middle;
+        }
+    }
+    Ok(range.start)
+}

@@ -1,0 +1,43 @@
+//! The directory lock: an `fcntl` lock on the first byte of `lock`, which is what Java takes.
+
+use std::path::Path;
+
+use super::{Access, Disk, File, Op, sys};
+use crate::error::{Error, Result};
+
+pub(crate) struct DirLock {
+    file: File,
+}
+
+impl DirLock {
+    pub fn acquire(disk: &Disk, path: &Path) -> Result<Self> {
+        let file = disk.open(path, Access::Create)?;
+        match file.call(Op::Lock, |file| sys::set_lock(file, true))? {
+            true => Ok(Self { file }),
+            false => Err(Error::Locked { path: path.to_owned() }),
+        }
+    }
+
+    /// Whether someone holds the lock now. This takes nothing and changes nothing.
+    pub fn is_held(disk: &Disk, path: &Path) -> Result<bool> {
+        match disk.open_if_present(path, Access::Read)? {
+            Some(file) => file.call(Op::Lock, sys::is_locked),
+            None => Ok(false),
+        }
+    }
+
+    /// Durably replaces the four bytes that Java overwrites whenever it starts.
+    pub fn write_token(&self, token: [u8; 4]) -> Result<()> {
+        self.file.write(0, &token)?;
+        self.file.sync()
+    }
+}
+
+impl Drop for DirLock {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child that has yet to exec shares the descriptor.
+        if let Err(error) = self.file.call(Op::Lock, |file| sys::set_lock(file, false)) {
+            log::warn!("{error}");
+        }
+    }
+}

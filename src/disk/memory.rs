@@ -1,0 +1,144 @@
+//! Mappings of log files, and anonymous memory.
+
+use std::io;
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::atomic::{Ordering, fence};
+
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+
+use super::{File, Op, sys};
+use crate::error::{Error, Result};
+
+/// A log file mapped for readers.
+pub(crate) struct ReadMap {
+    map: MmapRaw,
+    file: File,
+}
+
+impl ReadMap {
+    /// Maps the file at its present length, so that a truncated one gives errors and no SIGBUS.
+    pub fn new(file: File) -> Result<Self> {
+        let map = file.call(Op::Map, |file| MmapOptions::new().map_raw_read_only(file))?;
+        Ok(Self { map, file })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    /// The bytes at `range`, which must lie below the log's visible mark.
+    #[inline]
+    pub fn bytes(&self, range: Range<usize>) -> Option<&[u8]> {
+        let in_bounds = range.start <= range.end && range.end <= self.map.len();
+        // SAFETY: the range is inside the mapping, which lives as long as `self`. The log is
+        // append-only and the directory locked, so nothing writes below the visible mark.
+        in_bounds.then(|| unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(range.start), range.len()) })
+    }
+
+    /// Starts loading `range` into the CPU's cache.
+    #[inline]
+    pub fn prefetch(&self, range: Range<usize>) {
+        for at in (range.start & !63..range.end.min(self.map.len())).step_by(64) {
+            prefetch(self.map.as_ptr().wrapping_add(at));
+        }
+    }
+}
+
+/// How to bring in pages ahead of the writer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Warmth {
+    /// In the page cache, for `pwrite` to find.
+    Cached,
+    /// Writable through the mapping, in small pages: a flush then writes little that is unchanged.
+    WritableSmall,
+    /// Writable through the mapping, in huge pages, which cost far less CPU for each byte.
+    WritableHuge,
+}
+
+/// A log file mapped for its one writer. Its blocks must be reserved.
+pub(crate) struct WriteMap(MmapRaw);
+
+impl WriteMap {
+    pub fn new(file: &File) -> Result<Self> {
+        file.call(Op::Map, |file| MmapOptions::new().map_raw(file)).map(Self)
+    }
+
+    /// Stores `len` bytes at `position`: first those that `fill` writes, then the `head` before them.
+    /// Only the holder of the append lock may call this, and only above the written mark.
+    #[inline]
+    pub fn append(&self, position: usize, len: usize, head: [u8; 8], fill: impl FnOnce(&mut [u8])) {
+        assert!(len >= head.len() && position + len <= self.0.len());
+        // SAFETY: the range is inside the mapping. The append lock keeps other writers out, and
+        // readers stay below the visible mark, so nothing else refers to these bytes.
+        unsafe {
+            let start = self.0.as_mut_ptr().add(position);
+            fill(std::slice::from_raw_parts_mut(start.add(head.len()), len - head.len()));
+            fence(Ordering::Release);
+            start.cast::<u64>().write_unaligned(u64::from_ne_bytes(head));
+        }
+    }
+
+    /// Takes the page faults of `range` now. It changes no byte, so it may overlap the writer.
+    pub fn warm(&self, range: Range<u64>, warmth: Warmth) {
+        sys::warm(&self.0, range.start as usize..self.0.len().min(range.end as usize), warmth);
+    }
+
+    pub fn pin(&self) -> io::Result<()> {
+        self.0.lock()
+    }
+
+    pub fn unpin(&self) -> io::Result<()> {
+        self.0.unlock()
+    }
+}
+
+/// Zeroed memory outside the heap, which takes up RAM only where it has been touched.
+pub(crate) struct Buffer(MmapMut);
+
+impl Buffer {
+    pub fn new(len: usize) -> Result<Self> {
+        MmapMut::map_anon(len).map(Self).map_err(|cause| Error::Io {
+            action: "map",
+            path: format!("{len} bytes of memory").into(),
+            cause: cause.into(),
+        })
+    }
+
+    /// For random access all over a large buffer, where small pages would miss the TLB each time.
+    pub fn prefer_huge_pages(&self) {
+        sys::prefer_huge_pages(&self.0);
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+/// Starts loading the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is only a hint, and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,48 @@
+//! Stand-ins for Linux's calls on other Unix systems. They are slower, and no less safe.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use memmap2::{Advice, MmapMut, MmapRaw};
+
+use crate::disk::Warmth;
+
+pub(super) const SET_LOCK: libc::c_int = libc::F_SETLK;
+pub(super) const GET_LOCK: libc::c_int = libc::F_GETLK;
+
+pub fn reserve(_file: &File, _len: u64) -> io::Result<bool> {
+    Ok(false)
+}
+
+pub fn zero(_file: &File, _range: Range<u64>) -> io::Result<bool> {
+    Ok(false)
+}
+
+pub fn data_extents(_file: &File, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
+    Ok(vec![range])
+}
+
+pub fn sync_range(file: &File, _range: Range<u64>) -> io::Result<()> {
+    file.sync_data()
+}
+
+pub fn start_writeback(_file: &File, _range: Range<u64>) {}
+
+pub fn sync_filesystem(_dir: &File) -> io::Result<bool> {
+    Ok(false)
+}
+
+pub fn honours_reservations(_dir: &File) -> io::Result<bool> {
+    Ok(false)
+}
+
+pub fn is_cached(_file: &File, _range: Range<u64>) -> bool {
+    true
+}
+
+pub fn warm(map: &MmapRaw, range: Range<usize>, _warmth: Warmth) {
+    let _ = map.advise_range(Advice::WillNeed, range.start, range.len());
+}
+
+pub fn prefer_huge_pages(_map: &MmapMut) {}

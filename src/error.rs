@@ -1,0 +1,198 @@
+//! The one error type.
+
+use std::fmt;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The result of a store operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. Each variant carries the path, offset or limit concerned.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A system call failed.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// What the store was doing, such as `sync`.
+        action: &'static str,
+        /// The file or directory it was doing it to.
+        path: PathBuf,
+        /// What the system answered.
+        cause: Arc<io::Error>,
+    },
+
+    /// The disk has no room. Reads go on, and puts resume by themselves when there is room.
+    #[error("the disk is full: no room for {}", path.display())]
+    #[non_exhaustive]
+    DiskFull {
+        /// The file that needs the room.
+        path: PathBuf,
+    },
+
+    /// A message breaks a rule of the format. Nothing was stored.
+    #[error("invalid message: {reason}")]
+    #[non_exhaustive]
+    InvalidMessage {
+        /// The rule, and the value that breaks it.
+        reason: String,
+    },
+
+    /// A message, a part of one or a batch is over a size limit. Nothing was stored.
+    #[error("the {what} takes {size} bytes, over the limit of {limit} ({limit_name})")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The part that is too large.
+        what: &'static str,
+        /// Its size in bytes.
+        size: u64,
+        /// The most it may take.
+        limit: u64,
+        /// The setting or rule that sets the limit.
+        limit_name: &'static str,
+    },
+
+    /// Text that should be a message id is not one.
+    #[error("{text:?} is not an offset message id, which has 32 or 56 hexadecimal digits")]
+    #[non_exhaustive]
+    InvalidMessageId {
+        /// The text that was given.
+        text: String,
+    },
+
+    /// [`Config::set`](crate::Config::set) was given a key that it does not know.
+    #[error("unknown setting {key:?}")]
+    #[non_exhaustive]
+    UnknownSetting {
+        /// The key that was given.
+        key: String,
+    },
+
+    /// A setting makes no sense, or contradicts the store's files.
+    #[error("setting {key}: {reason}")]
+    #[non_exhaustive]
+    InvalidSetting {
+        /// The setting, under its `broker.conf` name.
+        key: &'static str,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// The directory holds no store, and none was to be created.
+    #[error("{} is not a message store: it has no commit log", path.display())]
+    #[non_exhaustive]
+    NotAStore {
+        /// The directory.
+        path: PathBuf,
+    },
+
+    /// Another process, or another `Store` in this one, has the directory open for writing.
+    #[error("the store is in use: another process holds {}", path.display())]
+    #[non_exhaustive]
+    Locked {
+        /// The lock file.
+        path: PathBuf,
+    },
+
+    /// The directory uses something that this release cannot serve. It was left untouched.
+    #[error("the store uses {feature}, which mqstore cannot serve (found {})", path.display())]
+    #[non_exhaustive]
+    Unsupported {
+        /// The feature's name.
+        feature: &'static str,
+        /// The file that shows it.
+        path: PathBuf,
+    },
+
+    /// The log is damaged. Nothing is discarded until it is repaired.
+    #[error("{damage}; `mqstore repair` shows what can be saved")]
+    #[non_exhaustive]
+    Damaged {
+        /// Where, and how.
+        damage: Damage,
+        /// For a get: the queue offset from which to read on, past the damaged message.
+        resume_at: Option<u64>,
+    },
+
+    /// Too many put futures are waiting for room. Nothing was stored; try again later.
+    #[error("the store is busy: more than {limit} bytes of puts are waiting for room")]
+    #[non_exhaustive]
+    Busy {
+        /// The most bytes that may wait.
+        limit: u64,
+    },
+
+    /// An earlier failure, such as a failed sync, ended all writing. Reads go on.
+    #[error("the store refuses writes until it is reopened, after this failure: {cause}")]
+    #[non_exhaustive]
+    Failed {
+        /// The first failure.
+        cause: Arc<Error>,
+    },
+
+    /// A background thread panicked, or a dispatch hook failed.
+    #[error("the {thread} thread stopped: {reason}")]
+    #[non_exhaustive]
+    Background {
+        /// The thread's name.
+        thread: &'static str,
+        /// The panic's message or the hook's error.
+        reason: String,
+    },
+
+    /// The store was opened read-only.
+    #[error("the store is open read-only")]
+    ReadOnly,
+
+    /// The store has been closed.
+    #[error("the store is closed")]
+    Closed,
+}
+
+impl Error {
+    pub(crate) fn invalid_message(reason: String) -> Self {
+        Self::InvalidMessage { reason }
+    }
+
+    pub(crate) fn invalid_setting(key: &'static str, reason: impl Into<String>) -> Self {
+        Self::InvalidSetting { key, reason: reason.into() }
+    }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::DiskFull { .. })
+    }
+
+    pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
+    }
+}
+
+/// A place in the log that does not hold what was written there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The log file.
+    pub path: PathBuf,
+    /// The position in that file.
+    pub file_offset: u64,
+    /// The same position as a log offset.
+    pub log_offset: u64,
+    /// What is wrong there.
+    pub reason: String,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { path, file_offset, log_offset, reason } = self;
+        let path = path.display();
+        write!(f, "the log is damaged at offset {log_offset} (byte {file_offset} of {path}): {reason}")
+    }
+}
+
+impl From<Damage> for Error {
+    fn from(damage: Damage) -> Self {
+        Self::Damaged { damage, resume_at: None }
+    }
+}

@@ -1,0 +1,222 @@
+//! Turning a message into a log record.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::properties::{self, CRC_LEN, NAME_END, VALUE_END};
+use super::record::{self, BORN_HOST_V6, FIXED_LEN, HEAD_LEN, MAGIC_V1, MAGIC_V2, STORE_HOST_V6, V6_EXTRA_LEN};
+use super::{Writer, topic};
+use crate::error::{Error, Result};
+use crate::message::{KEYS, Message, TAGS, Transaction};
+
+/// The settings that shape a record.
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    pub max_body_len: usize,
+    pub record_crc: bool,
+    pub store_host: SocketAddr,
+}
+
+/// The fields that only the append lock can decide.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    pub log_offset: u64,
+    pub queue_offset: u64,
+    pub store_timestamp: i64,
+}
+
+/// A message with everything worked out that can be before the append lock is taken.
+pub(crate) struct Draft<'a> {
+    pub message: &'a Message<'a>,
+    pub size: usize,
+    pub store_host: SocketAddr,
+    properties_len: usize,
+    body_crc: u32,
+    /// The running CRC after the head, if the record is to carry one.
+    head_crc: Option<u32>,
+}
+
+impl<'a> Draft<'a> {
+    /// Checks a user's message against every rule of the format.
+    #[inline]
+    pub fn checked(message: &'a Message<'a>, rules: &Rules) -> Result<Self> {
+        topic::check(message.topic)?;
+        if message.body.len() > rules.max_body_len {
+            return Err(too_large("body", message.body.len(), rules.max_body_len, "maxMessageSize"));
+        }
+        let properties_len = properties_len(message, rules);
+        if properties_len > properties::MAX_LEN {
+            let name = "the format's limit for all properties, tag, keys and checksum";
+            return Err(too_large("property list", properties_len, properties::MAX_LEN, name));
+        }
+        check_fields(message)?;
+        Ok(Self::measured(message, rules, properties_len))
+    }
+
+    /// For the store's own records, which may break the rules that users' messages must keep.
+    pub fn unchecked(message: &'a Message<'a>, rules: &Rules) -> Self {
+        Self::measured(message, rules, properties_len(message, rules))
+    }
+
+    #[inline]
+    fn measured(message: &'a Message<'a>, rules: &Rules, properties_len: usize) -> Self {
+        let store_host = message.fields.store_host.unwrap_or(rules.store_host);
+        let v6_hosts = usize::from(message.fields.born_host.is_ipv6()) + usize::from(store_host.is_ipv6());
+        let topic_len = message.topic.len() + usize::from(magic(message) == MAGIC_V2);
+        let size = FIXED_LEN + v6_hosts * V6_EXTRA_LEN + message.body.len() + topic_len + properties_len;
+        let head_crc = rules.record_crc.then(|| crc32fast::hash(&record::head(size as u32, magic(message))));
+        let body_crc = record::masked(crc32fast::hash(message.body));
+        Self { message, size, store_host, properties_len, body_crc, head_crc }
+    }
+
+    #[inline]
+    pub fn is_queued(&self) -> bool {
+        Transaction::of(self.message.fields.sys_flag).is_queued()
+    }
+
+    /// The record's first bytes. They are stored last, so that no reader accepts half a record.
+    #[inline]
+    pub fn head(&self) -> [u8; HEAD_LEN] {
+        record::head(self.size as u32, magic(self.message))
+    }
+
+    /// Writes all of the record but its head into `out`, which has exactly that length.
+    #[inline]
+    pub fn encode_rest(&self, placement: Placement, out: &mut [u8]) {
+        let Message { topic, body, fields, .. } = self.message;
+        let mut sys_flag = fields.sys_flag & !(BORN_HOST_V6 | STORE_HOST_V6);
+        sys_flag |= if fields.born_host.is_ipv6() { BORN_HOST_V6 } else { 0 };
+        sys_flag |= if self.store_host.is_ipv6() { STORE_HOST_V6 } else { 0 };
+
+        let mut writer = Writer(out);
+        writer.put(&self.body_crc.to_be_bytes());
+        writer.put(&fields.queue_id.to_be_bytes());
+        writer.put(&fields.flag.to_be_bytes());
+        writer.put(&placement.queue_offset.to_be_bytes());
+        writer.put(&placement.log_offset.to_be_bytes());
+        writer.put(&sys_flag.to_be_bytes());
+        writer.put(&fields.born_timestamp.unwrap_or(placement.store_timestamp).to_be_bytes());
+        put_host(&mut writer, &fields.born_host);
+        writer.put(&placement.store_timestamp.to_be_bytes());
+        put_host(&mut writer, &self.store_host);
+        writer.put(&fields.reconsume_times.to_be_bytes());
+        writer.put(&fields.prepared_transaction_offset.to_be_bytes());
+        writer.put(&(body.len() as u32).to_be_bytes());
+        writer.put(body);
+        match magic(self.message) {
+            MAGIC_V1 => writer.put(&[topic.len() as u8]),
+            _ => writer.put(&(topic.len() as u16).to_be_bytes()),
+        }
+        writer.put(topic.as_bytes());
+        writer.put(&(self.properties_len as u16).to_be_bytes());
+        property_pieces(self.message, |piece| writer.put(piece));
+
+        if let Some(head_crc) = self.head_crc {
+            let (covered, last) = out.split_at_mut(out.len() - CRC_LEN);
+            let mut hasher = crc32fast::Hasher::new_with_initial(head_crc);
+            hasher.update(covered);
+            last.copy_from_slice(&properties::crc_property(record::masked(hasher.finalize())));
+        }
+    }
+}
+
+#[inline]
+fn magic(message: &Message<'_>) -> u32 {
+    if message.topic.len() > i8::MAX as usize { MAGIC_V2 } else { MAGIC_V1 }
+}
+
+#[inline(always)]
+fn put_host(writer: &mut Writer<'_>, host: &SocketAddr) {
+    match host.ip() {
+        IpAddr::V4(ip) => writer.put(&ip.octets()),
+        IpAddr::V6(ip) => writer.put(&ip.octets()),
+    }
+    writer.put(&u32::from(host.port()).to_be_bytes());
+}
+
+/// Hands `emit` the encoded properties piece by piece, so that measuring and writing cannot disagree.
+#[inline(always)]
+fn property_pieces(message: &Message<'_>, mut emit: impl FnMut(&[u8])) {
+    if !message.key_list.is_empty() || !message.keys.as_slice().is_empty() {
+        emit(KEYS.as_bytes());
+        emit(&[NAME_END]);
+        let mut needs_space = !message.key_list.is_empty();
+        if needs_space {
+            emit(message.key_list.as_bytes());
+        }
+        for key in message.keys.as_slice() {
+            if std::mem::replace(&mut needs_space, true) {
+                emit(b" ");
+            }
+            emit(key.as_bytes());
+        }
+        emit(&[VALUE_END]);
+    }
+    if !message.tag.is_empty() {
+        emit(TAGS.as_bytes());
+        emit(&[NAME_END]);
+        emit(message.tag.as_bytes());
+        emit(&[VALUE_END]);
+    }
+    for (name, value) in message.properties.as_slice() {
+        emit(name.as_bytes());
+        emit(&[NAME_END]);
+        emit(value.as_bytes());
+        emit(&[VALUE_END]);
+    }
+}
+
+#[inline]
+fn properties_len(message: &Message<'_>, rules: &Rules) -> usize {
+    let mut len = if rules.record_crc { CRC_LEN } else { 0 };
+    property_pieces(message, |piece| len = len.saturating_add(piece.len()));
+    len
+}
+
+#[inline]
+fn check_fields(message: &Message<'_>) -> Result<()> {
+    let fields = &message.fields;
+    if fields.queue_id > i32::MAX as u32 {
+        return Err(invalid(format_args!("queue id {} is outside 0..={}", fields.queue_id, i32::MAX)));
+    }
+    if fields.prepared_transaction_offset < 0 {
+        return Err(invalid(format_args!(
+            "prepared transaction offset {} is negative",
+            fields.prepared_transaction_offset
+        )));
+    }
+    check_text("the tag", message.tag)?;
+    check_text("the keys", message.key_list)?;
+    for key in message.keys.as_slice() {
+        check_text("the key", key)?;
+        if key.bytes().fold(false, |found, b| found | (b == b' ')) {
+            return Err(invalid(format_args!("key {key:?} holds a space, which separates keys")));
+        }
+    }
+    for (name, value) in message.properties.as_slice() {
+        if name.is_empty() {
+            return Err(invalid(format_args!("a property has no name")));
+        }
+        check_text("the property name", name)?;
+        check_text("the property value", value)?;
+    }
+    Ok(())
+}
+
+/// Byte 0 is refused too: in a record without a checksum it is how torn properties are told.
+#[inline]
+fn check_text(what: &str, text: &str) -> Result<()> {
+    if text.bytes().fold(u8::MAX, u8::min) <= VALUE_END {
+        return Err(invalid(format_args!("{what} {text:?} holds byte 0, 1 or 2, which are reserved as separators")));
+    }
+    Ok(())
+}
+
+#[cold]
+fn invalid(reason: std::fmt::Arguments<'_>) -> Error {
+    Error::invalid_message(reason.to_string())
+}
+
+#[cold]
+pub(crate) fn too_large(what: &'static str, size: usize, limit: usize, limit_name: &'static str) -> Error {
+    Error::TooLarge { what, size: size as u64, limit: limit as u64, limit_name }
+}

@@ -1,0 +1,36 @@
+//! The queue table: a journal of each queue's range of offsets, in which the last row wins.
+
+use super::{Reader, topic};
+
+/// The most bytes a row takes beside its topic.
+pub(crate) const ROW_OVERHEAD: usize = 21;
+
+/// The entries that one queue has in its files.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub topic: String,
+    pub queue_id: u32,
+    pub first: u64,
+    pub end: u64,
+}
+
+pub(crate) fn encode_row(out: &mut Vec<u8>, topic: &str, queue_id: u32, first: u64, end: u64) {
+    out.push(topic.len() as u8);
+    out.extend(topic.as_bytes());
+    out.extend(queue_id.to_be_bytes());
+    out.extend(first.to_be_bytes());
+    out.extend(end.to_be_bytes());
+}
+
+/// Every row, or `None` if one is malformed.
+pub(crate) fn decode(bytes: &[u8]) -> Option<Vec<Row>> {
+    let mut reader = Reader(bytes);
+    let mut rows = Vec::new();
+    while let Some(topic_len) = reader.u8() {
+        let topic = reader.bytes(usize::from(topic_len)).filter(|topic| topic::is_path_safe(topic))?;
+        let topic = String::from_utf8_lossy(topic).into_owned();
+        let row = Row { topic, queue_id: reader.u32()?, first: reader.u64()?, end: reader.u64()? };
+        rows.push(Some(row).filter(|row| row.first <= row.end)?);
+    }
+    Some(rows)
+}

@@ -1,0 +1,66 @@
+//! Which names a topic may have. They become directory names.
+
+use crate::error::{Error, Result};
+
+const MAX_LEN: usize = 127;
+const MAX_RETRY_LEN: usize = 255;
+const RETRY_PREFIX: &str = "%RETRY%";
+const LIGHT_QUEUE_PREFIX: &str = "%LMQ%";
+
+/// The topic of records that only the store reads. They carry the rollback flag, so Java ignores them.
+pub(crate) const CONTROL: &str = "%MQS%";
+/// The topic in which RocketMQ holds delayed messages.
+pub(crate) const SCHEDULE: &str = "SCHEDULE_TOPIC_XXXX";
+
+static ALLOWED: [bool; 256] = {
+    let mut allowed = [false; 256];
+    let mut byte = 0u8;
+    while byte < 128 {
+        allowed[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'|' | b'_' | b'-');
+        byte += 1;
+    }
+    allowed
+};
+
+/// Checks a new message's topic against RocketMQ's rule.
+#[inline]
+pub(crate) fn check(topic: &str) -> Result<()> {
+    let plain = (1..=MAX_LEN).contains(&topic.len()) && !topic.starts_with('%');
+    if plain && topic.bytes().all(|b| ALLOWED[usize::from(b)]) { Ok(()) } else { check_closely(topic) }
+}
+
+fn check_closely(topic: &str) -> Result<()> {
+    let limit = if topic.starts_with(RETRY_PREFIX) { MAX_RETRY_LEN } else { MAX_LEN };
+    if topic.len() > limit {
+        return Err(Error::TooLarge {
+            what: "topic",
+            size: topic.len() as u64,
+            limit: limit as u64,
+            limit_name: "RocketMQ allows 127 bytes, or 255 after %RETRY%",
+        });
+    }
+    let reason = if topic.is_empty() {
+        "the topic is empty".to_owned()
+    } else if let Some(bad) = topic.chars().find(|&c| !c.is_ascii() || !ALLOWED[c as usize]) {
+        format!("topic {topic:?} holds {bad:?}; only a-z A-Z 0-9 _ - % | are allowed")
+    } else if topic == CONTROL || is_light_queue(topic) {
+        format!("topic {topic:?} is reserved")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid_message(reason))
+}
+
+/// Whether a name found on disk is safe as a directory name. This is looser than [`check`],
+/// because Java's store, unlike its broker, takes any name.
+pub(crate) fn is_path_safe(topic: &[u8]) -> bool {
+    !matches!(topic, b"" | b"." | b"..")
+        && topic.len() <= MAX_RETRY_LEN
+        && !topic.iter().any(|&b| b == b'/' || b == 0)
+        && (topic.is_ascii() || str::from_utf8(topic).is_ok())
+}
+
+/// Whether RocketMQ treats the topic as a light message queue, whose entries name other topics' records.
+pub(crate) fn is_light_queue(topic: &str) -> bool {
+    topic.starts_with(LIGHT_QUEUE_PREFIX)
+}

@@ -1,0 +1,166 @@
+//! Writing the index to its files: entries at any time, then slots, then the header.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::slots::Pages;
+use super::{Index, IndexFile, Live, State, survey};
+use crate::disk::{Access, File};
+use crate::error::Result;
+use crate::format::checkpoint::IndexState;
+use crate::format::index::{ENTRY_LEN, Header};
+
+/// The index as it was at one log offset. It may be published once the log is flushed that far.
+pub(crate) struct Snapshot {
+    pub state: IndexState,
+    /// The end time of the newest full file, which is what Java's checkpoint keeps.
+    pub full_until: i64,
+    changed: Vec<(u64, Header, Pages)>,
+}
+
+impl State {
+    fn live(&mut self, name: u64) -> &mut Live {
+        let file = self.files.iter_mut().rev().find(|file| file.name == name);
+        file.and_then(|file| file.live.as_mut()).expect("only a publish ends a file's time in memory")
+    }
+
+    fn live_names(&self) -> Vec<u64> {
+        let mut names: Vec<u64> =
+            self.files.iter().rev().take_while(|file| file.live.is_some()).map(|file| file.name).collect();
+        names.reverse();
+        names
+    }
+}
+
+impl Index {
+    /// Moves the entries in memory to their files, where nothing points at them yet.
+    pub fn spill(&self) -> Result<()> {
+        self.spill_through(&mut self.writing.lock())
+    }
+
+    /// Like [`Self::spill`], unless a publish is under way, which may take seconds.
+    pub fn try_spill(&self) -> Result<()> {
+        self.writing.try_lock().map_or(Ok(()), |mut buffer| self.spill_through(&mut buffer))
+    }
+
+    fn spill_through(&self, buffer: &mut Vec<[u8; ENTRY_LEN]>) -> Result<()> {
+        let names = self.state.lock().live_names();
+        for name in names {
+            let mut state = self.state.lock();
+            let live = state.live(name);
+            let from = live.stored;
+            buffer.clone_from(&live.pending);
+            drop(state);
+            if buffer.is_empty() {
+                continue;
+            }
+            self.writable(name)?.write(self.dir.geometry.entry_position(from), buffer.as_flattened())?;
+            let mut state = self.state.lock();
+            let live = state.live(name);
+            live.stored += buffer.len() as u32;
+            live.pending.drain(..buffer.len());
+            self.entries_in_memory.fetch_sub(buffer.len() as u64, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The open file of a live index file, created if need be. The caller holds the writing lock.
+    fn writable(&self, name: u64) -> Result<Arc<File>> {
+        let mut state = self.state.lock();
+        let Live { file, published, .. } = state.live(name);
+        if let Some(file) = file {
+            return Ok(file.clone());
+        }
+        let published = *published;
+        drop(state);
+        self.create(name, |file| file.write(0, &published.encode()))
+    }
+
+    fn create(&self, name: u64, fill: impl FnOnce(&File) -> Result<()>) -> Result<Arc<File>> {
+        let file = Arc::new(self.dir.disk.open(&self.dir.path(name), Access::Create)?);
+        file.set_len(self.dir.geometry.file_len())?;
+        fill(&file)?;
+        self.state.lock().live(name).file = Some(file.clone());
+        Ok(file)
+    }
+
+    /// Puts back any file in use that has lost its name. Java, started on a live store, unlinks
+    /// the newest index file before it fails on the lock.
+    pub fn restore_unlinked(&self) -> Result<()> {
+        let _writing = self.writing.lock();
+        let names = self.state.lock().live_names();
+        for name in names {
+            let Some(unlinked) = self.state.lock().live(name).file.clone() else { continue };
+            if unlinked.is_linked()? {
+                continue;
+            }
+            log::warn!("{} was removed by another process, and is being put back", unlinked.path().display());
+            // The copy gets its name only when it is whole: a checkpoint already vouches for that name.
+            let spare = self.dir.dir.with_file_name("index.restoring");
+            self.dir.disk.remove(&spare)?;
+            let copy = self.dir.disk.open(&spare, Access::Create)?;
+            copy.set_len(self.dir.geometry.file_len())?;
+            let pieces = unlinked.data_pieces(0..self.dir.geometry.file_len())?;
+            pieces.into_iter().try_for_each(|piece| unlinked.copy_to(piece.clone(), &copy, piece.start))?;
+            copy.sync()?;
+            self.dir.disk.rename(&spare, unlinked.path())?;
+            self.dir.disk.sync_dir(&self.dir.dir)?;
+            self.create(name, |_| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    /// If the slots were rolled back at the open, so must the file's be before its later entries are overwritten.
+    pub fn write_back_rolled_slots(&self) -> Result<()> {
+        let snapshot = self.snapshot()?;
+        if snapshot.changed.iter().all(|(_, _, pages)| pages.is_empty()) { Ok(()) } else { self.publish(&snapshot) }
+    }
+
+    /// Takes a snapshot, which must be published before the next is taken.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let mut state = self.state.lock();
+        let mut changed = Vec::new();
+        for IndexFile { name, header, live } in &mut state.files {
+            if let Some(live) = live {
+                changed.push((*name, *header, live.slots.take_dirty()?));
+            }
+        }
+        let files: Vec<_> = state.files.iter().map(|file| (file.name, file.header)).collect();
+        Ok(Snapshot {
+            state: survey::state_of(&files, state.mark),
+            full_until: survey::full_until(&self.dir, &files),
+            changed,
+        })
+    }
+
+    /// Makes the snapshot durable. After an error it can be called again.
+    pub fn publish(&self, snapshot: &Snapshot) -> Result<()> {
+        self.spill()?;
+        for (name, header, pages) in &snapshot.changed {
+            let file = {
+                let _writing = self.writing.lock();
+                self.writable(*name)?
+            };
+            if !pages.is_empty() {
+                file.sync()?;
+                pages.write_to(&file)?;
+                file.sync_range(0..self.dir.geometry.entry_position(0))?;
+            }
+            file.write(0, &header.encode())?;
+            file.sync_range(0..1)?;
+        }
+        if !snapshot.changed.is_empty() {
+            self.dir.disk.sync_dir(&self.dir.dir)?;
+        }
+        let _writing = self.writing.lock();
+        let mut state = self.state.lock();
+        for (name, header, _) in &snapshot.changed {
+            state.live(*name).published = *header;
+        }
+        let is_done = |file: &&mut IndexFile| file.live.as_ref().is_some_and(|live| self.dir.is_full(&live.published));
+        let done: Vec<_> = state.files.iter_mut().filter(is_done).map(|file| file.live.take()).collect();
+        drop(state);
+        drop(done);
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Following a key's chains, from the newest entry to the oldest.
+
+use std::ops::{ControlFlow, RangeInclusive};
+
+use super::{EntryReader, Index};
+use crate::error::Result;
+use crate::format::index::{Entry, SLOT_LEN};
+
+impl Index {
+    /// Calls `visit` with the log offset of each record that may have the key and a store time in
+    /// `times`, newest first.
+    ///
+    /// No file or chain is left early for its times, since the clock may have stepped back.
+    pub fn search(
+        &self,
+        key_hash: u32,
+        times: &RangeInclusive<i64>,
+        mut visit: impl FnMut(u64) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let geometry = self.dir.geometry;
+        let slot = geometry.slot_of(key_hash);
+        let file_count = self.state.lock().files.len();
+        for at in (0..file_count).rev() {
+            let state = self.state.lock();
+            let (name, header, live) = (state.files[at].name, state.files[at].header, state.files[at].live.as_ref());
+            let matches = |number: u32, entry: &Entry| {
+                entry.key_hash == key_hash && header.may_be_within(number, entry, *times.start(), *times.end())
+            };
+
+            let mut in_memory = Vec::new();
+            let mut head = live.map(|live| live.slots.get(slot));
+            while let (Some(number), Some(live)) = (head, live)
+                && let Some(raw) = number.checked_sub(live.stored).and_then(|index| live.pending.get(index as usize))
+            {
+                let entry = Entry::decode(raw);
+                in_memory.extend(matches(number, &entry).then_some(entry.log_offset));
+                head = Some(entry.previous);
+            }
+            let held = live.and_then(|live| live.file.clone());
+            drop(state);
+
+            for log_offset in in_memory {
+                if visit(log_offset)?.is_break() {
+                    return Ok(());
+                }
+            }
+            if head == Some(0) {
+                continue;
+            }
+            let file = held.map_or_else(|| self.open_readable(name), Ok)?;
+            let mut number = match head {
+                Some(number) => number,
+                None => {
+                    let mut raw = [0; SLOT_LEN];
+                    file.read(geometry.slot_position(slot), &mut raw)?;
+                    u32::from_be_bytes(raw)
+                }
+            };
+            let mut entries = EntryReader::for_chain(&file, geometry);
+            // Each link must lead further back, so a damaged one cannot make a loop.
+            let mut bound = header.count;
+            while (1..bound).contains(&number) {
+                let entry = entries.get(number)?;
+                if matches(number, &entry) && visit(entry.log_offset)?.is_break() {
+                    return Ok(());
+                }
+                (bound, number) = (number, entry.previous);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,279 @@
+//! What a producer hands to the store, and what it gets back.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+
+use crate::error::Error;
+use crate::few::Few;
+
+pub(crate) const TAGS: &str = "TAGS";
+pub(crate) const KEYS: &str = "KEYS";
+pub(crate) const UNIQUE_KEY: &str = "UNIQ_KEY";
+pub(crate) const RECORD_CRC: &str = "__CRC32#";
+
+const TRANSACTION_MASK: i32 = 0xC;
+const LOCALHOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// A message to put. It borrows its parts, and allocates nothing for up to two keys and four
+/// properties.
+///
+/// ```
+/// let message = mqstore::Message::new("orders", b"paid").queue(3).tag("eu").key("order-7");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Message<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) body: &'a [u8],
+    pub(crate) tag: &'a str,
+    /// A ready-made `KEYS` value, in which spaces separate keys.
+    pub(crate) key_list: &'a str,
+    pub(crate) keys: Few<&'a str, 2>,
+    pub(crate) properties: Few<(&'a str, &'a str), 4>,
+    pub(crate) fields: Fields,
+}
+
+/// The parts of a message that borrow nothing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fields {
+    pub queue_id: u32,
+    pub flag: i32,
+    pub sys_flag: i32,
+    pub born_timestamp: Option<i64>,
+    pub born_host: SocketAddr,
+    pub store_host: Option<SocketAddr>,
+    pub reconsume_times: i32,
+    pub prepared_transaction_offset: i64,
+    pub wait: bool,
+}
+
+impl<'a> Message<'a> {
+    /// A message for queue 0 of `topic`.
+    ///
+    /// A topic has 1 to 127 of the characters `a-z A-Z 0-9 _ - % |`, or up to 255 if it starts
+    /// with `%RETRY%`.
+    #[inline]
+    pub fn new<B: AsRef<[u8]> + ?Sized>(topic: &'a str, body: &'a B) -> Self {
+        Self {
+            topic,
+            body: body.as_ref(),
+            tag: "",
+            key_list: "",
+            keys: Few::default(),
+            properties: Few::default(),
+            fields: Fields {
+                queue_id: 0,
+                flag: 0,
+                sys_flag: 0,
+                born_timestamp: None,
+                born_host: LOCALHOST,
+                store_host: None,
+                reconsume_times: 0,
+                prepared_transaction_offset: 0,
+                wait: true,
+            },
+        }
+    }
+
+    /// Chooses the queue, from 0 to `i32::MAX`. A queue comes into being with its first message.
+    #[inline]
+    pub fn queue(mut self, queue_id: u32) -> Self {
+        self.fields.queue_id = queue_id;
+        self
+    }
+
+    /// Sets the tag that gets can filter on.
+    #[inline]
+    pub fn tag(mut self, tag: &'a str) -> Self {
+        self.tag = tag;
+        self
+    }
+
+    /// Adds a key that queries find the message by. A key holds no space; an empty one is ignored.
+    #[inline]
+    pub fn key(mut self, key: &'a str) -> Self {
+        if !key.is_empty() {
+            self.keys.push(key);
+        }
+        self
+    }
+
+    /// Adds a property. Neither part may hold the bytes 1 or 2, which separate properties on disk.
+    ///
+    /// `TAGS` sets the tag, `KEYS` gives keys separated by spaces, and `UNIQ_KEY` is indexed as a
+    /// key. `__CRC32#` is dropped, since the store writes its own.
+    #[inline]
+    pub fn property(mut self, name: &'a str, value: &'a str) -> Self {
+        match name {
+            TAGS => self.tag = value,
+            KEYS => self.key_list = value,
+            RECORD_CRC => {}
+            _ => self.properties.push((name, value)),
+        }
+        self
+    }
+
+    /// Sets the application's own flag, which the store only keeps.
+    pub fn flag(mut self, flag: i32) -> Self {
+        self.fields.flag = flag;
+        self
+    }
+
+    /// Sets RocketMQ's system flag, transaction bits included. The store sets the two bits that
+    /// mark IPv6 hosts.
+    pub fn sys_flag(mut self, sys_flag: i32) -> Self {
+        self.fields.sys_flag = sys_flag;
+        self
+    }
+
+    /// Sets the transaction bits of the system flag.
+    pub fn transaction(mut self, state: Transaction) -> Self {
+        self.fields.sys_flag = self.fields.sys_flag & !TRANSACTION_MASK | state as i32;
+        self
+    }
+
+    /// Sets when the producer made the message, in Unix milliseconds. The default is the store time.
+    pub fn born_timestamp(mut self, unix_ms: i64) -> Self {
+        self.fields.born_timestamp = Some(unix_ms);
+        self
+    }
+
+    /// Sets the producer's address. The default is `127.0.0.1:0`.
+    pub fn born_host(mut self, host: SocketAddr) -> Self {
+        self.fields.born_host = host;
+        self
+    }
+
+    /// Sets the broker's address, in place of [`Config::store_host`](crate::Config::store_host).
+    pub fn store_host(mut self, host: SocketAddr) -> Self {
+        self.fields.store_host = Some(host);
+        self
+    }
+
+    /// Sets how often the message has been delivered again.
+    pub fn reconsume_times(mut self, times: i32) -> Self {
+        self.fields.reconsume_times = times;
+        self
+    }
+
+    /// Sets the log offset of the prepared message that this one commits or rolls back.
+    pub fn prepared_transaction_offset(mut self, log_offset: i64) -> Self {
+        self.fields.prepared_transaction_offset = log_offset;
+        self
+    }
+
+    /// With `false`, a put in sync mode returns [`PutStatus::Accepted`] at once and does not wait
+    /// for the disk. A batch waits if any of its messages does.
+    pub fn wait(mut self, wait: bool) -> Self {
+        self.fields.wait = wait;
+        self
+    }
+}
+
+/// A message's part in a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transaction {
+    /// A plain message.
+    None = 0,
+    /// Not yet decided: found by key and log offset, but in no queue.
+    Prepared = 0x4,
+    /// Committed: queued and indexed like a plain message.
+    Commit = 0x8,
+    /// Rolled back: found by log offset only.
+    Rollback = 0xC,
+}
+
+impl Transaction {
+    pub(crate) fn of(sys_flag: i32) -> Self {
+        match sys_flag & TRANSACTION_MASK {
+            0 => Self::None,
+            0x4 => Self::Prepared,
+            0x8 => Self::Commit,
+            _ => Self::Rollback,
+        }
+    }
+
+    pub(crate) fn is_queued(self) -> bool {
+        matches!(self, Self::None | Self::Commit)
+    }
+}
+
+/// Whether a put met its flush mode's condition before it returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PutStatus {
+    /// The message is as safe as the [`FlushMode`](crate::FlushMode) promises, and readable.
+    Acknowledged,
+    /// The message has its place in the log, but the put chose not to wait, or timed out.
+    Accepted,
+}
+
+/// Where a put placed its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PutReceipt {
+    /// Whether the message is acknowledged.
+    pub status: PutStatus,
+    /// Its position in its queue; 0 for prepared and rolled-back messages, which are in none.
+    pub queue_offset: u64,
+    /// The position of its record in the log, which RocketMQ calls the physical offset.
+    pub log_offset: u64,
+    /// The record's size in bytes.
+    pub size: u32,
+    /// The store time, in Unix milliseconds.
+    pub store_timestamp: i64,
+    pub(crate) store_host: SocketAddr,
+}
+
+impl PutReceipt {
+    /// The id by which [`Store::get_by_id`](crate::Store::get_by_id) finds the message.
+    pub fn message_id(&self) -> MessageId {
+        MessageId { store_host: self.store_host, log_offset: self.log_offset }
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        self.log_offset + u64::from(self.size)
+    }
+}
+
+/// RocketMQ's offset message id: the broker's address and a log offset, written in hexadecimal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct MessageId {
+    /// The broker that stored the message.
+    pub store_host: SocketAddr,
+    /// The position of the record in that broker's log.
+    pub log_offset: u64,
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.store_host.ip() {
+            IpAddr::V4(ip) => write!(f, "{:08X}", ip.to_bits())?,
+            IpAddr::V6(ip) => write!(f, "{:032X}", ip.to_bits())?,
+        }
+        write!(f, "{:08X}{:016X}", self.store_host.port(), self.log_offset)
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            if !matches!(text.len(), 32 | 56) || !text.bytes().all(|b| b.is_ascii_hexdigit()) {
+                return None;
+            }
+            let (address, rest) = text.split_at(text.len() - 24);
+            let ip = match address.len() {
+                8 => IpAddr::V4(u32::from_str_radix(address, 16).ok()?.into()),
+                _ => IpAddr::V6(u128::from_str_radix(address, 16).ok()?.into()),
+            };
+            let port = u16::from_str_radix(&rest[..8], 16).ok()?;
+            let log_offset = u64::from_str_radix(&rest[8..], 16).ok()?;
+            Some(Self { store_host: SocketAddr::new(ip, port), log_offset })
+        };
+        parse().ok_or_else(|| Error::InvalidMessageId { text: text.chars().take(80).collect() })
+    }
+}

@@ -1,0 +1,90 @@
+//! Reading by key, by log offset and by time.
+
+use std::ops::{ControlFlow, Range};
+
+use super::{GetOptions, GetStatus, Hits, OwnedRecord, QueryOptions, Reader, Records, TimeBound};
+use crate::commit_log::{Check, Cursor, Step};
+use crate::consume_queue::partition_point;
+use crate::error::Result;
+use crate::format::hash::JavaHash;
+use crate::format::record::{Flaw, Record};
+
+impl Reader {
+    pub fn query(&self, topic: &str, key: &str, options: &QueryOptions) -> Result<Hits> {
+        self.catch_up()?;
+        let times = options.begin..=options.end;
+        let is_hit = |record: &Record<'_>| {
+            let mut has_key = false;
+            record.routing().for_each_key(|other| has_key |= other == key.as_bytes());
+            has_key && record.topic_bytes() == topic.as_bytes() && times.contains(&record.store_timestamp())
+        };
+        let mut hits = Hits { records: Records::default(), has_more: false };
+        // Entries come newest first, so one that is not older than the last hit repeats a record.
+        let mut below = u64::MAX;
+        self.index()?.search(JavaHash::of_topic(topic.as_bytes()).key(key.as_bytes()), &times, |log_offset| {
+            let is_full = hits.records.len() == options.max_count;
+            let mut beyond_count = Records::default();
+            let into = if is_full { &mut beyond_count } else { &mut hits.records };
+            if log_offset < below && self.add_if(into, log_offset, is_hit)? {
+                (below, hits.has_more) = (log_offset, is_full);
+            }
+            Ok(if hits.has_more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        hits.records.sort();
+        Ok(hits)
+    }
+
+    pub fn get_at(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
+        self.check_open()?;
+        if log_offset >= self.parts.marks.visible().get() {
+            self.catch_up()?;
+        }
+        let mut records = Records::default();
+        Ok(self.add_if(&mut records, log_offset, |_| true)?.then_some(OwnedRecord(records)))
+    }
+
+    /// Adds the record at `log_offset`, if one starts there and it is wanted.
+    fn add_if(&self, records: &mut Records, log_offset: u64, is_wanted: impl Fn(&Record<'_>) -> bool) -> Result<bool> {
+        let files = &self.parts.log.files;
+        if log_offset < files.start() {
+            return Ok(false);
+        }
+        let mut cursor = Cursor::at(log_offset);
+        let size = match cursor.next(files, self.parts.marks.visible().get(), Check::Checksums)? {
+            Step::Record(record)
+                if record.log_offset() == log_offset && !record.is_placeholder() && is_wanted(&record) =>
+            {
+                record.as_bytes().len()
+            }
+            // Any other flaw could as well mean that no record ever started here.
+            Step::Invalid(flaw @ (Flaw::BodyCrc | Flaw::RecordCrc | Flaw::NoRecordCrc | Flaw::Properties)) => {
+                return Err(files.damage(cursor.position(), flaw).into());
+            }
+            _ => return Ok(false),
+        };
+        Ok(cursor.into_view().map(|view| records.keep_with(view, log_offset, size as u32)).is_some())
+    }
+
+    pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
+        self.catch_up()?;
+        let queues = &self.parts.queues;
+        queues.get(topic, queue_id).map_or(Ok(0..0), |queue| queue.range(&queues.files, self.parts.log.files.start()))
+    }
+
+    pub fn offset_by_time(&self, topic: &str, queue_id: u32, unix_ms: i64, bound: TimeBound) -> Result<u64> {
+        let range = self.queue_range(topic, queue_id)?;
+        let one = GetOptions::default().max_count(1);
+        // An offset whose message is lost takes the time of the next that is not.
+        let time_at = |mut offset| loop {
+            let batch = self.get(topic, queue_id, offset, &one)?;
+            if batch.status != GetStatus::NothingMatched {
+                return Ok(batch.iter().next().map(|record| record.store_timestamp()));
+            }
+            offset = batch.next_offset;
+        };
+        let is_before = |time: i64| if bound == TimeBound::Lower { time < unix_ms } else { time <= unix_ms };
+        let first_after =
+            partition_point(range.clone(), |offset| time_at(offset).map(|time| time.is_some_and(is_before)))?;
+        Ok(if bound == TimeBound::Lower { first_after } else { first_after.saturating_sub(1).max(range.start) })
+    }
+}

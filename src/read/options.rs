@@ -1,0 +1,151 @@
+//! What a read asks for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::format::hash::tag_code;
+use crate::format::queue_entry::Entry;
+
+/// The limits and filter of a get.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct GetOptions {
+    pub(crate) max_count: usize,
+    pub(crate) max_bytes: usize,
+    pub(crate) tags: TagFilter,
+    pub(crate) wait: Duration,
+    pub(crate) verify: bool,
+    pub(crate) cached_only: bool,
+}
+
+impl Default for GetOptions {
+    fn default() -> Self {
+        Self {
+            max_count: 32,
+            max_bytes: 4 << 20,
+            tags: TagFilter::default(),
+            wait: Duration::ZERO,
+            verify: true,
+            cached_only: false,
+        }
+    }
+}
+
+impl GetOptions {
+    /// The most messages to return: 32 by default, and at least 1.
+    pub fn max_count(mut self, count: usize) -> Self {
+        self.max_count = count.max(1);
+        self
+    }
+
+    /// The most bytes of records to return, 4 MiB by default. The first record is returned whatever its size.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.max_bytes = bytes;
+        self
+    }
+
+    /// Returns only the messages that pass the filter.
+    pub fn tags(mut self, filter: TagFilter) -> Self {
+        self.tags = filter;
+        self
+    }
+
+    /// At the end of the queue, waits up to this long for a message that passes the filter.
+    pub fn wait(mut self, longest: Duration) -> Self {
+        self.wait = longest;
+        self
+    }
+
+    /// Whether to check each record's checksum. On by default.
+    pub fn verify(mut self, verify: bool) -> Self {
+        self.verify = verify;
+        self
+    }
+
+    /// Stops at the first record that is not in the page cache, so that the get never waits for
+    /// the disk. If that is the first, the status is [`NotCached`](crate::GetStatus::NotCached).
+    pub fn cached_only(mut self, cached_only: bool) -> Self {
+        self.cached_only = cached_only;
+        self
+    }
+}
+
+/// Which tags a get lets through. The default lets everything through.
+#[derive(Clone, Debug, Default)]
+pub struct TagFilter(Option<Arc<[CodedTag]>>);
+
+type CodedTag = (i64, Box<str>);
+
+impl TagFilter {
+    /// Lets through the messages whose tag is one of these.
+    pub fn any_of(tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self(Some(tags.into_iter().map(|tag| (tag_code(tag.as_ref().as_bytes()), tag.as_ref().into())).collect()))
+    }
+
+    /// Reads a RocketMQ subscription, such as `eu || us`. An empty one, or `*`, lets everything through.
+    pub fn parse(expression: &str) -> Self {
+        match expression.trim() {
+            "" | "*" => Self(None),
+            tags => Self::any_of(tags.split("||").map(str::trim).filter(|tag| !tag.is_empty())),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_active(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// False if the entry alone shows that its record does not pass.
+    #[inline]
+    pub(crate) fn may_pass(&self, entry: &Entry) -> bool {
+        self.0.as_ref().is_none_or(|tags| !entry.has_tag_hash() || tags.iter().any(|(code, _)| *code == entry.tag_code))
+    }
+
+    pub(crate) fn passes(&self, tag: &[u8]) -> bool {
+        self.0.as_ref().is_none_or(|tags| tags.iter().any(|(_, wanted)| wanted.as_bytes() == tag))
+    }
+}
+
+/// The limits of a query by key.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct QueryOptions {
+    pub(crate) max_count: usize,
+    pub(crate) begin: i64,
+    pub(crate) end: i64,
+}
+
+impl Default for QueryOptions {
+    fn default() -> Self {
+        Self { max_count: 64, begin: i64::MIN, end: i64::MAX }
+    }
+}
+
+impl QueryOptions {
+    /// The most messages to return: 64 by default, and at least 1. The newest are kept.
+    pub fn max_count(mut self, count: usize) -> Self {
+        self.max_count = count.max(1);
+        self
+    }
+
+    /// Leaves out the messages stored before this time, in Unix milliseconds.
+    pub fn begin(mut self, unix_ms: i64) -> Self {
+        self.begin = unix_ms;
+        self
+    }
+
+    /// Leaves out the messages stored after this time, in Unix milliseconds.
+    pub fn end(mut self, unix_ms: i64) -> Self {
+        self.end = unix_ms;
+        self
+    }
+}
+
+/// Which end of a run of equal store times a lookup by time gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeBound {
+    /// The first message stored at or after the time; the queue's end if there is none.
+    Lower,
+    /// The last message stored at or before the time; the queue's start if there is none.
+    Upper,
+}

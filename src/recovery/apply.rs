@@ -1,0 +1,259 @@
+//! Carrying out a plan. Every step can be interrupted, and the next start plans afresh.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::features;
+use super::plan::{self, Intent, Plan};
+use super::report::{RecoveryReport, Shutdown};
+use crate::checkpoint;
+use crate::commit_log::flush::SYNC_GROUP_CAP;
+use crate::commit_log::{Allocator, CommitLog, Cut, LogFiles};
+use crate::config::{Config, FlushMode};
+use crate::consume_queue::{Queues, table};
+use crate::disk::DirLock;
+use crate::dispatch::{Builder, Checkpointer, Depth, Replay};
+use crate::error::{Error, Result};
+use crate::format::checkpoint::Checkpoint;
+use crate::index::{Index, survey as index_survey};
+use crate::layout::Layout;
+use crate::marks::{Marks, WritePath};
+use crate::parts::Parts;
+use crate::wait::Timer;
+
+/// Another writer's unsynced pages fit in memory, so no more than this is written again after its crash.
+const MOST_FOREIGN_REWRITE: u64 = 4 << 30;
+/// On a full disk, a replay gives up when its entries take this much memory.
+const MOST_REPLAY_BACKLOG: u64 = 1 << 30;
+
+/// A recovered store whose threads have yet to be started.
+pub(crate) struct Opened {
+    pub parts: Arc<Parts>,
+    pub builder: Builder,
+    pub report: RecoveryReport,
+    /// For a read-only store: what its index lacks.
+    pub index_replay: Option<Replay>,
+}
+
+pub(crate) struct Writable {
+    pub lock: DirLock,
+    pub checkpointer: Checkpointer,
+    pub allocator: Allocator,
+}
+
+pub(crate) fn open_read_only(config: &Config, layout: &Layout) -> Result<Opened> {
+    let began = Instant::now();
+    require_store(config, layout)?;
+    let plan = plan::plan(config, layout, Intent::ReadOnly)?;
+    let (mut opened, start, _) = assemble(config, layout, plan, WritePath::Mapped, Intent::ReadOnly)?;
+    let end = opened.report.log_end;
+    while opened.builder.step(&opened.parts, end)? < end {}
+    if opened.builder.saw_gap()
+        && start.queue_mark > start.log_start
+        && opened.builder.damage().is_empty()
+        && opened.report.damage.is_empty()
+    {
+        opened
+            .report
+            .notes
+            .push("some queues do not lead up to the log's tail; `mqstore recover` builds them again".to_owned());
+    }
+    opened.parts.marks.dispatched.raise(end);
+    let report = &mut opened.report;
+    report.damage.extend_from_slice(opened.builder.damage());
+    report.damage.sort_by_key(|damage| damage.log_offset);
+    report.damage.dedup_by_key(|damage| damage.log_offset);
+    (report.replayed_records, report.elapsed) = (opened.builder.records(), began.elapsed());
+    Ok(opened)
+}
+
+pub(crate) fn open_writable(config: &Config, layout: &Layout, mut intent: Intent) -> Result<(Opened, Writable)> {
+    let began = Instant::now();
+    let disk = &config.disk;
+    if !config.create_if_missing {
+        require_store(config, layout)?;
+    }
+    // Even the lock file is a change, so this comes first.
+    features::refuse_unsupported(disk, layout)?;
+    if !disk.exists(&layout.root)? {
+        super::sizes::geometry(config, layout, None, &[])?;
+        disk.create_dir_durably(&layout.root)?;
+    }
+    let lock = DirLock::acquire(disk, &layout.lock())?;
+    let mut first_report: Option<RecoveryReport> = None;
+    loop {
+        let plan = plan::plan(config, layout, intent)?;
+        let (mut opened, checkpointer, pending_cut, is_whole) = apply(config, layout, plan, &lock)?;
+        if !is_whole {
+            (intent, first_report) = (Intent::RebuildQueues, Some(opened.report));
+            continue;
+        }
+        if let Some(first) = first_report {
+            opened.report = RecoveryReport { queues_rebuilt: true, notes: opened.report.notes, ..first };
+        }
+        let mut allocator = Allocator::new(&opened.parts.log, pending_cut)?;
+        allocator.work(&opened.parts.log)?;
+        (opened.report.replayed_records, opened.report.elapsed) = (opened.builder.records(), began.elapsed());
+        return Ok((opened, Writable { lock, checkpointer, allocator }));
+    }
+}
+
+fn require_store(config: &Config, layout: &Layout) -> Result<()> {
+    features::refuse_unsupported(&config.disk, layout)?;
+    if plan::holds_a_store(&config.disk, layout)? {
+        Ok(())
+    } else {
+        Err(Error::NotAStore { path: layout.root.clone() })
+    }
+}
+
+/// The last value is false if the queues turned out to have a gap that only the whole log can fill.
+fn apply(
+    config: &Config,
+    layout: &Layout,
+    mut plan: Plan,
+    lock: &DirLock,
+) -> Result<(Opened, Checkpointer, Option<Cut>, bool)> {
+    let disk = &config.disk;
+    let is_ours = !plan.report.adopted && plan.report.shutdown != Shutdown::New;
+    prepare_directories(&plan.files, is_ours)?;
+    if plan.report.adopted {
+        // We are about to vouch for files that another program, or a copy, may have left unsynced.
+        disk.sync_filesystem(&layout.root)?;
+        disk.sync_filesystem(&layout.log_dir)?;
+    }
+    let pending_cut = match plan.cut.take().map(|cut| (cut.apply(&plan.files), cut)) {
+        Some((Err(error), cut)) if error.is_disk_full() && is_ours => Some(cut),
+        Some((result, _)) => result.map(|()| None)?,
+        None => None,
+    };
+
+    let path = match config.mode() {
+        FlushMode::Sync => WritePath::Sync,
+        FlushMode::Pool => WritePath::Pool,
+        FlushMode::Async if config.write_without_mmap || !disk.honours_reservations(&layout.log_dir)? => {
+            WritePath::Direct
+        }
+        FlushMode::Async => WritePath::Mapped,
+    };
+    let (mut opened, mut start, table_is_current) = assemble(config, layout, plan, path, Intent::Write)?;
+    let (parts, end) = (opened.parts.clone(), opened.report.log_end);
+    if path == WritePath::Sync {
+        parts.log.flush_to(end)?;
+    }
+    if !table_is_current {
+        start.table = table::rewrite(&parts.queues, layout, start.table)?;
+    }
+    start.clean = false;
+    start.crc_from = if config.record_crc { start.crc_from.min(end) } else { u64::MAX };
+    start.sync_group_cap = if path == WritePath::Sync && pending_cut.is_none() { SYNC_GROUP_CAP } else { 0 };
+    parts.log.files.require_crc_from(start.crc_from);
+    let checkpointer = Checkpointer::start(parts.clone(), start.clone())?;
+    if !is_ours {
+        lock.write_token(start.token)?;
+    }
+    if let Ok(index) = &parts.index {
+        index_survey::remove_others(&index.dir, &index.files())?;
+        index.write_back_rolled_slots()?;
+    }
+    let is_whole = replay(&parts, &mut opened.builder, &checkpointer, &start)?;
+    Ok((opened, checkpointer, pending_cut, is_whole))
+}
+
+fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
+    let (disk, layout) = (&files.disk, &files.layout);
+    match checkpoint::mark_running(disk, layout) {
+        // Our checkpoint says the same, and each later one tries again.
+        Err(error) if error.is_disk_full() && is_ours => {}
+        result => result?,
+    }
+    if !disk.exists(&layout.log_dir)? {
+        disk.create_dir_durably(&layout.log_dir)?;
+    }
+    [layout.queue_dir(), layout.index_dir(), layout.staging_dir()].iter().try_for_each(|dir| disk.create_dir(dir))?;
+    for &base in files.rescued() {
+        disk.link(&files.staging_path(base), &files.path(base))?;
+    }
+    // A killed process may have made names that are not yet on disk.
+    [&layout.log_dir, &layout.own_dir(), &layout.root].into_iter().try_for_each(|dir| disk.sync_dir(dir))?;
+    let staged: Vec<_> = disk
+        .list(&layout.staging_dir())?
+        .into_iter()
+        .filter(|name| crate::format::parse_number_name(name, 20).is_some())
+        .collect();
+    staged.iter().try_for_each(|name| disk.remove(&layout.staging_dir().join(name)))?;
+    disk.sync_dir(&layout.staging_dir())
+}
+
+fn assemble(
+    config: &Config,
+    layout: &Layout,
+    plan: Plan,
+    path: WritePath,
+    intent: Intent,
+) -> Result<(Opened, Checkpoint, bool)> {
+    let Plan {
+        files, queue_files, start, rows, table_is_current, index, checked_from, last_store_time, report, ..
+    } = plan;
+    let (end, read_only) = (report.log_end, intent == Intent::ReadOnly);
+    let index_from = if index.is_ok() { start.index.mark } else { u64::MAX };
+    let mut replay =
+        Replay { queues_from: start.queue_mark, index_from, unchecked_to: checked_from, tolerate_damage: read_only };
+    if read_only && !report.damage.is_empty() {
+        replay.unchecked_to = end;
+    }
+    let index_replay = read_only.then_some(Replay { queues_from: u64::MAX, ..replay });
+    if read_only {
+        replay.index_from = u64::MAX;
+    }
+    let flushed =
+        if report.adopted { start.log_mark.max(end.saturating_sub(MOST_FOREIGN_REWRITE)) } else { start.log_mark };
+    let marks = Arc::new(Marks::new(path, end, flushed, replay.queues_from.min(replay.index_from)));
+    let parts = Arc::new(Parts {
+        config: config.clone(),
+        layout: layout.clone(),
+        log: CommitLog::new(files, marks.clone(), config, last_store_time)?,
+        queues: Queues::new(queue_files, &rows, start.untrimmed),
+        index: index.map(|(dir, kept)| Index::new(dir, kept, start.index.mark)),
+        timer: Timer::new(),
+        marks,
+    });
+    Ok((Opened { builder: Builder::new(&parts, replay), parts, report, index_replay }, start, table_is_current))
+}
+
+/// Dispatches the log from the marks on. A long replay takes checkpoints, so that its memory is
+/// bounded and a crash does not send it back to the start.
+fn replay(parts: &Parts, builder: &mut Builder, checkpointer: &Checkpointer, start: &Checkpoint) -> Result<bool> {
+    let end = parts.marks.written.get();
+    let settle = |position, depth| parts.log.flush_to(position).and_then(|()| checkpointer.checkpoint(depth));
+    let mut settle_above = 2 * parts.config.max_backlog_size;
+    while builder.position() < end {
+        let position = builder.step(parts, end)?;
+        if builder.saw_gap() && start.queue_mark > start.log_start {
+            return Ok(false);
+        }
+        parts.marks.dispatched.raise(position);
+        let mut settled = Ok(());
+        if let Ok(index) = &parts.index
+            && index.backlog() > 1 << 20
+        {
+            settled = index.spill();
+        }
+        if parts.backlog() > settle_above || parts.index.as_ref().is_ok_and(|index| index.unpublished_full_files() > 2)
+        {
+            settled = settle(position, Depth::WithIndex);
+        }
+        match settled {
+            Err(error) if error.is_disk_full() && parts.backlog() < MOST_REPLAY_BACKLOG => {
+                settle_above = settle_above.max(2 * parts.backlog())
+            }
+            result => result?,
+        }
+    }
+    // Files that hold more than the table says must be trimmed before Java, or a put, can meet them.
+    if start.untrimmed || builder.reshaped_a_queue() {
+        settle(end, Depth::WithIndex)?;
+        checkpointer.amend(|checkpoint| checkpoint.untrimmed = false)?;
+    }
+    Ok(true)
+}

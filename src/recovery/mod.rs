@@ -1,0 +1,13 @@
+//! Start-up. A *plan* only reads, and is all that a read-only open needs; *apply* carries it out.
+
+mod apply;
+mod features;
+mod plan;
+mod report;
+mod sizes;
+mod start;
+mod tail;
+
+pub(crate) use apply::{Opened, Writable, open_read_only, open_writable};
+pub(crate) use plan::Intent;
+pub use report::{CutTail, RecoveryReport, Shutdown};

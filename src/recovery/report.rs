@@ -1,0 +1,61 @@
+//! What a start found and did.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::error::Damage;
+
+/// How the store was left by whoever had it last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Shutdown {
+    /// There was no store.
+    #[default]
+    New,
+    /// It was closed.
+    Clean,
+    /// It was killed, lost its power, or had failed.
+    Crashed,
+    /// It has not been left: another process is writing it. Only a read-only open sees this.
+    Running,
+}
+
+/// What opening a store did; for a read-only open, what a writable one would do.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RecoveryReport {
+    /// How the store had been left.
+    pub shutdown: Shutdown,
+    /// The last writer was not mqstore, or its checkpoint could not be trusted.
+    pub adopted: bool,
+    /// The end of the log.
+    pub log_end: u64,
+    /// How many bytes of log lay beyond the checkpoint, and were checked.
+    pub checked_bytes: u64,
+    /// How many records were dispatched again.
+    pub replayed_records: u64,
+    /// The torn tail, if there was one.
+    pub cut: Option<CutTail>,
+    /// The queues were built again from the whole log.
+    pub queues_rebuilt: bool,
+    /// Index files were built again from the log.
+    pub index_rebuilt: bool,
+    /// The damage that a read-only open stepped over. A writable open fails on damage.
+    pub damage: Vec<Damage>,
+    /// Anything else that an operator should know, in words.
+    pub notes: Vec<String>,
+    /// How long the open took.
+    pub elapsed: Duration,
+}
+
+/// Bytes beyond the last whole record, which were never durable and have been taken off the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CutTail {
+    /// Where they began.
+    pub log_offset: u64,
+    /// How far they reached from there.
+    pub len: u64,
+    /// The file that they were saved to.
+    pub saved_to: PathBuf,
+}

@@ -1,0 +1,118 @@
+//! Finding the end of the log, and telling a torn tail, which is cut, from damage, which is not.
+
+use crate::commit_log::{Check, Cursor, Cut, LogFiles, Step};
+use crate::error::{Damage, Result};
+use crate::format::record::Flaw;
+
+/// What can show that a bad record beyond the checkpoint had nevertheless been on disk.
+#[derive(Clone, Copy)]
+pub(super) enum Evidence {
+    None,
+    /// Sync mode never wrote more than this many bytes, or into a later file, without a sync.
+    SyncGroups(u64),
+    /// Java had flushed the records stored before this time.
+    FlushedBefore(i64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Expect {
+    /// We closed the store, so nothing lies beyond the end.
+    Zeros,
+    Anything,
+    /// Another process is writing there right now.
+    Writer,
+}
+
+pub(super) struct Tail {
+    pub end: u64,
+    pub last_store_time: Option<i64>,
+    pub cut: Option<Cut>,
+    pub damage: Vec<Damage>,
+}
+
+/// Checks every record from `from` on. The log is known to reach `durable`.
+pub(super) fn scan(
+    files: &LogFiles,
+    bases: &[u64],
+    from: u64,
+    durable: u64,
+    evidence: Evidence,
+    expect: Expect,
+) -> Result<Tail> {
+    let files_end = bases.last().map_or(files.start(), |base| base + files.file_len);
+    let mut tail = Tail { end: from, last_store_time: None, cut: None, damage: Vec::new() };
+    let mut cursor = Cursor::at(from);
+    loop {
+        let flaw = match cursor.next(files, u64::MAX, Check::Checksums)? {
+            Step::Record(record) => {
+                tail.last_store_time = Some(record.store_timestamp());
+                continue;
+            }
+            Step::Invalid(flaw) => flaw,
+            Step::End => Flaw::Missing,
+        };
+        tail.end = cursor.position();
+        if tail.end < durable {
+            tail.damage.push(files.damage(tail.end, flaw));
+            if cursor.skip_damage(files, files_end.min(durable))?.end < durable.min(files_end) {
+                continue;
+            }
+            if durable > files_end {
+                return Ok(Tail { end: durable, ..tail });
+            }
+            continue;
+        }
+        let is_untouched =
+            matches!(flaw, Flaw::Zeros | Flaw::Missing) && bases.last().is_none_or(|&last| last <= tail.end);
+        if expect == Expect::Writer || expect == Expect::Zeros && is_untouched {
+            return Ok(tail);
+        }
+        let cut = Cut::survey(files, tail.end, bases)?;
+        let Some(next) = proof_of_damage(files, &cut, evidence, bases)? else {
+            return Ok(Tail { cut: Some(cut), ..tail });
+        };
+        tail.damage.push(files.damage(tail.end, flaw));
+        cursor = Cursor::at(next);
+    }
+}
+
+/// The next good record after the cut's start, if it shows that what lies before it is damage.
+fn proof_of_damage(files: &LogFiles, cut: &Cut, evidence: Evidence, bases: &[u64]) -> Result<Option<u64>> {
+    let Some(next) = files.next_good_record(cut.from + 1, cut.end())? else { return Ok(None) };
+    // A file is durable at its full length before anything is written to it or a later one.
+    let base = files.base_of(cut.from);
+    if !bases.contains(&base)
+        || files.open(base, crate::disk::Access::Read)?.map(|file| file.len()).transpose()? != Some(files.file_len)
+    {
+        return Ok(Some(next));
+    }
+    let is_proof = match evidence {
+        Evidence::None => false,
+        Evidence::FlushedBefore(time) => {
+            files.with_record(next, u64::MAX, |record| record.store_timestamp() < time)? == Ok(true)
+        }
+        Evidence::SyncGroups(cap) => {
+            files.base_of(next) > base || files.next_good_record(next + cap, cut.end())?.is_some()
+        }
+    };
+    Ok(is_proof.then_some(next))
+}
+
+/// Damage that shows in the list of files alone. `listed` has each file's base and length.
+pub(super) fn check_chain(files: &LogFiles, listed: &[(u64, u64)], end: u64, was_clean: bool) -> Vec<Damage> {
+    let mut damage = Vec::new();
+    let mut expected = files.start();
+    for &(base, len) in listed {
+        if base > expected && expected < end {
+            damage.push(files.damage(expected, "the file is missing"));
+        }
+        expected = base + files.file_len;
+        // A file may lack its length where a crash interrupted its creation, or where all that it lost is zeros.
+        let is_harmless = len < files.file_len && (base >= end || was_clean && (base + len >= end));
+        if len != files.file_len && !is_harmless {
+            let reason = format!("the file has {len} bytes, and the others have {}", files.file_len);
+            damage.push(files.damage(base + len.min(files.file_len - 1), reason));
+        }
+    }
+    damage
+}

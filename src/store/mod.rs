@@ -1,0 +1,298 @@
+//! The public face of a store. It wires the parts together and holds no algorithm.
+
+mod status;
+mod threads;
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use status::{QueueStatus, Status};
+
+use crate::append::{Appender, Receipts};
+use crate::config::Config;
+use crate::dispatch::{Checkpointer, Depth, Dispatcher};
+use crate::error::{Error, Result};
+use crate::layout::Layout;
+use crate::message::{Message, MessageId, PutReceipt};
+use crate::parts::Parts;
+use crate::read::{Batch, GetOptions, Hits, OwnedRecord, QueryOptions, Reader, TimeBound};
+use crate::recovery::{self, Intent, Opened, RecoveryReport, Shutdown, Writable};
+use threads::Threads;
+
+/// An open message store. Clones share it, and it closes when the last is dropped.
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+struct Inner {
+    parts: Arc<Parts>,
+    reader: Arc<Reader>,
+    /// Absent in a read-only store.
+    writing: Option<(Arc<Appender>, Arc<Checkpointer>)>,
+    report: RecoveryReport,
+    /// Taken by the first close, which leaves its result.
+    threads: Mutex<Result<Threads, Result<()>>>,
+}
+
+impl Store {
+    /// Opens the store in `dir`, creating it if there is none and recovering it if it must.
+    ///
+    /// # Errors
+    /// [`Error::Locked`] while another writer has it, [`Error::Damaged`] if recovery meets damage
+    /// in the log, [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
+    pub fn open(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
+        config.check()?;
+        let layout = Layout::new(dir.as_ref(), config.log_dir.as_deref());
+        let (opened, writable) = recovery::open_writable(&config, &layout, Intent::Write)?;
+        log_recovery(&layout, &opened.report);
+        Self::start(opened, Some(writable))
+    }
+
+    /// Opens the store in `dir` as it is at this moment, changing no byte and taking no lock.
+    ///
+    /// This works on a read-only mount and while another process writes the store. A crashed store
+    /// shows what recovery would keep, and damage is stepped over and listed in [`Store::recovery`].
+    ///
+    /// # Errors
+    /// [`Error::NotAStore`], [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
+    pub fn open_read_only(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
+        config.check()?;
+        let layout = Layout::new(dir.as_ref(), config.log_dir.as_deref());
+        Self::start(recovery::open_read_only(&config, &layout)?, None)
+    }
+
+    fn start(opened: Opened, writable: Option<Writable>) -> Result<Self> {
+        let Opened { parts, builder, report, index_replay } = opened;
+        let dispatcher = Arc::new(Dispatcher::new(parts.clone(), builder));
+        let reader = Arc::new(Reader::new(parts.clone(), dispatcher.clone(), index_replay));
+        let threads = Threads::start(&parts, &dispatcher, writable)?;
+        let writing = threads.writing();
+        Ok(Self(Arc::new(Inner { parts, reader, writing, report, threads: Mutex::new(Ok(threads)) })))
+    }
+
+    /// What opening the store found and did.
+    pub fn recovery(&self) -> &RecoveryReport {
+        &self.0.report
+    }
+
+    /// Appends a message, and returns once it is acknowledged as the [`FlushMode`](crate::FlushMode) defines.
+    ///
+    /// # Errors
+    /// After [`Error::InvalidMessage`], [`Error::TooLarge`], [`Error::DiskFull`], [`Error::ReadOnly`]
+    /// and [`Error::Closed`], nothing was stored. After [`Error::Failed`], the message may be
+    /// there when the store is reopened.
+    #[inline]
+    pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
+        self.appender()?.put(message)
+    }
+
+    /// Appends messages one after another in one log file, with one store time and one wait.
+    /// They may be for any queues. A crash can keep part of a batch that was not acknowledged.
+    ///
+    /// # Errors
+    /// As for [`Store::put`]. If one message is refused, none is stored.
+    pub fn put_batch(&self, messages: &[Message<'_>]) -> Result<Vec<PutReceipt>> {
+        self.appender()?.put_batch(messages)
+    }
+
+    /// Like [`Store::put`], but never blocks. The message takes its turn during this call, so puts
+    /// keep their call order however they are polled, and dropping the future does not undo one.
+    ///
+    /// # Errors
+    /// As for [`Store::put`], and [`Error::Busy`] when too many puts are waiting for room.
+    pub fn put_async(
+        &self,
+        message: &Message<'_>,
+    ) -> impl Future<Output = Result<PutReceipt>> + Send + 'static + use<> {
+        let receipts = self.start_put(std::slice::from_ref(message));
+        async move { Ok(receipts.await?[0]) }
+    }
+
+    /// Like [`Store::put_batch`], in the manner of [`Store::put_async`].
+    ///
+    /// # Errors
+    /// As for [`Store::put_async`].
+    pub fn put_batch_async(
+        &self,
+        messages: &[Message<'_>],
+    ) -> impl Future<Output = Result<Vec<PutReceipt>>> + Send + 'static + use<> {
+        let receipts = self.start_put(messages);
+        async move { Ok(receipts.await?.into_vec()) }
+    }
+
+    fn start_put(&self, messages: &[Message<'_>]) -> impl Future<Output = Result<Receipts>> + Send + 'static + use<> {
+        let started = self.appender().and_then(|appender| Ok((appender.clone(), appender.start(messages)?)));
+        async move {
+            let (appender, started) = started?;
+            appender.finish(started).await
+        }
+    }
+
+    /// Reads a queue from the offset `from`, without copying. It sees every message that was
+    /// acknowledged before the call. A queue that does not exist reads as empty.
+    ///
+    /// # Errors
+    /// [`Error::Damaged`] if the message at `from` is damaged, with the offset to go on from;
+    /// [`Error::Closed`]; or an I/O error.
+    pub fn get(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
+        self.0.reader.get(topic, queue_id, from, options)
+    }
+
+    /// Like [`Store::get`], but waits for messages without blocking. Reading one that is not in
+    /// the page cache still blocks, unless [`GetOptions::cached_only`] is set.
+    ///
+    /// # Errors
+    /// As for [`Store::get`].
+    pub fn get_async(
+        &self,
+        topic: &str,
+        queue_id: u32,
+        from: u64,
+        options: &GetOptions,
+    ) -> impl Future<Output = Result<Batch>> + Send + 'static + use<> {
+        let (reader, topic, options) = (self.0.reader.clone(), topic.to_owned(), options.clone());
+        async move { reader.get_async(&topic, queue_id, from, &options).await }
+    }
+
+    /// The record that starts at `log_offset`, if one does and it is still kept.
+    ///
+    /// # Errors
+    /// [`Error::Damaged`] if the record fails its checksum, [`Error::Closed`], or an I/O error.
+    pub fn get_at(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
+        self.0.reader.get_at(log_offset)
+    }
+
+    /// The record with this id, if it is still kept.
+    ///
+    /// # Errors
+    /// As for [`Store::get_at`].
+    pub fn get_by_id(&self, id: &MessageId) -> Result<Option<OwnedRecord>> {
+        let same_host = |found: &OwnedRecord| {
+            let host = found.record().store_host();
+            (host.ip(), host.port()) == (id.store_host.ip(), id.store_host.port())
+        };
+        Ok(self.get_at(id.log_offset)?.filter(same_host))
+    }
+
+    /// The newest messages of `topic` that have `key` among their keys or as their `UNIQ_KEY`, each once.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSetting`] if the store has no usable index, and otherwise as for [`Store::get_at`].
+    pub fn query(&self, topic: &str, key: &str, options: &QueryOptions) -> Result<Hits> {
+        self.0.reader.query(topic, key, options)
+    }
+
+    /// The queue offset for a store time in Unix milliseconds.
+    ///
+    /// # Errors
+    /// As for [`Store::get`].
+    pub fn offset_by_time(&self, topic: &str, queue_id: u32, unix_ms: i64, bound: TimeBound) -> Result<u64> {
+        self.0.reader.offset_by_time(topic, queue_id, unix_ms, bound)
+    }
+
+    /// The offsets that a queue holds: RocketMQ's minimum and maximum. `0..0` if it does not exist.
+    ///
+    /// # Errors
+    /// [`Error::Closed`], or an I/O error.
+    pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
+        self.0.reader.queue_range(topic, queue_id)
+    }
+
+    /// Every queue, sorted by topic and id.
+    ///
+    /// # Errors
+    /// [`Error::Closed`], or an I/O error.
+    pub fn queues(&self) -> Result<Vec<QueueStatus>> {
+        self.0.reader.catch_up()?;
+        status::queues(&self.0.parts)
+    }
+
+    /// Where the marks stand, and how the files are sized.
+    pub fn status(&self) -> Status {
+        status::of(&self.0.parts, self.0.writing.as_ref().map(|(_, checkpointer)| &**checkpointer))
+    }
+
+    /// Makes every message that has been placed so far durable, whatever the flush mode.
+    ///
+    /// # Errors
+    /// [`Error::Failed`] if this or an earlier sync failed, [`Error::ReadOnly`], or [`Error::Closed`].
+    pub fn flush(&self) -> Result<()> {
+        self.appender()?.await_deferred()?;
+        self.0.parts.log.flush()
+    }
+
+    /// Like [`Store::flush`], and then makes queues and index durable too, so that a recovery
+    /// would have nothing to replay.
+    ///
+    /// # Errors
+    /// As for [`Store::flush`], and [`Error::DiskFull`].
+    pub fn checkpoint(&self) -> Result<()> {
+        self.flush()?;
+        self.0.reader.catch_up()?;
+        self.0.writing.as_ref().map_or(Ok(()), |(_, checkpointer)| checkpointer.checkpoint(Depth::WithIndex))
+    }
+
+    /// Makes everything durable, stops the threads and releases the directory, for every clone.
+    /// Waiting gets end with [`Error::Closed`]; records that were read stay valid.
+    ///
+    /// # Errors
+    /// Whatever kept the stop from being clean. The next open then recovers as after a crash.
+    pub fn close(&self) -> Result<()> {
+        self.0.close()
+    }
+
+    #[inline]
+    fn appender(&self) -> Result<&Arc<Appender>> {
+        self.0.writing.as_ref().map(|(appender, _)| appender).ok_or(Error::ReadOnly)
+    }
+}
+
+impl Inner {
+    fn close(&self) -> Result<()> {
+        let mut state = self.threads.lock();
+        let result = match std::mem::replace(&mut *state, Err(Ok(()))) {
+            Ok(threads) => threads.stop(),
+            Err(earlier) => earlier,
+        };
+        *state = Err(result.clone());
+        result
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if self.threads.get_mut().is_ok()
+            && let Err(error) = self.close()
+        {
+            log::error!("{} was not closed cleanly: {error}", self.parts.layout.root.display());
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("dir", &self.0.parts.layout.root).finish_non_exhaustive()
+    }
+}
+
+fn log_recovery(layout: &Layout, report: &RecoveryReport) {
+    report.notes.iter().for_each(|note| log::warn!("{note}"));
+    if let Some(cut) = &report.cut {
+        log::warn!(
+            "cut a torn tail of {} bytes at log offset {}; it is saved in {}",
+            cut.len,
+            cut.log_offset,
+            cut.saved_to.display()
+        );
+    }
+    if report.shutdown == Shutdown::Crashed {
+        let (root, records) = (layout.root.display(), report.replayed_records);
+        log::warn!(
+            "{root} was not closed cleanly; recovered it in {:.0?}, replaying {records} records",
+            report.elapsed
+        );
+    }
+}

@@ -1,0 +1,151 @@
+//! Starting a store's background threads, and stopping them in an order that loses nothing.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+
+use crate::append::Appender;
+use crate::checkpoint;
+use crate::commit_log::flush::{commit_real_time, flush_real_time, group_commit};
+use crate::commit_log::{Allocator, warmer};
+use crate::disk::DirLock;
+use crate::dispatch::{Checkpointer, Depth, Dispatcher, hooks};
+use crate::error::{Error, Result};
+use crate::marks::WritePath;
+use crate::parts::Parts;
+use crate::recovery::Writable;
+
+pub(super) struct Threads {
+    parts: Arc<Parts>,
+    handles: Vec<JoinHandle<()>>,
+    writer: Option<Writer>,
+}
+
+struct Writer {
+    appender: Arc<Appender>,
+    dispatcher: Arc<Dispatcher>,
+    checkpointer: Arc<Checkpointer>,
+    allocator: Arc<Mutex<Allocator>>,
+    _lock: DirLock,
+}
+
+impl Threads {
+    pub fn start(parts: &Arc<Parts>, dispatcher: &Arc<Dispatcher>, writable: Option<Writable>) -> Result<Self> {
+        let writer = writable.map(|Writable { lock, checkpointer, allocator }| {
+            let checkpointer = Arc::new(checkpointer);
+            let appender = Arc::new(Appender::new(parts.clone(), dispatcher.clone(), checkpointer.clone()));
+            Writer {
+                appender,
+                dispatcher: dispatcher.clone(),
+                checkpointer,
+                allocator: Arc::new(Mutex::new(allocator)),
+                _lock: lock,
+            }
+        });
+        let mut threads = Self { parts: parts.clone(), handles: Vec::new(), writer };
+        threads.spawn_all().inspect_err(|_| threads.join())?;
+        Ok(threads)
+    }
+
+    pub fn writing(&self) -> Option<(Arc<Appender>, Arc<Checkpointer>)> {
+        self.writer.as_ref().map(|writer| (writer.appender.clone(), writer.checkpointer.clone()))
+    }
+
+    fn spawn_all(&mut self) -> Result<()> {
+        self.spawn_loop("timer", |parts| parts.timer.run())?;
+        let Some(Writer { appender, dispatcher, checkpointer, allocator, .. }) = &self.writer else { return Ok(()) };
+        let (appender, dispatcher, allocator) = (appender.clone(), dispatcher.clone(), allocator.clone());
+        let (checkpointer, hook_owner) = (checkpointer.clone(), checkpointer.clone());
+        let path = self.parts.marks.path;
+
+        self.spawn("allocate", move |parts| allocator.lock().run(&parts.log))?;
+        self.spawn("dispatch", move |_| dispatcher.run())?;
+        self.spawn("checkpoint", move |_| checkpointer.run())?;
+        self.spawn_loop("deferred-puts", move |_| appender.run_deferred())?;
+        if warmer::is_needed(path, &self.parts.config) {
+            self.spawn_loop("warm", |parts| warmer::run(&parts.log, &parts.config))?;
+        }
+        if matches!(path, WritePath::Sync | WritePath::Direct) {
+            self.spawn_loop("GroupCommit", |parts| group_commit::run(&parts.log))?;
+        }
+        if path == WritePath::Pool {
+            self.spawn_loop("CommitRealTime", |parts| commit_real_time::run(&parts.log, &parts.config))?;
+        }
+        if path != WritePath::Sync {
+            self.spawn_loop("FlushRealTime", |parts| flush_real_time::run(&parts.log, &parts.config))?;
+        }
+        if !self.parts.config.hooks.0.is_empty() {
+            self.spawn(hooks::THREAD, move |parts| hooks::run(parts, &hook_owner.hook_mark))?;
+        }
+        Ok(())
+    }
+
+    fn spawn_loop(&mut self, name: &'static str, work: impl FnOnce(&Parts) + Send + 'static) -> Result<()> {
+        self.spawn(name, move |parts| {
+            work(parts);
+            Ok(())
+        })
+    }
+
+    /// An error or a panic in `work` ends all writing, as a failed sync does.
+    fn spawn(&mut self, name: &'static str, work: impl FnOnce(&Parts) -> Result<()> + Send + 'static) -> Result<()> {
+        let parts = self.parts.clone();
+        let guarded = move || {
+            let result = catch_unwind(AssertUnwindSafe(|| work(&parts))).unwrap_or_else(|panic| {
+                let message =
+                    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+                Err(Error::Background {
+                    thread: name,
+                    reason: format!("it panicked: {}", message.unwrap_or("no message")),
+                })
+            });
+            if let Err(error) = result {
+                parts.marks.fail(error);
+            }
+        };
+        let spawned = thread::Builder::new().name(name.to_owned()).spawn(guarded);
+        self.handles.push(spawned.map_err(|error| Error::Background { thread: name, reason: error.to_string() })?);
+        Ok(())
+    }
+
+    fn join(&mut self) {
+        self.parts.marks.stop();
+        self.parts.queues.interrupt();
+        self.parts.timer.stop();
+        // A hook that drops the last handle closes the store from the hooks' own thread.
+        for handle in self.handles.drain(..).filter(|handle| handle.thread().id() != thread::current().id()) {
+            handle.join().expect("panics are caught inside the thread");
+        }
+    }
+
+    /// `abort` is removed only once every record is durable in log, queues and index.
+    pub fn stop(mut self) -> Result<()> {
+        let parts = self.parts.clone();
+        let drained = self.writer.as_ref().map_or(Ok(()), |writer| {
+            writer.appender.seal();
+            parts.log.flush()?;
+            writer.dispatcher.work_to(parts.marks.written.get())
+        });
+        self.join();
+        let result = drained.and_then(|()| self.writer.as_ref().map_or(Ok(()), |writer| writer.finish(&parts)));
+        parts.log.files.release();
+        parts.queues.files.release();
+        parts.index.iter().for_each(|index| index.release());
+        result
+    }
+}
+
+impl Writer {
+    fn finish(&self, parts: &Parts) -> Result<()> {
+        self.checkpointer.checkpoint(Depth::WithIndex)?;
+        let mut allocator = self.allocator.lock();
+        if allocator.has_pending_cut() {
+            return Err(Error::DiskFull { path: parts.layout.saved_dir() });
+        }
+        allocator.finish(&parts.log)?;
+        self.checkpointer.amend(|checkpoint| checkpoint.clean = true)?;
+        checkpoint::mark_stopped(&parts.config.disk, &parts.layout)
+    }
+}
