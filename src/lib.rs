@@ -58,6 +58,10 @@ pub use read::{
 pub use recovery::{CutTail, RecoveryReport, Shutdown};
 pub use store::{QueueStatus, Status, Store};
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;
+
 /// For this package's own tests. Not a stable interface.
 #[cfg(feature = "test-seam")]
 #[doc(hidden)]

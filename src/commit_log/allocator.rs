@@ -71,6 +71,7 @@ pub(crate) struct Allocator {
 impl Allocator {
     pub fn new(log: &CommitLog, pending_cut: Option<Cut>) -> Result<Self> {
         let files = &log.files;
+        files.trust_staging();
         let can_stage = files.disk.on_same_device(&files.layout.staging_dir(), &files.layout.log_dir)?;
         Ok(Self { next: files.base_of(log.marks.written.get()), staged: None, can_stage, pending_cut })
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::disk::{Access, Cache, Disk, File, Limit, ReadMap};
 use crate::error::{Damage, Result};
@@ -17,6 +17,7 @@ pub(crate) struct LogFiles {
     crc_from: AtomicU64,
     /// Files whose only name, when the store was opened, was the one in the staging directory.
     rescued: Vec<u64>,
+    trusts_staging: AtomicBool,
     source: Source,
 }
 
@@ -30,7 +31,7 @@ impl LogFiles {
     pub fn new(disk: Disk, layout: Layout, file_len: u64, start: u64, rescued: Vec<u64>, mapped: bool) -> Self {
         let capacity = (Limit::OpenFiles.value() / 8).clamp(4, 1024) as usize;
         let source = if mapped { Source::Mapped(Cache::new(capacity)) } else { Source::Copied(Cache::new(capacity)) };
-        Self { disk, layout, file_len, start, crc_from: u64::MAX.into(), rescued, source }
+        Self { disk, layout, file_len, start, crc_from: u64::MAX.into(), rescued, trusts_staging: false.into(), source }
     }
 
     /// The offset of the oldest byte kept.
@@ -73,9 +74,17 @@ impl LogFiles {
 
     pub fn open(&self, base: u64, access: Access) -> Result<Option<File>> {
         match self.disk.open_if_present(&self.path(base), access)? {
-            None if self.rescued.contains(&base) => self.disk.open_if_present(&self.staging_path(base), access),
+            // Another process may have just unlinked a file that is being written.
+            None if self.rescued.contains(&base) || self.trusts_staging.load(Relaxed) => {
+                self.disk.open_if_present(&self.staging_path(base), access)
+            }
             found => Ok(found),
         }
+    }
+
+    /// From now on the staging directory holds only what this process has put there.
+    pub fn trust_staging(&self) {
+        self.trusts_staging.store(true, Relaxed);
     }
 
     /// A view of `len` bytes at `offset`, as far as that file has them; `None` if it is missing.

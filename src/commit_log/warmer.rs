@@ -26,7 +26,7 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
     let (marks, file_len) = (&log.marks, log.files.file_len);
     let mut pin = Pin { wanted: config.mlock, file: None };
     let mut pace = Pace { since: Instant::now(), from: marks.written.get(), window: SMALLEST_WINDOW };
-    let mut warm_to = 0;
+    let (mut warm_to, mut chosen) = (0, None);
     while !marks.is_halted() {
         let written = marks.written.get();
         let file_end = log.files.base_of(written) + file_len;
@@ -52,6 +52,9 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
             let base = log.files.base_of(warm_to);
             let end = ((warm_to - base) / step * step + step).min(file_len);
             if let Some(file) = log.supply.file(base) {
+                if chosen.replace((base, warmth)) != Some((base, warmth)) {
+                    file.map.choose_pages(warmth);
+                }
                 file.map.warm(warm_to - base..end, warmth);
             }
             warm_to = base + end;

@@ -83,6 +83,11 @@ impl WriteMap {
         }
     }
 
+    /// Chooses the size of the pages that faults bring in from now on, the writer's own included.
+    pub fn choose_pages(&self, warmth: Warmth) {
+        sys::choose_pages(&self.0, warmth);
+    }
+
     /// Takes the page faults of `range` now. It changes no byte, so it may overlap the writer.
     pub fn warm(&self, range: Range<u64>, warmth: Warmth) {
         sys::warm(&self.0, range.start as usize..self.0.len().min(range.end as usize), warmth);

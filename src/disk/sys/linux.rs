@@ -114,22 +114,24 @@ pub fn is_cached(file: &File, range: Range<u64>) -> bool {
 }
 
 /// Advice is only advice: where the kernel refuses it, the writer takes the faults itself.
-pub fn warm(map: &MmapRaw, range: Range<usize>, warmth: Warmth) {
-    if range.is_empty() {
-        return;
-    }
-    let advise = |advice| map.advise_range(advice, range.start, range.len());
-    let populated = match warmth {
-        Warmth::Cached => advise(Advice::PopulateRead),
-        Warmth::WritableSmall | Warmth::WritableHuge => {
-            // Without `Random`, read-ahead would bring in more than was asked for, in sizes of its own.
-            let _ = advise(Advice::Random);
-            let _ = advise(if warmth == Warmth::WritableHuge { Advice::HugePage } else { Advice::NoHugePage });
-            advise(Advice::PopulateWrite)
-        }
+pub fn choose_pages(map: &MmapRaw, warmth: Warmth) {
+    let advice = match warmth {
+        Warmth::Cached => return,
+        // Without `Random`, read-ahead would bring in more than was asked for, in sizes of its own.
+        Warmth::WritableSmall => [Advice::Random, Advice::NoHugePage],
+        // With `Random`, every fault counts as a miss, and after a hundred the pages are small again.
+        Warmth::WritableHuge => [Advice::Sequential, Advice::HugePage],
     };
+    for advice in advice {
+        let _ = map.advise(advice);
+    }
+}
+
+pub fn warm(map: &MmapRaw, range: Range<usize>, warmth: Warmth) {
+    let advise = |advice| map.advise_range(advice, range.start, range.len());
+    let populate = if warmth == Warmth::Cached { Advice::PopulateRead } else { Advice::PopulateWrite };
     // Kernels before 5.14 cannot populate.
-    if populated.is_err() {
+    if advise(populate).is_err() {
         let _ = advise(Advice::WillNeed);
     }
 }

@@ -41,6 +41,8 @@ pub fn is_cached(_file: &File, _range: Range<u64>) -> bool {
     true
 }
 
+pub fn choose_pages(_map: &MmapRaw, _warmth: Warmth) {}
+
 pub fn warm(map: &MmapRaw, range: Range<usize>, _warmth: Warmth) {
     let _ = map.advise_range(Advice::WillNeed, range.start, range.len());
 }

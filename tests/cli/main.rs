@@ -1,0 +1,11 @@
+//! The `mqstore` command, as a real process.
+#![cfg(feature = "cli")]
+
+#[path = "../support/command.rs"]
+mod command;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod put;
+mod read;
+mod settings;
