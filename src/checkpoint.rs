@@ -1,6 +1,6 @@
 //! The two checkpoint files, and the `abort` file.
 
-use crate::disk::{Access, Disk, File};
+use crate::disk::{Access, Disk};
 use crate::error::{Error, Result};
 use crate::format::checkpoint::{Checkpoint, JAVA_LEN, JavaCheckpoint, SLOT_LEN, Slot};
 use crate::layout::Layout;
@@ -25,36 +25,36 @@ pub(crate) fn read_java(disk: &Disk, layout: &Layout) -> Result<JavaCheckpoint> 
     Ok(JavaCheckpoint::decode(&disk.read_start(&layout.java_checkpoint(), JAVA_LEN as u64)?))
 }
 
-/// Both files, open and with their blocks reserved, so that they can be written on a full disk.
+/// Both files, with their blocks reserved, so that they can be written on a full disk.
 pub(crate) struct CheckpointFiles {
-    ours: File,
-    java: File,
+    disk: Disk,
+    layout: Layout,
     java_written: Option<JavaCheckpoint>,
 }
 
 impl CheckpointFiles {
-    pub fn open(disk: &Disk, layout: &Layout) -> Result<Self> {
-        let ours = disk.open(&layout.checkpoint(), Access::Create)?;
-        ours.reserve(2 * SLOT_LEN as u64)?;
-        let java = disk.open(&layout.java_checkpoint(), Access::Create)?;
-        java.reserve(JAVA_LEN as u64)?;
+    pub fn prepare(disk: &Disk, layout: &Layout) -> Result<Self> {
+        disk.open(&layout.checkpoint(), Access::Create)?.reserve(2 * SLOT_LEN as u64)?;
+        disk.open(&layout.java_checkpoint(), Access::Create)?.reserve(JAVA_LEN as u64)?;
         disk.sync_dir(&layout.root)?;
-        Ok(Self { ours, java, java_written: None })
+        Ok(Self { disk: disk.clone(), layout: layout.clone(), java_written: None })
     }
 
     /// Gives `checkpoint` the next sequence number and writes it over the older slot.
     pub fn write(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
+        let file = self.disk.open(&self.layout.checkpoint(), Access::Write)?;
         checkpoint.sequence += 1;
-        let written = self.ours.write(checkpoint.sequence % 2 * SLOT_LEN as u64, &checkpoint.encode());
+        let written = file.write(checkpoint.sequence % 2 * SLOT_LEN as u64, &checkpoint.encode());
         // A retry must aim at the same slot, and spare the one that is intact.
         written.inspect_err(|_| checkpoint.sequence -= 1)?;
-        self.ours.sync()
+        file.sync()
     }
 
     pub fn write_java(&mut self, times: JavaCheckpoint) -> Result<()> {
         if self.java_written != Some(times) {
-            self.java.write(0, &times.encode())?;
-            self.java.sync()?;
+            let file = self.disk.open(&self.layout.java_checkpoint(), Access::Write)?;
+            file.write(0, &times.encode())?;
+            file.sync()?;
             self.java_written = Some(times);
         }
         Ok(())

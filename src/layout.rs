@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::config::Config;
+use crate::error::{Error, Result};
+
 #[derive(Clone)]
 pub(crate) struct Layout {
     pub root: PathBuf,
@@ -9,11 +12,19 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// The paths are made absolute, so that a later change of working directory does no harm.
-    pub fn new(root: &Path, log_dir: Option<&Path>) -> Self {
-        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let root = absolute(root);
-        Self { log_dir: log_dir.map_or_else(|| root.join("commitlog"), absolute), root }
+    /// The layout under `config`, if that makes sense. The paths are made absolute, so that a
+    /// later change of working directory does no harm.
+    pub fn checked(root: &Path, config: &Config) -> Result<Self> {
+        config.check()?;
+        let absolute = |path: &Path| {
+            std::path::absolute(path).map_err(|cause| Error::Io {
+                action: "find",
+                path: path.to_owned(),
+                cause: cause.into(),
+            })
+        };
+        let root = absolute(root)?;
+        Ok(Self { log_dir: config.log_dir.as_deref().map_or_else(|| Ok(root.join("commitlog")), absolute)?, root })
     }
 
     pub fn queue_dir(&self) -> PathBuf {
@@ -52,6 +63,11 @@ impl Layout {
     /// Log files are prepared here, and keep a second name here until they are full and flushed.
     pub fn staging_dir(&self) -> PathBuf {
         self.own_dir().join("staging")
+    }
+
+    /// Exists while a repair is under way.
+    pub fn repair_marker(&self) -> PathBuf {
+        self.own_dir().join("repairing")
     }
 
     /// Bytes that recovery or repair takes out of the log are saved here.

@@ -38,9 +38,11 @@ mod format;
 mod hook;
 mod index;
 mod layout;
+mod maintenance;
 mod marks;
 mod message;
 mod parts;
+mod progress;
 mod queue_map;
 mod read;
 mod recovery;
@@ -51,7 +53,9 @@ pub use config::{Config, FlushMode};
 pub use error::{Damage, Error, Result};
 pub use format::record::Record;
 pub use hook::DispatchHook;
+pub use maintenance::{Hole, LostMessages, Mismatch, Repair, Verification, plan_repair, rebuild, repair, verify};
 pub use message::{Message, MessageId, PutReceipt, PutStatus, Transaction};
+pub use progress::Progress;
 pub use read::{
     Batch, FileRange, GetOptions, GetStatus, Hits, Iter, OwnedRecord, QueryOptions, Records, TagFilter, TimeBound,
 };
@@ -67,4 +71,5 @@ struct ReadmeExamples;
 #[doc(hidden)]
 pub mod seam {
     pub use crate::disk::{Call, Op, Seam};
+    pub use crate::format::exercise::decode_everything;
 }

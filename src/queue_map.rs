@@ -26,6 +26,10 @@ impl<T> QueueMap<T> {
         self.0.entry(topic.into()).or_default().entry(queue_id).or_insert_with(make)
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.values_mut().flat_map(HashMap::values_mut)
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.0.values().flat_map(HashMap::values)
     }

@@ -46,6 +46,10 @@ impl Supply {
         self.shortage.lock().clone()
     }
 
+    pub(super) fn release(&self) {
+        self.files.lock().clear();
+    }
+
     /// Waits until files are prepared up to `end`.
     pub fn wait_for(&self, marks: &Marks, end: u64) -> Result<()> {
         self.demand.fetch_max(end, SeqCst);

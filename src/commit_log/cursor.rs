@@ -134,7 +134,7 @@ impl LogFiles {
     pub fn next_good_record(&self, from: u64, limit: u64) -> Result<Option<u64>> {
         const MAGIC_AT: u64 = 4;
         let common_magic = &MAGIC_V1.to_be_bytes()[..3];
-        for base in (self.base_of(from)..limit).step_by(self.file_len as usize) {
+        for base in self.bases()?.into_iter().filter(|base| (self.base_of(from)..limit).contains(base)) {
             let Some(file) = self.open(base, Access::Read)? else { continue };
             for piece in file.data_pieces(from.max(base) - base..self.file_len.min(limit - base))? {
                 let bytes = file.read_vec(piece.start, (piece.end - piece.start) as usize + PEEK_LEN)?;

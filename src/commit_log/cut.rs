@@ -23,12 +23,7 @@ pub(crate) struct Cut {
 impl Cut {
     /// Finds what lies beyond `from`, where `bases` lists the log's files in order.
     pub fn survey(files: &LogFiles, from: u64, bases: &[u64]) -> Result<Self> {
-        let mut spans = Vec::new();
-        for &base in bases.iter().filter(|&&base| base + files.file_len > from) {
-            let Some(file) = files.open(base, Access::Read)? else { continue };
-            let found = file.nonzero_spans(from.max(base) - base..files.file_len)?;
-            spans.extend(found.into_iter().map(|span| base + span.start..base + span.end));
-        }
+        let spans = files.nonzero_spans(from..u64::MAX)?;
         let saved_to = files.layout.saved_dir().join(format!("{}-cut-{}", offset_name(from), files.disk.now_ms()));
         Ok(Self { from, spans, saved_to, later_files: bases.iter().copied().filter(|&base| base > from).collect() })
     }
@@ -59,6 +54,17 @@ impl Cut {
 }
 
 impl LogFiles {
+    /// Stretches of log, none across files, that together hold every nonzero byte in `range`.
+    pub fn nonzero_spans(&self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        let mut spans = Vec::new();
+        for base in self.bases()?.into_iter().filter(|base| (self.base_of(range.start)..range.end).contains(base)) {
+            let Some(file) = self.open(base, Access::Read)? else { continue };
+            let found = file.nonzero_spans(range.start.max(base) - base..self.file_len.min(range.end - base))?;
+            spans.extend(found.into_iter().map(|span| base + span.start..base + span.end));
+        }
+        Ok(spans)
+    }
+
     /// Durably copies `spans` of the log into a new file, whose first byte stands for offset `origin`.
     pub fn save(&self, spans: &[Range<u64>], origin: u64, path: &std::path::Path) -> Result<()> {
         if spans.is_empty() {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::disk::{Access, Cache, Disk, File, Limit, ReadMap};
 use crate::error::{Damage, Result};
-use crate::format::offset_name;
+use crate::format::{offset_name, parse_number_name};
 use crate::layout::Layout;
 
 pub(crate) struct LogFiles {
@@ -54,8 +54,20 @@ impl LogFiles {
         self.layout.staging_dir().join(offset_name(base))
     }
 
-    pub fn rescued(&self) -> &[u64] {
-        &self.rescued
+    /// The offset of each file there is, in order.
+    pub fn bases(&self) -> Result<Vec<u64>> {
+        let names = self.disk.list(&self.layout.log_dir)?;
+        let mut bases: Vec<u64> =
+            names.iter().filter_map(|name| parse_number_name(name, 20)).chain(self.rescued.iter().copied()).collect();
+        bases.retain(|&base| base >= self.start && base == self.base_of(base));
+        bases.sort_unstable();
+        bases.dedup();
+        Ok(bases)
+    }
+
+    /// Gives the rescued files their names in the log again. The caller syncs the directory.
+    pub fn restore_rescued(&self) -> Result<()> {
+        self.rescued.iter().try_for_each(|&base| self.disk.link(&self.staging_path(base), &self.path(base)))
     }
 
     pub fn require_crc_from(&self, offset: u64) {

@@ -44,4 +44,10 @@ impl CommitLog {
             marks,
         })
     }
+
+    /// Lets go of every file that no reader holds.
+    pub fn release(&self) {
+        self.supply.release();
+        self.files.release();
+    }
 }

@@ -73,6 +73,11 @@ impl Builder {
         self.cursor.position()
     }
 
+    /// Lets go of the log file that it was reading.
+    pub fn release(&mut self) {
+        self.cursor = Cursor::at(self.cursor.position());
+    }
+
     pub fn records(&self) -> u64 {
         self.records
     }

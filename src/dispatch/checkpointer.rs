@@ -59,7 +59,7 @@ impl Checkpointer {
     /// Goes on from `start`, and durably makes that the store's checkpoint.
     pub fn start(parts: Arc<Parts>, start: Checkpoint) -> Result<Self> {
         let state = State {
-            files: CheckpointFiles::open(&parts.config.disk, &parts.layout)?,
+            files: CheckpointFiles::prepare(&parts.config.disk, &parts.layout)?,
             queue_writer: QueueWriter::default(),
             boundary: 0,
             sample: 0,

@@ -134,6 +134,10 @@ impl Dispatcher {
         self.parts.timer.until(after(self.parts.config.sync_flush_timeout), reached).await;
     }
 
+    pub fn release(&self) {
+        self.builder.lock().release();
+    }
+
     pub fn urge(&self) -> Urgency<'_> {
         if self.readers_waiting.fetch_add(1, SeqCst) == 0 {
             self.hurry.raise(self.hurry.get() + 1);

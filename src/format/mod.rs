@@ -2,6 +2,8 @@
 
 pub(crate) mod checkpoint;
 pub(crate) mod draft;
+#[cfg(feature = "test-seam")]
+pub(crate) mod exercise;
 pub(crate) mod hash;
 pub(crate) mod index;
 pub(crate) mod properties;

@@ -172,7 +172,16 @@ impl Index {
             .count()
     }
 
-    fn open_readable(&self, name: u64) -> Result<Arc<File>> {
+    /// Whether the file of that name has exactly these slots.
+    pub fn has_slots(&self, name: u64, expected: &Slots) -> Result<bool> {
+        let state = self.state.lock();
+        match state.files.iter().find(|file| file.name == name).and_then(|file| file.live.as_ref()) {
+            Some(live) => Ok(live.slots.values().eq(expected.values())),
+            None => Ok(Slots::load(&*self.open_readable(name)?, self.dir.geometry)?.values().eq(expected.values())),
+        }
+    }
+
+    pub fn open_readable(&self, name: u64) -> Result<Arc<File>> {
         let open = || self.dir.disk.open(&self.dir.path(name), Access::Read).map(Some);
         Ok(self.readable.get_or_open(name, open)?.expect("a file that is missing is an error"))
     }
@@ -180,5 +189,6 @@ impl Index {
     /// Closes every file that no reader holds.
     pub fn release(&self) {
         self.readable.clear();
+        self.state.lock().files.iter_mut().filter_map(|file| file.live.as_mut()).for_each(|live| live.file = None);
     }
 }

@@ -8,7 +8,7 @@ use super::{Index, IndexFile, Live, State, survey};
 use crate::disk::{Access, File};
 use crate::error::Result;
 use crate::format::checkpoint::IndexState;
-use crate::format::index::{ENTRY_LEN, Header};
+use crate::format::index::{ENTRY_LEN, HEADER_LEN, Header};
 
 /// The index as it was at one log offset. It may be published once the log is flushed that far.
 pub(crate) struct Snapshot {
@@ -147,7 +147,7 @@ impl Index {
                 file.sync_range(0..self.dir.geometry.entry_position(0))?;
             }
             file.write(0, &header.encode())?;
-            file.sync_range(0..1)?;
+            file.sync_range(0..HEADER_LEN as u64)?;
         }
         if !snapshot.changed.is_empty() {
             self.dir.disk.sync_dir(&self.dir.dir)?;

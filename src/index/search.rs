@@ -56,7 +56,7 @@ impl Index {
                     u32::from_be_bytes(raw)
                 }
             };
-            let mut entries = EntryReader::for_chain(&file, geometry);
+            let mut entries = EntryReader::for_chain(file, geometry);
             // Each link must lead further back, so a damaged one cannot make a loop.
             let mut bound = header.count;
             while (1..bound).contains(&number) {

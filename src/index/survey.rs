@@ -123,7 +123,7 @@ fn slots_as_of(dir: &IndexDir, name: u64, header: &Header) -> Result<Option<Slot
     if highest < header.count {
         return Ok(Some(slots));
     }
-    let mut entries = EntryReader::for_scan(&file, dir.geometry);
+    let mut entries = EntryReader::for_scan(file.into(), dir.geometry);
     for number in header.count..=highest.min(dir.geometry.entries - 1) {
         let entry = entries.get(number)?;
         let slot = dir.geometry.slot_of(entry.key_hash);

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::features;
 use super::plan::{self, Intent, Plan};
-use super::report::{RecoveryReport, Shutdown};
+use super::report::{RecoveryReport, Shutdown, in_log_order};
 use crate::checkpoint;
 use crate::commit_log::flush::SYNC_GROUP_CAP;
 use crate::commit_log::{Allocator, CommitLog, Cut, LogFiles};
@@ -19,6 +19,7 @@ use crate::index::{Index, survey as index_survey};
 use crate::layout::Layout;
 use crate::marks::{Marks, WritePath};
 use crate::parts::Parts;
+use crate::progress::Meter;
 use crate::wait::Timer;
 
 /// Another writer's unsynced pages fit in memory, so no more than this is written again after its crash.
@@ -33,42 +34,40 @@ pub(crate) struct Opened {
     pub report: RecoveryReport,
     /// For a read-only store: what its index lacks.
     pub index_replay: Option<Replay>,
+    pub index_enabled: bool,
+    /// The queues were known to cover the log up to here.
+    pub queue_mark: u64,
+    /// What is wrong with the queues' files, if they cannot be used.
+    pub queue_trouble: Option<String>,
 }
 
 pub(crate) struct Writable {
-    pub lock: DirLock,
+    pub _lock: DirLock,
     pub checkpointer: Checkpointer,
     pub allocator: Allocator,
 }
 
-pub(crate) fn open_read_only(config: &Config, layout: &Layout) -> Result<Opened> {
+pub(crate) fn open_read_only(config: &Config, layout: &Layout, intent: Intent) -> Result<Opened> {
     let began = Instant::now();
     require_store(config, layout)?;
-    let plan = plan::plan(config, layout, Intent::ReadOnly)?;
-    let (mut opened, start, _) = assemble(config, layout, plan, WritePath::Mapped, Intent::ReadOnly)?;
+    let plan = plan::plan(config, layout, intent, &mut Meter::new(None))?;
+    let (mut opened, start, _) = assemble(config, layout, plan, WritePath::Mapped, intent)?;
     let end = opened.report.log_end;
     while opened.builder.step(&opened.parts, end)? < end {}
-    if opened.builder.saw_gap()
-        && start.queue_mark > start.log_start
-        && opened.builder.damage().is_empty()
-        && opened.report.damage.is_empty()
-    {
-        opened
-            .report
-            .notes
-            .push("some queues do not lead up to the log's tail; `mqstore recover` builds them again".to_owned());
-    }
     opened.parts.marks.dispatched.raise(end);
     let report = &mut opened.report;
     report.damage.extend_from_slice(opened.builder.damage());
-    report.damage.sort_by_key(|damage| damage.log_offset);
-    report.damage.dedup_by_key(|damage| damage.log_offset);
+    in_log_order(&mut report.damage);
+    if opened.builder.saw_gap() && start.queue_mark > start.log_start && report.damage.is_empty() {
+        let trouble = opened.queue_trouble.insert(plan::GAP_REASON.to_owned());
+        report.notes.push(format!("the queues must be built again from the log: {trouble}"));
+    }
     (report.replayed_records, report.elapsed) = (opened.builder.records(), began.elapsed());
     Ok(opened)
 }
 
-pub(crate) fn open_writable(config: &Config, layout: &Layout, mut intent: Intent) -> Result<(Opened, Writable)> {
-    let began = Instant::now();
+/// Takes the directory's lock, creating the directory if it may.
+pub(crate) fn lock(config: &Config, layout: &Layout) -> Result<DirLock> {
     let disk = &config.disk;
     if !config.create_if_missing {
         require_store(config, layout)?;
@@ -77,15 +76,27 @@ pub(crate) fn open_writable(config: &Config, layout: &Layout, mut intent: Intent
     features::refuse_unsupported(disk, layout)?;
     if !disk.exists(&layout.root)? {
         super::sizes::geometry(config, layout, None, &[])?;
+    }
+    if !disk.exists(&layout.checkpoint())? {
         disk.create_dir_durably(&layout.root)?;
     }
-    let lock = DirLock::acquire(disk, &layout.lock())?;
+    DirLock::acquire(disk, &layout.lock())
+}
+
+pub(crate) fn open_writable(
+    config: &Config,
+    layout: &Layout,
+    lock: DirLock,
+    mut intent: Intent,
+    meter: &mut Meter<'_>,
+) -> Result<(Opened, Writable)> {
+    let began = Instant::now();
     let mut first_report: Option<RecoveryReport> = None;
     loop {
-        let plan = plan::plan(config, layout, intent)?;
-        let (mut opened, checkpointer, pending_cut, is_whole) = apply(config, layout, plan, &lock)?;
+        let plan = plan::plan(config, layout, intent, meter)?;
+        let (mut opened, checkpointer, pending_cut, is_whole) = apply(config, layout, plan, &lock, meter)?;
         if !is_whole {
-            (intent, first_report) = (Intent::RebuildQueues, Some(opened.report));
+            (intent, first_report) = (Intent::FillGap, Some(opened.report));
             continue;
         }
         if let Some(first) = first_report {
@@ -94,8 +105,21 @@ pub(crate) fn open_writable(config: &Config, layout: &Layout, mut intent: Intent
         let mut allocator = Allocator::new(&opened.parts.log, pending_cut)?;
         allocator.work(&opened.parts.log)?;
         (opened.report.replayed_records, opened.report.elapsed) = (opened.builder.records(), began.elapsed());
-        return Ok((opened, Writable { lock, checkpointer, allocator }));
+        return Ok((opened, Writable { _lock: lock, checkpointer, allocator }));
     }
+}
+
+/// Ends a clean stop, once everything is dispatched and no thread runs. `abort` is removed only
+/// when every record is durable in log, queues and index.
+pub(crate) fn close(parts: &Parts, checkpointer: &Checkpointer, allocator: &mut Allocator) -> Result<()> {
+    parts.log.flush()?;
+    checkpointer.checkpoint(Depth::WithIndex)?;
+    if allocator.has_pending_cut() {
+        return Err(Error::DiskFull { path: parts.layout.saved_dir() });
+    }
+    allocator.finish(&parts.log)?;
+    checkpointer.amend(|checkpoint| checkpoint.clean = true)?;
+    checkpoint::mark_stopped(&parts.config.disk, &parts.layout)
 }
 
 fn require_store(config: &Config, layout: &Layout) -> Result<()> {
@@ -113,6 +137,7 @@ fn apply(
     layout: &Layout,
     mut plan: Plan,
     lock: &DirLock,
+    meter: &mut Meter<'_>,
 ) -> Result<(Opened, Checkpointer, Option<Cut>, bool)> {
     let disk = &config.disk;
     let is_ours = !plan.report.adopted && plan.report.shutdown != Shutdown::New;
@@ -156,7 +181,7 @@ fn apply(
         index_survey::remove_others(&index.dir, &index.files())?;
         index.write_back_rolled_slots()?;
     }
-    let is_whole = replay(&parts, &mut opened.builder, &checkpointer, &start)?;
+    let is_whole = replay(&parts, &mut opened.builder, &checkpointer, &start, meter)?;
     Ok((opened, checkpointer, pending_cut, is_whole))
 }
 
@@ -171,9 +196,7 @@ fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
         disk.create_dir_durably(&layout.log_dir)?;
     }
     [layout.queue_dir(), layout.index_dir(), layout.staging_dir()].iter().try_for_each(|dir| disk.create_dir(dir))?;
-    for &base in files.rescued() {
-        disk.link(&files.staging_path(base), &files.path(base))?;
-    }
+    files.restore_rescued()?;
     // A killed process may have made names that are not yet on disk.
     [&layout.log_dir, &layout.own_dir(), &layout.root].into_iter().try_for_each(|dir| disk.sync_dir(dir))?;
     let staged: Vec<_> = disk
@@ -193,9 +216,19 @@ fn assemble(
     intent: Intent,
 ) -> Result<(Opened, Checkpoint, bool)> {
     let Plan {
-        files, queue_files, start, rows, table_is_current, index, checked_from, last_store_time, report, ..
+        files,
+        queue_files,
+        start,
+        rows,
+        table_is_current,
+        index,
+        checked_from,
+        last_store_time,
+        report,
+        queue_trouble,
+        ..
     } = plan;
-    let (end, read_only) = (report.log_end, intent == Intent::ReadOnly);
+    let (end, read_only) = (report.log_end, intent.is_read_only());
     let index_from = if index.is_ok() { start.index.mark } else { u64::MAX };
     let mut replay =
         Replay { queues_from: start.queue_mark, index_from, unchecked_to: checked_from, tolerate_damage: read_only };
@@ -218,21 +251,34 @@ fn assemble(
         timer: Timer::new(),
         marks,
     });
-    Ok((Opened { builder: Builder::new(&parts, replay), parts, report, index_replay }, start, table_is_current))
+    let (builder, index_enabled, queue_mark) = (Builder::new(&parts, replay), start.index_enabled, start.queue_mark);
+    Ok((
+        Opened { builder, parts, report, index_replay, index_enabled, queue_mark, queue_trouble },
+        start,
+        table_is_current,
+    ))
 }
 
 /// Dispatches the log from the marks on. A long replay takes checkpoints, so that its memory is
 /// bounded and a crash does not send it back to the start.
-fn replay(parts: &Parts, builder: &mut Builder, checkpointer: &Checkpointer, start: &Checkpoint) -> Result<bool> {
+fn replay(
+    parts: &Parts,
+    builder: &mut Builder,
+    checkpointer: &Checkpointer,
+    start: &Checkpoint,
+    meter: &mut Meter<'_>,
+) -> Result<bool> {
     let end = parts.marks.written.get();
     let settle = |position, depth| parts.log.flush_to(position).and_then(|()| checkpointer.checkpoint(depth));
     let mut settle_above = 2 * parts.config.max_backlog_size;
+    meter.begin("dispatching", builder.position()..end);
     while builder.position() < end {
         let position = builder.step(parts, end)?;
         if builder.saw_gap() && start.queue_mark > start.log_start {
             return Ok(false);
         }
         parts.marks.dispatched.raise(position);
+        meter.reach(position);
         let mut settled = Ok(());
         if let Ok(index) = &parts.index
             && index.backlog() > 1 << 20

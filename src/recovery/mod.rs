@@ -8,6 +8,7 @@ mod sizes;
 mod start;
 mod tail;
 
-pub(crate) use apply::{Opened, Writable, open_read_only, open_writable};
+pub(crate) use apply::{Opened, Writable, close, lock, open_read_only, open_writable};
 pub(crate) use plan::Intent;
+pub(crate) use report::in_log_order;
 pub use report::{CutTail, RecoveryReport, Shutdown};

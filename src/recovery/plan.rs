@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::report::{CutTail, RecoveryReport, Shutdown};
+use super::report::{CutTail, RecoveryReport, Shutdown, in_log_order};
 use super::start::{self, IndexStart, QueueStart};
-use super::tail::{self, Evidence, Expect};
+use super::tail::{self, Evidence, Expect, Tail};
 use super::{features, sizes};
 use crate::checkpoint;
 use crate::commit_log::{Cut, LogFiles};
@@ -19,15 +19,33 @@ use crate::format::queue_table::Row;
 use crate::index::IndexDir;
 use crate::index::survey::{self as index_survey, Kept};
 use crate::layout::Layout;
+use crate::progress::Meter;
 
+pub(super) const GAP_REASON: &str = "they do not lead up to the log's tail";
 const JAVA_TOKEN: &[u8] = b"lock";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Intent {
     ReadOnly,
+    /// Read-only, by the holder of the lock.
+    Examine,
     Write,
-    /// Write, after building the queues again from the whole log.
-    RebuildQueues,
+    /// Write, after building the queues again because a replay found a gap in one.
+    FillGap,
+    /// Write, after building queues and index again.
+    Rebuild,
+    /// The same, on a log whose holes have just been filled.
+    FinishRepair,
+}
+
+impl Intent {
+    pub fn is_read_only(self) -> bool {
+        matches!(self, Self::ReadOnly | Self::Examine)
+    }
+
+    fn rebuilds_all(self) -> bool {
+        matches!(self, Self::Rebuild | Self::FinishRepair)
+    }
 }
 
 pub(super) struct Plan {
@@ -44,6 +62,7 @@ pub(super) struct Plan {
     pub checked_from: u64,
     pub last_store_time: i64,
     pub cut: Option<Cut>,
+    pub queue_trouble: Option<String>,
     pub report: RecoveryReport,
 }
 
@@ -53,6 +72,8 @@ struct Signs {
     token: Vec<u8>,
     has_abort: bool,
     is_running: bool,
+    /// A repair has begun to fill holes, so no mark need be a record boundary any more.
+    is_being_repaired: bool,
     java: JavaCheckpoint,
 }
 
@@ -60,6 +81,7 @@ impl Signs {
     fn read(disk: &Disk, layout: &Layout, intent: Intent) -> Result<Self> {
         Ok(Self {
             is_running: intent == Intent::ReadOnly && DirLock::is_held(disk, &layout.lock())?,
+            is_being_repaired: disk.exists(&layout.repair_marker())?,
             has_abort: disk.exists(&layout.abort())?,
             token: disk.read_start(&layout.lock(), 4)?,
             stored: checkpoint::read(disk, layout)?,
@@ -80,122 +102,183 @@ pub(super) fn holds_a_store(disk: &Disk, layout: &Layout) -> Result<bool> {
         || disk.exists(&layout.java_checkpoint())? && disk.exists(&layout.lock())?)
 }
 
-pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent) -> Result<Plan> {
-    let disk = &config.disk;
-    features::refuse_unsupported(disk, layout)?;
-    let signs = Signs::read(disk, layout, intent)?;
+pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut Meter<'_>) -> Result<Plan> {
+    features::refuse_unsupported(&config.disk, layout)?;
+    let signs = Signs::read(&config.disk, layout, intent)?;
     let mut report = RecoveryReport::default();
-
     let (files, listed) = log_files(config, layout, &signs, intent, &mut report)?;
-    let bases: Vec<u64> = listed.iter().map(|file| file.0).collect();
-    let trusted =
-        signs.ours().map(|ours| recognises(ours, &files).map(|known| known.then_some(ours))).transpose()?.flatten();
+    let trusted = match signs.ours() {
+        Some(ours) if signs.is_being_repaired || recognises(ours, &files)? => Some(ours),
+        _ => None,
+    };
     let crashed = signs.has_abort || trusted.is_some_and(|ours| !ours.clean);
-    let crashed_at = crashed.then_some(&signs.java);
-    let queue_file_len = sizes::queue_file_len(config, layout, trusted, signs.stored.as_ref())?;
-    let access = if intent == Intent::ReadOnly { Access::Read } else { Access::Write };
-    let queue_files = QueueFiles::new(disk.clone(), layout.queue_dir(), queue_file_len, access);
-
-    let mut start = trusted.cloned().unwrap_or_else(|| blank_checkpoint(&signs, &files));
-    let (mut queues, checked_from, mut table_is_current): (QueueStart, u64, bool);
-    if let Some(ours) = trusted {
-        files.require_crc_from(ours.crc_from);
-        (queues, table_is_current) = start::queues_of_checkpoint(&files, &queue_files, ours)?;
-        checked_from = ours.last_record.map_or(ours.log_mark, |last| last.log_offset).max(files.start());
-        if ours.log_start < files.start() {
-            report.damage.push(files.damage(ours.log_start, "the file is missing"));
-        }
-    } else {
-        let foreign = start::foreign(&files, &queue_files, &bases, crashed_at)?;
-        (start.log_mark, start.last_record) = (foreign.log_mark, foreign.last_record.map(|(record, _)| record));
-        (queues, table_is_current) = (foreign.queues, false);
-        // Without our checkpoint, a queue of ours that has vanished whole would go unnoticed.
-        if signs.stored.is_none() && signs.token.len() == 4 && signs.token != JAVA_TOKEN && !bases.is_empty() {
-            queues.rebuild(&files, format!("{} is missing or damaged", layout.checkpoint().display()));
-        }
-        checked_from = if crashed && !bases.is_empty() {
-            foreign.log_mark
-        } else {
-            foreign.last_record.map_or(files.start(), |(_, end)| end)
-        };
-        start.untrimmed = crashed;
-    }
-    if intent == Intent::RebuildQueues {
-        queues.rebuild(&files, "they do not lead up to the log's tail".to_owned());
-    }
-    if let Some(reason) = &queues.rebuild_reason {
-        report.notes.push(format!("the queues are built again from the log: {reason}"));
-        (report.queues_rebuilt, start.untrimmed, table_is_current) = (true, true, false);
-    }
-
-    let (evidence, expect) = match trusted {
-        _ if signs.is_running => (Evidence::None, Expect::Writer),
-        Some(_) if !crashed => (Evidence::None, Expect::Zeros),
-        Some(ours) if ours.sync_group_cap > 0 => (Evidence::SyncGroups(ours.sync_group_cap), Expect::Anything),
-        Some(_) => (Evidence::None, Expect::Anything),
-        None => (Evidence::FlushedBefore(signs.java.log_time), Expect::Anything),
-    };
-    let tail = tail::scan(&files, &bases, checked_from, start.log_mark, evidence, expect)?;
-    report.damage.extend(tail::check_chain(&files, &listed, tail.end, !crashed));
-    report.damage.extend(tail.damage);
-    report.damage.sort_by_key(|damage| damage.log_offset);
-    report.damage.dedup_by_key(|damage| damage.log_offset);
-    if intent != Intent::ReadOnly && !report.damage.is_empty() {
-        return Err(report.damage.swap_remove(0).into());
-    }
-
-    let index_listed = index_survey::list(disk, &layout.index_dir())?;
-    start.index_enabled = config.index_enabled.unwrap_or(start.index_enabled);
-    let index = match sizes::geometry(config, layout, signs.stored.as_ref(), &index_listed) {
-        Err(error) if intent != Intent::ReadOnly && start.index_enabled => return Err(error),
-        _ if !start.index_enabled => Err(Error::invalid_setting("messageIndexEnable", "the store keeps no key index")),
-        Err(error) => Err(error),
-        Ok(geometry) => {
-            let dir = IndexDir { disk: disk.clone(), dir: layout.index_dir(), geometry };
-            let index = match trusted {
-                Some(ours) if ours.geometry == geometry => {
-                    IndexStart::of_checkpoint(&files, &dir, &index_listed, ours)?
-                }
-                Some(_) => IndexStart::from_nothing(&files),
-                None => IndexStart::foreign(&files, &dir, &index_listed, crashed_at, start.log_mark, tail.end)?,
-            };
-            (start.geometry, start.index) = (geometry, index_survey::state_of(&index.kept.files, index.mark));
-            report.index_rebuilt = index.is_rebuilt && index.mark < tail.end;
-            Ok((dir, index.kept))
-        }
-    };
-
-    (start.queue_file_len, start.queue_mark) = (queue_file_len, queues.mark.max(files.start()));
-    (start.log_file_len, start.log_start) = (files.file_len, files.start());
-    let hook_mark_holds = trusted.is_some()
-        || start.hook_mark == tail.end
-        || files.with_record(start.hook_mark, tail.end, |_| ())?.is_ok();
-    start.hook_mark = if hook_mark_holds { start.hook_mark.max(files.start()) } else { files.start() };
     report.shutdown = match (signs.is_running, crashed) {
         (true, _) => Shutdown::Running,
-        _ if bases.is_empty() && signs.stored.is_none() => Shutdown::New,
+        _ if listed.is_empty() && signs.stored.is_none() => Shutdown::New,
         (false, true) => Shutdown::Crashed,
         (false, false) => Shutdown::Clean,
     };
     report.adopted = trusted.is_none() && report.shutdown != Shutdown::New;
-    (report.log_end, report.checked_bytes) = (tail.end, tail.end - start.log_mark.clamp(files.start(), tail.end));
-    let torn = tail.cut.as_ref().filter(|cut| cut.end() > cut.from);
-    report.cut =
-        torn.map(|cut| CutTail { log_offset: cut.from, len: cut.end() - cut.from, saved_to: cut.saved_to.clone() });
-    let last_store_time = tail.last_store_time.or(start.last_record.map(|last| last.store_timestamp)).unwrap_or(0);
-    let files = Arc::new(files);
+
+    let queue_file_len = sizes::queue_file_len(config, layout, trusted, signs.stored.as_ref())?;
+    let access = if intent.is_read_only() { Access::Read } else { Access::Write };
+    let queue_files = QueueFiles::new(config.disk.clone(), layout.queue_dir(), queue_file_len, access);
+    let start = trusted.cloned().unwrap_or_else(|| blank_checkpoint(&signs, &files));
+    let bases = listed.iter().map(|file| file.0).collect();
+    let mut planner = Planner { config, intent, signs: &signs, trusted, crashed, files: &files, bases, start, report };
+
+    let (queues, checked_from, table_is_current) = planner.queues(&queue_files)?;
+    let tail = planner.tail(&listed, checked_from, meter)?;
+    let index = planner.index(tail.end)?;
+    planner.hook_mark(tail.end)?;
+
+    let Planner { mut start, report, .. } = planner;
+    (start.queue_file_len, start.queue_mark) = (queue_file_len, queues.mark.max(files.start()));
+    (start.log_file_len, start.log_start) = (files.file_len, files.start());
     Ok(Plan {
-        files,
+        last_store_time: tail.last_store_time.or(start.last_record.map(|last| last.store_timestamp)).unwrap_or(0),
+        files: Arc::new(files),
         queue_files,
         start,
         rows: queues.rows,
         table_is_current,
         index,
         checked_from,
-        last_store_time,
         cut: tail.cut,
+        queue_trouble: queues.rebuild_reason,
         report,
     })
+}
+
+/// Fills in `start` and `report`, one kind of file after another.
+struct Planner<'a> {
+    config: &'a Config,
+    intent: Intent,
+    signs: &'a Signs,
+    trusted: Option<&'a Checkpoint>,
+    crashed: bool,
+    files: &'a LogFiles,
+    bases: Vec<u64>,
+    start: Checkpoint,
+    report: RecoveryReport,
+}
+
+impl Planner<'_> {
+    /// The queues, the offset from which the log must be checked, and whether the table holds these rows.
+    fn queues(&mut self, queue_files: &QueueFiles) -> Result<(QueueStart, u64, bool)> {
+        let Self { signs, files, start, .. } = self;
+        let (mut queues, mut checked_from, mut table_is_current);
+        if let Some(ours) = self.trusted {
+            files.require_crc_from(ours.crc_from);
+            (queues, table_is_current) = start::queues_of_checkpoint(files, queue_files, ours)?;
+            checked_from = ours.last_record.map_or(ours.log_mark, |last| last.log_offset).max(files.start());
+        } else {
+            let foreign = start::foreign(files, queue_files, &self.bases, self.crashed.then_some(&signs.java))?;
+            (start.log_mark, start.last_record) = (foreign.log_mark, foreign.last_record.map(|(record, _)| record));
+            (queues, table_is_current, start.untrimmed) = (foreign.queues, false, self.crashed);
+            checked_from = match foreign.last_record {
+                _ if self.crashed && !self.bases.is_empty() => foreign.log_mark,
+                last => last.map_or(files.start(), |(_, end)| end),
+            };
+            // Without our checkpoint, a queue of ours that has vanished whole would go unnoticed.
+            if signs.stored.is_none() && signs.token.len() == 4 && signs.token != JAVA_TOKEN && !self.bases.is_empty() {
+                queues.rebuild(files, format!("{} is missing or damaged", files.layout.checkpoint().display()));
+            }
+        }
+        if self.intent == Intent::FillGap {
+            queues.rebuild(files, GAP_REASON.to_owned());
+        }
+        let note =
+            queues.rebuild_reason.iter().map(|reason| format!("the queues must be built again from the log: {reason}"));
+        self.report.notes.extend(note.filter(|_| !self.intent.rebuilds_all()));
+        if self.intent.rebuilds_all() {
+            queues.rebuild(files, String::new());
+        }
+        if queues.rebuild_reason.is_some() {
+            (self.report.queues_rebuilt, start.untrimmed, table_is_current) = (true, true, false);
+        }
+        // A rebuild forgets where the queues end, which a repair would need. So all damage must show before it begins.
+        if queues.rebuild_reason.is_some() || signs.is_being_repaired {
+            (checked_from, start.last_record) = (files.start(), None);
+        }
+        Ok((queues, checked_from, table_is_current))
+    }
+
+    /// `listed` has each log file's base and length.
+    fn tail(&mut self, listed: &[(u64, u64)], checked_from: u64, meter: &mut Meter<'_>) -> Result<Tail> {
+        let Self { signs, files, start, report, .. } = self;
+        if self.intent != Intent::FinishRepair {
+            let lost_start = self.trusted.map(|ours| ours.log_start).filter(|&log_start| log_start < files.start());
+            report.damage.extend(lost_start.map(|log_start| files.damage(log_start, "the file is missing")));
+            let interrupted = || files.damage(files.start(), "a repair was interrupted, and must be run again");
+            report.damage.extend(signs.is_being_repaired.then(interrupted));
+        } else if self.trusted.is_none() {
+            // Only queue entries said that the log went on further, and the repair has dealt with those.
+            start.log_mark = files.start();
+        }
+        let (evidence, expect) = match self.trusted {
+            _ if signs.is_running => (Evidence::None, Expect::Writer),
+            Some(_) if !self.crashed => (Evidence::None, Expect::Zeros),
+            Some(ours) if ours.sync_group_cap > 0 => (Evidence::SyncGroups(ours.sync_group_cap), Expect::Anything),
+            Some(_) => (Evidence::None, Expect::Anything),
+            None => (Evidence::FlushedBefore(signs.java.log_time), Expect::Anything),
+        };
+        let mut tail = tail::scan(files, &self.bases, checked_from..start.log_mark, evidence, expect, meter)?;
+        report.damage.extend(tail::check_chain(files, listed, tail.end, !self.crashed));
+        report.damage.append(&mut tail.damage);
+        in_log_order(&mut report.damage);
+        if !self.intent.is_read_only() && !report.damage.is_empty() {
+            return Err(report.damage.swap_remove(0).into());
+        }
+        (report.log_end, report.checked_bytes) = (tail.end, tail.end - start.log_mark.clamp(files.start(), tail.end));
+        let torn = tail.cut.as_ref().filter(|cut| cut.end() > cut.from);
+        report.cut =
+            torn.map(|cut| CutTail { log_offset: cut.from, len: cut.end() - cut.from, saved_to: cut.saved_to.clone() });
+        Ok(tail)
+    }
+
+    /// The inner error says why there is no index to use.
+    fn index(&mut self, log_end: u64) -> Result<Result<(IndexDir, Kept)>> {
+        let Self { config, signs, files, start, .. } = self;
+        start.index_enabled = config.index_enabled.unwrap_or(start.index_enabled);
+        if !start.index_enabled {
+            if self.intent.rebuilds_all() {
+                start.index = Default::default();
+            }
+            return Ok(Err(Error::invalid_setting("messageIndexEnable", "the store keeps no key index")));
+        }
+        let (disk, dir) = (config.disk.clone(), files.layout.index_dir());
+        let listed = index_survey::list(&disk, &dir)?;
+        let dir = match sizes::geometry(config, &files.layout, signs.stored.as_ref(), &listed) {
+            Ok(geometry) => IndexDir { disk, dir, geometry },
+            Err(error) => return if self.intent.is_read_only() { Ok(Err(error)) } else { Err(error) },
+        };
+        let index = match self.trusted {
+            _ if self.intent.rebuilds_all() => IndexStart::from_nothing(files),
+            Some(ours) if ours.geometry == dir.geometry || ours.index.last_name == 0 => {
+                IndexStart::of_checkpoint(files, &dir, &listed, ours)?
+            }
+            Some(_) => IndexStart::from_nothing(files),
+            None => {
+                IndexStart::foreign(files, &dir, &listed, self.crashed.then_some(&signs.java), start.log_mark, log_end)?
+            }
+        };
+        (start.geometry, start.index) = (dir.geometry, index_survey::state_of(&index.kept.files, index.mark));
+        self.report.index_rebuilt = index.is_rebuilt && index.mark < log_end;
+        Ok(Ok((dir, index.kept)))
+    }
+
+    /// Keeps the hooks' mark on a record boundary.
+    fn hook_mark(&mut self, log_end: u64) -> Result<()> {
+        let (files, mark) = (self.files, self.start.hook_mark.max(self.files.start()));
+        self.start.hook_mark = match self.trusted {
+            Some(_) if self.intent == Intent::FinishRepair => files.next_good_record(mark, log_end)?.unwrap_or(log_end),
+            Some(_) => mark,
+            None if mark == log_end || files.with_record(mark, log_end, |_| ())?.is_ok() => mark,
+            None => files.start(),
+        };
+        Ok(())
+    }
 }
 
 /// The log's files, and the base and length of each.
@@ -210,7 +293,9 @@ fn log_files(
     let mut listed = Vec::new();
     for name in disk.list(&layout.log_dir)? {
         let path = layout.log_dir.join(&name);
-        let is_on_grid = |base: &u64| signs.ours().is_none_or(|ours| base.is_multiple_of(ours.log_file_len));
+        let is_on_grid = |base: &u64| {
+            signs.ours().is_none_or(|ours| base.is_multiple_of(ours.log_file_len) && *base >= ours.log_start)
+        };
         match (parse_number_name(&name, 20).filter(is_on_grid), disk.file_len(&path)?) {
             (Some(base), Some(len)) => listed.push((base, len)),
             _ => report
@@ -246,7 +331,7 @@ fn log_files(
         return Err(Error::invalid_setting("mappedFileSizeCommitLog", reason));
     }
     let log_start = listed.first().map(|file| file.0).or(signs.ours().map(|ours| ours.log_start)).unwrap_or(0);
-    Ok((LogFiles::new(disk.clone(), layout.clone(), file_len, log_start, rescued, intent != Intent::ReadOnly), listed))
+    Ok((LogFiles::new(disk.clone(), layout.clone(), file_len, log_start, rescued, !intent.is_read_only()), listed))
 }
 
 /// Whether this is the log that the checkpoint was taken of. A bad record in the place is damage

@@ -59,3 +59,9 @@ pub struct CutTail {
     /// The file that they were saved to.
     pub saved_to: PathBuf,
 }
+
+/// Sorts `damage`, and lists each place once.
+pub(crate) fn in_log_order(damage: &mut Vec<Damage>) {
+    damage.sort_by_key(|damage| damage.log_offset);
+    damage.dedup_by_key(|damage| damage.log_offset);
+}

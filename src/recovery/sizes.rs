@@ -60,8 +60,9 @@ pub(super) fn geometry(
     };
     let path = |file: &Listed| layout.index_dir().join(file.name.to_string());
     let fits = |geometry: &Geometry| listed.iter().any(|file| file.len == geometry.file_len());
-    let of_full_file = || {
-        listed.first().filter(|_| listed.len() > 1).and_then(|first| Geometry::of_full_file(first.len, &first.header))
+    let of_full_file = || match listed {
+        [first, second, ..] if first.len == second.len => Geometry::of_full_file(first.len, &first.header),
+        _ => None,
     };
 
     let Some(file) = listed.iter().find(|file| file.len > 0) else { return usable(wanted) };

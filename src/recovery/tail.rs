@@ -1,8 +1,11 @@
 //! Finding the end of the log, and telling a torn tail, which is cut, from damage, which is not.
 
+use std::ops::Range;
+
 use crate::commit_log::{Check, Cursor, Cut, LogFiles, Step};
 use crate::error::{Damage, Result};
 use crate::format::record::Flaw;
+use crate::progress::Meter;
 
 /// What can show that a bad record beyond the checkpoint had nevertheless been on disk.
 #[derive(Clone, Copy)]
@@ -30,19 +33,21 @@ pub(super) struct Tail {
     pub damage: Vec<Damage>,
 }
 
-/// Checks every record from `from` on. The log is known to reach `durable`.
+/// Checks every record from the start of `known` on. The log is known to reach its end.
 pub(super) fn scan(
     files: &LogFiles,
     bases: &[u64],
-    from: u64,
-    durable: u64,
+    known: Range<u64>,
     evidence: Evidence,
     expect: Expect,
+    meter: &mut Meter<'_>,
 ) -> Result<Tail> {
-    let files_end = bases.last().map_or(files.start(), |base| base + files.file_len);
+    let Range { start: from, end: durable } = known;
+    meter.begin("checking", known);
     let mut tail = Tail { end: from, last_store_time: None, cut: None, damage: Vec::new() };
     let mut cursor = Cursor::at(from);
     loop {
+        meter.reach(cursor.position());
         let flaw = match cursor.next(files, u64::MAX, Check::Checksums)? {
             Step::Record(record) => {
                 tail.last_store_time = Some(record.store_timestamp());
@@ -54,12 +59,7 @@ pub(super) fn scan(
         tail.end = cursor.position();
         if tail.end < durable {
             tail.damage.push(files.damage(tail.end, flaw));
-            if cursor.skip_damage(files, files_end.min(durable))?.end < durable.min(files_end) {
-                continue;
-            }
-            if durable > files_end {
-                return Ok(Tail { end: durable, ..tail });
-            }
+            cursor.skip_damage(files, durable)?;
             continue;
         }
         let is_untouched =
@@ -92,7 +92,7 @@ fn proof_of_damage(files: &LogFiles, cut: &Cut, evidence: Evidence, bases: &[u64
             files.with_record(next, u64::MAX, |record| record.store_timestamp() < time)? == Ok(true)
         }
         Evidence::SyncGroups(cap) => {
-            files.base_of(next) > base || files.next_good_record(next + cap, cut.end())?.is_some()
+            files.next_good_record((next + cap).min(base + files.file_len), cut.end())?.is_some()
         }
     };
     Ok(is_proof.then_some(next))

@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::message::{Message, MessageId, PutReceipt};
 use crate::parts::Parts;
+use crate::progress::Meter;
 use crate::read::{Batch, GetOptions, Hits, OwnedRecord, QueryOptions, Reader, TimeBound};
 use crate::recovery::{self, Intent, Opened, RecoveryReport, Shutdown, Writable};
 use threads::Threads;
@@ -44,9 +45,9 @@ impl Store {
     /// [`Error::Locked`] while another writer has it, [`Error::Damaged`] if recovery meets damage
     /// in the log, [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
     pub fn open(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
-        config.check()?;
-        let layout = Layout::new(dir.as_ref(), config.log_dir.as_deref());
-        let (opened, writable) = recovery::open_writable(&config, &layout, Intent::Write)?;
+        let layout = Layout::checked(dir.as_ref(), &config)?;
+        let lock = recovery::lock(&config, &layout)?;
+        let (opened, writable) = recovery::open_writable(&config, &layout, lock, Intent::Write, &mut Meter::new(None))?;
         log_recovery(&layout, &opened.report);
         Self::start(opened, Some(writable))
     }
@@ -59,13 +60,12 @@ impl Store {
     /// # Errors
     /// [`Error::NotAStore`], [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
     pub fn open_read_only(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
-        config.check()?;
-        let layout = Layout::new(dir.as_ref(), config.log_dir.as_deref());
-        Self::start(recovery::open_read_only(&config, &layout)?, None)
+        let layout = Layout::checked(dir.as_ref(), &config)?;
+        Self::start(recovery::open_read_only(&config, &layout, Intent::ReadOnly)?, None)
     }
 
     fn start(opened: Opened, writable: Option<Writable>) -> Result<Self> {
-        let Opened { parts, builder, report, index_replay } = opened;
+        let Opened { parts, builder, report, index_replay, .. } = opened;
         let dispatcher = Arc::new(Dispatcher::new(parts.clone(), builder));
         let reader = Arc::new(Reader::new(parts.clone(), dispatcher.clone(), index_replay));
         let threads = Threads::start(&parts, &dispatcher, writable)?;

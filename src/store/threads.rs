@@ -7,25 +7,24 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 
 use crate::append::Appender;
-use crate::checkpoint;
 use crate::commit_log::flush::{commit_real_time, flush_real_time, group_commit};
 use crate::commit_log::{Allocator, warmer};
 use crate::disk::DirLock;
-use crate::dispatch::{Checkpointer, Depth, Dispatcher, hooks};
+use crate::dispatch::{Checkpointer, Dispatcher, hooks};
 use crate::error::{Error, Result};
 use crate::marks::WritePath;
 use crate::parts::Parts;
-use crate::recovery::Writable;
+use crate::recovery::{self, Writable};
 
 pub(super) struct Threads {
     parts: Arc<Parts>,
+    dispatcher: Arc<Dispatcher>,
     handles: Vec<JoinHandle<()>>,
     writer: Option<Writer>,
 }
 
 struct Writer {
     appender: Arc<Appender>,
-    dispatcher: Arc<Dispatcher>,
     checkpointer: Arc<Checkpointer>,
     allocator: Arc<Mutex<Allocator>>,
     _lock: DirLock,
@@ -33,18 +32,12 @@ struct Writer {
 
 impl Threads {
     pub fn start(parts: &Arc<Parts>, dispatcher: &Arc<Dispatcher>, writable: Option<Writable>) -> Result<Self> {
-        let writer = writable.map(|Writable { lock, checkpointer, allocator }| {
+        let writer = writable.map(|Writable { _lock, checkpointer, allocator }| {
             let checkpointer = Arc::new(checkpointer);
             let appender = Arc::new(Appender::new(parts.clone(), dispatcher.clone(), checkpointer.clone()));
-            Writer {
-                appender,
-                dispatcher: dispatcher.clone(),
-                checkpointer,
-                allocator: Arc::new(Mutex::new(allocator)),
-                _lock: lock,
-            }
+            Writer { appender, checkpointer, allocator: Arc::new(Mutex::new(allocator)), _lock }
         });
-        let mut threads = Self { parts: parts.clone(), handles: Vec::new(), writer };
+        let mut threads = Self { parts: parts.clone(), dispatcher: dispatcher.clone(), handles: Vec::new(), writer };
         threads.spawn_all().inspect_err(|_| threads.join())?;
         Ok(threads)
     }
@@ -55,8 +48,8 @@ impl Threads {
 
     fn spawn_all(&mut self) -> Result<()> {
         self.spawn_loop("timer", |parts| parts.timer.run())?;
-        let Some(Writer { appender, dispatcher, checkpointer, allocator, .. }) = &self.writer else { return Ok(()) };
-        let (appender, dispatcher, allocator) = (appender.clone(), dispatcher.clone(), allocator.clone());
+        let Some(Writer { appender, checkpointer, allocator, .. }) = &self.writer else { return Ok(()) };
+        let (appender, dispatcher, allocator) = (appender.clone(), self.dispatcher.clone(), allocator.clone());
         let (checkpointer, hook_owner) = (checkpointer.clone(), checkpointer.clone());
         let path = self.parts.marks.path;
 
@@ -120,32 +113,23 @@ impl Threads {
         }
     }
 
-    /// `abort` is removed only once every record is durable in log, queues and index.
     pub fn stop(mut self) -> Result<()> {
         let parts = self.parts.clone();
         let drained = self.writer.as_ref().map_or(Ok(()), |writer| {
             writer.appender.seal();
             parts.log.flush()?;
-            writer.dispatcher.work_to(parts.marks.written.get())
+            self.dispatcher.work_to(parts.marks.written.get())
         });
         self.join();
-        let result = drained.and_then(|()| self.writer.as_ref().map_or(Ok(()), |writer| writer.finish(&parts)));
-        parts.log.files.release();
+        let result = drained.and_then(|()| {
+            self.writer
+                .as_ref()
+                .map_or(Ok(()), |writer| recovery::close(&parts, &writer.checkpointer, &mut writer.allocator.lock()))
+        });
+        self.dispatcher.release();
+        parts.log.release();
         parts.queues.files.release();
         parts.index.iter().for_each(|index| index.release());
         result
-    }
-}
-
-impl Writer {
-    fn finish(&self, parts: &Parts) -> Result<()> {
-        self.checkpointer.checkpoint(Depth::WithIndex)?;
-        let mut allocator = self.allocator.lock();
-        if allocator.has_pending_cut() {
-            return Err(Error::DiskFull { path: parts.layout.saved_dir() });
-        }
-        allocator.finish(&parts.log)?;
-        self.checkpointer.amend(|checkpoint| checkpoint.clean = true)?;
-        checkpoint::mark_stopped(&parts.config.disk, &parts.layout)
     }
 }

@@ -6,6 +6,7 @@ mod commands;
 mod conf_file;
 mod message_json;
 mod output;
+mod progress;
 mod settings;
 mod text;
 mod time;

@@ -5,7 +5,10 @@ mod get;
 mod inspect;
 mod put;
 mod query;
+mod rebuild;
 mod recover;
+mod repair;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -27,6 +30,12 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Open a store, recover it, report what that took, and close it
     Recover(recover::Args),
+    /// Check every record, and every queue and index entry against the log
+    Verify(verify::Args),
+    /// Build the queues and the index again from the log
+    Rebuild(rebuild::Args),
+    /// Plan, or with --apply carry out, the mending of a damaged log
+    Repair(repair::Args),
     /// Write a load into a new store, read it all back, and report the speed
     Bench(bench::Args),
 }
@@ -39,6 +48,9 @@ impl Command {
             Self::Query(args) => query::run(args, settings, out),
             Self::Inspect(args) => inspect::run(args, settings, out),
             Self::Recover(args) => recover::run(args, settings, out),
+            Self::Verify(args) => verify::run(args, settings, out),
+            Self::Rebuild(args) => rebuild::run(args, settings, out),
+            Self::Repair(args) => repair::run(args, settings, out),
             Self::Bench(args) => bench::run(args, settings, out),
         }
     }

@@ -26,13 +26,12 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     let config = settings.config(&args.dir)?.create_if_missing(false);
     let store = if args.dry_run { Store::open_read_only(&args.dir, config)? } else { Store::open(&args.dir, config)? };
     store.close()?;
-    let report = store.recovery();
-    if out.is_json {
-        print_json(report, args.dry_run, out)?
-    } else {
-        print_text(report, args.dry_run, out)?
-    }
-    Ok(super::failure_if(!report.damage.is_empty()))
+    print(store.recovery(), args.dry_run, out)?;
+    Ok(super::failure_if(!store.recovery().damage.is_empty()))
+}
+
+pub fn print(report: &RecoveryReport, dry_run: bool, out: &mut Output) -> Result<()> {
+    if out.is_json { print_json(report, dry_run, out) } else { print_text(report, dry_run, out) }
 }
 
 pub fn describe(report: &RecoveryReport) -> String {

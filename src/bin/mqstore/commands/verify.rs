@@ -1,0 +1,64 @@
+//! `mqstore verify`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use mqstore::{Mismatch, Shutdown, Verification};
+use serde_json::json;
+
+use super::recover::damage_json;
+use crate::output::Output;
+use crate::settings::Settings;
+use crate::text::counted;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The store's directory
+    dir: PathBuf,
+}
+
+pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
+    let found = mqstore::verify(&args.dir, &settings.config(&args.dir)?, crate::progress::bar())?;
+    if found.shutdown == Shutdown::Crashed {
+        log::warn!("the store was not closed cleanly; this checks what recovery would keep");
+    }
+    if out.is_json {
+        let mismatch =
+            |mismatch: &Mismatch| json!({"file": mismatch.path.to_string_lossy(), "reason": mismatch.reason});
+        out.json(&json!({
+            "clean": found.is_clean(),
+            "records": found.records,
+            "placeholders": found.placeholders,
+            "min_physical_offset": found.log_range.start,
+            "max_physical_offset": found.log_range.end,
+            "damage": found.damage.iter().map(damage_json).collect::<Vec<_>>(),
+            "mismatches": found.mismatches.iter().map(mismatch).collect::<Vec<_>>(),
+        }))?;
+    } else {
+        print_text(&found, out)?;
+    }
+    Ok(super::failure_if(!found.is_clean()))
+}
+
+fn print_text(found: &Verification, out: &mut Output) -> std::io::Result<()> {
+    out.fact(
+        "checked",
+        format!("{} in {}", counted(found.records, "record"), HumanBytes(found.log_range.end - found.log_range.start)),
+    )?;
+    if found.placeholders > 0 {
+        out.fact("repaired", format!("{} where a repair filled a hole", counted(found.placeholders, "record")))?;
+    }
+    found.damage.iter().try_for_each(|damage| out.fact("damage", damage))?;
+    found
+        .mismatches
+        .iter()
+        .try_for_each(|Mismatch { path, reason, .. }| out.fact("mismatch", format!("{}: {reason}", path.display())))?;
+    let verdict = match (found.damage.is_empty(), found.mismatches.is_empty()) {
+        (true, true) => "clean",
+        (true, false) => "the log is whole; `mqstore rebuild` mends the rest",
+        (false, _) => "the log is damaged; `mqstore repair` shows what can be saved",
+    };
+    out.fact("result", verdict)
+}

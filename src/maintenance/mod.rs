@@ -1,0 +1,100 @@
+//! Checking and mending a whole store.
+
+mod fill;
+mod index_check;
+mod losses;
+mod repair;
+mod verify;
+
+use std::ops::Range;
+use std::path::Path;
+
+pub use losses::LostMessages;
+pub use repair::{Hole, Repair};
+pub use verify::{Mismatch, Verification};
+
+use crate::commit_log::{Check, Cursor, Step};
+use crate::config::Config;
+use crate::error::{Damage, Result};
+use crate::format::record::Record;
+use crate::layout::Layout;
+use crate::parts::Parts;
+use crate::progress::{Meter, Progress};
+use crate::recovery::{self, Intent, RecoveryReport};
+
+/// Checks every record, and every queue and index entry against the log.
+///
+/// It changes nothing, and works on a store that is running or has crashed. What recovery would
+/// put right after a crash does not count against the store.
+///
+/// # Errors
+/// As for [`Store::open_read_only`](crate::Store::open_read_only). Damage is no error, but part of the result.
+pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Verification> {
+    let opened = recovery::open_read_only(config, &Layout::checked(dir.as_ref(), config)?, Intent::ReadOnly)?;
+    verify::run(&opened, &mut Meter::new(Some(&mut progress)))
+}
+
+/// Builds the queues and the index again from the log. If it is interrupted, the next open finishes it.
+///
+/// # Errors
+/// As for [`Store::open`](crate::Store::open). If the log is damaged, nothing is changed.
+pub fn rebuild(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<RecoveryReport> {
+    let layout = Layout::checked(dir.as_ref(), config)?;
+    let config = config.clone().create_if_missing(false);
+    let lock = recovery::lock(&config, &layout)?;
+    let (opened, mut writable) =
+        recovery::open_writable(&config, &layout, lock, Intent::Rebuild, &mut Meter::new(Some(&mut progress)))?;
+    recovery::close(&opened.parts, &writable.checkpointer, &mut writable.allocator)?;
+    Ok(opened.report)
+}
+
+/// Works out what [`repair`] would do, and changes nothing.
+///
+/// # Errors
+/// As for [`Store::open_read_only`](crate::Store::open_read_only).
+pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
+    let opened = recovery::open_read_only(config, &Layout::checked(dir.as_ref(), config)?, Intent::ReadOnly)?;
+    repair::plan(&opened, &mut Meter::new(Some(&mut progress))).map(|(repair, _)| repair)
+}
+
+/// Mends a damaged log, and builds the queues and the index again.
+///
+/// Every intact record stays at its offset. Damaged bytes are saved aside, and their place is
+/// filled with valid records: a placeholder for each lost message, which keeps its queue offset and
+/// which gets pass over. If this is interrupted, the store refuses to open until it has been run again.
+///
+/// # Errors
+/// [`Error::Locked`](crate::Error::Locked) while the store is open, and otherwise as for [`plan_repair`].
+pub fn repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
+    let layout = Layout::checked(dir.as_ref(), config)?;
+    repair::run(&config.clone().create_if_missing(false), &layout, &mut Meter::new(Some(&mut progress)))
+}
+
+/// What a walk over the whole log meets.
+enum Found<'a> {
+    Record(Record<'a>),
+    /// A stretch without a good record, and what is wrong at its start.
+    Hole(Range<u64>, Damage),
+}
+
+fn walk_log(parts: &Parts, meter: &mut Meter<'_>, mut visit: impl FnMut(Found<'_>) -> Result<()>) -> Result<()> {
+    let (files, end) = (&parts.log.files, parts.marks.written.get());
+    let mut cursor = Cursor::at(files.start());
+    meter.begin("checking", files.start()..end);
+    loop {
+        meter.reach(cursor.position());
+        match cursor.next(files, end, Check::Checksums)? {
+            Step::Record(record) => visit(Found::Record(record))?,
+            Step::Invalid(flaw) => {
+                let hole = cursor.skip_damage(files, end)?;
+                visit(Found::Hole(hole.clone(), files.damage(hole.start, flaw)))?;
+            }
+            Step::End => return Ok(()),
+        }
+    }
+}
+
+/// Whether `offset` lies in one of `holes`, which are in order.
+fn is_in_hole(holes: &[Range<u64>], offset: u64) -> bool {
+    holes.get(holes.partition_point(|hole| hole.end <= offset)).is_some_and(|hole| hole.contains(&offset))
+}

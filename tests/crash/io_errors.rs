@@ -1,0 +1,177 @@
+//! Errors injected at each kind of call, a simulated full disk, and steps of the clock.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use fastrand::Rng;
+use mqstore::seam::{Call, Op};
+use mqstore::{Error, Message, QueryOptions, Store, TimeBound};
+
+use crate::checker::{Fault, Ledger, read_all};
+use crate::power_cuts::Session;
+use crate::simulator::Simulator;
+use crate::support::seams::Steered;
+use crate::support::*;
+use crate::with_seeds;
+use crate::workload::{hurried, with_write_path};
+
+const KINDS: [Op; 17] = [
+    Op::Open,
+    Op::Create,
+    Op::CreateDir,
+    Op::Stat,
+    Op::List,
+    Op::Remove,
+    Op::Link,
+    Op::Lock,
+    Op::Map,
+    Op::Read,
+    Op::Write(0..0),
+    Op::Zero(0..0),
+    Op::SetLen,
+    Op::Reserve,
+    Op::Sync(0..0),
+    Op::SyncDir,
+    Op::SyncFilesystem,
+];
+
+/// One life with the fault somewhere in it: in recovery, in the puts or in the close. Returns how
+/// many calls of that kind it made, if the fault came too late to happen.
+fn life_with_fault(seed: u64, kind: &Op, errno: i32, nth: usize) -> Option<usize> {
+    let (dir, config) = (scratch(), with_write_path(hurried(Duration::from_millis(1)), seed));
+    let simulator = Simulator::new(dir.path(), seed, Ledger::default());
+    let first = Session::open(&simulator, dir.path(), &config).unwrap();
+    first.produce(30, || ());
+    first.kill();
+    if *kind == Op::SyncFilesystem {
+        std::fs::write(dir.path().join("store/lock"), "lock").unwrap();
+    }
+
+    let (kind, seen) = (discriminant(kind), Arc::new(AtomicUsize::new(0)));
+    let counter = seen.clone();
+    simulator.state().failure = Some(Box::new(move |call| {
+        (discriminant(&call.op) == kind && counter.fetch_add(1, SeqCst) == nth).then_some(errno)
+    }));
+    if let Ok(session) = Session::open(&simulator, dir.path(), &config) {
+        let failure = simulator.state().failure.take();
+        let session = session.settled();
+        simulator.state().failure = failure;
+        session.produce(60, || ());
+        drop(session.close());
+    }
+    let happened = simulator.state().failures > 0;
+    simulator.state().failure = None;
+
+    // Writing goes on after the fault, and what is acknowledged then must survive as well.
+    let session = Session::open(&simulator, dir.path(), &config).unwrap().settled();
+    assert_eq!(session.produce(20, || ()), 0);
+    session.store.flush().unwrap();
+    simulator.ledger.lock().unwrap().promise_everything();
+    session.kill();
+    let mut image = simulator.cut();
+    image.ledger.check(&image.dir.path().join("store"), &config, Fault::PowerCut);
+    (!happened).then(|| seen.load(SeqCst))
+}
+
+#[test]
+fn an_error_at_any_kind_of_call_loses_nothing() {
+    with_seeds(8, |seed| {
+        let mut random = Rng::with_seed(seed);
+        for kind in &KINDS {
+            let errno = if seed / 4 % 2 == 0 { libc::EIO } else { libc::ENOSPC };
+            let mut nth = random.usize(..400);
+            while let Some(calls) = life_with_fault(seed, kind, errno, nth) {
+                assert!(calls > 0, "no call of the kind {kind:?} was made");
+                nth = random.usize(..calls);
+            }
+        }
+        1
+    });
+}
+
+/// Whatever needs new blocks. Log and checkpoint files have theirs.
+fn needs_room(call: &Call<'_>) -> bool {
+    let is_reserved = crate::support::seams::is_log(call) || call.path.to_string_lossy().ends_with("checkpoint");
+    match call.op {
+        Op::Create | Op::CreateDir | Op::Link => !call.path.exists(),
+        Op::Reserve => call.path.metadata().is_ok_and(|metadata| metadata.len() == 0),
+        Op::Write(_) => !is_reserved,
+        _ => false,
+    }
+}
+
+#[test]
+fn a_full_disk_fails_puts_until_there_is_room_even_across_a_crash() {
+    with_seeds(12, |seed| {
+        let (mut dir, config) = (scratch(), with_write_path(hurried(Duration::from_millis(1)), seed));
+        let mut simulator = Simulator::new(dir.path(), seed, Ledger::default());
+        let fill = |simulator: &Simulator| {
+            simulator.state().failure = Some(Box::new(|call| needs_room(call).then_some(libc::ENOSPC)))
+        };
+        let mut session = Session::open(&simulator, dir.path(), &config).unwrap();
+        session.produce(50, || ());
+        fill(&simulator);
+        assert!(session.produce(150, || ()) > 0);
+        let too_large_for_the_rest = Message::new("t", &[0; 8000]);
+        assert!(matches!(session.store.put(&too_large_for_the_rest), Err(Error::DiskFull { .. })));
+        assert!(read_all(&session.store) == simulator.ledger.lock().unwrap().placed);
+
+        if seed % 3 > 0 {
+            let mut image = simulator.cut();
+            session.kill();
+            if seed % 3 == 2 {
+                image.ledger.settle(
+                    &Store::open_read_only(image.dir.path().join("store"), config.clone()).unwrap(),
+                    Fault::PowerCut,
+                );
+                dir = image.dir;
+                simulator = Simulator::new(dir.path(), seed, image.ledger);
+                fill(&simulator);
+            }
+            session = Session::open(&simulator, dir.path(), &config).unwrap().settled();
+        }
+        simulator.state().failure = None;
+        wait_until("the store has noticed the room", || session.store.status().trouble.is_none());
+        assert_eq!(session.produce(100, || ()), 0);
+        session.store.flush().unwrap();
+        simulator.ledger.lock().unwrap().promise_everything();
+        let mut image = simulator.cut();
+        image.ledger.check(&image.dir.path().join("store"), &config, Fault::PowerCut);
+        session.close().unwrap();
+        1
+    });
+}
+
+#[test]
+fn steps_of_the_clock_both_ways_lose_no_message_and_no_key() {
+    const NOON: i64 = 1_700_000_000_000;
+    const YEAR: i64 = 365 * 24 * 3600 * 1000;
+    let (dir, clock) = (scratch(), Steered::new());
+    let store = Store::open(dir.path(), untimed(tiny()).seam(clock.clone())).unwrap();
+    let mut stamps = Vec::new();
+    for (round, time) in
+        [NOON, NOON - 3000, NOON + 1000, NOON + 50 * YEAR, NOON + 2000, NOON - YEAR].into_iter().enumerate()
+    {
+        clock.set_time(time);
+        stamps.push(put_numbered(&store, 30 * round..30 * round + 30)[0].store_timestamp);
+        match round {
+            2 => assert_eq!(store.offset_by_time("t", 0, NOON + 1, TimeBound::Lower).unwrap(), 60),
+            3 => store.checkpoint().unwrap(),
+            _ => {}
+        }
+    }
+    // A small step back is held, and a large one is accepted, so that one jump forward does not pin time.
+    assert_eq!(stamps, [NOON, NOON, NOON + 1000, NOON + 50 * YEAR, NOON + 2000, NOON - YEAR]);
+
+    let crashed = copy_of(dir.path());
+    let store = Store::open(crashed.path(), tiny()).unwrap();
+    assert_eq!((store.recovery().replayed_records, bodies(&store, "t", 0)), (60, numbered(0..180)));
+    for n in 0..180 {
+        let at_its_time = QueryOptions::default().begin(stamps[n / 30]).end(stamps[n / 30]);
+        assert_eq!(store.query("t", &format!("k{n}"), &at_its_time).unwrap().len(), 1, "k{n}");
+    }
+    store.close().unwrap();
+    crate::checker::assert_verifies(crashed.path(), &tiny());
+}
