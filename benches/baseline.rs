@@ -4,11 +4,15 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
+
+use bare::{in_scratch, median, write_and_sync_each};
+
+#[allow(dead_code, reason = "`compare` uses the rest")]
+#[path = "compare/bare.rs"]
+mod bare;
 
 const ROUNDS: usize = 5;
 
@@ -35,33 +39,6 @@ fn write_each(dir: &Path, count: u64, record: &[u8]) -> f64 {
     let started = Instant::now();
     (0..count).for_each(|_| file.write_all(record).unwrap());
     count as f64 / started.elapsed().as_secs_f64()
-}
-
-fn write_and_sync_each(dir: &Path, count: u64, record: &[u8]) -> f64 {
-    let file = File::create(dir.join("log")).unwrap();
-    // SAFETY: the descriptor is open, and no memory is passed.
-    assert_eq!(unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, 1 << 30) }, 0);
-    file.sync_all().unwrap();
-    let started = Instant::now();
-    for number in 0..count {
-        file.write_all_at(record, number * record.len() as u64).unwrap();
-        file.sync_data().unwrap();
-    }
-    count as f64 / started.elapsed().as_secs_f64()
-}
-
-fn in_scratch<T>(work: impl FnOnce(&Path) -> T) -> T {
-    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let result = work(dir.path());
-    drop(dir);
-    // SAFETY: the call has no preconditions. It keeps one side's writes out of the other's time.
-    unsafe { libc::sync() };
-    result
-}
-
-fn median(mut rates: Vec<f64>) -> f64 {
-    rates.sort_by(f64::total_cmp);
-    rates[rates.len() / 2]
 }
 
 fn compare(work: &str, (count, size, flush): (u64, u64, &str), baseline: fn(&Path, u64, &[u8]) -> f64, target: f64) {

@@ -40,6 +40,7 @@ pub(crate) struct Marks {
     /// Counts those of them that have since been carried out.
     pub deferred_done: Mark,
     failure: OnceLock<Arc<Error>>,
+    log_failed: AtomicBool,
     stopped: AtomicBool,
 }
 
@@ -57,6 +58,7 @@ impl Marks {
             deferred: Mark::new(0),
             deferred_done: Mark::new(0),
             failure: OnceLock::new(),
+            log_failed: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
         }
     }
@@ -97,6 +99,27 @@ impl Marks {
         if cause.is_disk_full() { cause } else { self.fail(cause) }
     }
 
+    /// For an error in writing or syncing the log itself. After any other failure, what has been
+    /// acknowledged still goes to the disk.
+    pub fn fail_log_unless_disk_full(&self, cause: Error) -> Error {
+        let error = self.fail_unless_disk_full(cause);
+        if !error.is_disk_full() {
+            self.log_failed.store(true, SeqCst);
+            self.interrupt();
+        }
+        error
+    }
+
+    pub fn check_log_not_failed(&self) -> Result<()> {
+        if self.log_failed.load(SeqCst) { self.check_not_failed() } else { Ok(()) }
+    }
+
+    /// Whether nothing more will be committed or flushed by the threads.
+    #[inline]
+    pub fn is_log_halted(&self) -> bool {
+        self.is_stopped() || self.log_failed.load(SeqCst)
+    }
+
     /// Tells the background threads to end, and all waiters to give up.
     pub fn stop(&self) {
         self.stopped.store(true, SeqCst);
@@ -108,7 +131,7 @@ impl Marks {
         self.stopped.load(SeqCst)
     }
 
-    /// Whether the write path will make no more progress.
+    /// Whether no more puts will be taken.
     #[inline]
     pub fn is_halted(&self) -> bool {
         self.is_stopped() || self.failure.get().is_some()

@@ -113,10 +113,10 @@ impl Appender {
         let Some(end) = receipts.last().map(PutReceipt::end).filter(|_| !self.acknowledges_at_once()) else {
             return Ok(receipts);
         };
-        let reached = marks.acknowledged().reached(end, || marks.is_halted());
+        let reached = marks.acknowledged().reached(end, || marks.is_log_halted());
         let waits = started.wait || marks.path == WritePath::Direct;
         if !waits || self.parts.timer.until(started.deadline, reached).await != Some(true) {
-            marks.check_not_failed()?;
+            marks.check_log_not_failed()?;
             receipts.iter_mut().for_each(|receipt| receipt.status = PutStatus::Accepted);
         }
         Ok(receipts)
@@ -134,8 +134,7 @@ impl Appender {
 
     /// Waits until the puts that have been set aside so far are placed.
     pub fn await_deferred(&self) -> Result<()> {
-        self.wait_out(Obstacle::EarlierPuts(self.parts.marks.deferred.get()))?;
-        self.parts.marks.check_not_halted()
+        self.wait_out(Obstacle::EarlierPuts(self.parts.marks.deferred.get()))
     }
 
     /// Lets the puts that were set aside finish, and refuses all others from now on.

@@ -63,12 +63,15 @@ fn one(files: &QueueFiles, topic: String, queue_id: u32, limit: u64) -> Result<F
             file.read(number * ENTRY_LEN as u64, &mut raw).map(|_| Entry::decode(&raw))
         };
         let counts = |number| entry(number).map(|entry| entry.is_present() && entry.log_offset < limit);
-        found.is_whole &=
-            file.len()? == files.file_len && *name == first * ENTRY_LEN as u64 + index as u64 * files.file_len;
         if found.last.is_none() && counts(0)? {
             let count = partition_point(0..files.entries_per_file(), counts)?;
             found.row.end = name / ENTRY_LEN as u64 + count;
             found.last = Some(entry(count.saturating_sub(1))?);
+        }
+        // A crash may have interrupted the creation of a file, but not of one with entries below the limit.
+        if found.last.is_some() || limit == u64::MAX {
+            found.is_whole &=
+                file.len()? == files.file_len && *name == first * ENTRY_LEN as u64 + index as u64 * files.file_len;
         }
     }
     Ok(found)

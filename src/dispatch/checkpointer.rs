@@ -1,11 +1,12 @@
 //! Writing out queue and index entries behind the flushed mark, and recording how far that got.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::hooks::HookMarks;
 use crate::checkpoint::{self, CheckpointFiles};
 use crate::commit_log::flush::FLUSH_STEP;
 use crate::consume_queue::{QueueWriter, table};
@@ -33,8 +34,7 @@ pub(crate) enum Depth {
 pub(crate) struct Checkpointer {
     parts: Arc<Parts>,
     state: Mutex<State>,
-    /// How far the hooks have durably come.
-    pub hook_mark: AtomicU64,
+    pub hook_marks: HookMarks,
     /// Why entries cannot be written, while the disk is full.
     shortage: Mutex<Option<Error>>,
 }
@@ -71,7 +71,7 @@ impl Checkpointer {
         };
         let checkpointer = Self {
             parts,
-            hook_mark: state.current.hook_mark.into(),
+            hook_marks: HookMarks::new(state.current.hook_mark),
             state: Mutex::new(state),
             shortage: Mutex::default(),
         };
@@ -174,7 +174,7 @@ impl Checkpointer {
             return settled;
         }
         next.log_mark = next.log_mark.max(state.boundary);
-        next.hook_mark = self.hook_mark.load(SeqCst).min(next.log_mark);
+        next.hook_mark = self.hook_marks.durable.load(SeqCst).min(next.log_mark);
         if next != state.current {
             state.current = next;
             state.files.write(&mut state.current)?;

@@ -129,7 +129,7 @@ impl Dispatcher {
             marks.commit_wanted.raise(target);
         }
         let _urgency = self.urge();
-        let reached = marks.dispatched.reached(target, || marks.is_halted());
+        let reached = marks.dispatched.reached(target, || marks.is_log_halted());
         // Only a pool that a full disk keeps from being committed takes this long.
         self.parts.timer.until(after(self.parts.config.sync_flush_timeout), reached).await;
     }

@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 use super::{GetOptions, GetStatus, Hits, OwnedRecord, QueryOptions, Reader, Records, TimeBound};
 use crate::commit_log::{Check, Cursor, Step};
 use crate::consume_queue::partition_point;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::hash::JavaHash;
 use crate::format::record::{Flaw, Record};
 
@@ -18,15 +18,21 @@ impl Reader {
             record.routing().for_each_key(|other| has_key |= other == key.as_bytes());
             has_key && record.topic_bytes() == topic.as_bytes() && times.contains(&record.store_timestamp())
         };
-        let mut hits = Hits { records: Records::default(), has_more: false };
+        let mut hits = Hits { records: Records::default(), has_more: false, damage: Vec::new() };
         // Entries come newest first, so one that is not older than the last hit repeats a record.
         let mut below = u64::MAX;
         self.index()?.search(JavaHash::of_topic(topic.as_bytes()).key(key.as_bytes()), &times, |log_offset| {
             let is_full = hits.records.len() == options.max_count;
             let mut beyond_count = Records::default();
             let into = if is_full { &mut beyond_count } else { &mut hits.records };
-            if log_offset < below && self.add_if(into, log_offset, is_hit)? {
-                (below, hits.has_more) = (log_offset, is_full);
+            match if log_offset < below { self.add_if(into, log_offset, is_hit)? } else { Ok(false) } {
+                Ok(true) => (below, hits.has_more) = (log_offset, is_full),
+                Ok(false) => {}
+                Err(flaw) => {
+                    let damage = self.parts.log.files.damage(log_offset, flaw);
+                    log::warn!("a message that may have key {key:?} is left out: {damage}");
+                    hits.damage.push(damage);
+                }
             }
             Ok(if hits.has_more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
@@ -40,14 +46,26 @@ impl Reader {
             self.catch_up()?;
         }
         let mut records = Records::default();
-        Ok(self.add_if(&mut records, log_offset, |_| true)?.then_some(OwnedRecord(records)))
+        match self.add_if(&mut records, log_offset, |_| true)? {
+            Ok(true) => Ok(Some(OwnedRecord(records))),
+            // Any other flaw could as well mean that no record ever started here.
+            Err(flaw @ (Flaw::BodyCrc | Flaw::RecordCrc | Flaw::NoRecordCrc | Flaw::Properties)) => {
+                Err(self.parts.log.files.damage(log_offset, flaw).into())
+            }
+            _ => Ok(None),
+        }
     }
 
-    /// Adds the record at `log_offset`, if one starts there and it is wanted.
-    fn add_if(&self, records: &mut Records, log_offset: u64, is_wanted: impl Fn(&Record<'_>) -> bool) -> Result<bool> {
+    /// Adds the record at `log_offset` if it is kept and wanted, or says why no good one starts there.
+    fn add_if(
+        &self,
+        records: &mut Records,
+        log_offset: u64,
+        is_wanted: impl Fn(&Record<'_>) -> bool,
+    ) -> Result<Result<bool, Flaw>> {
         let files = &self.parts.log.files;
         if log_offset < files.start() {
-            return Ok(false);
+            return Ok(Ok(false));
         }
         let mut cursor = Cursor::at(log_offset);
         let size = match cursor.next(files, self.parts.marks.visible().get(), Check::Checksums)? {
@@ -56,13 +74,10 @@ impl Reader {
             {
                 record.as_bytes().len()
             }
-            // Any other flaw could as well mean that no record ever started here.
-            Step::Invalid(flaw @ (Flaw::BodyCrc | Flaw::RecordCrc | Flaw::NoRecordCrc | Flaw::Properties)) => {
-                return Err(files.damage(cursor.position(), flaw).into());
-            }
-            _ => return Ok(false),
+            Step::Invalid(flaw) => return Ok(Err(flaw)),
+            _ => return Ok(Ok(false)),
         };
-        Ok(cursor.into_view().map(|view| records.keep_with(view, log_offset, size as u32)).is_some())
+        Ok(Ok(cursor.into_view().map(|view| records.keep_with(view, log_offset, size as u32)).is_some()))
     }
 
     pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
@@ -74,13 +89,13 @@ impl Reader {
     pub fn offset_by_time(&self, topic: &str, queue_id: u32, unix_ms: i64, bound: TimeBound) -> Result<u64> {
         let range = self.queue_range(topic, queue_id)?;
         let one = GetOptions::default().max_count(1);
-        // An offset whose message is lost takes the time of the next that is not.
+        // An offset whose message is lost or damaged takes the time of the next that is not.
         let time_at = |mut offset| loop {
-            let batch = self.get(topic, queue_id, offset, &one)?;
-            if batch.status != GetStatus::NothingMatched {
-                return Ok(batch.iter().next().map(|record| record.store_timestamp()));
-            }
-            offset = batch.next_offset;
+            offset = match self.get(topic, queue_id, offset, &one) {
+                Ok(batch) if batch.status == GetStatus::NothingMatched => batch.next_offset,
+                Err(Error::Damaged { resume_at: Some(resume_at), .. }) => resume_at,
+                result => return result.map(|batch| batch.iter().next().map(|record| record.store_timestamp())),
+            };
         };
         let is_before = |time: i64| if bound == TimeBound::Lower { time < unix_ms } else { time <= unix_ms };
         let first_after =

@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use smallvec::SmallVec;
 
 use crate::commit_log::{LogFiles, View};
-use crate::error::Result;
+use crate::error::{Damage, Result};
 use crate::format::record::Record;
 
 /// Some records, and a hold on the mapped files that they lie in. They outlive the store's close.
@@ -188,9 +188,15 @@ impl Batch {
 pub struct Hits {
     pub(super) records: Records,
     pub(super) has_more: bool,
+    pub(super) damage: Vec<Damage>,
 }
 
 impl Hits {
+    /// The places where the index has the key, but the log has no good record. They hide no other hit.
+    pub fn damage(&self) -> &[Damage] {
+        &self.damage
+    }
+
     /// Whether older messages match too, beyond the count that was asked for.
     pub fn has_more(&self) -> bool {
         self.has_more

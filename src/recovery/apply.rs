@@ -78,6 +78,7 @@ pub(crate) fn lock(config: &Config, layout: &Layout) -> Result<DirLock> {
         super::sizes::geometry(config, layout, None, &[])?;
     }
     if !disk.exists(&layout.checkpoint())? {
+        features::refuse_strangers_files(disk, layout)?;
         disk.create_dir_durably(&layout.root)?;
     }
     DirLock::acquire(disk, &layout.lock())

@@ -1,7 +1,8 @@
-//! Signs of RocketMQ features whose files we cannot serve.
+//! Signs of a directory that we must leave alone.
 
 use crate::disk::Disk;
 use crate::error::{Error, Result};
+use crate::format::checkpoint::JAVA_LEN;
 use crate::format::topic;
 use crate::layout::Layout;
 
@@ -26,6 +27,18 @@ pub(super) fn refuse_unsupported(disk: &Disk, layout: &Layout) -> Result<()> {
         let dir = layout.root.join(dir);
         if let Some(name) = disk.list(&dir)?.iter().find(|name| is_sign(name)) {
             return Err(Error::Unsupported { feature, path: dir.join(name) });
+        }
+    }
+    Ok(())
+}
+
+/// Fails if making a store here would overwrite files that only share their names with a store's.
+pub(super) fn refuse_strangers_files(disk: &Disk, layout: &Layout) -> Result<()> {
+    for (path, own_len) in [(layout.java_checkpoint(), JAVA_LEN as u64), (layout.lock(), 4)] {
+        if disk.file_len(&path)?.is_some_and(|len| len != 0 && len != own_len) && !disk.exists(&layout.log_dir)? {
+            let cause =
+                std::io::Error::new(std::io::ErrorKind::AlreadyExists, "a file that is no store's has that name");
+            return Err(Error::Io { action: "create", path, cause: cause.into() });
         }
     }
     Ok(())

@@ -1,17 +1,21 @@
 //! Where recovery starts: how far the log, the queues and the index are known to be durable.
 
-use crate::commit_log::LogFiles;
+use crate::commit_log::{Check, Cursor, LogFiles, Step};
 use crate::consume_queue::{QueueFiles, survey, table};
 use crate::error::Result;
 use crate::format::checkpoint::{Checkpoint, JavaCheckpoint, RecordId};
 use crate::format::index::Header;
 use crate::format::queue_entry::Entry;
 use crate::format::queue_table::Row;
+use crate::format::record::Record;
 use crate::index::IndexDir;
 use crate::index::survey::{self as index_survey, Kept, Listed};
 
 /// Java itself allows this much for its checkpoint's times being taken a little early.
 const JAVA_TIME_MARGIN_MS: i64 = 3000;
+
+/// An entry that points more files than this past the last is taken for junk.
+const MOST_LOST_FILES: u64 = 1024;
 
 pub(super) struct QueueStart {
     pub rows: Vec<Row>,
@@ -71,22 +75,29 @@ pub(super) fn foreign(
     crashed_at: Option<&JavaCheckpoint>,
 ) -> Result<Foreign> {
     let limit = crashed_at.map_or(Ok(u64::MAX), |times| durable_by_time(files, bases, times))?;
-    let (mut rows, mut rebuild_reason, mut log_mark, mut last_record) = (Vec::new(), None, files.start(), None);
+    let (mut rows, mut rebuild_reason, mut last_record, mut suspects) = (Vec::new(), None, None, Vec::new());
+    let mut replay_from = u64::MAX;
     for survey::Found { row, last, is_whole } in survey::all(queue_files, limit)? {
         let last = last.filter(|entry| *entry != Entry::FILLER && entry.log_offset >= files.start());
-        let mut is_sound = is_whole;
+        let mut is_sound = is_whole && (row.first == 0 || files.start() > 0);
         if let Some(entry) = last {
-            log_mark = log_mark.max(entry.end());
-            let time_if_right = |record: &crate::Record<'_>| {
-                let address = (record.topic(), record.queue_id(), record.queue_offset() + 1, record.end());
-                (address == (&row.topic, row.queue_id, row.end, entry.end())).then(|| record.store_timestamp())
+            let time_if_right = |record: &Record<'_>| {
+                (is_last_of(record, &row) && record.end() == entry.end()).then(|| record.store_timestamp())
             };
             match files.with_record(entry.log_offset, u64::MAX, time_if_right)? {
                 Ok(Some(store_timestamp)) if last_record.is_none_or(|(_, end)| end < entry.end()) => {
                     last_record = Some((RecordId { log_offset: entry.log_offset, store_timestamp }, entry.end()));
                 }
-                found => is_sound &= matches!(found, Ok(Some(_))),
+                Ok(Some(_)) => {}
+                _ => {
+                    is_sound = false;
+                    suspects.push((row.clone(), entry));
+                }
             }
+        }
+        // A queue that ends exactly with a file may have lost the next, and only the log can tell.
+        if row.end > 0 && queue_files.position(row.end) == 0 {
+            replay_from = replay_from.min(last.map_or(files.start(), |entry| entry.end()));
         }
         if !is_sound {
             rebuild_reason =
@@ -94,15 +105,38 @@ pub(super) fn foreign(
         }
         rows.push(row);
     }
-    // A crash may have torn any entry, but with no log at all, the entries are what shows that it is lost.
-    if crashed_at.is_some() && !bases.is_empty() {
-        log_mark = limit;
-    }
+    let log_mark = match crashed_at {
+        // A crash may have torn any entry, but with no log at all, the entries are what shows that it is lost.
+        Some(_) if !bases.is_empty() => limit,
+        _ => last_record.map_or(files.start(), |(_, end)| end).max(end_of_lost_records(files, bases, suspects)?),
+    };
     let mut queues = QueueStart { rows, mark: log_mark, rebuild_reason: None };
     if let Some(reason) = rebuild_reason {
         queues.rebuild(files, reason);
+    } else if replay_from < log_mark {
+        queues.rows = survey::all(queue_files, replay_from)?.into_iter().map(|found| found.row).collect();
+        queues.mark = replay_from;
     }
     Ok(Foreign { queues, log_mark, last_record })
+}
+
+fn is_last_of(record: &Record<'_>, row: &Row) -> bool {
+    let address = (record.topic(), record.queue_id(), record.queue_offset().wrapping_add(1));
+    address == (&row.topic, row.queue_id, row.end) && record.transaction().is_queued()
+}
+
+/// `suspects` are queues' last entries that lead to no record. Where the log has the record
+/// elsewhere, or the entry is absurd, the entry is what is damaged. The others show how far the log once went.
+fn end_of_lost_records(files: &LogFiles, bases: &[u64], mut suspects: Vec<(Row, Entry)>) -> Result<u64> {
+    let horizon = bases.last().map_or(u64::MAX, |last| last.saturating_add(MOST_LOST_FILES * files.file_len));
+    suspects.retain(|(_, entry)| entry.end() <= horizon && u64::from(entry.size) < files.file_len);
+    let mut cursor = Cursor::at(files.start());
+    while !suspects.is_empty()
+        && let Step::Record(record) = cursor.next(files, u64::MAX, Check::Frame)?
+    {
+        suspects.retain(|(row, _)| !is_last_of(&record, row));
+    }
+    Ok(suspects.iter().map(|(_, entry)| entry.end()).max().unwrap_or(0))
 }
 
 /// The start of the newest file whose first record is older than Java's checkpoint.

@@ -180,7 +180,8 @@ impl Store {
     /// The newest messages of `topic` that have `key` among their keys or as their `UNIQ_KEY`, each once.
     ///
     /// # Errors
-    /// [`Error::InvalidSetting`] if the store has no usable index, and otherwise as for [`Store::get_at`].
+    /// [`Error::InvalidSetting`] if the store has no usable index, [`Error::Closed`], or an I/O error.
+    /// A damaged record is no error: see [`Hits::damage`].
     pub fn query(&self, topic: &str, key: &str, options: &QueryOptions) -> Result<Hits> {
         self.0.reader.query(topic, key, options)
     }
@@ -221,7 +222,8 @@ impl Store {
     /// [`Error::Failed`] if this or an earlier sync failed, [`Error::ReadOnly`], or [`Error::Closed`].
     pub fn flush(&self) -> Result<()> {
         self.appender()?.await_deferred()?;
-        self.0.parts.log.flush()
+        self.0.parts.log.flush()?;
+        self.0.parts.marks.check_not_halted()
     }
 
     /// Like [`Store::flush`], and then makes queues and index durable too, so that a recovery

@@ -70,7 +70,7 @@ impl Threads {
             self.spawn_loop("FlushRealTime", |parts| flush_real_time::run(&parts.log, &parts.config))?;
         }
         if !self.parts.config.hooks.0.is_empty() {
-            self.spawn(hooks::THREAD, move |parts| hooks::run(parts, &hook_owner.hook_mark))?;
+            self.spawn(hooks::THREAD, move |parts| hooks::run(parts, &hook_owner.hook_marks))?;
         }
         Ok(())
     }
@@ -107,15 +107,23 @@ impl Threads {
         self.parts.marks.stop();
         self.parts.queues.interrupt();
         self.parts.timer.stop();
-        // A hook that drops the last handle closes the store from the hooks' own thread.
-        for handle in self.handles.drain(..).filter(|handle| handle.thread().id() != thread::current().id()) {
-            handle.join().expect("panics are caught inside the thread");
-        }
+        self.handles.drain(..).for_each(join);
     }
 
     pub fn stop(mut self) -> Result<()> {
         let parts = self.parts.clone();
         let drained = self.writer.as_ref().map_or(Ok(()), |writer| {
+            // The hooks finish first, while they can still put and get. What comes later waits for the next open.
+            if let Some(hooks) = self.handles.pop_if(|last| last.thread().name() == Some(hooks::THREAD)) {
+                let caught_up = writer
+                    .appender
+                    .await_deferred()
+                    .and_then(|()| parts.log.commit())
+                    .and_then(|()| self.dispatcher.catch_up());
+                caught_up.unwrap_or_else(|error| log::warn!("closing before the hooks have seen everything: {error}"));
+                writer.checkpointer.hook_marks.finish(&parts);
+                join(hooks);
+            }
             writer.appender.seal();
             parts.log.flush()?;
             self.dispatcher.work_to(parts.marks.written.get())
@@ -131,5 +139,12 @@ impl Threads {
         parts.queues.files.release();
         parts.index.iter().for_each(|index| index.release());
         result
+    }
+}
+
+fn join(handle: JoinHandle<()>) {
+    // A hook that drops the last handle closes the store from the hooks' own thread.
+    if handle.thread().id() != thread::current().id() {
+        handle.join().expect("panics are caught inside the thread");
     }
 }

@@ -42,3 +42,13 @@ fn rebuild_mends_what_verify_finds_in_the_index() {
     run(dir.path(), "verify s").ok();
     assert_eq!(run(dir.path(), "query s --key k --json").ok().column("body"), json!(["m0", "m1"]));
 }
+
+#[test]
+fn reads_by_key_and_by_time_report_damage_and_go_around_it() {
+    let dir = scratch();
+    let receipts = put(dir.path(), "--topic t --key k --json", "m0\nm1\nm2\n").ok().column("physical_offset");
+    flip_bit(&log_place(&dir.path().join("s"), 0).0, receipts[1].as_u64().unwrap() + 4, 0);
+    for args in ["query s --key k --json", "get s --topic t --since 1h --json"] {
+        assert_eq!(run(dir.path(), args).fails(1, &["damaged"]).column("body"), json!(["m0", "m2"]));
+    }
+}

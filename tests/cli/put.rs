@@ -120,3 +120,22 @@ fn bench_checks_what_it_wrote_and_wants_an_empty_directory() {
         run(dir.path(), &args).fails(2, &["not an empty directory"]);
     }
 }
+
+#[test]
+fn a_closed_pipe_does_not_cut_the_input_short() {
+    let dir = scratch();
+    std::fs::write(dir.path().join("in.txt"), format!("{}\n", "x".repeat(500)).repeat(2000)).unwrap();
+    let mut child = command(dir.path(), &format!("put s in.txt --topic t --json {SMALL_FILES}")).spawn().unwrap();
+    drop(child.stdout.take());
+    assert!(child.wait().unwrap().success());
+    assert_eq!(run(dir.path(), "get s --topic t --bodies").ok().out.lines().count(), 2000);
+}
+
+#[test]
+fn a_strangers_file_called_checkpoint_is_not_overwritten() {
+    let dir = scratch();
+    std::fs::create_dir(dir.path().join("s")).unwrap();
+    std::fs::write(dir.path().join("s/checkpoint"), "model_checkpoint_path").unwrap();
+    put(dir.path(), "--topic t", "x\n").fails(1, &["s/checkpoint"]);
+    assert_eq!(contents(dir.path()).into_values().collect::<Vec<_>>(), [b"model_checkpoint_path"]);
+}

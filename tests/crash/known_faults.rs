@@ -131,6 +131,7 @@ fn a_queue_that_lost_its_tail_under_javas_checkpoint_is_built_again() {
     for name in &names_in(dir.path().join("consumequeue/t/0"))[5..] {
         fs::remove_file(dir.path().join("consumequeue/t/0").join(name)).unwrap();
     }
+    overwrite(&dir.path().join("consumequeue/t/0/00000000000000000800"), 100, &[0; 100]);
     let store = Store::open(dir.path(), tiny()).unwrap();
     assert_eq!((store.recovery().queues_rebuilt, bodies(&store, "t", 0)), (true, numbered(0..200)));
 }
@@ -321,4 +322,44 @@ fn keys_and_topics_with_equal_hashes_are_told_apart() {
     store.put_batch(&[Message::new("AaTopic", "1").key("Aa"), Message::new("BBTopic", "2").key("BB")]).unwrap();
     let hits = |(topic, key)| store.query(topic, key, &QueryOptions::default()).unwrap().len();
     assert_eq!([("AaTopic", "BB"), ("BBTopic", "Aa"), ("AaTopic", "Aa"), ("BBTopic", "BB")].map(hits), [0, 0, 1, 1]);
+}
+
+#[test]
+fn a_java_store_whose_queue_files_are_damaged_heals_and_its_log_is_not_blamed() {
+    let queue_file = |dir: &Path, number: u64| dir.join(format!("consumequeue/t/0/{:020}", number * 200));
+    let harms: [&dyn Fn(&Path); 4] = [
+        &|dir| fs::remove_file(queue_file(dir, 2)).unwrap(),
+        &|dir| fs::remove_file(queue_file(dir, 0)).unwrap(),
+        &|dir| flip_bit(&queue_file(dir, 2), 4 * 20 + 1, 0),
+        &|dir| flip_bit(&queue_file(dir, 2), 4 * 20 + 5, 0),
+    ];
+    for harm in harms {
+        let dir = scratch();
+        let store = Store::open(dir.path(), tiny()).unwrap();
+        put_numbered(&store, 0..25);
+        store.put(&Message::new("later", "x")).unwrap();
+        store.close().unwrap();
+        as_javas(dir.path());
+        harm(dir.path());
+        assert_eq!(bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0), numbered(0..25));
+        assert_verifies(dir.path(), &tiny());
+    }
+}
+
+#[test]
+fn a_failure_elsewhere_does_not_keep_the_pool_from_the_log() {
+    let (dir, seam) = (scratch(), Steered::new());
+    let store = Store::open(dir.path(), untimed(tiny()).flush_mode(FlushMode::Pool).seam(seam.clone())).unwrap();
+    put_numbered(&store, 0..5);
+    seam.hold(|call| call.op == Op::CreateDir);
+    seam.fail(1, libc::EIO, |call| call.op == Op::CreateDir);
+    std::thread::scope(|scope| {
+        let checkpoint = scope.spawn(|| store.checkpoint());
+        wait_until("the checkpoint is writing a queue", || seam.held() == 1);
+        put_numbered(&store, 5..10);
+        seam.hold(|_| false);
+        assert!(checkpoint.join().unwrap().is_err());
+    });
+    assert!(store.put(&Message::new("t", "refused")).is_err() && store.close().is_err());
+    assert_eq!(bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0), numbered(0..10));
 }

@@ -76,3 +76,44 @@ fn a_hook_that_fails_or_panics_ends_writing_but_not_reading() {
         assert_eq!(hook.seen(), ["m0"]);
     }
 }
+
+/// Copies each message of `t` to another topic, slowly enough to be behind at the close.
+#[derive(Clone, Default)]
+struct Copier {
+    store: Arc<Mutex<Option<Store>>>,
+    resumed_at: Arc<Mutex<Vec<u64>>>,
+}
+
+impl DispatchHook for Copier {
+    fn resume(&self, log_offset: u64) -> io::Result<()> {
+        self.resumed_at.lock().unwrap().push(log_offset);
+        Ok(())
+    }
+
+    fn dispatch(&self, record: &Record<'_>) -> io::Result<()> {
+        if record.topic() == "t" {
+            let store = self.store.lock().unwrap().clone().unwrap();
+            store
+                .put(&Message::new("copy", record.body()))
+                .and_then(|_| store.checkpoint())
+                .map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_hook_can_put_until_it_has_finished_and_is_told_where_it_resumes() {
+    let (dir, hook) = (scratch(), Copier::default());
+    let store = Store::open(dir.path(), tiny().hook(hook.clone())).unwrap();
+    *hook.store.lock().unwrap() = Some(store.clone());
+    let last = put_numbered(&store, 0..100)[99];
+    store.close().unwrap();
+    hook.store.lock().unwrap().take();
+
+    let store = Store::open(dir.path(), tiny().hook(hook.clone())).unwrap();
+    assert_eq!(bodies(&store, "copy", 0), numbered(0..100));
+    store.close().unwrap();
+    let resumed_at = hook.resumed_at.lock().unwrap();
+    assert!(resumed_at[0] == 0 && resumed_at[1] > last.log_offset, "{resumed_at:?}");
+}

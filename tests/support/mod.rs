@@ -1,6 +1,7 @@
 //! What the test suites share. Each uses a part of it.
 #![allow(dead_code)]
 
+pub mod answers;
 pub mod seams;
 
 use std::collections::BTreeMap;

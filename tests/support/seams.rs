@@ -47,6 +47,7 @@ impl Steered {
 
     pub fn hold(&self, matches: impl Fn(&Call<'_>) -> bool + Send + 'static) {
         self.state.lock().unwrap().hold = Some(Box::new(matches));
+        self.released.notify_all();
     }
 
     pub fn held(&self) -> usize {

@@ -16,9 +16,10 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
     let marks = &log.marks;
     let least = u64::from(config.commit_least_pages) * PAGE_LEN;
     let mut last_thorough = Instant::now();
-    while !marks.is_halted() {
-        let wanted =
-            marks.commit_wanted.wait(marks.committed().get() + 1, after(config.commit_interval), || marks.is_halted());
+    while !marks.is_log_halted() {
+        let wanted = marks
+            .commit_wanted
+            .wait(marks.committed().get() + 1, after(config.commit_interval), || marks.is_log_halted());
         let thorough = last_thorough.elapsed() >= config.commit_thorough_interval;
         if thorough {
             last_thorough = Instant::now();

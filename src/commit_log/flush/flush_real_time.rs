@@ -14,9 +14,9 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
     let eager = if config.flush_timed { least.max(2 * FLUSH_STEP) } else { least };
     let mut last_thorough = Instant::now();
     let mut due = after(config.flush_interval);
-    while !marks.is_halted() {
-        let busy = marks.committed().wait(marks.flushed.get() + eager, due, || marks.is_halted());
-        if marks.is_halted() {
+    while !marks.is_log_halted() {
+        let busy = marks.committed().wait(marks.flushed.get() + eager, due, || marks.is_log_halted());
+        if marks.is_log_halted() {
             return;
         }
         due = after(config.flush_interval);

@@ -12,8 +12,8 @@ use crate::wait::after;
 
 pub(crate) fn run(log: &CommitLog) {
     let marks = &log.marks;
-    while !marks.is_halted() {
-        if marks.commit_wanted.wait(marks.committed().get() + 1, None, || marks.is_halted()) {
+    while !marks.is_log_halted() {
+        if marks.commit_wanted.wait(marks.committed().get() + 1, None, || marks.is_log_halted()) {
             let mut committer = log.flusher.committer.lock();
             let result = log.commit_to(&mut committer, marks.commit_wanted.get());
             drop(committer);
@@ -33,8 +33,8 @@ pub(crate) fn lead_or_follow(log: &CommitLog, end: u64, timeout: Duration) -> Re
         return Ok(true);
     }
     marks.commit_wanted.raise(end);
-    if marks.acknowledged().wait(end, deadline, || marks.is_halted()) {
+    if marks.acknowledged().wait(end, deadline, || marks.is_log_halted()) {
         return Ok(true);
     }
-    marks.check_not_failed().map(|()| false)
+    marks.check_log_not_failed().map(|()| false)
 }

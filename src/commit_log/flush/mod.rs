@@ -67,7 +67,7 @@ impl CommitLog {
 
     /// Makes all that has been written durable.
     pub fn flush(&self) -> Result<()> {
-        self.marks.check_not_failed()?;
+        self.marks.check_log_not_failed()?;
         let target = self.marks.written.get();
         self.commit()?;
         self.flush_to(target)
@@ -77,12 +77,12 @@ impl CommitLog {
     pub fn flush_to(&self, target: u64) -> Result<()> {
         while self.marks.flushed.get() < target {
             let rewrite_to = self.flusher.rewrite_to.lock();
-            self.marks.check_not_failed()?;
+            self.marks.check_log_not_failed()?;
             let from = self.marks.flushed.get();
             if from < target {
                 let to = self
                     .flush_step(from, target, *rewrite_to)
-                    .map_err(|error| self.marks.fail_unless_disk_full(error))?;
+                    .map_err(|error| self.marks.fail_log_unless_disk_full(error))?;
                 self.marks.flushed.raise(to);
             }
         }
@@ -107,7 +107,7 @@ impl CommitLog {
     fn commit_to(&self, committer: &mut Committer, target: u64) -> Result<()> {
         let Committer { stage: Some(stage), zeroed_to } = committer else { return Ok(()) };
         while self.marks.committed().get() < target {
-            self.marks.check_not_failed()?;
+            self.marks.check_log_not_failed()?;
             // Records that a full disk held back come first.
             if stage.len() == 0
                 && let Some(filled) = &mut self.writer.lock().stage
@@ -118,7 +118,7 @@ impl CommitLog {
             stage
                 .runs()
                 .try_for_each(|(offset, bytes)| self.write_run(offset, bytes, zeroed_to))
-                .map_err(|error| self.marks.fail_unless_disk_full(error))?;
+                .map_err(|error| self.marks.fail_log_unless_disk_full(error))?;
             self.flusher.slow.store(started.elapsed() > self.flusher.slow_after, Relaxed);
             // Flushed first: whoever sees the records committed, and so skips the commit, must not sync them again.
             if self.marks.path == WritePath::Sync {
@@ -160,7 +160,7 @@ impl CommitLog {
     /// For the threads: a full disk is waited out, and any other error has been recorded already.
     fn ride_out(&self, result: Result<()>) {
         if result.as_ref().is_err_and(Error::is_disk_full) {
-            self.marks.flushed.wait(u64::MAX, crate::wait::after(RETRY_PERIOD), || self.marks.is_halted());
+            self.marks.flushed.wait(u64::MAX, crate::wait::after(RETRY_PERIOD), || self.marks.is_log_halted());
         }
     }
 }

@@ -153,21 +153,32 @@ impl Run<'_> {
             self.store.flush()?;
         }
         self.stored += placed.len() as u64;
-        for Placed { topic, queue_id, receipt } in placed.iter().take(if out.is_json { usize::MAX } else { 0 }) {
-            let PutReceipt { queue_offset, log_offset: physical_offset, size, store_timestamp, .. } = *receipt;
-            let msg_id = receipt.message_id().to_string();
-            out.json(&Printed {
-                topic,
-                queue_id: *queue_id,
-                queue_offset,
-                physical_offset,
-                size,
-                store_timestamp,
-                msg_id,
-            })?;
+        match print(&placed, out) {
+            // Whoever reads the receipts has had enough, but the rest of the input is still to be stored.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => Ok(result?),
         }
-        Ok(out.flush()?)
     }
+}
+
+fn print(placed: &[Placed], out: &mut Output) -> io::Result<()> {
+    if !out.is_json {
+        return Ok(());
+    }
+    for Placed { topic, queue_id, receipt } in placed {
+        let PutReceipt { queue_offset, log_offset: physical_offset, size, store_timestamp, .. } = *receipt;
+        let msg_id = receipt.message_id().to_string();
+        out.json(&Printed {
+            topic,
+            queue_id: *queue_id,
+            queue_offset,
+            physical_offset,
+            size,
+            store_timestamp,
+            msg_id,
+        })?;
+    }
+    out.flush()
 }
 
 fn with_options<'a>(message: Message<'a>, args: &'a Args) -> Message<'a> {

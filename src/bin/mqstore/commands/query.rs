@@ -64,7 +64,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     } else if newest.len() < records.len() || hits.iter().any(Hits::has_more) {
         log::warn!("more messages match; these are the newest {}. Raise --max, or narrow the time", args.max);
     }
-    Ok(exit_code)
+    Ok(if hits.iter().all(|hits| hits.damage().is_empty()) { exit_code } else { ExitCode::FAILURE })
 }
 
 fn by_key(store: &Store, key: &str, args: &Args) -> Result<Vec<Hits>> {

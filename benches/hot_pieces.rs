@@ -1,0 +1,59 @@
+//! The pieces that every message passes through: `cargo bench --bench hot_pieces`.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use mqstore::{Config, GetOptions, Message, QueryOptions, Store, TagFilter};
+
+const STORED: u32 = 200_000;
+
+fn open() -> (Store, tempfile::TempDir) {
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    (Store::open(dir.path(), Config::default()).unwrap(), dir)
+}
+
+fn message<'a>(body: &'a [u8], number: u32, key: &'a str) -> Message<'a> {
+    Message::new("bench", body).queue(number % 8).tag(["rare", "common", "common"][number as usize % 3]).key(key)
+}
+
+fn puts(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("put");
+    group.sample_size(10).throughput(Throughput::Elements(1));
+    let (body, config) = ([7; 128], Config::default());
+    group.bench_function("check and sum", |bencher| {
+        bencher.iter(|| config.check_message(black_box(&message(&body, 0, "order-1234567890"))))
+    });
+    group.bench_function("until dispatched", |bencher| {
+        bencher.iter_custom(|count| {
+            let ((store, _dir), started) = (open(), Instant::now());
+            (0..count).for_each(|number| _ = store.put(&message(&body, number as u32, "order-1234567890")).unwrap());
+            store.queue_range("bench", 0).unwrap();
+            started.elapsed()
+        });
+    });
+}
+
+fn reads(criterion: &mut Criterion) {
+    let (store, _dir) = open();
+    (0..STORED).for_each(|number| _ = store.put(&message(&[7; 128], number, &number.to_string())).unwrap());
+    store.checkpoint().unwrap();
+    let (mut group, plain) = (criterion.benchmark_group("read"), GetOptions::default());
+    for (name, options) in [
+        ("get", plain.clone()),
+        ("get unchecked", plain.clone().verify(false)),
+        ("get by tag", plain.tags(TagFilter::parse("rare"))),
+    ] {
+        let mut starts = (0..u64::from(STORED) / 8 - 100).step_by(100).cycle();
+        group.throughput(Throughput::Elements(32)).bench_function(name, |bencher| {
+            bencher.iter(|| store.get("bench", 0, starts.next().unwrap(), &options).unwrap())
+        });
+    }
+    let mut keys = (0..STORED).step_by(97).map(|number| number.to_string()).cycle();
+    group.throughput(Throughput::Elements(1)).bench_function("query", |bencher| {
+        bencher.iter(|| store.query("bench", &keys.next().unwrap(), &QueryOptions::default()).unwrap())
+    });
+}
+
+criterion_group!(benches, puts, reads);
+criterion_main!(benches);

@@ -1,0 +1,168 @@
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.Properties;
+import java.util.concurrent.atomic.AtomicLong;
+import org.apache.rocketmq.store.DefaultMessageStore;
+import org.apache.rocketmq.store.GetMessageResult;
+import org.apache.rocketmq.store.PutMessageResult;
+
+/** Java's side of benches/compare. Its arguments and results are described there. */
+public final class RocketBench {
+    private static final String TOPIC = "bench";
+    private static final InetSocketAddress HOST = new InetSocketAddress(InetAddress.getLoopbackAddress(), 10911);
+    private static final int WARM_UP_COUNT = 400_000;
+    private static final int BODY_AT = 88;
+
+    private final DefaultMessageStore store;
+    private final byte[] body;
+    private final int queues;
+    private final AtomicLong logEnd = new AtomicLong();
+    private long touched;
+
+    private RocketBench(DefaultMessageStore store, int size, int queues) {
+        this.store = store;
+        this.body = new byte[size];
+        this.queues = queues;
+        Arrays.fill(body, (byte) 'x');
+    }
+
+    public static void main(String[] args) {
+        try {
+            run(new Arguments(args));
+        } catch (Exception error) {
+            error.printStackTrace();
+        }
+        Runtime.getRuntime().halt(0);
+    }
+
+    private static void run(Arguments arguments) throws Exception {
+        String work = arguments.settings.getProperty("work");
+        int count = arguments.number("count");
+        warmUp(arguments, count);
+        long started = System.nanoTime();
+        DefaultMessageStore store = Stores.start(arguments.dir + "/store", arguments.settings);
+        RocketBench bench = new RocketBench(store, arguments.number("size"), arguments.number("queues"));
+        if ("restart".equals(work)) {
+            bench.awaitDispatch(count);
+            Output.say("restart_ms", (System.nanoTime() - started) / 1e6);
+        } else if ("paced".equals(work)) {
+            long[] latencies = bench.paced(count, arguments.number("rate"));
+            Output.say("p99_us", latencies[(int) (count * 0.99)] / 1e3,
+                "p999_us", latencies[(int) (count * 0.999)] / 1e3);
+        } else {
+            double puts = bench.put(count, arguments.number("producers"));
+            Output.say("put_per_s", puts, "get_per_s", "put-get".equals(work) ? bench.get(count) : 0);
+        }
+    }
+
+    /** Gives the JIT the same code paths, on a store of its own with small files. */
+    private static void warmUp(Arguments arguments, int count) throws Exception {
+        Properties settings = new Properties();
+        settings.putAll(arguments.settings);
+        settings.setProperty("mappedFileSizeCommitLog", Integer.toString(32 << 20));
+        settings.setProperty("haListenPort", "10922");
+        String dir = arguments.dir + "/warm-up";
+        DefaultMessageStore store = Stores.start(dir, settings);
+        int few = Math.min(count, WARM_UP_COUNT);
+        RocketBench bench = new RocketBench(store, 128, 8);
+        bench.put(few, arguments.number("producers"));
+        for (int round = 0; round < 3; round++) {
+            bench.get(few);
+        }
+        store.shutdown();
+        store.destroy();
+    }
+
+    private long put(long number) {
+        String key = Long.toHexString(number * 0x9E3779B97F4A7C15L | Long.MIN_VALUE);
+        Release.Message message = new Release.Message();
+        message.setTopic(TOPIC);
+        message.setQueueId((int) (number % queues));
+        message.setBody(body);
+        message.setTags("tag");
+        message.setKeys(key);
+        message.setPropertiesString("KEYS\u0001" + key + "\u0002TAGS\u0001tag\u0002");
+        message.setBornHost(HOST);
+        message.setStoreHost(HOST);
+        PutMessageResult result = store.putMessage(message);
+        // A file that is still being warmed can make a put give up, and a producer would send it again.
+        while (result.getAppendMessageResult() == null || !result.getAppendMessageResult().isOk()) {
+            result = store.putMessage(message);
+        }
+        return result.getAppendMessageResult().getWroteOffset() + result.getAppendMessageResult().getWroteBytes();
+    }
+
+    private double put(int count, int producers) throws Exception {
+        long started = System.nanoTime();
+        Thread[] threads = new Thread[producers];
+        for (int producer = 0; producer < producers; producer++) {
+            long from = (long) count * producer / producers;
+            long to = (long) count * (producer + 1) / producers;
+            threads[producer] = new Thread(() -> {
+                long end = 0;
+                for (long number = from; number < to; number++) {
+                    end = put(number);
+                }
+                logEnd.accumulateAndGet(end, Math::max);
+            });
+            threads[producer].start();
+        }
+        for (Thread thread : threads) {
+            thread.join();
+        }
+        awaitDispatch(count);
+        return count * 1e9 / (System.nanoTime() - started);
+    }
+
+    private void awaitDispatch(int count) throws Exception {
+        Stores.awaitDispatch(store, logEnd.get());
+        long dispatched = 0;
+        for (int queue = 0; queue < queues; queue++) {
+            dispatched += store.getMaxOffsetInQueue(TOPIC, queue);
+        }
+        if (dispatched != count) {
+            throw new IllegalStateException(dispatched + " of " + count + " messages were dispatched");
+        }
+    }
+
+    private long[] paced(int count, int rate) {
+        long[] latencies = new long[count];
+        // The first put creates the first file, which a long run does only once.
+        put(count);
+        long started = System.nanoTime();
+        for (int number = 0; number < count; number++) {
+            long due = started + number * 1_000_000_000L / rate;
+            while (System.nanoTime() < due) {
+                Thread.onSpinWait();
+            }
+            put(number);
+            latencies[number] = System.nanoTime() - due;
+        }
+        Arrays.sort(latencies);
+        return latencies;
+    }
+
+    private double get(int count) throws Exception {
+        long started = System.nanoTime();
+        long read = 0;
+        for (int queue = 0; queue < queues; queue++) {
+            for (long from = 0, end = store.getMaxOffsetInQueue(TOPIC, queue); from < end; ) {
+                GetMessageResult result = store.getMessage("bench", TOPIC, queue, from, 32, null);
+                for (ByteBuffer record : result.getMessageBufferList()) {
+                    for (int at = 0, length = record.getInt(BODY_AT - 4); at < length; at += 64) {
+                        touched += record.get(BODY_AT + at);
+                    }
+                }
+                read += result.getMessageCount();
+                from = result.getNextBeginOffset();
+                result.release();
+            }
+        }
+        if (read != count || touched == 0) {
+            throw new IllegalStateException(read + " of " + count + " messages were read");
+        }
+        return count * 1e9 / (System.nanoTime() - started);
+    }
+}
