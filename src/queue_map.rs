@@ -2,35 +2,47 @@
 
 use foldhash::HashMap;
 
-pub(crate) struct QueueMap<T>(HashMap<Box<[u8]>, HashMap<u32, T>>);
+pub(crate) struct QueueMap<T> {
+    topics: Vec<(Box<[u8]>, HashMap<u32, T>)>,
+    by_name: HashMap<Box<[u8]>, usize>,
+    /// Records come in runs of one topic, so the last one found is tried first.
+    recent: usize,
+}
 
 impl<T> Default for QueueMap<T> {
     fn default() -> Self {
-        Self(HashMap::default())
+        Self { topics: Vec::new(), by_name: HashMap::default(), recent: 0 }
     }
 }
 
 impl<T> QueueMap<T> {
     #[inline]
     pub fn get(&self, topic: &[u8], queue_id: u32) -> Option<&T> {
-        self.0.get(topic)?.get(&queue_id)
+        self.topics[*self.by_name.get(topic)?].1.get(&queue_id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, topic: &[u8], queue_id: u32) -> Option<&mut T> {
-        self.0.get_mut(topic)?.get_mut(&queue_id)
+        if *self.topics.get(self.recent)?.0 != *topic {
+            self.recent = *self.by_name.get(topic)?;
+        }
+        self.topics[self.recent].1.get_mut(&queue_id)
     }
 
     /// This allocates, so hot paths try [`Self::get_mut`] first.
     pub fn get_or_insert_with(&mut self, topic: &[u8], queue_id: u32, make: impl FnOnce() -> T) -> &mut T {
-        self.0.entry(topic.into()).or_default().entry(queue_id).or_insert_with(make)
+        let at = *self.by_name.entry(topic.into()).or_insert_with(|| {
+            self.topics.push((topic.into(), HashMap::default()));
+            self.topics.len() - 1
+        });
+        self.topics[at].1.entry(queue_id).or_insert_with(make)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.values_mut().flat_map(HashMap::values_mut)
+        self.topics.iter_mut().flat_map(|(_, queues)| queues.values_mut())
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.0.values().flat_map(HashMap::values)
+        self.topics.iter().flat_map(|(_, queues)| queues.values())
     }
 }

@@ -45,15 +45,14 @@ pub fn run(dir: &Path, args: &[String]) {
             json!({"p99_us": quantile(0.99), "p999_us": quantile(0.999)})
         }
         "to-disk" => {
-            let started = Instant::now();
-            bench.put(number("producers"));
+            bench.put(number("producers"), started);
             bench.store.checkpoint().unwrap();
             let status = bench.store.status();
             let index_bytes = 20 * status.index_keys + 20_000_040 * status.index_files as u64;
             json!({"seconds": started.elapsed().as_secs_f64(), "stored_bytes": status.written + 20 * bench.count + index_bytes})
         }
         work => {
-            json!({"put_per_s": bench.put(number("producers")), "get_per_s": if work == "put-get" { bench.get() } else { 0.0 }})
+            json!({"put_per_s": bench.put(number("producers"), started), "get_per_s": if work == "put-get" { bench.get() } else { 0.0 }})
         }
     };
     println!("@{result}");
@@ -80,7 +79,8 @@ impl Bench {
         );
     }
 
-    fn put(&self, producers: u64) -> f64 {
+    /// The time runs from before the open, which makes the first file. Java makes that in its first put.
+    fn put(&self, producers: u64, started: Instant) -> f64 {
         let produce = |producer: u64| {
             let share = self.count * producer / producers..self.count * (producer + 1) / producers;
             if self.batch == 1 {
@@ -93,7 +93,6 @@ impl Bench {
                 self.store.put_batch(&keys.iter().map(|key| self.message(queue, key)).collect::<Vec<_>>()).unwrap();
             }
         };
-        let started = Instant::now();
         std::thread::scope(|scope| (0..producers).for_each(|producer| drop(scope.spawn(move || produce(producer)))));
         self.await_dispatch();
         self.count as f64 / started.elapsed().as_secs_f64()

@@ -10,8 +10,8 @@ use serde_json::Value;
 use crate::jvm::{KAFKA, ROCKETMQ_5, Speaker};
 
 const DEFAULT_WORK: &str = "work=put size=128 producers=1 queues=8 batch=1";
-/// Enough that the collector is not what is measured.
-const ROOMY_HEAP: [&str; 2] = ["-Xms2g", "-Xmx2g"];
+/// Enough that the collector is not what is measured, and room for the pool's five log files.
+const ROOMY_HEAP: [&str; 3] = ["-Xms2g", "-Xmx2g", "-XX:MaxDirectMemorySize=8g"];
 /// For the memory row, where Java is at its best with a heap that starts small and stays so.
 const TIGHT_HEAP: [&str; 2] = ["-Xms32m", "-Xmx128m"];
 
@@ -53,6 +53,9 @@ impl Side {
             Self::Kafka => (KAFKA.command(&ROOMY_HEAP, "KafkaBench", dir), ""),
         };
         command.args([DEFAULT_WORK, work, settings].iter().flat_map(|args| args.split_whitespace()));
+        // In memory, where even the sync path runs often enough for the JIT. It would count in the memory row.
+        let warm_up = tempfile::tempdir_in("/dev/shm").unwrap();
+        command.args(matches!(self, Self::RocketMq(..)).then(|| format!("warmUpIn={}", warm_up.path().display())));
         let mut speaker = Speaker::start(command);
         let (status, is_done) = (format!("/proc/{}/status", speaker.process.id()), AtomicBool::new(false));
         let watch = || {

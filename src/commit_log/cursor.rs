@@ -10,6 +10,8 @@ use crate::format::record::{self, Flaw, Frame, HEAD_LEN, MAGIC_V1, PEEK_LEN, Rec
 /// Where records are copied and not mapped, a walk reads more and more at once, up to this.
 const MOST_READ_AHEAD: usize = 1 << 20;
 
+const RECORDS_AHEAD: usize = 6;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Check {
     /// Lengths and position: enough for what this process has just written.
@@ -44,7 +46,7 @@ impl Cursor {
     }
 
     /// Steps over blanks to the next record below `limit`, which is a record boundary or `u64::MAX`.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, files: &LogFiles, limit: u64, check: Check) -> Result<Step<'_>> {
         let size = loop {
             let offset = self.position;
@@ -69,6 +71,10 @@ impl Cursor {
             }
         };
         self.load(files, size)?;
+        if let Some(view) = &self.view {
+            // Neighbours tend to be of one size, and a walk reads where one ends and the next begins.
+            view.prefetch(self.position + (RECORDS_AHEAD * size - PEEK_LEN / 2) as u64, 2 * PEEK_LEN - 32);
+        }
         let Some(bytes) = self.view.as_ref().and_then(|view| view.bytes(self.position, size)) else {
             return Ok(Step::Invalid(Flaw::Missing));
         };
@@ -97,15 +103,21 @@ impl Cursor {
         self.view
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, files: &LogFiles, len: usize) -> Result<bool> {
-        let covered = |cursor: &Self| cursor.view.as_ref().is_some_and(|view| view.covers(cursor.position, len));
-        if covered(self) {
-            return Ok(true);
-        }
+        if self.covers(len) { Ok(true) } else { self.load_more(files, len) }
+    }
+
+    #[cold]
+    fn load_more(&mut self, files: &LogFiles, len: usize) -> Result<bool> {
         self.view = files.view(self.position, len.max(self.read_ahead))?;
         self.read_ahead = MOST_READ_AHEAD.min(self.read_ahead * 4);
-        Ok(covered(self))
+        Ok(self.covers(len))
+    }
+
+    #[inline(always)]
+    fn covers(&self, len: usize) -> bool {
+        self.view.as_ref().is_some_and(|view| view.covers(self.position, len))
     }
 
     #[inline]

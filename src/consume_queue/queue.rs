@@ -114,7 +114,7 @@ impl Queue {
 
     /// Appends the entry for `offset`, or returns false if that is not the queue's next.
     /// The waiters that it satisfies go to `to_wake`.
-    #[inline]
+    #[inline(always)]
     pub fn push(self: &Arc<Self>, queues: &Queues, offset: u64, entry: &Entry, to_wake: &mut Vec<Waker>) -> bool {
         let mut state = self.state.lock();
         if offset != state.end() {

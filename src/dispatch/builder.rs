@@ -171,7 +171,7 @@ impl Entries {
         last_damage: Option<&Damage>,
     ) -> Result<(), Damage> {
         let entry = Entry::of(record, routing, &self.delay_levels_ms);
-        let known = self.queues.get(record.topic_bytes(), record.queue_id());
+        let known = self.queues.get_mut(record.topic_bytes(), record.queue_id());
         if !known.is_some_and(|queue| queue.push(&parts.queues, record.queue_offset(), &entry, &mut self.to_wake)) {
             self.push_out_of_turn(parts, record, &entry, last_damage)?;
         }

@@ -11,19 +11,19 @@ pub(crate) const CRC_LEN: usize = 20;
 const DELAY: &str = "DELAY";
 
 /// The name and value of each property, less the empty ones that RocketMQ's readers drop.
-#[inline]
 pub(crate) fn pairs(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    std::iter::from_fn(move || {
-        while !rest.is_empty() {
-            let end = find(VALUE_END, rest).unwrap_or(rest.len());
-            let pair = &rest[..end];
-            rest = rest.get(end + 1..).unwrap_or_default();
-            if let Some(at) = find(NAME_END, pair).filter(|&at| at > 0 && at + 1 < pair.len()) {
-                return Some((&pair[..at], &pair[at + 1..]));
-            }
-        }
-        None
+    let all = std::iter::from_fn(move || (!rest.is_empty()).then(|| take_until(VALUE_END, &mut rest)));
+    all.filter_map(|mut pair| {
+        Some((take_until(NAME_END, &mut pair), pair)).filter(|(name, value)| !name.is_empty() && !value.is_empty())
     })
+}
+
+/// Takes what comes before the next `separator` off `rest`, and the separator too.
+#[inline(always)]
+fn take_until<'a>(separator: u8, rest: &mut &'a [u8]) -> &'a [u8] {
+    let (taken, after) = rest.split_at(find(separator, rest).unwrap_or(rest.len()));
+    *rest = after.get(1..).unwrap_or_default();
+    taken
 }
 
 /// The first position of `needle`. Names and values are a few words long, too short to repay
@@ -56,14 +56,16 @@ impl<'a> Routing<'a> {
     pub fn of(properties: &'a [u8]) -> Self {
         let mut routing = Self::default();
         let crc_len = if crc_digits(properties).is_some() { CRC_LEN } else { 0 };
-        for (name, value) in pairs(&properties[..properties.len() - crc_len]) {
-            if name == TAGS.as_bytes() {
-                routing.tag = value;
-            } else if name == KEYS.as_bytes() {
+        let mut rest = &properties[..properties.len() - crc_len];
+        while !rest.is_empty() {
+            let pair = take_until(VALUE_END, &mut rest);
+            if let Some(value) = value_of(KEYS, pair) {
                 routing.key_list = value;
-            } else if name == UNIQUE_KEY.as_bytes() {
+            } else if let Some(value) = value_of(TAGS, pair) {
+                routing.tag = value;
+            } else if let Some(value) = value_of(UNIQUE_KEY, pair) {
                 routing.unique_key = value;
-            } else if name == DELAY.as_bytes() {
+            } else if let Some(value) = value_of(DELAY, pair) {
                 routing.delay_level = value;
             }
         }
@@ -78,32 +80,39 @@ impl<'a> Routing<'a> {
         }
         let mut rest = self.key_list;
         while !rest.is_empty() {
-            let end = find(b' ', rest).unwrap_or(rest.len());
-            if end > 0 {
-                visit(&rest[..end]);
+            let key = take_until(b' ', &mut rest);
+            if !key.is_empty() {
+                visit(key);
             }
-            rest = rest.get(end + 1..).unwrap_or_default();
         }
     }
 }
 
+#[inline(always)]
+fn value_of<'a>(name: &str, pair: &'a [u8]) -> Option<&'a [u8]> {
+    pair.strip_prefix(name.as_bytes())?.strip_prefix(&[NAME_END]).filter(|value| !value.is_empty())
+}
+
 /// The `__CRC32#` property for `crc`: ten digits, the least significant first.
-#[inline]
+#[inline(always)]
 pub(crate) fn crc_property(crc: u32) -> [u8; CRC_LEN] {
     let mut property = [VALUE_END; CRC_LEN];
     property[..8].copy_from_slice(RECORD_CRC.as_bytes());
     property[8] = NAME_END;
-    let (mut low, mut high) = (crc % 100_000, crc / 100_000);
-    for place in 0..5 {
-        property[9 + place] = b'0' + (low % 10) as u8;
-        property[14 + place] = b'0' + (high % 10) as u8;
-        (low, high) = (low / 10, high / 10);
-    }
+    let (high, low) = (crc / 100_000_000, u64::from(crc % 100_000_000));
+    // The low eight digits are halved three times over, in all lanes of one word at once.
+    let fours = (low % 10_000) | ((low / 10_000) << 32);
+    let hundreds = ((fours * 10_486) >> 20) & 0x0000_007F_0000_007F;
+    let twos = (fours - hundreds * 100) | (hundreds << 16);
+    let tens = ((twos * 103) >> 10) & 0x000F_000F_000F_000F;
+    let digits = (twos - tens * 10) | (tens << 8);
+    property[9..17].copy_from_slice(&(digits | u64::from_ne_bytes([b'0'; 8])).to_le_bytes());
+    (property[17], property[18]) = (b'0' + (high % 10) as u8, b'0' + (high / 10) as u8);
     property
 }
 
 /// The digits of the `__CRC32#` property, if `properties` end with one.
-#[inline]
+#[inline(always)]
 pub(crate) fn crc_digits(properties: &[u8]) -> Option<&[u8]> {
     let last = properties.last_chunk::<CRC_LEN>()?;
     (last[..8] == *RECORD_CRC.as_bytes() && last[8] == NAME_END && last[19] == VALUE_END).then_some(&last[9..19])

@@ -79,7 +79,7 @@ pub(crate) fn blank(left: u64) -> [u8; HEAD_LEN] {
 
 /// Judges the first [`PEEK_LEN`] bytes at `log_offset`, with `left` bytes to the end of the file.
 /// A size is believed only if the body length agrees with it, so a flipped bit cannot cause a huge read.
-#[inline]
+#[inline(always)]
 pub(crate) fn peek(prefix: &[u8], log_offset: u64, left: u64) -> Result<Frame, Flaw> {
     if prefix.len() < HEAD_LEN {
         return Err(Flaw::Missing);
@@ -140,25 +140,27 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Finds the parts of the record that is exactly `bytes`. Checksums are left to [`Self::verify`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, Flaw> {
-        let split = || {
-            let mut reader = Reader(bytes.get(Hosts::of(bytes).body_at() - 4..)?);
-            let body_len = reader.u32()?;
-            let body = reader.bytes(body_len as usize)?;
-            let topic_len = match u32::from_be_bytes(field(bytes, 4)) {
-                MAGIC_V1 => usize::from(reader.u8()?),
-                _ => usize::from(reader.u16()?),
-            };
-            let topic = reader.bytes(topic_len)?;
-            let properties_len = reader.u16()?;
-            (usize::from(properties_len) == reader.0.len()).then_some(Self { bytes, body, topic, properties: reader.0 })
+        Self::split(bytes).ok_or(Flaw::Lengths)
+    }
+
+    #[inline(always)]
+    fn split(bytes: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader(bytes.get(Hosts::of(bytes).body_at() - 4..)?);
+        let body_len = reader.u32()?;
+        let body = reader.bytes(body_len as usize)?;
+        let topic_len = match u32::from_be_bytes(field(bytes, 4)) {
+            MAGIC_V1 => usize::from(reader.u8()?),
+            _ => usize::from(reader.u16()?),
         };
-        split().ok_or(Flaw::Lengths)
+        let topic = reader.bytes(topic_len)?;
+        let properties_len = reader.u16()?;
+        (usize::from(properties_len) == reader.0.len()).then_some(Self { bytes, body, topic, properties: reader.0 })
     }
 
     /// Checks the whole-record CRC, or where there is none, the body's and whatever else can be told.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn verify(&self, crc_required: bool) -> Result<(), Flaw> {
         match properties::crc_digits(self.properties) {
             Some(digits) => {
@@ -197,6 +199,10 @@ impl<'a> Record<'a> {
     #[inline]
     pub(crate) fn routing(&self) -> Routing<'a> {
         Routing::of(self.properties)
+    }
+
+    pub(crate) fn has_record_crc(&self) -> bool {
+        properties::crc_digits(self.properties).is_some()
     }
 
     /// Whether `repair` wrote this record in the place of a lost message.

@@ -24,7 +24,7 @@ use crate::error::Result;
 use crate::format::index::{ENTRY_LEN, Geometry, Header, Key};
 
 /// How many keys ahead a slot is fetched: they lie all over a table larger than the CPU's cache.
-const PREFETCH_DISTANCE: usize = 16;
+const PREFETCH_DISTANCE: usize = 32;
 
 /// The directory and shape of the index files.
 #[derive(Clone)]

@@ -6,7 +6,6 @@
 use std::ops::Range;
 
 use crate::commit_log::{Check, Cursor, Step};
-use crate::consume_queue::survey;
 use crate::error::Result;
 use crate::format::record::{FIXED_LEN, Record};
 use crate::parts::Parts;
@@ -67,13 +66,6 @@ impl<'a> Losses<'a> {
             let track = losses.track(&queue.topic, queue.id, range.start);
             track.end = range.end;
         }
-        // Queues that are to be built again have forgotten their ends, but their files may not have.
-        if opened.queue_trouble.is_some() {
-            for survey::Found { row, .. } in survey::all(&parts.queues.files, parts.marks.written.get())? {
-                let track = losses.track(&row.topic, row.queue_id, row.first);
-                track.end = track.end.max(row.end);
-            }
-        }
         Ok(losses)
     }
 
@@ -101,7 +93,7 @@ impl<'a> Losses<'a> {
             None => self.track(record.topic(), record.queue_id(), offset),
         };
         let gap = track.gap_to(offset, record.log_offset(), last_hole_end, most);
-        (track.next, track.after) = (offset + 1, record.end());
+        (track.next, track.after, track.end) = (offset + 1, record.end(), track.end.max(offset + 1));
         self.gaps.extend(gap);
     }
 

@@ -20,7 +20,7 @@ use crate::format::record::Record;
 use crate::layout::Layout;
 use crate::parts::Parts;
 use crate::progress::{Meter, Progress};
-use crate::recovery::{self, Intent, RecoveryReport};
+use crate::recovery::{self, Intent, RecoveryReport, Sequence};
 
 /// Checks every record, and every queue and index entry against the log.
 ///
@@ -53,7 +53,7 @@ pub fn rebuild(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(
 /// # Errors
 /// As for [`Store::open_read_only`](crate::Store::open_read_only).
 pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
-    let opened = recovery::open_read_only(config, &Layout::checked(dir.as_ref(), config)?, Intent::ReadOnly)?;
+    let opened = recovery::open_read_only(config, &Layout::checked(dir.as_ref(), config)?, Intent::PlanRepair)?;
     repair::plan(&opened, &mut Meter::new(Some(&mut progress))).map(|(repair, _)| repair)
 }
 
@@ -79,13 +79,17 @@ enum Found<'a> {
 
 fn walk_log(parts: &Parts, meter: &mut Meter<'_>, mut visit: impl FnMut(Found<'_>) -> Result<()>) -> Result<()> {
     let (files, end) = (&parts.log.files, parts.marks.written.get());
-    let mut cursor = Cursor::at(files.start());
+    let (mut cursor, mut sequence) = (Cursor::at(files.start()), Sequence::default());
     meter.begin("checking", files.start()..end);
     loop {
         meter.reach(cursor.position());
         match cursor.next(files, end, Check::Checksums)? {
-            Step::Record(record) => visit(Found::Record(record))?,
+            Step::Record(record) => match sequence.check(files, &record)? {
+                None => visit(Found::Record(record))?,
+                Some(damage) => visit(Found::Hole(record.log_offset()..record.end(), damage))?,
+            },
             Step::Invalid(flaw) => {
+                sequence.forget();
                 let hole = cursor.skip_damage(files, end)?;
                 visit(Found::Hole(hole.clone(), files.damage(hole.start, flaw)))?;
             }

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use super::fill::Fill;
 use super::losses::{self, Losses, LostMessages};
 use super::{Found, walk_log};
-use crate::checkpoint;
 use crate::commit_log::LogFiles;
 use crate::config::Config;
 use crate::disk::Access;
@@ -14,7 +13,7 @@ use crate::error::{Damage, Result};
 use crate::format::offset_name;
 use crate::layout::Layout;
 use crate::progress::Meter;
-use crate::recovery::{self, Intent, Opened, in_log_order};
+use crate::recovery::{self, CutTail, Intent, Opened, in_log_order};
 
 /// What [`repair`](crate::repair) did, or [`plan_repair`](crate::plan_repair) found that it would do.
 #[derive(Clone, Debug)]
@@ -26,7 +25,10 @@ pub struct Repair {
     pub holes: Vec<Hole>,
     /// The messages that are lost, sorted. Prepared and rolled-back ones have no queue offset, and are not listed.
     pub lost: Vec<LostMessages>,
-    /// The good records, which all stay where they are.
+    /// What lies beyond the last whole record after a crash. Like any open, a repair saves it and
+    /// cuts it; none of it is known to have been durable.
+    pub torn_tail: Option<CutTail>,
+    /// The good records before that, which all stay where they are.
     pub intact_records: u64,
 }
 
@@ -48,6 +50,7 @@ pub(super) fn plan(opened: &Opened, meter: &mut Meter<'_>) -> Result<(Repair, Fi
         damage: report.damage.clone(),
         holes: Vec::new(),
         lost: lost_before_the_start(opened)?,
+        torn_tail: report.cut.clone(),
         intact_records: 0,
     };
     let mut losses = Losses::new(opened)?;
@@ -118,7 +121,7 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
     let disk = &config.disk;
     let lock = recovery::lock(config, layout)?;
     let examined = recovery::open_read_only(config, layout, Intent::Examine)?;
-    let (repair, fill) = plan(&examined, meter)?;
+    let (mut repair, fill) = plan(&examined, meter)?;
     if repair.damage.is_empty() {
         return Ok(repair);
     }
@@ -128,9 +131,7 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
             files.save(&files.nonzero_spans(log_range.clone())?, log_range.start, path)?;
         }
     }
-    // From here the queues no longer match the log, so neither program may take the stop for clean.
     [&layout.own_dir(), &layout.log_dir].into_iter().try_for_each(|dir| disk.create_dir_durably(dir))?;
-    checkpoint::mark_running(disk, layout)?;
     disk.open(&layout.repair_marker(), Access::Create)?;
     disk.sync_dir(&layout.own_dir())?;
     files.restore_rescued()?;
@@ -142,6 +143,7 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
     recovery::close(&opened.parts, &writable.checkpointer, &mut writable.allocator)?;
     disk.remove(&layout.repair_marker())?;
     disk.sync_dir(&layout.own_dir())?;
+    repair.torn_tail = opened.report.cut;
     Ok(repair)
 }
 

@@ -13,7 +13,7 @@ use crate::format::record::Record;
 use crate::parts::Parts;
 use crate::progress::Meter;
 use crate::queue_map::QueueMap;
-use crate::recovery::{Opened, Shutdown, in_log_order};
+use crate::recovery::{CutTail, Opened, Shutdown, in_log_order};
 
 const ENTRIES_PER_READ: usize = 32;
 
@@ -29,6 +29,8 @@ pub struct Verification {
     pub placeholders: u64,
     /// The log offsets that were checked.
     pub log_range: Range<u64>,
+    /// What lies beyond them after a crash, which recovery will cut. That is no damage.
+    pub torn_tail: Option<CutTail>,
     /// Damage in the log, which [`repair`](crate::repair) mends.
     pub damage: Vec<Damage>,
     /// Where queues or index disagree with the log, which [`rebuild`](crate::rebuild) mends. Each
@@ -60,6 +62,7 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
         records: 0,
         placeholders: 0,
         log_range: parts.log.files.start()..report.log_end,
+        torn_tail: report.cut.clone(),
         damage: report.damage.clone(),
         mismatches: Vec::new(),
     };

@@ -146,7 +146,10 @@ impl Reader {
                     batch.status = GetStatus::NotCached;
                     break 'read;
                 }
-                while at > 0 && prefetched < count.min(at + PREFETCH_DISTANCE) {
+                if prefetched == 1 && entry.is_present() {
+                    batch.records.load(log_files, entry.log_offset, 0)?;
+                }
+                while prefetched < count.min(at + PREFETCH_DISTANCE) {
                     let later = Entry::decode(&raw[prefetched]);
                     if options.tags.may_pass(&later) {
                         batch.records.prefetch(later.log_offset, later.size.min(PREFETCH_LEN) as usize);
@@ -185,7 +188,7 @@ impl Reader {
         Ok(is_fresh || self.parts.log.files.is_cached(entry.log_offset, u64::from(entry.size))?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(
         &self,
         records: &mut Records,

@@ -71,7 +71,7 @@ impl Records {
     }
 
     /// The `size` bytes at `log_offset`, which [`Self::keep`] can then add; `None` if the file lacks them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn load(&mut self, files: &LogFiles, log_offset: u64, size: u32) -> Result<Option<&[u8]>> {
         if !self.views.last().is_some_and(|view| view.covers(log_offset, size as usize)) {
             self.views.truncate(self.places.last().map_or(0, |place| place.view as usize + 1));
@@ -120,7 +120,7 @@ pub struct Iter<'a> {
 impl<'a> Iterator for Iter<'a> {
     type Item = Record<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
         let place = self.places.next()?;
         Record::parse(self.views.get(place.view as usize)?.bytes(place.log_offset, place.size as usize)?).ok()

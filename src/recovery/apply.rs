@@ -53,7 +53,7 @@ pub(crate) fn open_read_only(config: &Config, layout: &Layout, intent: Intent) -
     let plan = plan::plan(config, layout, intent, &mut Meter::new(None))?;
     let (mut opened, start, _) = assemble(config, layout, plan, WritePath::Mapped, intent)?;
     let end = opened.report.log_end;
-    while opened.builder.step(&opened.parts, end)? < end {}
+    while !intent.is_for_repair() && opened.builder.step(&opened.parts, end)? < end {}
     opened.parts.marks.dispatched.raise(end);
     let report = &mut opened.report;
     report.damage.extend_from_slice(opened.builder.damage());

@@ -4,6 +4,7 @@ mod apply;
 mod features;
 mod plan;
 mod report;
+mod sequence;
 mod sizes;
 mod start;
 mod tail;
@@ -12,3 +13,4 @@ pub(crate) use apply::{Opened, Writable, close, lock, open_read_only, open_writa
 pub(crate) use plan::Intent;
 pub(crate) use report::in_log_order;
 pub use report::{CutTail, RecoveryReport, Shutdown};
+pub(crate) use sequence::Sequence;

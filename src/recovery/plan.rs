@@ -27,7 +27,9 @@ const JAVA_TOKEN: &[u8] = b"lock";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Intent {
     ReadOnly,
-    /// Read-only, by the holder of the lock.
+    /// Read-only, with the queues as they are found: a repair needs to know what they once held.
+    PlanRepair,
+    /// The same, by the holder of the lock.
     Examine,
     Write,
     /// Write, after building the queues again because a replay found a gap in one.
@@ -40,7 +42,11 @@ pub(crate) enum Intent {
 
 impl Intent {
     pub fn is_read_only(self) -> bool {
-        matches!(self, Self::ReadOnly | Self::Examine)
+        self == Self::ReadOnly || self.is_for_repair()
+    }
+
+    pub fn is_for_repair(self) -> bool {
+        matches!(self, Self::PlanRepair | Self::Examine)
     }
 
     fn rebuilds_all(self) -> bool {
@@ -80,7 +86,8 @@ struct Signs {
 impl Signs {
     fn read(disk: &Disk, layout: &Layout, intent: Intent) -> Result<Self> {
         Ok(Self {
-            is_running: intent == Intent::ReadOnly && DirLock::is_held(disk, &layout.lock())?,
+            is_running: matches!(intent, Intent::ReadOnly | Intent::PlanRepair)
+                && DirLock::is_held(disk, &layout.lock())?,
             is_being_repaired: disk.exists(&layout.repair_marker())?,
             has_abort: disk.exists(&layout.abort())?,
             token: disk.read_start(&layout.lock(), 4)?,
@@ -181,8 +188,10 @@ impl Planner<'_> {
                 last => last.map_or(files.start(), |(_, end)| end),
             };
             // Without our checkpoint, a queue of ours that has vanished whole would go unnoticed.
-            if signs.stored.is_none() && signs.token.len() == 4 && signs.token != JAVA_TOKEN && !self.bases.is_empty() {
-                queues.rebuild(files, format!("{} is missing or damaged", files.layout.checkpoint().display()));
+            let was_ours = signs.token != JAVA_TOKEN && (signs.stored.is_some() || signs.token.len() == 4);
+            if was_ours && !self.bases.is_empty() {
+                let (checkpoint, lock) = (files.layout.checkpoint(), files.layout.lock());
+                queues.rebuild(files, format!("{} or {} is missing or damaged", checkpoint.display(), lock.display()));
             }
         }
         if self.intent == Intent::FillGap {
@@ -200,6 +209,9 @@ impl Planner<'_> {
         // A rebuild forgets where the queues end, which a repair would need. So all damage must show before it begins.
         if queues.rebuild_reason.is_some() || signs.is_being_repaired {
             (checked_from, start.last_record) = (files.start(), None);
+        }
+        if let Some(as_found) = queues.as_found.take().filter(|_| self.intent.is_for_repair()) {
+            (queues.rows, queues.mark) = as_found;
         }
         Ok((queues, checked_from, table_is_current))
     }

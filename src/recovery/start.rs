@@ -23,11 +23,14 @@ pub(super) struct QueueStart {
     pub mark: u64,
     /// Why the queues must be built again from the whole log, if they must.
     pub rebuild_reason: Option<String>,
+    /// The rows and mark as they were first found, if they have been set back since.
+    pub as_found: Option<(Vec<Row>, u64)>,
 }
 
 impl QueueStart {
     /// Empties every queue. One that the log has no record of any more keeps its next offset.
     pub fn rebuild(&mut self, files: &LogFiles, reason: String) {
+        self.as_found.get_or_insert_with(|| (self.rows.clone(), self.mark));
         for row in &mut self.rows {
             // Nothing has expired from a log that starts at 0, so it alone says where each queue ends.
             row.end = if files.start() == 0 { 0 } else { row.end };
@@ -45,12 +48,12 @@ pub(super) fn queues_of_checkpoint(
 ) -> Result<(QueueStart, bool)> {
     let Some(rows) = table::load(&files.disk, &files.layout, checkpoint.table)? else {
         let rows = survey::all(queue_files, u64::MAX)?.into_iter().map(|found| found.row).collect();
-        let mut start = QueueStart { rows, mark: 0, rebuild_reason: None };
+        let mut start = QueueStart { rows, mark: checkpoint.queue_mark, rebuild_reason: None, as_found: None };
         start.rebuild(files, format!("{} is damaged", files.layout.queue_table(checkpoint.table.file).display()));
         return Ok((start, false));
     };
     let lost = survey::first_lost(queue_files, &rows)?;
-    let mut start = QueueStart { rows, mark: checkpoint.queue_mark, rebuild_reason: None };
+    let mut start = QueueStart { rows, mark: checkpoint.queue_mark, rebuild_reason: None, as_found: None };
     if let Some(path) = lost {
         start.rebuild(files, format!("{} is missing or has the wrong length", path.display()));
     }
@@ -110,10 +113,11 @@ pub(super) fn foreign(
         Some(_) if !bases.is_empty() => limit,
         _ => last_record.map_or(files.start(), |(_, end)| end).max(end_of_lost_records(files, bases, suspects)?),
     };
-    let mut queues = QueueStart { rows, mark: log_mark, rebuild_reason: None };
+    let mut queues = QueueStart { rows, mark: log_mark, rebuild_reason: None, as_found: None };
     if let Some(reason) = rebuild_reason {
         queues.rebuild(files, reason);
     } else if replay_from < log_mark {
+        queues.as_found = Some((std::mem::take(&mut queues.rows), log_mark));
         queues.rows = survey::all(queue_files, replay_from)?.into_iter().map(|found| found.row).collect();
         queues.mark = replay_from;
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Sequence;
 use crate::commit_log::{Check, Cursor, Cut, LogFiles, Step};
 use crate::error::{Damage, Result};
 use crate::format::record::Flaw;
@@ -45,18 +46,20 @@ pub(super) fn scan(
     let Range { start: from, end: durable } = known;
     meter.begin("checking", known);
     let mut tail = Tail { end: from, last_store_time: None, cut: None, damage: Vec::new() };
-    let mut cursor = Cursor::at(from);
+    let (mut cursor, mut sequence) = (Cursor::at(from), Sequence::default());
     loop {
         meter.reach(cursor.position());
         let flaw = match cursor.next(files, u64::MAX, Check::Checksums)? {
             Step::Record(record) => {
                 tail.last_store_time = Some(record.store_timestamp());
+                tail.damage.extend(sequence.check(files, &record)?);
                 continue;
             }
             Step::Invalid(flaw) => flaw,
             Step::End => Flaw::Missing,
         };
         tail.end = cursor.position();
+        sequence.forget();
         if tail.end < durable {
             tail.damage.push(files.damage(tail.end, flaw));
             cursor.skip_damage(files, durable)?;

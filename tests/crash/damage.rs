@@ -255,6 +255,10 @@ fn a_repair_can_be_cut_off_anywhere_and_run_again() {
         // The loss of the oldest file is listed from the old queues, which a half-done repair may have replaced.
         let lost = harm_log(dir.path(), &ledger, &mut random);
         let keeps_its_start = log_place(dir.path(), 0).0.exists();
+        if seed.is_multiple_of(4) && keeps_its_start {
+            // Now it is a store that Java stopped cleanly.
+            fs::write(dir.path().join("lock"), "lock").unwrap();
+        }
         let simulator = Simulator::new(dir.path(), seed, Ledger::default());
         simulator.state().cut_chance = 0.5;
         mqstore::repair(dir.path(), &config.clone().seam(simulator.process()), |_| ()).unwrap();
@@ -289,4 +293,67 @@ fn an_interrupted_rebuild_is_finished_by_the_next_open() {
     for mut image in images {
         assert_eq!(image.ledger.check(&image.dir.path().join("store"), &config, Fault::PowerCut).lost, 0);
     }
+}
+
+fn repaired_losses(dir: &Path) -> Vec<std::ops::Range<u64>> {
+    let planned = mqstore::plan_repair(dir, &tiny(), |_| ()).unwrap().lost;
+    assert_eq!(mqstore::repair(dir, &tiny(), |_| ()).unwrap().lost, planned);
+    assert_verifies(dir, &tiny());
+    assert_eq!(Store::open(dir, tiny()).unwrap().queue_range("t", 0).unwrap().end, 200);
+    planned.into_iter().map(|lost| lost.offsets).collect()
+}
+
+fn numbered_store(is_javas: bool) -> (tempfile::TempDir, Vec<mqstore::PutReceipt>) {
+    let dir = scratch();
+    let receipts = put_numbered(&Store::open(dir.path(), tiny().record_crc(!is_javas)).unwrap(), 0..200);
+    if is_javas {
+        fs::write(dir.path().join("lock"), "lock").unwrap();
+    }
+    (dir, receipts)
+}
+
+fn flip_in_record(dir: &Path, receipt: &mqstore::PutReceipt, at: u64, bit: u8) {
+    let (path, position) = log_place(dir, receipt.log_offset);
+    flip_bit(&path, position + at, bit);
+}
+
+#[test]
+fn a_flipped_queue_offset_without_a_record_checksum_is_damage_and_hides_nothing() {
+    for (number, at, bit) in [(95, 23, 0), (95, 27, 6), (64, 27, 6), (199, 27, 7)] {
+        let (dir, receipts) = numbered_store(true);
+        flip_in_record(dir.path(), &receipts[number], at, bit);
+        assert!(matches!(mqstore::rebuild(dir.path(), &tiny(), |_| ()), Err(Error::Damaged { .. })));
+        assert!(repaired_losses(dir.path()).into_iter().flatten().eq([number as u64]));
+        assert_eq!(
+            bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0),
+            numbered((0..200).filter(|&n| n != number))
+        );
+    }
+}
+
+#[test]
+fn losses_are_listed_when_more_than_the_log_is_damaged() {
+    let (dir, receipts) = numbered_store(false);
+    fs::remove_dir_all(dir.path().join("consumequeue")).unwrap();
+    flip_in_record(dir.path(), &receipts[199], 4, 0);
+    assert!(repaired_losses(dir.path()).into_iter().flatten().eq([199]));
+
+    let (dir, _) = numbered_store(false);
+    fs::remove_dir_all(dir.path().join("commitlog")).unwrap();
+    assert!(repaired_losses(dir.path()).into_iter().flatten().eq(0..200));
+
+    // Java has expired the oldest file, and both ends of what is left are damaged.
+    let (dir, receipts) = numbered_store(true);
+    fs::remove_file(log_place(dir.path(), 0).0).unwrap();
+    let oldest = receipts.iter().position(|receipt| receipt.log_offset == LOG_FILE).unwrap();
+    [oldest, 199].into_iter().for_each(|number| flip_in_record(dir.path(), &receipts[number], 4, 0));
+    assert!(repaired_losses(dir.path()).into_iter().flatten().eq([oldest as u64, 199]));
+}
+
+#[test]
+fn a_lost_queue_heals_even_without_the_lock_file() {
+    let (dir, _) = numbered_store(false);
+    fs::remove_file(dir.path().join("lock")).unwrap();
+    fs::remove_dir_all(dir.path().join("consumequeue/t")).unwrap();
+    assert_eq!(bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0), numbered(0..200));
 }

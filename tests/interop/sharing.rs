@@ -177,10 +177,14 @@ fn java_started_on_our_live_store_costs_no_message() {
     was_logged(&[]);
     for peer in [ROCKETMQ_5, ROCKETMQ_4] {
         let (dir, mut sent, mut puts) = (scratch(), Vec::new(), puts(peer, 1, 1000).into_iter());
-        let store = Store::open(dir.path(), config(peer).flush_mode(FlushMode::Sync)).unwrap();
+        let clock = crate::support::seams::Steered::new();
+        let store = Store::open(dir.path(), config(peer).flush_mode(FlushMode::Sync).seam(clock.clone())).unwrap();
         let mut put = || sent.extend(puts.next().inspect(|samples| _ = samples::put(&store, samples)).unwrap());
+        let started = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
         // Far enough into a file that the next one is there, and empty.
         while store.status().written < 5 * LOG_FILE || store.status().written % LOG_FILE < LOG_FILE / 2 {
+            // Java spares an index file that ends in the same millisecond as the last full one.
+            clock.set_time(started + store.status().written as i64 / 100);
             put();
         }
         store.checkpoint().unwrap();
@@ -188,20 +192,8 @@ fn java_started_on_our_live_store_costs_no_message() {
             format!("{}/commitlog/{:020}", dir.path().display(), store.status().written.next_multiple_of(LOG_FILE));
         wait_until("the next file is there", || Path::new(&next).exists());
 
-        eprintln!(
-            "{} {:?} {:?}",
-            peer.version,
-            names_in(dir.path().join("index")),
-            names_in(dir.path().join("commitlog"))
-        );
         let refusal = Java::launch(peer, dir.path(), &[]).0.try_hear().unwrap();
         assert!(refusal["error"].as_str().unwrap().contains("Lock failed"), "{refusal}");
-        eprintln!(
-            "{} {:?} {:?}",
-            peer.version,
-            names_in(dir.path().join("index")),
-            names_in(dir.path().join("commitlog"))
-        );
         (0..100).for_each(|_| put());
         let killed = copy_of(dir.path());
         store.close().unwrap();

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use mqstore::{Damage, RecoveryReport, Shutdown, Store};
+use mqstore::{CutTail, Damage, RecoveryReport, Shutdown, Store};
 use serde_json::{Value, json};
 
 use crate::output::Output;
@@ -44,6 +44,19 @@ pub fn describe(report: &RecoveryReport) -> String {
     format!("{state}{}", if report.adopted { "; it has no current checkpoint of mqstore's" } else { "" })
 }
 
+pub fn describe_cut(cut: &CutTail, is_done: bool) -> String {
+    let fate = if is_done {
+        format!("cut, and saved in {}", cut.saved_to.display())
+    } else {
+        "which recovery saves and cuts".to_owned()
+    };
+    format!("{} at offset {}, {fate}", counted(cut.len, "byte"), cut.log_offset)
+}
+
+pub fn cut_json(cut: &CutTail) -> Value {
+    json!({"physical_offset": cut.log_offset, "bytes": cut.len, "saved_to": cut.saved_to.to_string_lossy()})
+}
+
 pub fn damage_json(damage: &Damage) -> Value {
     json!({"file": damage.path.to_string_lossy(), "file_offset": damage.file_offset, "physical_offset": damage.log_offset, "reason": damage.reason})
 }
@@ -56,7 +69,7 @@ fn print_json(report: &RecoveryReport, dry_run: bool, out: &mut Output) -> Resul
         "max_physical_offset": report.log_end,
         "checked_bytes": report.checked_bytes,
         "replayed_records": report.replayed_records,
-        "cut": report.cut.as_ref().map(|cut| json!({"physical_offset": cut.log_offset, "bytes": cut.len, "saved_to": cut.saved_to.to_string_lossy()})),
+        "cut": report.cut.as_ref().map(cut_json),
         "queues_rebuilt": report.queues_rebuilt,
         "index_rebuilt": report.index_rebuilt,
         "damage": report.damage.iter().map(damage_json).collect::<Vec<_>>(),
@@ -66,19 +79,12 @@ fn print_json(report: &RecoveryReport, dry_run: bool, out: &mut Output) -> Resul
 }
 
 fn print_text(report: &RecoveryReport, dry_run: bool, out: &mut Output) -> Result<()> {
-    let (saved, rebuilt) =
-        if dry_run { ("would be saved in", "would be built again") } else { ("saved in", "built again") };
+    let rebuilt = if dry_run { "would be built again" } else { "built again" };
     out.fact("state", describe(report))?;
     out.fact("log end", format!("offset {}", report.log_end))?;
     out.fact("checked", format!("{} beyond the checkpoint", HumanBytes(report.checked_bytes)))?;
     out.fact("replayed", counted(report.replayed_records, "record"))?;
-    match &report.cut {
-        Some(cut) => out.fact(
-            "torn tail",
-            format!("{} at offset {}, {saved} {}", counted(cut.len, "byte"), cut.log_offset, cut.saved_to.display()),
-        )?,
-        None => out.fact("torn tail", "none")?,
-    }
+    out.fact("torn tail", report.cut.as_ref().map_or("none".to_owned(), |cut| describe_cut(cut, !dry_run)))?;
     for (part, _) in
         [("queues", report.queues_rebuilt), ("index", report.index_rebuilt)].into_iter().filter(|(_, was)| *was)
     {

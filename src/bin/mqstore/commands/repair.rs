@@ -7,7 +7,7 @@ use anyhow::Result;
 use mqstore::{Hole, LostMessages, Repair};
 use serde_json::json;
 
-use super::recover::damage_json;
+use super::recover::{cut_json, damage_json, describe_cut};
 use crate::output::Output;
 use crate::settings::Settings;
 use crate::text::counted;
@@ -43,6 +43,7 @@ fn print_json(repair: &Repair, applied: bool, out: &mut Output) -> std::io::Resu
     out.json(&json!({
         "applied": applied,
         "intact_records": repair.intact_records,
+        "cut": repair.torn_tail.as_ref().map(cut_json),
         "damage": repair.damage.iter().map(damage_json).collect::<Vec<_>>(),
         "holes": repair.holes.iter().map(hole).collect::<Vec<_>>(),
         "lost": repair.lost.iter().map(lost).collect::<Vec<_>>(),
@@ -51,6 +52,8 @@ fn print_json(repair: &Repair, applied: bool, out: &mut Output) -> std::io::Resu
 
 fn print_text(repair: &Repair, applied: bool, out: &mut Output) -> std::io::Result<()> {
     out.fact("intact", counted(repair.intact_records, "record"))?;
+    let is_cut = applied && !repair.damage.is_empty();
+    repair.torn_tail.iter().try_for_each(|cut| out.fact("torn tail", describe_cut(cut, is_cut)))?;
     if repair.damage.is_empty() {
         return out.fact("result", "the log is whole, and needs no repair");
     }

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use mqstore::{Mismatch, Shutdown, Verification};
 use serde_json::json;
 
-use super::recover::damage_json;
+use super::recover::{cut_json, damage_json, describe_cut};
 use crate::output::Output;
 use crate::settings::Settings;
 use crate::text::counted;
@@ -33,6 +33,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             "placeholders": found.placeholders,
             "min_physical_offset": found.log_range.start,
             "max_physical_offset": found.log_range.end,
+            "cut": found.torn_tail.as_ref().map(cut_json),
             "damage": found.damage.iter().map(damage_json).collect::<Vec<_>>(),
             "mismatches": found.mismatches.iter().map(mismatch).collect::<Vec<_>>(),
         }))?;
@@ -50,6 +51,7 @@ fn print_text(found: &Verification, out: &mut Output) -> std::io::Result<()> {
     if found.placeholders > 0 {
         out.fact("repaired", format!("{} where a repair filled a hole", counted(found.placeholders, "record")))?;
     }
+    found.torn_tail.iter().try_for_each(|cut| out.fact("torn tail", describe_cut(cut, false)))?;
     found.damage.iter().try_for_each(|damage| out.fact("damage", damage))?;
     found
         .mismatches

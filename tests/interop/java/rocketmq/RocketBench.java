@@ -12,7 +12,8 @@ import org.apache.rocketmq.store.PutMessageResult;
 public final class RocketBench {
     private static final String TOPIC = "bench";
     private static final InetSocketAddress HOST = new InetSocketAddress(InetAddress.getLoopbackAddress(), 10911);
-    private static final int WARM_UP_COUNT = 400_000;
+    private static final int LEAST_WARM_UP = 40_000;
+    private static final int MOST_WARM_UP = 300_000;
     private static final int BODY_AT = 88;
 
     private final DefaultMessageStore store;
@@ -31,7 +32,7 @@ public final class RocketBench {
     public static void main(String[] args) {
         try {
             run(new Arguments(args));
-        } catch (Exception error) {
+        } catch (Exception | OutOfMemoryError error) {
             error.printStackTrace();
         }
         Runtime.getRuntime().halt(0);
@@ -40,7 +41,9 @@ public final class RocketBench {
     private static void run(Arguments arguments) throws Exception {
         String work = arguments.settings.getProperty("work");
         int count = arguments.number("count");
-        warmUp(arguments, count);
+        if (arguments.settings.containsKey("warmUpIn")) {
+            warmUp(arguments, count);
+        }
         long started = System.nanoTime();
         DefaultMessageStore store = Stores.start(arguments.dir + "/store", arguments.settings);
         RocketBench bench = new RocketBench(store, arguments.number("size"), arguments.number("queues"));
@@ -63,9 +66,9 @@ public final class RocketBench {
         settings.putAll(arguments.settings);
         settings.setProperty("mappedFileSizeCommitLog", Integer.toString(32 << 20));
         settings.setProperty("haListenPort", "10922");
-        String dir = arguments.dir + "/warm-up";
+        String dir = arguments.settings.getProperty("warmUpIn");
         DefaultMessageStore store = Stores.start(dir, settings);
-        int few = Math.min(count, WARM_UP_COUNT);
+        int few = Math.min(Math.max(count, LEAST_WARM_UP), MOST_WARM_UP);
         RocketBench bench = new RocketBench(store, 128, 8);
         bench.put(few, arguments.number("producers"));
         for (int round = 0; round < 3; round++) {
