@@ -10,7 +10,8 @@ use crate::format::record::{self, Flaw, Frame, HEAD_LEN, MAGIC_V1, PEEK_LEN, Rec
 /// Where records are copied and not mapped, a walk reads more and more at once, up to this.
 const MOST_READ_AHEAD: usize = 1 << 20;
 
-const RECORDS_AHEAD: usize = 6;
+const RECORDS_AHEAD: usize = 4;
+const MOST_FETCHED: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Check {
@@ -72,23 +73,21 @@ impl Cursor {
         };
         self.load(files, size)?;
         if let Some(view) = &self.view {
-            // Neighbours tend to be of one size, and a walk reads where one ends and the next begins.
-            view.prefetch(self.position + (RECORDS_AHEAD * size - PEEK_LEN / 2) as u64, 2 * PEEK_LEN - 32);
+            // Neighbours tend to be of one size. Without checksums, a walk reads only where one ends and the next begins.
+            let len = if check == Check::Checksums { size.min(MOST_FETCHED) } else { 2 * PEEK_LEN - 32 };
+            view.prefetch(self.position + (RECORDS_AHEAD * size - PEEK_LEN / 2) as u64, len);
         }
         let Some(bytes) = self.view.as_ref().and_then(|view| view.bytes(self.position, size)) else {
             return Ok(Step::Invalid(Flaw::Missing));
         };
-        let record = Record::parse(bytes).and_then(|record| match check {
-            Check::Frame => Ok(record),
-            Check::Checksums => record.verify(files.requires_crc(self.position)).map(|()| record),
-        });
-        Ok(match record {
-            Ok(record) => {
-                self.position += size as u64;
-                Step::Record(record)
-            }
-            Err(flaw) => Step::Invalid(flaw),
-        })
+        let Ok(record) = Record::parse(bytes) else { return Ok(Step::Invalid(Flaw::Lengths)) };
+        if check == Check::Checksums
+            && let Err(flaw) = record.verify(files.requires_crc(self.position))
+        {
+            return Ok(Step::Invalid(flaw));
+        }
+        self.position += size as u64;
+        Ok(Step::Record(record))
     }
 
     /// Moves from a bad spot to the next good record, or to `limit`. Returns the stretch passed over.

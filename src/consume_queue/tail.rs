@@ -22,7 +22,7 @@ impl Tail {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: RawEntry) {
         match self.chunks.back_mut() {
             Some(chunk) if chunk.len() < CHUNK => chunk.push(entry),

@@ -52,7 +52,7 @@ pub(crate) struct Routing<'a> {
 }
 
 impl<'a> Routing<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(properties: &'a [u8]) -> Self {
         let mut routing = Self::default();
         let crc_len = if crc_digits(properties).is_some() { CRC_LEN } else { 0 };

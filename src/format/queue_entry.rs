@@ -21,7 +21,7 @@ impl Entry {
     pub const FILLER: Self = Self { log_offset: 0, size: i32::MAX as u32, tag_code: 0 };
 
     /// The entry for `record`. A delayed message's carries its due time in place of the tag.
-    #[inline]
+    #[inline(always)]
     pub fn of(record: &Record<'_>, routing: &Routing<'_>, delay_levels_ms: &[i64]) -> Self {
         let mut tag_code = hash::tag_code(routing.tag);
         if !routing.delay_level.is_empty() && record.topic_bytes() == topic::SCHEDULE.as_bytes() {

@@ -28,6 +28,8 @@ const MAX_AFTER_BODY: usize = 2 + 255 + 2 + properties::MAX_LEN;
 
 /// Why some bytes are not a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+// A byte-sized tag would make results with a `Record` be copied at odd offsets, which stalls the CPU.
+#[repr(usize)]
 pub(crate) enum Flaw {
     #[error("there are only zeros")]
     Zeros,
