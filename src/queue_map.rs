@@ -2,9 +2,11 @@
 
 use foldhash::HashMap;
 
+type Topic = Box<[u8]>;
+
 pub(crate) struct QueueMap<T> {
-    topics: Vec<(Box<[u8]>, HashMap<u32, T>)>,
-    by_name: HashMap<Box<[u8]>, usize>,
+    topics: Vec<(Topic, HashMap<u32, T>)>,
+    by_name: HashMap<Topic, usize>,
     /// Records come in runs of one topic, so the last one found is tried first.
     recent: usize,
 }

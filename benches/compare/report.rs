@@ -41,20 +41,24 @@ fn amount(value: f64, unit: &str) -> String {
     }
 }
 
+/// Each row is printed as soon as it is measured, since a whole run is long.
+pub fn print_json(row: &Row) {
+    let mut line = json!(row);
+    (line["ratio"], line["met"]) = (row.ratio().into(), row.is_met().into());
+    println!("{line}");
+}
+
+/// The rows among the lines that earlier runs printed.
+pub fn load(path: &str) -> Vec<Row> {
+    std::fs::read_to_string(path).unwrap().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
 pub fn print(rows: &[Row]) {
     println!("| Work | mqstore | Peer | Its figure | Ratio | Target | Met |\n|---|--:|---|--:|--:|---|---|");
     for row in rows {
         let (ours, theirs, met) =
-            (amount(row.ours, row.unit), amount(row.theirs, row.unit), if row.is_met() { "yes" } else { "**no**" });
+            (amount(row.ours, &row.unit), amount(row.theirs, &row.unit), if row.is_met() { "yes" } else { "**no**" });
         println!("| {} | {ours} | {} | {theirs} | {:.2} | {} | {met} |", row.name, row.peer, row.ratio(), row.target());
-    }
-    println!();
-    for row in rows {
-        let Row { name, unit, ours, peer, theirs, .. } = row;
-        println!(
-            "{}",
-            json!({"work": name, "unit": unit, "mqstore": ours, "peer": peer, "peer_figure": theirs, "ratio": row.ratio(), "target": row.target(), "met": row.is_met()})
-        );
     }
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("benchmarks.svg");
     std::fs::write(&path, chart(rows)).unwrap();

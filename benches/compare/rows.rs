@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::bare::{self, in_scratch, median};
@@ -11,16 +12,17 @@ const ROUNDS: usize = 3;
 const SYNC: &str = "flushDiskType=SYNC_FLUSH size=1024";
 const SYNC_RECORD_LEN: usize = 1171;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Target {
     /// Ours divided by the peer's must be at least this.
     AtLeast(f64),
     AtMost(f64),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Row {
     pub name: String,
-    pub unit: &'static str,
+    pub unit: String,
     pub ours: f64,
     pub peer: String,
     pub theirs: f64,
@@ -53,7 +55,7 @@ fn versus(peers: &[Side], figures: &[Figure], run: impl Fn(Side, &Path) -> Value
         let (peer, answers) = best(&theirs, shown);
         Row {
             name: name.to_owned(),
-            unit,
+            unit: unit.to_owned(),
             ours: figure(&ours, member),
             peer: peer.name(),
             theirs: figure(&answers, member),
@@ -72,7 +74,7 @@ fn against_bare_syncs() -> Vec<Row> {
     let (name, peer) = ("sync, 1 KiB, 1 producer".to_owned(), "`pwrite` + `fdatasync`".to_owned());
     vec![Row {
         name,
-        unit: "/s",
+        unit: "/s".to_owned(),
         ours: figure(&rounds, "ours"),
         peer,
         theirs: figure(&rounds, "bare"),
@@ -95,9 +97,9 @@ fn against_the_disk() -> Vec<Row> {
         json!({"ours": stored / answer["seconds"].as_f64().unwrap() / 1e6, "disk": disk / 1e6, "sent": sent / 1e6, "stored": stored / 1e6})
     };
     let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-    let row = |name: &str, unit, ours, peer: &str, theirs, target| Row {
+    let row = |name: &str, unit: &str, ours, peer: &str, theirs, target| Row {
         name: name.to_owned(),
-        unit,
+        unit: unit.to_owned(),
         ours: figure(&rounds, ours),
         peer: peer.to_owned(),
         theirs: figure(&rounds, theirs),
@@ -122,6 +124,10 @@ pub fn measure(chosen: &[String]) -> Vec<Row> {
     let get = |name| (name, "get_per_s", "/s", AtLeast(2.0));
     let rocketmq =
         |work: &str, figures: &[Figure]| versus(&ROCKETMQ_SETTINGS, figures, |side, dir| side.run(dir, work));
+    // With its pool and sync flush together, Java's puts time out.
+    let synced = |work: &str, figure| {
+        versus(&ROCKETMQ_SETTINGS[..2], &[figure], |side, dir| side.run(dir, &format!("{SYNC} {work}")))
+    };
     let kafka = |work: &str, name| {
         versus(&[Side::Kafka], &[put(name, 1.0)], |side, dir| {
             side.run(dir, &format!("messageIndexEnable=false {work}"))
@@ -146,11 +152,9 @@ pub fn measure(chosen: &[String]) -> Vec<Row> {
             rocketmq("work=put-get size=1024 count=1500000", &[put("async, 1 KiB", 2.5), get("get, 1 KiB")])
         }),
         ("disk", &against_the_disk),
-        ("synced-1", &|| rocketmq(&format!("{SYNC} count=5000"), &[put("sync, 1 KiB, 1 producer", 2.0)])),
+        ("synced-1", &|| synced("count=5000", put("sync, 1 KiB, 1 producer", 2.0))),
         ("synced-bare", &against_bare_syncs),
-        ("synced-64", &|| {
-            rocketmq(&format!("{SYNC} count=128000 producers=64"), &[put("sync, 1 KiB, 64 producers", 3.0)])
-        }),
+        ("synced-64", &|| synced("count=128000 producers=64", put("sync, 1 KiB, 64 producers", 3.0))),
         ("queues", &|| rocketmq("count=2000000 queues=10000", &[put("async, 128 B, 10,000 queues", 3.0)])),
         ("latency", &|| rocketmq("work=paced size=1024 rate=100000 count=1900000", &latency)),
         ("restart", &|| {
@@ -171,5 +175,10 @@ pub fn measure(chosen: &[String]) -> Vec<Row> {
         }),
     ];
     let is_chosen = |name: &str| chosen.is_empty() || chosen.iter().any(|part| name.contains(part.as_str()));
-    groups.iter().filter(|(name, _)| is_chosen(name)).flat_map(|(_, group)| group()).collect()
+    groups
+        .iter()
+        .filter(|(name, _)| is_chosen(name))
+        .flat_map(|(_, group)| group())
+        .inspect(crate::report::print_json)
+        .collect()
 }

@@ -155,6 +155,12 @@ impl Allocator {
             self.staged = None;
         }
         let file = match files.disk.open_if_present(&path, Access::Write)? {
+            Some(file) if file.len()? < files.file_len => {
+                let file = reserve(log, file)?;
+                // Recovery may have mapped it at its old length.
+                files.release();
+                file
+            }
             Some(file) => reserve(log, file)?,
             None => create(log, &path)?,
         };

@@ -28,7 +28,7 @@ fn sample(seed: u64) -> (tempfile::TempDir, Ledger, Config) {
     store.close().unwrap();
     // The second name of a log file would be a spare copy here, which a real one is not.
     drop(fs::remove_dir_all(killed.path().join("mqstore/staging")));
-    (if seed % 2 == 0 { dir } else { killed }, ledger, config)
+    (if seed.is_multiple_of(2) { dir } else { killed }, ledger, config)
 }
 
 /// Harms the file in one of six ways.
@@ -356,4 +356,14 @@ fn a_lost_queue_heals_even_without_the_lock_file() {
     fs::remove_file(dir.path().join("lock")).unwrap();
     fs::remove_dir_all(dir.path().join("consumequeue/t")).unwrap();
     assert_eq!(bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0), numbered(0..200));
+}
+
+#[test]
+fn a_last_file_that_lost_only_zeros_gets_its_length_back() {
+    let (dir, receipts) = numbered_store(false);
+    let (path, position) = log_place(dir.path(), receipts[199].log_offset);
+    fs::File::options().write(true).open(path).unwrap().set_len(position + 500).unwrap();
+    let store = Store::open(dir.path(), tiny()).unwrap();
+    put_numbered(&store, 200..300);
+    assert_eq!(bodies(&store, "t", 0), numbered(0..300));
 }
