@@ -241,6 +241,7 @@ fn java_times(checkpoint: &Checkpoint, index_time: i64) -> JavaCheckpoint {
         true => last.begin_time,
         false => i64::MAX,
     };
-    let queue_time = if checkpoint.untrimmed { 0 } else { log_time.min(unindexed_from) };
+    // 5.5 starts at the last file that begins at or before this time, and one may begin later in the same millisecond.
+    let queue_time = if checkpoint.untrimmed { 0 } else { log_time.min(unindexed_from).saturating_sub(1).max(0) };
     JavaCheckpoint { log_time, queue_time, index_time }
 }

@@ -149,10 +149,11 @@ impl Index {
             file.write(0, &header.encode())?;
             file.sync_range(0..HEADER_LEN as u64)?;
         }
-        if !snapshot.changed.is_empty() {
-            self.dir.disk.sync_dir(&self.dir.dir)?;
-        }
         let _writing = self.writing.lock();
+        if !snapshot.changed.is_empty() {
+            // Java, started on a live store, leaves an index file of its own. This also syncs the directory.
+            survey::remove_others(&self.dir, &self.files())?;
+        }
         let mut state = self.state.lock();
         for (name, header, _) in &snapshot.changed {
             state.live(*name).published = *header;

@@ -190,3 +190,13 @@ fn files_that_java_unlinks_under_a_live_store_are_put_back() {
         assert_eq!(store.query("t", "k3", &QueryOptions::default()).unwrap().len(), 1);
     }
 }
+
+#[test]
+fn javas_checkpoint_sends_it_back_before_records_of_the_same_millisecond() {
+    let (dir, clock) = (scratch(), Steered::new());
+    clock.set_time(5000);
+    let store = Store::open(dir.path(), untimed(tiny()).seam(clock)).unwrap();
+    put_numbered(&store, 0..10);
+    store.checkpoint().unwrap();
+    assert_eq!(fs::read(dir.path().join("checkpoint")).unwrap()[8..16], 4999i64.to_be_bytes());
+}
