@@ -18,7 +18,7 @@ fn a_kill_at_any_moment_loses_nothing_that_was_promised() {
     child::take_over();
     let mut killed_in: BTreeMap<String, u64> = BTreeMap::new();
     let (mut lost_from_the_pool, mut longest_round) = (0, 0);
-    let kills = with_seeds(from_env("MQSTORE_KILLS", 100), |seed| {
+    let kills = with_seeds(from_env("MQSTORE_KILLS", 240), |seed| {
         let (dir, mut random, mut ledger, mut kills) = (scratch(), Rng::with_seed(seed), Ledger::default(), 0);
         for _ in 0..ROUNDS_ON_ONE_DIRECTORY {
             // Short rounds hide faults, so some last through many checkpoints and rolls.
