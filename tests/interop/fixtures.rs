@@ -35,6 +35,8 @@ fn we_read_what_java_wrote() {
         let answers = Java::start(peer, copy.path(), settings).answers();
         assert_both_have(&answers, &store, peer, &puts.concat());
         if std::env::var_os("MQSTORE_WRITE_FIXTURES").is_some() {
+            // 5.5 makes this even when it is unused, and it names the directory that it was made in.
+            drop(fs::remove_dir_all(store.join("rocksdbstore")));
             fs::write(root.path().join("broker.conf"), [&SETTINGS, settings].concat().join("\n")).unwrap();
             fs::write(
                 root.path().join("expected.jsonl"),
