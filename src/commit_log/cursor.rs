@@ -10,7 +10,9 @@ use crate::format::record::{self, Flaw, Frame, HEAD_LEN, MAGIC_V1, PEEK_LEN, Rec
 /// Where records are copied and not mapped, a walk reads more and more at once, up to this.
 const MOST_READ_AHEAD: usize = 1 << 20;
 
-const RECORDS_AHEAD: usize = 4;
+/// How far ahead records are fetched. Without checksums each takes less time, so it takes more of them to hide the wait.
+const CHECKED_AHEAD: usize = 4;
+const FRAMES_AHEAD: usize = 16;
 const MOST_FETCHED: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,8 +76,15 @@ impl Cursor {
         self.load(files, size)?;
         if let Some(view) = &self.view {
             // Neighbours tend to be of one size. Without checksums, a walk reads only where one ends and the next begins.
-            let len = if check == Check::Checksums { size.min(MOST_FETCHED) } else { 2 * PEEK_LEN - 32 };
-            view.prefetch(self.position + (RECORDS_AHEAD * size - PEEK_LEN / 2) as u64, len);
+            let (ahead, len) = match check {
+                Check::Checksums => (CHECKED_AHEAD, size.min(MOST_FETCHED)),
+                Check::Frame => (FRAMES_AHEAD, 2 * PEEK_LEN - 32),
+            };
+            let at = self.position + (ahead * size - PEEK_LEN / 2) as u64;
+            // Beyond the limit they would be taken from under the writer.
+            if at < limit {
+                view.prefetch(at, len);
+            }
         }
         let Some(bytes) = self.view.as_ref().and_then(|view| view.bytes(self.position, size)) else {
             return Ok(Step::Invalid(Flaw::Missing));

@@ -25,6 +25,8 @@ use crate::format::queue_table::Row;
 use crate::queue_map::QueueMap;
 use crate::wait::Mark;
 
+const LONG_TAIL: u64 = 64 << 10;
+
 pub(crate) struct Queues {
     pub files: QueueFiles,
     by_name: RwLock<QueueMap<Arc<Queue>>>,
@@ -80,6 +82,11 @@ impl Queues {
     #[inline]
     pub fn backlog(&self) -> u64 {
         self.entries_in_memory.load(Relaxed) * ENTRY_LEN as u64
+    }
+
+    /// Whether the entries in memory are enough for large writes, so that keeping them gains nothing.
+    pub fn has_long_tails(&self) -> bool {
+        self.backlog() >= (self.dirty.lock().len() as u64 * LONG_TAIL).max(LONG_TAIL)
     }
 
     /// Counts entries that were pushed. It comes before the dispatched mark passes them.

@@ -133,6 +133,8 @@ impl Checkpointer {
                 self.drain(state)?;
             }
             marks.drains.raise(marks.drains.get() + 1);
+        } else if parts.queues.has_long_tails() {
+            self.drain(state)?;
         }
         let behind = marks.flushed.get().min(marks.dispatched.get()).saturating_sub(state.current.queue_mark);
         let full_index_files = parts.index.as_ref().map_or(0, |index| index.unpublished_full_files());
@@ -213,7 +215,7 @@ impl Checkpointer {
             || index.unpublished_full_files() > 0;
         let had_snapshot = state.snapshot.is_some();
         if !had_snapshot && (is_due || depth == Depth::WithIndex) {
-            (state.snapshot, state.last_snapshot) = (Some(index.snapshot()?), Instant::now());
+            (state.snapshot, state.last_snapshot) = (Some(index.snapshot()), Instant::now());
         }
         let Some(snapshot) = &state.snapshot else { return Ok(()) };
         // Each full file holds a table of slots in memory, so they may not pile up behind a lazy flush.

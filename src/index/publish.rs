@@ -15,7 +15,7 @@ pub(crate) struct Snapshot {
     pub state: IndexState,
     /// The end time of the newest full file, which is what Java's checkpoint keeps.
     pub full_until: i64,
-    changed: Vec<(u64, Header, Pages)>,
+    changed: Vec<(u64, Header)>,
 }
 
 impl State {
@@ -112,40 +112,33 @@ impl Index {
 
     /// If the slots were rolled back at the open, so must the file's be before its later entries are overwritten.
     pub fn write_back_rolled_slots(&self) -> Result<()> {
-        let snapshot = self.snapshot()?;
-        if snapshot.changed.iter().all(|(_, _, pages)| pages.is_empty()) { Ok(()) } else { self.publish(&snapshot) }
+        let is_rolled_back = |file: &IndexFile| file.live.as_ref().is_some_and(|live| live.slots.is_dirty());
+        let is_needed = self.state.lock().files.last().is_some_and(is_rolled_back);
+        if is_needed { self.publish(&self.snapshot()) } else { Ok(()) }
     }
 
     /// Takes a snapshot, which must be published before the next is taken.
-    pub fn snapshot(&self) -> Result<Snapshot> {
-        let mut state = self.state.lock();
-        let mut changed = Vec::new();
-        for IndexFile { name, header, live } in &mut state.files {
-            if let Some(live) = live {
-                changed.push((*name, *header, live.slots.take_dirty()?));
-            }
-        }
+    pub fn snapshot(&self) -> Snapshot {
+        let state = self.state.lock();
+        let changed =
+            state.files.iter().filter(|file| file.live.is_some()).map(|file| (file.name, file.header)).collect();
         let files: Vec<_> = state.files.iter().map(|file| (file.name, file.header)).collect();
-        Ok(Snapshot {
+        Snapshot {
             state: survey::state_of(&files, state.mark),
             full_until: survey::full_until(&self.dir, &files),
             changed,
-        })
+        }
     }
 
     /// Makes the snapshot durable. After an error it can be called again.
     pub fn publish(&self, snapshot: &Snapshot) -> Result<()> {
         self.spill()?;
-        for (name, header, pages) in &snapshot.changed {
+        for (name, header) in &snapshot.changed {
             let file = {
                 let _writing = self.writing.lock();
                 self.writable(*name)?
             };
-            if !pages.is_empty() {
-                file.sync()?;
-                pages.write_to(&file)?;
-                file.sync_range(0..self.dir.geometry.entry_position(0))?;
-            }
+            self.write_slots(*name, &file)?;
             file.write(0, &header.encode())?;
             file.sync_range(0..HEADER_LEN as u64)?;
         }
@@ -155,7 +148,7 @@ impl Index {
             survey::remove_others(&self.dir, &self.files())?;
         }
         let mut state = self.state.lock();
-        for (name, header, _) in &snapshot.changed {
+        for (name, header) in &snapshot.changed {
             state.live(*name).published = *header;
         }
         let is_done = |file: &&mut IndexFile| file.live.as_ref().is_some_and(|live| self.dir.is_full(&live.published));
@@ -163,5 +156,19 @@ impl Index {
         drop(state);
         drop(done);
         Ok(())
+    }
+
+    /// Durably writes the slots that have changed. They may be newer than the snapshot: an open
+    /// rolls them back through their entries, which is why those are synced first.
+    fn write_slots(&self, name: u64, file: &File) -> Result<()> {
+        let (mut pages, mut next_page) = (Pages::new()?, 0);
+        loop {
+            next_page = self.state.lock().live(name).slots.take_dirty(next_page, &mut pages);
+            if pages.is_empty() {
+                return file.sync_range(0..self.dir.geometry.entry_position(0));
+            }
+            let written = self.spill().and_then(|()| file.sync()).and_then(|()| pages.write_to(file));
+            written.inspect_err(|_| self.state.lock().live(name).slots.restore_dirty(&pages))?;
+        }
     }
 }

@@ -5,6 +5,8 @@ use crate::error::Result;
 use crate::format::index::{Geometry, HEADER_LEN, SLOT_LEN};
 
 const PAGE: usize = 4096;
+/// Each such piece costs a publish one sync, and a copy of all the slots would double the store's memory.
+const COPIED_AT_ONCE: usize = 2 << 20;
 
 pub(crate) struct Slots {
     /// The start of the file. The header's place is unused, so that pages line up with the file's.
@@ -12,9 +14,10 @@ pub(crate) struct Slots {
     dirty_pages: Vec<bool>,
 }
 
-/// Copies of some pages, each run with its position in the file.
+/// Copies of some pages, on their way to the file.
 pub(super) struct Pages {
     bytes: Buffer,
+    /// The position in the file of each run of pages.
     runs: Vec<std::ops::Range<usize>>,
 }
 
@@ -60,29 +63,38 @@ impl Slots {
         self.image[HEADER_LEN..].as_chunks().0.iter().map(|raw| u32::from_be_bytes(*raw))
     }
 
-    /// Copies the pages that changed since the last call.
-    pub(super) fn take_dirty(&mut self) -> Result<Pages> {
-        let mut runs: Vec<std::ops::Range<usize>> = Vec::new();
-        for (page, _) in self.dirty_pages.iter().enumerate().filter(|(_, dirty)| **dirty) {
+    pub(super) fn is_dirty(&self) -> bool {
+        self.dirty_pages.contains(&true)
+    }
+
+    /// Fills `pages` with changed pages from `first_page` on. Returns the page to go on from.
+    pub(super) fn take_dirty(&mut self, first_page: usize, pages: &mut Pages) -> usize {
+        pages.runs.clear();
+        let mut filled = 0;
+        for (page, dirty) in self.dirty_pages.iter_mut().enumerate().skip(first_page).filter(|(_, dirty)| **dirty) {
             let (start, end) = ((page * PAGE).max(HEADER_LEN), self.image.len().min(page * PAGE + PAGE));
-            match runs.last_mut() {
+            let Some(copy) = pages.bytes.get_mut(filled..filled + (end - start)) else { return page };
+            copy.copy_from_slice(&self.image[start..end]);
+            (filled, *dirty) = (filled + copy.len(), false);
+            match pages.runs.last_mut() {
                 Some(run) if run.end == start => run.end = end,
-                _ => runs.push(start..end),
+                _ => pages.runs.push(start..end),
             }
         }
-        let mut bytes = Buffer::new(runs.iter().map(ExactSizeIterator::len).sum::<usize>().max(1))?;
-        bytes.prefer_huge_pages();
-        let mut filled = 0;
-        for run in &runs {
-            bytes[filled..filled + run.len()].copy_from_slice(&self.image[run.clone()]);
-            filled += run.len();
-        }
-        self.dirty_pages.fill(false);
-        Ok(Pages { bytes, runs })
+        self.dirty_pages.len()
+    }
+
+    /// Takes back pages that could not be written.
+    pub(super) fn restore_dirty(&mut self, pages: &Pages) {
+        pages.runs.iter().for_each(|run| self.dirty_pages[run.start / PAGE..run.end.div_ceil(PAGE)].fill(true));
     }
 }
 
 impl Pages {
+    pub fn new() -> Result<Self> {
+        Ok(Self { bytes: Buffer::new(COPIED_AT_ONCE)?, runs: Vec::new() })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }

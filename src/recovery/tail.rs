@@ -1,12 +1,15 @@
 //! Finding the end of the log, and telling a torn tail, which is cut, from damage, which is not.
 
 use std::ops::Range;
+use std::thread;
 
 use super::Sequence;
 use crate::commit_log::{Check, Cursor, Cut, LogFiles, Step};
 use crate::error::{Damage, Result};
 use crate::format::record::Flaw;
 use crate::progress::Meter;
+
+const FILES_AT_ONCE: usize = 4;
 
 /// What can show that a bad record beyond the checkpoint had nevertheless been on disk.
 #[derive(Clone, Copy)]
@@ -46,7 +49,11 @@ pub(super) fn scan(
     let Range { start: from, end: durable } = known;
     meter.begin("checking", known);
     let mut tail = Tail { end: from, last_store_time: None, cut: None, damage: Vec::new() };
-    let (mut cursor, mut sequence) = (Cursor::at(from), Sequence::default());
+    // Without whole-record checksums the records must be seen in order.
+    if files.requires_crc(from) && expect == Expect::Anything && bases.last().is_some_and(|&last| last > from) {
+        (tail.end, tail.last_store_time) = good_start(files, bases, from);
+    }
+    let (mut cursor, mut sequence) = (Cursor::at(tail.end), Sequence::default());
     loop {
         meter.reach(cursor.position());
         let flaw = match cursor.next(files, u64::MAX, Check::Checksums)? {
@@ -77,6 +84,34 @@ pub(super) fn scan(
         tail.damage.push(files.damage(tail.end, flaw));
         cursor = Cursor::at(next);
     }
+}
+
+/// How far the records from `from` on are all good, and the last one's store time. Each file
+/// starts with a record, so a few are checked at once. Whatever stops this, the caller meets again.
+fn good_start(files: &LogFiles, bases: &[u64], from: u64) -> (u64, Option<i64>) {
+    let check_file = |start: u64| {
+        let (mut cursor, mut last_time) = (Cursor::at(start), None);
+        while let Ok(Step::Record(record)) = cursor.next(files, files.base_of(start) + files.file_len, Check::Checksums)
+        {
+            last_time = Some(record.store_timestamp());
+        }
+        (cursor.position(), last_time)
+    };
+    let starts: Vec<u64> =
+        bases.iter().filter(|&&base| base + files.file_len > from).map(|&base| base.max(from)).collect();
+    let mut good = (from, None);
+    for starts in starts.chunks(FILES_AT_ONCE) {
+        let checked: Vec<_> = thread::scope(|scope| {
+            let spawn = |&start| thread::Builder::new().spawn_scoped(scope, move || check_file(start)).ok();
+            let threads: Vec<_> = starts.iter().map(spawn).collect();
+            threads.into_iter().map(|thread| thread?.join().ok()).collect()
+        });
+        for (&start, checked) in starts.iter().zip(checked) {
+            let Some((end, last_time)) = checked.filter(|_| start == good.0) else { return good };
+            good = (end, last_time.or(good.1));
+        }
+    }
+    good
 }
 
 /// The next good record after the cut's start, if it shows that what lies before it is damage.
