@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::commit_log::CommitLog;
-use crate::config::Config;
+use crate::config::{Config, PAGE_LEN};
 use crate::consume_queue::Queues;
 use crate::index::Index;
 use crate::layout::Layout;
@@ -30,6 +30,12 @@ impl Parts {
 
     #[inline]
     pub fn is_congested(&self) -> bool {
-        self.backlog() > self.config.max_backlog_size
+        self.backlog() > self.backlog_cap()
+    }
+
+    /// By default each queue may gather a page of entries, which is what a write costs anyway.
+    #[inline]
+    pub fn backlog_cap(&self) -> u64 {
+        self.config.max_backlog_size.unwrap_or_else(|| (self.queues.created.get() * PAGE_LEN).clamp(8 << 20, 48 << 20))
     }
 }

@@ -80,7 +80,7 @@ pub struct Config {
     pub(crate) commit_thorough_interval: Duration,
     pub(crate) checkpoint_interval: Duration,
     pub(crate) index_checkpoint_interval: Duration,
-    pub(crate) max_backlog_size: u64,
+    pub(crate) max_backlog_size: Option<u64>,
     pub(crate) hooks: Hooks,
     pub(crate) disk: Disk,
 }
@@ -116,7 +116,7 @@ impl Default for Config {
             commit_thorough_interval: Duration::from_millis(200),
             checkpoint_interval: Duration::from_secs(1),
             index_checkpoint_interval: Duration::from_secs(30),
-            max_backlog_size: 48 * MIB,
+            max_backlog_size: None,
             hooks: Hooks::default(),
             disk: Disk::default(),
         }
@@ -207,7 +207,8 @@ impl Config {
         /// How often a checkpoint includes the index (`flushIntervalIndex`).
         index_checkpoint_interval: Duration;
         /// The most bytes of queue and index entries that may wait in memory for the disk
-        /// (`maxDispatchBacklogBytes`). 48 MiB by default; puts wait while there are more.
+        /// (`maxDispatchBacklogBytes`). Puts wait while there are more, so this bounds how far a
+        /// burst can run ahead of the disk. By default 8 MiB, or 4 KiB a queue up to 48 MiB.
         max_backlog_size: u64;
     }
 
@@ -259,7 +260,7 @@ impl Config {
             ("maxIndexNum", self.index_entries.map(u64::from), 2..=JAVA_MAX / 20, ""),
             ("maxMessageSize", Some(self.max_message_size), 1..=GIB, " bytes"),
             ("transientStorePoolBytes", Some(self.pool_size), 8 * KIB..=64 * GIB, " bytes"),
-            ("maxDispatchBacklogBytes", Some(self.max_backlog_size), KIB..=64 * GIB, " bytes"),
+            ("maxDispatchBacklogBytes", self.max_backlog_size, KIB..=64 * GIB, " bytes"),
             ("syncFlushTimeout", ms(self.sync_flush_timeout), 1..=A_WEEK_MS, " ms"),
             ("flushIntervalCommitLog", ms(self.flush_interval), 1..=A_WEEK_MS, " ms"),
             ("flushCommitLogThoroughInterval", ms(self.flush_thorough_interval), 0..=A_WEEK_MS, " ms"),

@@ -95,9 +95,7 @@ impl Checkpointer {
     pub fn run(&self) -> Result<()> {
         let (parts, marks) = (&self.parts, &self.parts.marks);
         let interval = parts.config.checkpoint_interval;
-        let is_pressed = || parts.backlog() > parts.config.max_backlog_size / 2;
-        // No record gives more than its own size in entries, so this much log cannot overshoot the cap.
-        let stride = (parts.config.max_backlog_size / 2).min(FLUSH_STEP);
+        let is_pressed = || parts.backlog() > parts.backlog_cap() / 2;
         while !marks.is_halted() {
             let seen = marks.dispatched.get();
             let result = self.work(is_pressed());
@@ -116,6 +114,8 @@ impl Checkpointer {
                 let behind = seen.saturating_sub(self.state.lock().current.queue_mark) >= CHECKPOINT_BYTES;
                 let due = self.state.lock().last_checkpoint + if behind { Duration::ZERO } else { interval };
                 let due = due.max(Instant::now() + BUSY_PERIOD.min(interval));
+                // No record gives more than its own size in entries, so this much log cannot overshoot the cap.
+                let stride = (parts.backlog_cap() / 2).min(FLUSH_STEP);
                 marks.dispatched.wait(seen + stride, Some(due), || marks.is_halted() || parts.is_congested());
             }
         }
@@ -128,7 +128,7 @@ impl Checkpointer {
         if is_pressed {
             parts.index.as_ref().map_or(Ok(()), |index| index.spill())?;
             self.drain(state)?;
-            if parts.backlog() > parts.config.max_backlog_size / 2 {
+            if parts.backlog() > parts.backlog_cap() / 2 {
                 parts.log.flush_to(marks.dispatched.get().min(marks.flushed.get() + FLUSH_STEP / 4))?;
                 self.drain(state)?;
             }

@@ -24,6 +24,8 @@ use crate::wait::Timer;
 
 /// Another writer's unsynced pages fit in memory, so no more than this is written again after its crash.
 const MOST_FOREIGN_REWRITE: u64 = 4 << 30;
+/// More than puts are allowed by default, so that the replay of their tail needs no checkpoint.
+const REPLAY_BACKLOG: u64 = 48 << 20;
 /// On a full disk, a replay gives up when its entries take this much memory.
 const MOST_REPLAY_BACKLOG: u64 = 1 << 30;
 
@@ -271,7 +273,7 @@ fn replay(
 ) -> Result<bool> {
     let end = parts.marks.written.get();
     let settle = |position, depth| parts.log.flush_to(position).and_then(|()| checkpointer.checkpoint(depth));
-    let mut settle_above = 2 * parts.config.max_backlog_size;
+    let mut settle_above = 2 * parts.config.max_backlog_size.unwrap_or(REPLAY_BACKLOG);
     meter.begin("dispatching", builder.position()..end);
     while builder.position() < end {
         let position = builder.step(parts, end)?;
