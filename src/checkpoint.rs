@@ -12,9 +12,7 @@ pub(crate) fn read(disk: &Disk, layout: &Layout) -> Result<Option<Checkpoint>> {
     for slot in disk.read_start(&path, 2 * SLOT_LEN as u64)?.chunks(SLOT_LEN) {
         match Checkpoint::decode(slot) {
             Slot::Valid(checkpoint) => intact.push(*checkpoint),
-            Slot::Newer => {
-                return Err(Error::Unsupported { feature: "the format of a later release of mqstore", path });
-            }
+            Slot::Newer => return Err(Error::of_later_release(path)),
             Slot::Invalid => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// The result of a store operation.
@@ -24,12 +24,15 @@ pub enum Error {
         cause: Arc<io::Error>,
     },
 
-    /// The disk has no room. Reads go on, and puts resume by themselves when there is room.
-    #[error("the disk is full: no room for {}", path.display())]
+    /// The disk has no room, or a disk limit is reached. Reads go on, and puts resume by themselves
+    /// when there is room.
+    #[error("{}", no_room(path, limit.as_deref()))]
     #[non_exhaustive]
     DiskFull {
-        /// The file that needs the room.
+        /// The file or directory that needs the room.
         path: PathBuf,
+        /// The setting that is the limit, with its figures; `None` if the disk itself is.
+        limit: Option<String>,
     },
 
     /// A message breaks a rule of the format. Nothing was stored.
@@ -60,6 +63,40 @@ pub enum Error {
     InvalidMessageId {
         /// The text that was given.
         text: String,
+    },
+
+    /// A request about topics, groups, offsets or a backup cannot be carried out. Nothing was changed.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    InvalidRequest {
+        /// The rule, and the value that breaks it.
+        reason: String,
+    },
+
+    /// The topic has no settings and no queue.
+    #[error("the store has no topic {topic:?}")]
+    #[non_exhaustive]
+    UnknownTopic {
+        /// The name that was given.
+        topic: String,
+    },
+
+    /// A file in `config/` cannot be read, nor can its `.bak`. It is left as it is, and puts and gets go on.
+    #[error("cannot use {}: {reason}; mend or remove it, and open the store again", path.display())]
+    #[non_exhaustive]
+    BadMetadata {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// A body cannot be compressed or decompressed.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Codec {
+        /// The codec, and what went wrong.
+        reason: String,
     },
 
     /// [`Config::set`](crate::Config::set) was given a key that it does not know.
@@ -151,7 +188,26 @@ pub enum Error {
     Closed,
 }
 
+fn no_room(path: &Path, limit: Option<&str>) -> String {
+    match limit {
+        None => format!("the disk is full: no room for {}", path.display()),
+        Some(limit) => format!("a disk limit is reached in {}: {limit}", path.display()),
+    }
+}
+
 impl Error {
+    pub(crate) fn disk_full(path: impl Into<PathBuf>) -> Self {
+        Self::DiskFull { path: path.into(), limit: None }
+    }
+
+    pub(crate) fn of_later_release(path: PathBuf) -> Self {
+        Self::Unsupported { feature: "the format of a later release of mqstore", path }
+    }
+
+    pub(crate) fn invalid_request(reason: impl Into<String>) -> Self {
+        Self::InvalidRequest { reason: reason.into() }
+    }
+
     pub(crate) fn invalid_message(reason: String) -> Self {
         Self::InvalidMessage { reason }
     }
@@ -169,24 +225,37 @@ impl Error {
     }
 }
 
-/// A place in the log that does not hold what was written there.
+/// A place in the log, or in a compacted topic's files, that does not hold what was written there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Damage {
-    /// The log file.
+    /// The file.
     pub path: PathBuf,
     /// The position in that file.
     pub file_offset: u64,
-    /// The same position as a log offset.
+    /// The same position as a log offset; `u64::MAX` in a compacted topic's file.
     pub log_offset: u64,
     /// What is wrong there.
     pub reason: String,
+}
+
+impl Damage {
+    pub(crate) fn outside_log(path: PathBuf, file_offset: u64, reason: impl ToString) -> Self {
+        Self { path, file_offset, log_offset: u64::MAX, reason: reason.to_string() }
+    }
+
+    pub(crate) fn is_outside_log(&self) -> bool {
+        self.log_offset == u64::MAX
+    }
 }
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { path, file_offset, log_offset, reason } = self;
         let path = path.display();
+        if self.is_outside_log() {
+            return write!(f, "compacted data is damaged at byte {file_offset} of {path}: {reason}");
+        }
         write!(f, "the log is damaged at offset {log_offset} (byte {file_offset} of {path}): {reason}")
     }
 }

@@ -1,14 +1,19 @@
 //! Where each file lives in a store's directory.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
+use crate::disk::Disk;
 use crate::error::{Error, Result};
+use crate::format::offset_name;
 
 #[derive(Clone)]
 pub(crate) struct Layout {
     pub root: PathBuf,
-    pub log_dir: PathBuf,
+    /// Every directory that may hold log files. Those that take new ones come first, sorted.
+    pub log_dirs: Vec<PathBuf>,
+    writable_log_dirs: usize,
 }
 
 impl Layout {
@@ -24,7 +29,41 @@ impl Layout {
             })
         };
         let root = absolute(root)?;
-        Ok(Self { log_dir: config.log_dir.as_deref().map_or_else(|| Ok(root.join("commitlog")), absolute)?, root })
+        let all = |dirs: &[PathBuf]| dirs.iter().map(|dir| absolute(dir)).collect::<Result<BTreeSet<_>>>();
+        let (mut writable, read_only) = (all(&config.log_dirs)?, all(&config.read_only_log_dirs)?);
+        if writable.is_empty() {
+            writable.insert(root.join("commitlog"));
+        }
+        writable.retain(|dir| !read_only.contains(dir));
+        if writable.is_empty() {
+            return Err(Error::invalid_setting("readOnlyCommitLogStorePaths", "it leaves no directory for new files"));
+        }
+        Ok(Self { root, writable_log_dirs: writable.len(), log_dirs: writable.into_iter().chain(read_only).collect() })
+    }
+
+    pub fn writable_log_dirs(&self) -> &[PathBuf] {
+        &self.log_dirs[..self.writable_log_dirs]
+    }
+
+    pub fn has_log_dir(&self, disk: &Disk) -> Result<bool> {
+        self.log_dirs.iter().try_fold(false, |found, dir| Ok(found || disk.exists(dir)?))
+    }
+
+    /// The directories for log file `number`, best first. They take turns, in RocketMQ's order.
+    pub fn places_for(&self, number: u64) -> impl Iterator<Item = &PathBuf> {
+        let dirs = self.writable_log_dirs();
+        dirs.iter().cycle().skip((number % dirs.len() as u64) as usize).take(dirs.len())
+    }
+
+    /// The log file that starts at `base`, if one of several directories has it.
+    pub fn find_log_file(&self, disk: &Disk, base: u64) -> Option<PathBuf> {
+        let mut paths = self.log_dirs.iter().map(|dir| dir.join(offset_name(base)));
+        paths.find(|path| self.log_dirs.len() == 1 || matches!(disk.exists(path), Ok(true)))
+    }
+
+    /// RocketMQ's JSON files of topics, groups and offsets.
+    pub fn config_dir(&self) -> PathBuf {
+        self.root.join("config")
     }
 
     pub fn queue_dir(&self) -> PathBuf {
@@ -63,6 +102,24 @@ impl Layout {
     /// Log files are prepared here, and keep a second name here until they are full and flushed.
     pub fn staging_dir(&self) -> PathBuf {
         self.own_dir().join("staging")
+    }
+
+    pub fn removals(&self) -> PathBuf {
+        self.own_dir().join("removals")
+    }
+
+    pub fn compacted_dir(&self) -> PathBuf {
+        self.own_dir().join("compacted")
+    }
+
+    /// In a backup: what it is a copy of.
+    pub fn backup_origin(&self) -> PathBuf {
+        self.own_dir().join("backup")
+    }
+
+    /// Exists while a backup is being written here.
+    pub fn backup_marker(&self) -> PathBuf {
+        self.own_dir().join("backing-up")
     }
 
     /// Exists while a repair is under way.

@@ -25,11 +25,15 @@
 #![deny(unsafe_code)]
 
 mod append;
+mod backup;
 mod checkpoint;
 mod clock;
 mod commit_log;
+mod compacted;
+mod compaction;
 mod config;
 mod consume_queue;
+mod consumers;
 mod disk;
 mod dispatch;
 mod error;
@@ -41,26 +45,36 @@ mod layout;
 mod maintenance;
 mod marks;
 mod message;
+mod metadata;
 mod parts;
 mod progress;
 mod queue_map;
 mod read;
 mod recovery;
+mod removals;
+mod retention;
 mod store;
+mod topics;
 mod wait;
 
+pub use backup::{Backup, backup};
+pub use compaction::Compaction;
 pub use config::{Config, FlushMode};
+pub use consumers::ConsumerOffset;
 pub use error::{Damage, Error, Result};
 pub use format::record::Record;
 pub use hook::DispatchHook;
 pub use maintenance::{Hole, LostMessages, Mismatch, Repair, Verification, plan_repair, rebuild, repair, verify};
-pub use message::{Message, MessageId, PutReceipt, PutStatus, Transaction};
+pub use message::{Compression, Message, MessageId, PutReceipt, PutStatus, Transaction};
+pub use metadata::TopicOptions;
 pub use progress::Progress;
 pub use read::{
     Batch, FileRange, GetOptions, GetStatus, Hits, Iter, OwnedRecord, QueryOptions, Records, TagFilter, TimeBound,
 };
 pub use recovery::{CutTail, RecoveryReport, Shutdown};
+pub use retention::Cleaning;
 pub use store::{QueueStatus, Status, Store};
+pub use topics::Topic;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
@@ -70,6 +84,6 @@ struct ReadmeExamples;
 #[cfg(feature = "test-seam")]
 #[doc(hidden)]
 pub mod seam {
-    pub use crate::disk::{Call, Op, Seam};
+    pub use crate::disk::{Call, Op, Seam, Space};
     pub use crate::format::exercise::decode_everything;
 }

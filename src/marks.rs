@@ -120,6 +120,12 @@ impl Marks {
         self.is_stopped() || self.log_failed.load(SeqCst)
     }
 
+    /// Waits for `period`, and fails if the store stops or fails first.
+    pub fn pause(&self, period: std::time::Duration) -> Result<()> {
+        self.deferred.wait(u64::MAX, crate::wait::after(period), || self.is_halted());
+        self.check_not_halted()
+    }
+
     /// Tells the background threads to end, and all waiters to give up.
     pub fn stop(&self) {
         self.stopped.store(true, SeqCst);

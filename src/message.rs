@@ -46,6 +46,8 @@ pub(crate) struct Fields {
     pub reconsume_times: i32,
     pub prepared_transaction_offset: i64,
     pub wait: bool,
+    /// The body is yet to be compressed with this.
+    pub compression: Option<Compression>,
 }
 
 impl<'a> Message<'a> {
@@ -72,6 +74,7 @@ impl<'a> Message<'a> {
                 reconsume_times: 0,
                 prepared_transaction_offset: 0,
                 wait: true,
+                compression: None,
             },
         }
     }
@@ -163,12 +166,32 @@ impl<'a> Message<'a> {
         self
     }
 
+    /// Has the put compress the body and flag it, so that RocketMQ's clients decompress it. An empty
+    /// body, or one that the system flag calls compressed already, stays as it is.
+    #[cfg(feature = "compression")]
+    pub fn compress(mut self, codec: Compression) -> Self {
+        self.fields.compression = Some(codec);
+        self
+    }
+
     /// With `false`, a put in sync mode returns [`PutStatus::Accepted`] at once and does not wait
     /// for the disk. A batch waits if any of its messages does.
     pub fn wait(mut self, wait: bool) -> Self {
         self.fields.wait = wait;
         self
     }
+}
+
+/// A codec of RocketMQ's clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Their default, and the only one before release 4.9.4.
+    Zlib,
+    /// The LZ4 frame format.
+    Lz4,
+    /// Zstandard.
+    Zstd,
 }
 
 /// A message's part in a transaction.

@@ -1,13 +1,18 @@
-//! The kinds of file that make up an open store.
+//! The kinds of file that make up an open store, and what they say together.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::commit_log::CommitLog;
+use crate::compacted::{Compacted, CompactedQueue};
 use crate::config::{Config, PAGE_LEN};
-use crate::consume_queue::Queues;
+use crate::consume_queue::{Queue, Queues};
+use crate::error::Result;
 use crate::index::Index;
 use crate::layout::Layout;
 use crate::marks::Marks;
+use crate::metadata::Metadata;
+use crate::removals::Removals;
 use crate::wait::Timer;
 
 pub(crate) struct Parts {
@@ -17,11 +22,75 @@ pub(crate) struct Parts {
     pub log: CommitLog,
     pub queues: Queues,
     /// `Err` holds why there is no index to use.
-    pub index: crate::error::Result<Index>,
+    pub index: Result<Index>,
+    pub compacted: Compacted,
+    pub removals: Removals,
+    pub metadata: Metadata,
     pub timer: Timer,
 }
 
+/// Where a queue's messages are.
+#[derive(Default)]
+pub(crate) struct Extent {
+    /// It answers for the offsets below its end, even where the log still has them.
+    pub compacted: Option<Arc<CompactedQueue>>,
+    pub log: Range<u64>,
+}
+
+impl Extent {
+    #[inline]
+    pub fn whole(&self) -> Range<u64> {
+        self.compacted.as_ref().map_or(self.log.start, |found| found.manifest.start.min(self.log.start))..self.log.end
+    }
+}
+
 impl Parts {
+    /// The log's start is read first, since it moves only after compaction has taken in what lies below it.
+    #[inline]
+    pub fn extent(&self, queue: &Queue) -> Result<Extent> {
+        let floor = self.removals.of(&queue.topic).floor;
+        let log = queue.range(&self.queues.files, self.log.files.start().max(floor))?;
+        let compacted = self.compacted.get(&queue.topic, queue.id).filter(|found| found.manifest.log_end > floor);
+        Ok(Extent { compacted, log })
+    }
+
+    pub fn range_of(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
+        self.queues.get(topic, queue_id).map_or(Ok(0..0), |queue| Ok(self.extent(&queue)?.whole()))
+    }
+
+    /// Whether the queue's topic was deleted, and the queue has not been put to since.
+    pub fn is_deleted(&self, queue: &Queue) -> Result<bool> {
+        let (deleted_at, entries) = (self.removals.of(&queue.topic).deleted_at, queue.entries());
+        if deleted_at == 0
+            || self.compacted.get(&queue.topic, queue.id).is_some_and(|found| found.manifest.log_end > deleted_at)
+        {
+            return Ok(false);
+        }
+        Ok(entries.is_empty() || queue.entry(&self.queues.files, entries.end - 1)?.log_offset < deleted_at)
+    }
+
+    /// Whether the queue is one that users are shown.
+    pub fn is_live(&self, queue: &Queue) -> Result<bool> {
+        Ok(queue.entries().end > 0 && !self.is_deleted(queue)?)
+    }
+
+    pub fn live_queues_of(&self, topic: &str) -> Result<Vec<Arc<Queue>>> {
+        let keep = |queue: Arc<Queue>| self.is_live(&queue).map(|is_live| is_live.then_some(queue)).transpose();
+        self.queues.of_topic(topic).into_iter().filter_map(keep).collect()
+    }
+
+    /// Compacted data keeps a topic compacted even if its settings are lost, as RocketMQ 4 loses them.
+    pub fn is_compacted(&self, topic: &str) -> Result<bool> {
+        let stated = self.metadata.topics.get(topic)?.and_then(|settings| settings.compact);
+        let deleted_at = self.removals.of(topic).deleted_at;
+        Ok(stated
+            .unwrap_or_else(|| self.compacted.of_topic(topic).iter().any(|queue| queue.manifest.log_end > deleted_at)))
+    }
+
+    pub fn save_removals(&self) -> Result<()> {
+        self.removals.save(&self.config.disk, &self.layout, |highest| self.log.flush_to(highest))
+    }
+
     /// The bytes of queue and index entries that are only in memory.
     #[inline]
     pub fn backlog(&self) -> u64 {

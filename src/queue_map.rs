@@ -40,6 +40,14 @@ impl<T> QueueMap<T> {
         self.topics[at].1.entry(queue_id).or_insert_with(make)
     }
 
+    pub fn of_topic(&self, topic: &[u8]) -> impl Iterator<Item = &T> {
+        self.by_name.get(topic).into_iter().flat_map(|&at| self.topics[at].1.values())
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &[u8]> {
+        self.topics.iter().map(|(topic, _)| &**topic)
+    }
+
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.topics.iter_mut().flat_map(|(_, queues)| queues.values_mut())
     }

@@ -10,6 +10,8 @@ use crate::commit_log::flush::{commit_real_time, group_commit};
 use crate::commit_log::{LogWriter, Shortage};
 use crate::dispatch::{Checkpointer, Dispatcher, MAX_LAG};
 use crate::error::{Error, Result};
+use crate::format::compression;
+use crate::format::control::Control;
 use crate::format::draft::{Draft, Placement, Rules, too_large};
 use crate::format::record::HEAD_LEN;
 use crate::marks::WritePath;
@@ -24,6 +26,7 @@ pub(crate) type Receipts = SmallVec<[PutReceipt; 1]>;
 enum Obstacle {
     /// Puts that were set aside earlier, up to this count.
     EarlierPuts(u64),
+    DiskLimit,
     DispatchLag,
     Backlog,
     Log(Shortage),
@@ -35,6 +38,8 @@ enum Turn {
     InOrder,
     /// It is the oldest of those.
     Overdue,
+    /// It is the store's own, which no disk limit holds back.
+    Control,
 }
 
 /// A put that a future is to finish.
@@ -68,6 +73,9 @@ impl Appender {
 
     #[inline]
     pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
+        if message.fields.compression.is_some() {
+            return self.compressed(std::slice::from_ref(message), |messages| self.put(&messages[0]));
+        }
         let mut placed = None;
         self.place(&[Draft::checked(message, &self.rules)?], Turn::InOrder, |receipt| placed = Some(receipt))?;
         let mut receipt = placed.expect("a placed message has a receipt");
@@ -76,6 +84,9 @@ impl Appender {
     }
 
     pub fn put_batch(&self, messages: &[Message<'_>]) -> Result<Vec<PutReceipt>> {
+        if messages.iter().any(|message| message.fields.compression.is_some()) {
+            return self.compressed(messages, |messages| self.put_batch(messages));
+        }
         let drafts = self.drafts(messages)?;
         let mut receipts = Vec::with_capacity(drafts.len());
         self.place(&drafts, Turn::InOrder, |receipt| receipts.push(receipt))?;
@@ -88,6 +99,9 @@ impl Appender {
 
     /// Places the messages if that takes no waiting, and otherwise sets a copy of them aside.
     pub fn start(&self, messages: &[Message<'_>]) -> Result<Started> {
+        if messages.iter().any(|message| message.fields.compression.is_some()) {
+            return self.compressed(messages, |messages| self.start(messages));
+        }
         let drafts = self.drafts(messages)?;
         let mut receipts = Receipts::new();
         let progress = match self.try_place(&drafts, Turn::InOrder, &mut |receipt| receipts.push(receipt))? {
@@ -137,10 +151,46 @@ impl Appender {
         self.wait_out(Obstacle::EarlierPuts(self.parts.marks.deferred.get()))
     }
 
+    /// Appends a control record behind every put that was made so far.
+    pub fn put_control(&self, control: &Control<'_>) -> Result<()> {
+        self.await_deferred()?;
+        let body = control.body();
+        let rules = Rules { record_crc: true, ..self.rules };
+        self.place(&[Draft::unchecked(&Control::message(&body), &rules)], Turn::Control, drop)
+    }
+
+    /// Moves the log on from the file that starts at `base`, if it is still there.
+    pub fn roll(&self, base: u64) -> Result<()> {
+        let (log, marks) = (&self.parts.log, &self.parts.marks);
+        loop {
+            marks.check_not_halted()?;
+            let mut writer = log.writer.lock();
+            if writer.is_sealed() {
+                return Err(Error::Closed);
+            }
+            let (shortage, end) = (writer.end_file(log, base)?, writer.position());
+            marks.written.set(end);
+            drop(writer);
+            marks.written.notify(end);
+            let Some(shortage) = shortage else { return log.commit() };
+            self.wait_out(Obstacle::Log(shortage))?;
+        }
+    }
+
     /// Lets the puts that were set aside finish, and refuses all others from now on.
     pub fn seal(&self) {
         self.deferred.close(&self.parts.marks);
         self.parts.log.writer.lock().seal();
+    }
+
+    /// Calls `put` with the messages as they are to be stored. The limits hold before and after.
+    #[cold]
+    fn compressed<T>(&self, messages: &[Message<'_>], put: impl FnOnce(&[Message<'_>]) -> Result<T>) -> Result<T> {
+        self.drafts(messages)?;
+        let bodies = messages.iter().map(compression::compressed_body).collect::<Result<Vec<_>>>()?;
+        let stored =
+            messages.iter().zip(&bodies).map(|(message, body)| compression::with_body(message, body.as_deref()));
+        put(&stored.collect::<Vec<_>>())
     }
 
     fn drafts<'a>(&self, messages: &'a [Message<'a>]) -> Result<SmallVec<[Draft<'a>; 1]>> {
@@ -231,6 +281,8 @@ impl Appender {
         let deferred = marks.deferred.get();
         if turn == Turn::InOrder && marks.deferred_done.get() < deferred {
             Some(Obstacle::EarlierPuts(deferred))
+        } else if self.parts.log.supply.is_over_limit() && turn != Turn::Control {
+            Some(Obstacle::DiskLimit)
         } else if marks.visible().get() > marks.dispatched.get() + MAX_LAG {
             Some(Obstacle::DispatchLag)
         } else {
@@ -241,7 +293,7 @@ impl Appender {
     /// Fails if the obstacle is one that only room on the disk can remove.
     fn check_room(&self, obstacle: &Obstacle) -> Result<()> {
         let shortage = match obstacle {
-            Obstacle::Log(Shortage::File(_)) => self.parts.log.supply.shortage(),
+            Obstacle::Log(Shortage::File(_)) | Obstacle::DiskLimit => self.parts.log.supply.shortage(),
             Obstacle::Backlog => self.checkpointer.shortage(),
             _ => None,
         };
@@ -255,6 +307,7 @@ impl Appender {
         self.check_room(&obstacle)?;
         match obstacle {
             Obstacle::EarlierPuts(count) => drop(marks.deferred_done.wait(count, None, || marks.is_halted())),
+            Obstacle::DiskLimit => {}
             Obstacle::DispatchLag => self.dispatcher.work_to(marks.visible().get().saturating_sub(MAX_LAG / 2))?,
             Obstacle::Backlog => {
                 marks.dispatched.interrupt();

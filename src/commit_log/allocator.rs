@@ -6,12 +6,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{CommitLog, Cut};
+use super::{CommitLog, Cut, Limits};
 use crate::disk::{Access, File, WriteMap};
 use crate::error::{Error, Result};
 use crate::marks::Marks;
@@ -33,6 +33,8 @@ pub(crate) struct Supply {
     files: Mutex<VecDeque<Arc<WritableFile>>>,
     /// Why the last attempt at a file failed, while the disk is full.
     shortage: Mutex<Option<Error>>,
+    /// A disk limit is exceeded as it is, so even the prepared files take no puts.
+    over_limit: AtomicBool,
     /// A put is waiting for the prepared mark to reach this.
     demand: AtomicU64,
 }
@@ -44,6 +46,20 @@ impl Supply {
 
     pub fn shortage(&self) -> Option<Error> {
         self.shortage.lock().clone()
+    }
+
+    #[inline]
+    pub fn is_over_limit(&self) -> bool {
+        self.over_limit.load(SeqCst)
+    }
+
+    pub fn release_below(&self, start: u64) {
+        let expired: Vec<_> = {
+            let mut files = self.files.lock();
+            let count = files.partition_point(|file| file.base < start);
+            files.drain(..count).collect()
+        };
+        drop(expired);
     }
 
     pub(super) fn release(&self) {
@@ -66,6 +82,7 @@ pub(crate) struct Allocator {
     /// The base of the next file to prepare.
     next: u64,
     staged: Option<File>,
+    limits: Limits,
     /// False where a link cannot lead from staging to the log, and files are made in place.
     can_stage: bool,
     /// A cut that could not be saved for lack of room. No put may come before it.
@@ -73,11 +90,14 @@ pub(crate) struct Allocator {
 }
 
 impl Allocator {
-    pub fn new(log: &CommitLog, pending_cut: Option<Cut>) -> Result<Self> {
+    pub fn new(log: &CommitLog, limits: Limits, pending_cut: Option<Cut>) -> Result<Self> {
         let files = &log.files;
         files.trust_staging();
-        let can_stage = files.disk.on_same_device(&files.layout.staging_dir(), &files.layout.log_dir)?;
-        Ok(Self { next: files.base_of(log.marks.written.get()), staged: None, can_stage, pending_cut })
+        let mut can_stage = true;
+        for dir in files.layout.writable_log_dirs() {
+            can_stage &= files.disk.on_same_device(&files.layout.staging_dir(), dir)?;
+        }
+        Ok(Self { next: files.base_of(log.marks.written.get()), staged: None, limits, can_stage, pending_cut })
     }
 
     pub fn has_pending_cut(&self) -> bool {
@@ -87,6 +107,7 @@ impl Allocator {
     pub fn run(&mut self, log: &CommitLog) -> Result<()> {
         let marks = &log.marks;
         while !marks.is_halted() {
+            log.give_back_mappings();
             if self.work(log)? {
                 let (stage_at, link_at) = self.thresholds(log);
                 let roll_at = log.files.base_of(marks.written.get()) + log.files.file_len;
@@ -106,8 +127,13 @@ impl Allocator {
             Err(error) if !error.is_disk_full() => return Err(error),
             result => result.err(),
         };
+        let files = &log.files;
+        let exceeded = self.limits.exceeded(files, files.base_of(log.marks.written.get()) + files.file_len)?;
+        log.supply.over_limit.store(exceeded.is_some(), SeqCst);
+        let shortage = exceeded.or(shortage);
         let before = std::mem::replace(&mut *log.supply.shortage.lock(), shortage.clone());
         match (before, &shortage) {
+            (None, Some(error)) if log.supply.is_over_limit() => log::warn!("{error}; puts are refused"),
             (None, Some(error)) => log::warn!("{error}; puts will fail once the prepared files are full"),
             (Some(_), None) => log::info!("the disk has room for the next log file again"),
             _ => {}
@@ -132,12 +158,13 @@ impl Allocator {
         let (stage_at, link_at) = self.thresholds(log);
         let written = log.marks.written.get();
         let link_now = written >= link_at || log.supply.demand.load(SeqCst) > self.next;
-        let path = files.path(self.next);
+        let mut path = files.path(self.next);
         if !link_now && written < stage_at {
             return Ok(());
         }
-        if self.can_stage && self.staged.is_none() && !files.disk.exists(&path)? {
-            self.staged = Some(create(log, &files.staging_path(self.next))?);
+        if self.staged.is_none() && !files.disk.exists(&path)? {
+            path = self.limits.place_file(files, self.next)?;
+            self.staged = self.can_stage.then(|| create(log, &files.staging_path(self.next))).transpose()?;
         }
         if !link_now {
             return Ok(());
@@ -164,7 +191,7 @@ impl Allocator {
             Some(file) => reserve(log, file)?,
             None => create(log, &path)?,
         };
-        files.disk.sync_dir(&files.layout.log_dir)?;
+        files.disk.sync_parent(&path)?;
         let map = WriteMap::new(&file)?;
         log.supply.files.lock().push_back(Arc::new(WritableFile { base: self.next, file, map }));
         self.next += files.file_len;
@@ -179,10 +206,10 @@ impl Allocator {
         for writable in in_use {
             let (path, staging_path) = (files.path(writable.base), files.staging_path(writable.base));
             let is_full = writable.base + files.file_len <= log.marks.committed().get();
-            if !files.disk.exists(&path)? {
+            if !files.disk.exists(&path)? && writable.base >= files.start() {
                 log::warn!("{} was removed by another process, and is being put back", path.display());
                 files.disk.link(&staging_path, &path)?;
-                files.disk.sync_dir(&files.layout.log_dir)?;
+                files.disk.sync_parent(&path)?;
             }
             if is_full {
                 files.disk.remove(&staging_path)?;
@@ -203,8 +230,7 @@ impl Allocator {
         for writable in in_use {
             files.disk.remove(&files.staging_path(writable.base))?;
             if writable.base > log.marks.written.get() {
-                files.disk.remove(&files.path(writable.base))?;
-                files.disk.sync_dir(&files.layout.log_dir)?;
+                files.disk.remove_durably(&files.path(writable.base))?;
             }
         }
         Ok(())

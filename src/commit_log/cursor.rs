@@ -69,7 +69,8 @@ impl Cursor {
             match record::peek(prefix, offset, left) {
                 Ok(Frame::Record { size }) if size as u64 <= limit - offset => break size,
                 Ok(Frame::Record { .. }) => return Ok(Step::Invalid(Flaw::Lengths)),
-                Ok(Frame::Blank) => self.position = self.file_end,
+                // A cursor that rests here must not keep an expired file's space from being freed.
+                Ok(Frame::Blank) => (self.position, self.view) = (self.file_end, None),
                 Err(flaw) => return Ok(Step::Invalid(flaw)),
             }
         };

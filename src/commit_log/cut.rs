@@ -38,8 +38,7 @@ impl Cut {
         files.save(&self.spans, self.from, &self.saved_to)?;
         // Newest first and one at a time, so that no crash leaves a gap in the chain.
         for &base in self.later_files.iter().rev() {
-            files.disk.remove(&files.path(base))?;
-            files.disk.sync_dir(&files.layout.log_dir)?;
+            files.disk.remove_durably(&files.path(base))?;
         }
         let base = files.base_of(self.from);
         if let Some(file) = files.open(base, Access::Write)? {

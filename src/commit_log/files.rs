@@ -1,10 +1,13 @@
 //! The log's files as readers see them.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 
-use crate::disk::{Access, Cache, Disk, File, Limit, ReadMap};
+use super::View;
+use super::cold::Cold;
+use crate::config::Config;
+use crate::disk::{Access, Cache, Disk, File, Plan, ReadMap};
 use crate::error::{Damage, Result};
 use crate::format::{offset_name, parse_number_name};
 use crate::layout::Layout;
@@ -13,31 +16,56 @@ pub(crate) struct LogFiles {
     pub disk: Disk,
     pub layout: Layout,
     pub file_len: u64,
-    start: u64,
+    start: AtomicU64,
     crc_from: AtomicU64,
     /// Files whose only name, when the store was opened, was the one in the staging directory.
     rescued: Vec<u64>,
     trusts_staging: AtomicBool,
-    source: Source,
-}
-
-enum Source {
-    Mapped(Cache<u64, ReadMap>),
-    /// For a store that we do not hold: another process may shorten a file under a mapping.
-    Copied(Cache<u64, File>),
+    /// Absent for a store that we do not hold: another process may shorten a file under a mapping.
+    pub(super) maps: Option<Cache<u64, ReadMap>>,
+    pub(super) unmapped: Cache<u64, File>,
+    pub(super) cold: Cold,
 }
 
 impl LogFiles {
-    pub fn new(disk: Disk, layout: Layout, file_len: u64, start: u64, rescued: Vec<u64>, mapped: bool) -> Self {
-        let capacity = (Limit::OpenFiles.value() / 8).clamp(4, 1024) as usize;
-        let source = if mapped { Source::Mapped(Cache::new(capacity)) } else { Source::Copied(Cache::new(capacity)) };
-        Self { disk, layout, file_len, start, crc_from: u64::MAX.into(), rescued, trusts_staging: false.into(), source }
+    pub fn new(config: &Config, layout: Layout, file_len: u64, start: u64, rescued: Vec<u64>, mapped: bool) -> Self {
+        let (most_files, mapped_len) = (config.log_files_cap(), config.mapped_size_cap());
+        Self {
+            disk: config.disk.clone(),
+            layout,
+            file_len,
+            start: start.into(),
+            crc_from: u64::MAX.into(),
+            rescued,
+            trusts_staging: false.into(),
+            maps: mapped.then(|| Cache::new(most_files.min((mapped_len / file_len + 2) as usize))),
+            unmapped: Cache::new(most_files),
+            cold: Cold::beyond(mapped_len),
+        }
     }
 
     /// The offset of the oldest byte kept.
     #[inline]
     pub fn start(&self) -> u64 {
-        self.start
+        self.start.load(SeqCst)
+    }
+
+    /// Gives up the files below `start`. Readers that hold one go on reading it.
+    pub fn raise_start(&self, start: u64) {
+        self.start.fetch_max(start, SeqCst);
+    }
+
+    /// Whether another process may be writing the store.
+    pub fn is_foreign(&self) -> bool {
+        self.maps.is_none()
+    }
+
+    /// In a store that another process holds, learns which files its retention has deleted.
+    pub fn notice_expiry(&self) -> Result<()> {
+        if self.is_foreign() {
+            self.raise_start(self.bases()?.first().copied().unwrap_or(0));
+        }
+        Ok(())
     }
 
     /// The offset of the file that holds `offset`.
@@ -47,7 +75,8 @@ impl LogFiles {
     }
 
     pub fn path(&self, base: u64) -> PathBuf {
-        self.layout.log_dir.join(offset_name(base))
+        let planned = || self.layout.places_for(base / self.file_len).next().map(|dir| dir.join(offset_name(base)));
+        self.layout.find_log_file(&self.disk, base).or_else(planned).expect("a layout has a directory for new files")
     }
 
     pub fn staging_path(&self, base: u64) -> PathBuf {
@@ -56,10 +85,18 @@ impl LogFiles {
 
     /// The offset of each file there is, in order.
     pub fn bases(&self) -> Result<Vec<u64>> {
-        let names = self.disk.list(&self.layout.log_dir)?;
-        let mut bases: Vec<u64> =
-            names.iter().filter_map(|name| parse_number_name(name, 20)).chain(self.rescued.iter().copied()).collect();
-        bases.retain(|&base| base >= self.start && base == self.base_of(base));
+        let mut bases = self.bases_on_disk()?;
+        bases.retain(|&base| base >= self.start());
+        Ok(bases)
+    }
+
+    /// The same, with the expired files that are yet to be deleted.
+    pub fn bases_on_disk(&self) -> Result<Vec<u64>> {
+        let mut bases: Vec<u64> = self.rescued.iter().copied().filter(|&base| base >= self.start()).collect();
+        for dir in &self.layout.log_dirs {
+            bases.extend(self.disk.list(dir)?.iter().filter_map(|name| parse_number_name(name, 20)));
+        }
+        bases.retain(|&base| base == self.base_of(base));
         bases.sort_unstable();
         bases.dedup();
         Ok(bases)
@@ -102,17 +139,32 @@ impl LogFiles {
     /// A view of `len` bytes at `offset`, as far as that file has them; `None` if it is missing.
     pub fn view(&self, offset: u64, len: usize) -> Result<Option<View>> {
         let base = self.base_of(offset);
-        match &self.source {
-            Source::Mapped(maps) => {
-                let map = maps.get_or_open(base, || self.open(base, Access::Read)?.map(ReadMap::new).transpose())?;
-                Ok(map.map(|map| View::Mapped { base, map }))
-            }
-            Source::Copied(files) => {
-                let Some(file) = files.get_or_open(base, || self.open(base, Access::Read))? else { return Ok(None) };
-                let bytes = file.read_vec(offset - base, len.min((base + self.file_len - offset) as usize))?;
-                Ok(Some(View::Copied { base, start: offset, bytes, file }))
-            }
+        if let Some(maps) = self.maps.as_ref().filter(|_| !self.cold.holds(offset)) {
+            let map = maps.get_or_open(base, || self.open(base, Access::Read)?.map(ReadMap::new).transpose())?;
+            return Ok(map.map(|map| View::Mapped { base, map }));
         }
+        let Some(file) = self.open_unmapped(base)? else { return self.notice_expiry().map(|()| None) };
+        let mut end = (base + self.file_len).min(offset.saturating_add(len as u64));
+        if !self.is_foreign() {
+            end = end.min(self.cold.settled_end());
+            self.count_cold_read(offset..end);
+        }
+        let bytes = file.read_vec(offset - base, (end - offset) as usize)?;
+        Ok(Some(View::Copied { base, start: offset, bytes, file }))
+    }
+
+    /// Whether the bytes at `offset` are read by copying them.
+    #[inline]
+    pub fn is_unmapped(&self, offset: u64) -> bool {
+        self.is_foreign() || self.cold.holds(offset)
+    }
+
+    pub fn open_unmapped(&self, base: u64) -> Result<Option<Arc<File>>> {
+        self.unmapped.get_or_open(base, || {
+            let file = self.open(base, Access::Read)?;
+            file.iter().filter(|_| !self.is_foreign()).for_each(|file| file.announce(0..0, Plan::NoReadAhead));
+            Ok(file)
+        })
     }
 
     /// Whether reading `len` bytes at `offset` would not wait for the disk.
@@ -121,64 +173,22 @@ impl LogFiles {
         Ok(self.view(offset, 0)?.is_none_or(|view| view.file().is_cached(position..position + len)))
     }
 
+    /// Lets go of the expired files, and returns a watch on each, which ends when its last reader does.
+    pub fn release_expired(&self) -> Vec<Weak<dyn Send + Sync>> {
+        let is_expired = |base: &u64| *base < self.start();
+        let maps = self.maps.iter().flat_map(|maps| maps.take_out(is_expired)).map(|map| map as Arc<dyn Send + Sync>);
+        let files = self.unmapped.take_out(is_expired).into_iter().map(|file| file as Arc<dyn Send + Sync>);
+        maps.chain(files).map(|held| Arc::downgrade(&held)).collect()
+    }
+
+    /// Syncs every directory of the log.
+    pub fn sync_dirs(&self) -> Result<()> {
+        self.layout.log_dirs.iter().try_for_each(|dir| self.disk.sync_dir(dir))
+    }
+
     /// Lets go of every file that no reader holds.
     pub fn release(&self) {
-        match &self.source {
-            Source::Mapped(maps) => maps.clear(),
-            Source::Copied(files) => files.clear(),
-        }
-    }
-}
-
-/// Part of one log file, valid for as long as it is held.
-pub(crate) enum View {
-    Mapped { base: u64, map: Arc<ReadMap> },
-    Copied { base: u64, start: u64, bytes: Vec<u8>, file: Arc<File> },
-}
-
-impl View {
-    #[inline]
-    pub fn covers(&self, offset: u64, len: usize) -> bool {
-        let (start, available) = match self {
-            Self::Mapped { base, map } => (*base, map.len()),
-            Self::Copied { start, bytes, .. } => (*start, bytes.len()),
-        };
-        offset >= start && (offset - start).saturating_add(len as u64) <= available as u64
-    }
-
-    /// The `len` bytes at log offset `offset`, which must end at or below the visible mark.
-    #[inline]
-    pub fn bytes(&self, offset: u64, len: usize) -> Option<&[u8]> {
-        let within = |start: u64| {
-            let at = usize::try_from(offset.checked_sub(start)?).ok()?;
-            Some(at..at.checked_add(len)?)
-        };
-        match self {
-            Self::Mapped { base, map } => map.bytes(within(*base)?),
-            Self::Copied { start, bytes, .. } => bytes.get(within(*start)?),
-        }
-    }
-
-    #[inline]
-    pub fn prefetch(&self, offset: u64, len: usize) {
-        if let Self::Mapped { base, map } = self
-            && self.covers(offset, len)
-        {
-            map.prefetch((offset - base) as usize..(offset - base) as usize + len);
-        }
-    }
-
-    /// The log offset of the file's first byte.
-    #[inline]
-    pub fn base(&self) -> u64 {
-        let (Self::Mapped { base, .. } | Self::Copied { base, .. }) = self;
-        *base
-    }
-
-    pub fn file(&self) -> &File {
-        match self {
-            Self::Mapped { map, .. } => map.file(),
-            Self::Copied { file, .. } => file,
-        }
+        self.maps.iter().for_each(Cache::clear);
+        self.unmapped.clear();
     }
 }

@@ -1,11 +1,15 @@
 //! The CommitLog: one chain of preallocated files that every topic appends to.
 
 mod allocator;
+mod cold;
 mod cursor;
 mod cut;
 mod files;
 pub(crate) mod flush;
+mod limits;
 mod stage;
+mod times;
+mod view;
 pub(crate) mod warmer;
 mod writer;
 
@@ -16,7 +20,9 @@ use parking_lot::Mutex;
 pub(crate) use allocator::{Allocator, Supply};
 pub(crate) use cursor::{Check, Cursor, Step};
 pub(crate) use cut::Cut;
-pub(crate) use files::{LogFiles, View};
+pub(crate) use files::LogFiles;
+pub(crate) use limits::{Limits, percent_used};
+pub(crate) use view::View;
 pub(crate) use writer::{LogWriter, Shortage};
 
 use crate::config::Config;

@@ -58,6 +58,11 @@ impl Stage {
         self.end = offset + len as u64;
     }
 
+    /// After a blank, which stands for all the rest of its file.
+    pub fn skip_to(&mut self, end: u64) {
+        self.end = end;
+    }
+
     /// The staged bytes with their log offsets. No run crosses from one file into the next.
     pub fn runs(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let ends = self.runs.iter().skip(1).map(|run| run.1).chain([self.len]);

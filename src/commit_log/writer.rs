@@ -80,6 +80,18 @@ impl LogWriter {
         if self.position + needed as u64 <= self.file_end { Ok(None) } else { Ok(self.change_file(log, needed as u64)) }
     }
 
+    /// Closes the file that starts at `base` with a blank, unless it is empty or the log has left it.
+    pub fn end_file(&mut self, log: &CommitLog, base: u64) -> Result<Option<Shortage>> {
+        if self.position == base || log.files.base_of(self.position) != base {
+            return Ok(None);
+        }
+        let shortage = self.make_room(log, 0)?.or_else(|| self.change_file(log, log.files.file_len));
+        if let (None, Some(stage)) = (&shortage, &mut self.stage) {
+            stage.skip_to(self.position);
+        }
+        Ok(shortage)
+    }
+
     #[cold]
     fn change_file(&mut self, log: &CommitLog, needed: u64) -> Option<Shortage> {
         let file_len = log.files.file_len;

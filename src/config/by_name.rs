@@ -1,9 +1,7 @@
 //! Settings under the names that RocketMQ's `broker.conf` gives them.
 
-use std::net::SocketAddr;
-use std::time::Duration;
-
 use super::Config;
+use super::values::{address, boolean, count, dirs, hours, is_sync_flush, percent, period, periods, retention, size};
 use crate::error::{Error, Result};
 
 /// Advice for the user, or why the value is refused.
@@ -20,7 +18,8 @@ macro_rules! plain {
 }
 
 const SETTINGS: &[(&str, Setter)] = &[
-    ("storePathCommitLog", log_dir),
+    ("storePathCommitLog", plain!(log_dirs, dirs)),
+    ("readOnlyCommitLogStorePaths", plain!(read_only_log_dirs, dirs)),
     ("mappedFileSizeCommitLog", plain!(log_file_size, size)),
     ("mappedFileSizeConsumeQueue", plain!(queue_file_size, size)),
     ("maxHashSlotNum", plain!(index_slots, count)),
@@ -48,6 +47,25 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("flushIntervalConsumeQueue", plain!(checkpoint_interval, period)),
     ("flushIntervalIndex", plain!(index_checkpoint_interval, period)),
     ("maxDispatchBacklogBytes", plain!(max_backlog_size, size)),
+    ("maxMappedBytes", plain!(max_mapped_size, size)),
+    ("maxMappedFiles", plain!(max_mapped_files, count)),
+    ("maxOpenQueueFiles", plain!(max_open_queue_files, count)),
+    ("flushConsumerOffsetInterval", plain!(offset_flush_interval, period)),
+    ("retentionEnable", plain!(expire, boolean)),
+    ("fileReservedTime", plain!(retention, retention)),
+    ("retentionBytes", plain!(retention_size, size)),
+    ("deleteWhen", plain!(delete_hours, hours)),
+    ("diskMaxUsedSpaceRatio", plain!(delete_expired_percent, percent)),
+    ("commitLogRollInterval", plain!(roll_interval, period)),
+    ("cleanResourceInterval", plain!(clean_interval, period)),
+    ("deleteCommitLogFilesInterval", plain!(delete_interval, period)),
+    ("diskSpaceWarningLevelRatio", plain!(disk_limit_percent, percent)),
+    ("diskMinFreeBytes", plain!(disk_min_free, size)),
+    ("maxCommitLogBytes", plain!(max_log_size, size)),
+    ("cleanFileForciblyEnable", plain!(clean_forcibly, boolean)),
+    ("diskSpaceCleanForciblyRatio", plain!(clean_forcibly_percent, percent)),
+    ("compactionTombstoneGrace", plain!(tombstone_grace, period)),
+    ("maxOffsetMapSize", plain!(compaction_memory, size)),
 ];
 
 /// Other spellings, from older releases and tuning guides.
@@ -114,14 +132,6 @@ fn lookup<T: Copy>(table: &[(&'static str, T)], key: &str) -> Option<(&'static s
     table.iter().copied().find(|(name, _)| name.eq_ignore_ascii_case(key))
 }
 
-fn log_dir(config: &mut Config, text: &str) -> Outcome {
-    if text.is_empty() || text.contains(',') {
-        return Err(format!("{text:?} is not one directory; a log on several disks is not supported"));
-    }
-    config.log_dir = Some(text.into());
-    Ok(None)
-}
-
 fn flush_timed(config: &mut Config, text: &str) -> Outcome {
     if let Ok(timed) = boolean(text) {
         config.flush_timed = timed;
@@ -131,59 +141,4 @@ fn flush_timed(config: &mut Config, text: &str) -> Outcome {
         period(text).map_err(|_| format!("{text:?} is not true or false; flushIntervalCommitLog sets the period"))?;
     config.flush_timed = true;
     Ok(Some("flushCommitLogTimed is true or false; its period was taken as flushIntervalCommitLog"))
-}
-
-fn boolean(text: &str) -> Result<bool, String> {
-    text.to_ascii_lowercase().parse().map_err(|_| format!("{text:?} is not true or false"))
-}
-
-fn is_sync_flush(text: &str) -> Result<bool, String> {
-    match text.to_ascii_uppercase().as_str() {
-        "SYNC_FLUSH" => Ok(true),
-        "ASYNC_FLUSH" => Ok(false),
-        _ => Err(format!("{text:?} is not SYNC_FLUSH or ASYNC_FLUSH")),
-    }
-}
-
-fn count(text: &str) -> Result<u32, String> {
-    text.parse().map_err(|_| format!("{text:?} is not a whole number from 0 to {}", u32::MAX))
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    text.parse().map_err(|_| format!("{text:?} is not an address and port, such as 192.0.2.1:10911"))
-}
-
-/// A whole number times the factor of the unit that follows it.
-fn scaled(text: &str, factor_of: impl Fn(&str) -> Option<u64>) -> Option<u64> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    digits.parse::<u64>().ok()?.checked_mul(factor_of(&unit.trim().to_ascii_lowercase())?)
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    let factor_of = |unit: &str| match unit {
-        "" | "b" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        "g" | "gb" | "gib" => Some(1 << 30),
-        _ => None,
-    };
-    scaled(text, factor_of).ok_or_else(|| format!("{text:?} is not a size, such as 65536 or 64MiB"))
-}
-
-fn period(text: &str) -> Result<Duration, String> {
-    let factor_of = |unit: &str| match unit {
-        "" | "ms" => Some(1),
-        "s" => Some(1000),
-        "m" => Some(60_000),
-        "h" => Some(3_600_000),
-        "d" => Some(86_400_000),
-        _ => None,
-    };
-    scaled(text, factor_of)
-        .map(Duration::from_millis)
-        .ok_or_else(|| format!("{text:?} is not a period, such as 500 (ms) or 2s"))
-}
-
-fn periods(text: &str) -> Result<Vec<Duration>, String> {
-    text.split_whitespace().map(period).collect()
 }

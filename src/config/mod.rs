@@ -1,6 +1,9 @@
 //! Settings.
 
 mod by_name;
+mod resources;
+mod retention;
+mod values;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -56,7 +59,8 @@ pub struct Config {
     pub(crate) transient_pool: bool,
     pub(crate) write_without_mmap: bool,
     pub(crate) create_if_missing: bool,
-    pub(crate) log_dir: Option<PathBuf>,
+    pub(crate) log_dirs: Vec<PathBuf>,
+    pub(crate) read_only_log_dirs: Vec<PathBuf>,
     pub(crate) log_file_size: Option<u64>,
     pub(crate) queue_file_size: Option<u64>,
     pub(crate) index_slots: Option<u32>,
@@ -81,6 +85,25 @@ pub struct Config {
     pub(crate) checkpoint_interval: Duration,
     pub(crate) index_checkpoint_interval: Duration,
     pub(crate) max_backlog_size: Option<u64>,
+    pub(crate) expire: bool,
+    pub(crate) retention: Option<Duration>,
+    pub(crate) retention_size: Option<u64>,
+    pub(crate) delete_hours: Vec<u8>,
+    pub(crate) roll_interval: Option<Duration>,
+    pub(crate) clean_interval: Duration,
+    pub(crate) delete_interval: Duration,
+    pub(crate) delete_expired_percent: u8,
+    pub(crate) disk_limit_percent: Option<u8>,
+    pub(crate) disk_min_free: Option<u64>,
+    pub(crate) max_log_size: Option<u64>,
+    pub(crate) clean_forcibly: bool,
+    pub(crate) clean_forcibly_percent: Option<u8>,
+    pub(crate) tombstone_grace: Duration,
+    pub(crate) compaction_memory: u64,
+    pub(crate) offset_flush_interval: Duration,
+    pub(crate) max_mapped_size: Option<u64>,
+    pub(crate) max_mapped_files: Option<u32>,
+    pub(crate) max_open_queue_files: Option<u32>,
     pub(crate) hooks: Hooks,
     pub(crate) disk: Disk,
 }
@@ -92,7 +115,8 @@ impl Default for Config {
             transient_pool: false,
             write_without_mmap: false,
             create_if_missing: true,
-            log_dir: None,
+            log_dirs: Vec::new(),
+            read_only_log_dirs: Vec::new(),
             log_file_size: None,
             queue_file_size: None,
             index_slots: None,
@@ -117,6 +141,25 @@ impl Default for Config {
             checkpoint_interval: Duration::from_secs(1),
             index_checkpoint_interval: Duration::from_secs(30),
             max_backlog_size: None,
+            expire: true,
+            retention: Some(Duration::from_secs(72 * 3600)),
+            retention_size: None,
+            delete_hours: Vec::new(),
+            roll_interval: None,
+            clean_interval: Duration::from_secs(10),
+            delete_interval: Duration::from_millis(100),
+            delete_expired_percent: 75,
+            disk_limit_percent: None,
+            disk_min_free: None,
+            max_log_size: None,
+            clean_forcibly: false,
+            clean_forcibly_percent: None,
+            tombstone_grace: Duration::from_secs(24 * 3600),
+            compaction_memory: 16 * MIB,
+            offset_flush_interval: Duration::from_millis(500),
+            max_mapped_size: None,
+            max_mapped_files: None,
+            max_open_queue_files: None,
             hooks: Hooks::default(),
             disk: Disk::default(),
         }
@@ -133,6 +176,8 @@ macro_rules! setters {
     )+};
 }
 
+use setters;
+
 impl Config {
     /// Chooses when a put is acknowledged (`flushDiskType`, `transientStorePoolEnable`).
     pub fn flush_mode(mut self, mode: FlushMode) -> Self {
@@ -142,7 +187,19 @@ impl Config {
 
     /// Keeps the log outside the store's directory (`storePathCommitLog`).
     pub fn log_dir(mut self, log_dir: impl Into<PathBuf>) -> Self {
-        self.log_dir = Some(log_dir.into());
+        self.log_dirs = vec![log_dir.into()];
+        self
+    }
+
+    /// Spreads the log over several directories, which take turns (`storePathCommitLog` as a list).
+    pub fn log_dirs(mut self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.log_dirs = dirs.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Directories whose log files are read and expire, but which get no new ones (`readOnlyCommitLogStorePaths`).
+    pub fn read_only_log_dirs(mut self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.read_only_log_dirs = dirs.into_iter().map(Into::into).collect();
         self
     }
 
@@ -206,6 +263,8 @@ impl Config {
         checkpoint_interval: Duration;
         /// How often a checkpoint includes the index (`flushIntervalIndex`).
         index_checkpoint_interval: Duration;
+        /// How often committed consumer offsets are written (`flushConsumerOffsetInterval`), 500 ms by default.
+        offset_flush_interval: Duration;
         /// The most bytes of queue and index entries that may wait in memory for the disk
         /// (`maxDispatchBacklogBytes`). Puts wait while there are more, so this bounds how far a
         /// burst can run ahead of the disk. By default 8 MiB, or 4 KiB a queue up to 48 MiB.
@@ -268,6 +327,17 @@ impl Config {
             ("commitCommitLogThoroughInterval", ms(self.commit_thorough_interval), 0..=A_WEEK_MS, " ms"),
             ("flushIntervalConsumeQueue", ms(self.checkpoint_interval), 1..=A_WEEK_MS, " ms"),
             ("flushIntervalIndex", ms(self.index_checkpoint_interval), 1..=A_WEEK_MS, " ms"),
+            ("flushConsumerOffsetInterval", ms(self.offset_flush_interval), 1..=A_WEEK_MS, " ms"),
+            ("cleanResourceInterval", ms(self.clean_interval), 1..=A_WEEK_MS, " ms"),
+            ("deleteCommitLogFilesInterval", ms(self.delete_interval), 0..=60_000, " ms"),
+            ("deleteWhen", self.delete_hours.iter().max().copied().map(u64::from), 0..=23, ""),
+            ("diskMaxUsedSpaceRatio", Some(self.delete_expired_percent.into()), 1..=100, " percent"),
+            ("diskSpaceWarningLevelRatio", self.disk_limit_percent.map(u64::from), 1..=100, " percent"),
+            ("diskSpaceCleanForciblyRatio", self.clean_forcibly_percent.map(u64::from), 1..=100, " percent"),
+            ("maxOffsetMapSize", Some(self.compaction_memory), KIB..=64 * GIB, " bytes"),
+            ("maxMappedBytes", self.max_mapped_size, 4 * KIB..=1 << 50, " bytes"),
+            ("maxMappedFiles", self.max_mapped_files.map(u64::from), 2..=1 << 20, ""),
+            ("maxOpenQueueFiles", self.max_open_queue_files.map(u64::from), 1..=1 << 20, ""),
             ("messageDelayLevel", Some(self.delay_levels.len() as u64), 1..=1024, " levels"),
         ];
         for (key, value, range, unit) in ranges {

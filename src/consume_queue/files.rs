@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Queue;
-use crate::disk::{Access, Cache, Disk, File, Limit};
+use crate::disk::{Access, Cache, Disk, File};
 use crate::error::Result;
 use crate::format::queue_entry::{ENTRY_LEN, RawEntry};
 use crate::format::{offset_name, parse_number_name};
@@ -20,8 +20,7 @@ pub(crate) struct QueueFiles {
 }
 
 impl QueueFiles {
-    pub fn new(disk: Disk, dir: PathBuf, file_len: u64, access: Access) -> Self {
-        let capacity = (Limit::OpenFiles.value() / 4).clamp(4, 4096) as usize;
+    pub fn new(disk: Disk, dir: PathBuf, file_len: u64, access: Access, capacity: usize) -> Self {
         Self { disk, dir, file_len, access, open: Cache::new(capacity) }
     }
 
@@ -73,7 +72,7 @@ impl QueueFiles {
         self.open.get_or_open((queue.serial, self.file_start(offset)), open)
     }
 
-    pub(super) fn forget(&self, queue: &Queue, offset: u64) {
+    pub fn forget(&self, queue: &Queue, offset: u64) {
         self.open.forget(&(queue.serial, self.file_start(offset)));
     }
 
@@ -90,6 +89,18 @@ impl QueueFiles {
         let start = self.position(offsets.start);
         let end = self.file_len.min(start + (offsets.end - offsets.start) * ENTRY_LEN as u64);
         Ok(self.open(queue, offsets.start)?.is_none_or(|file| file.is_cached(start..end)))
+    }
+
+    /// Removes the directory of a queue that has no entry, and its topic's if that leaves it empty.
+    /// No queue file may be written meanwhile, or be waiting for its sync.
+    pub fn remove_if_empty(&self, queue: &Queue) -> Result<()> {
+        let (dir, entries) = (self.queue_dir(&queue.topic, queue.id), queue.entries());
+        if !entries.is_empty() || !self.disk.exists(&dir)? {
+            return Ok(());
+        }
+        self.disk.remove_tree(&dir)?;
+        self.forget(queue, entries.end.saturating_sub(1));
+        self.disk.remove_dir_if_empty(&self.dir.join(&*queue.topic))
     }
 
     /// Closes every file that no reader holds.

@@ -78,6 +78,14 @@ impl Queues {
         self.by_name.read().values().cloned().collect()
     }
 
+    pub fn of_topic(&self, topic: &str) -> Vec<Arc<Queue>> {
+        self.by_name.read().of_topic(topic.as_bytes()).cloned().collect()
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        self.by_name.read().topics().map(|topic| String::from_utf8_lossy(topic).into_owned()).collect()
+    }
+
     /// The bytes of entries that are only in memory.
     #[inline]
     pub fn backlog(&self) -> u64 {

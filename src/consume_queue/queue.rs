@@ -66,18 +66,66 @@ impl Queue {
     /// The offsets whose records are at or after `log_start`.
     #[inline]
     pub fn range(&self, files: &QueueFiles, log_start: u64) -> Result<Range<u64>> {
-        let state = self.state.lock();
-        let entries = state.first..state.end();
-        match state.min {
-            _ if log_start == 0 => return Ok(entries),
-            Some((min, as_of)) if as_of == log_start => return Ok(min..entries.end),
-            _ => drop(state),
+        loop {
+            let state = self.state.lock();
+            let entries = state.first..state.end();
+            let from = match state.min {
+                _ if log_start == 0 => return Ok(entries),
+                Some((min, as_of)) if as_of == log_start => return Ok(min.max(entries.start)..entries.end),
+                Some((min, as_of)) if as_of < log_start => min.max(entries.start),
+                _ => entries.start,
+            };
+            drop(state);
+            let min = self.first_kept(files, from..entries.end, log_start)?;
+            // Otherwise the search may have read from a file that retention has just deleted.
+            let mut state = self.state.lock();
+            if state.first == entries.start {
+                state.min = Some((min, log_start));
+                return Ok(min..entries.end);
+            }
         }
+    }
+
+    #[cold]
+    fn first_kept(&self, files: &QueueFiles, mut range: Range<u64>, log_start: u64) -> Result<u64> {
         let is_expired =
             |offset| self.entry(files, offset).map(|entry| entry.is_present() && entry.log_offset < log_start);
-        let min = partition_point(entries.clone(), is_expired)?;
-        self.state.lock().min = Some((min, log_start));
-        Ok(min..entries.end)
+        if range.is_empty() || !is_expired(range.start)? {
+            return Ok(range.start);
+        }
+        loop {
+            let found = partition_point(range.clone(), is_expired)?;
+            // A filler looks expired, but one that stands for a lost message may follow messages that are not.
+            match self.last_real_entry(files, range.start..found)? {
+                Some((offset, entry)) if entry.log_offset >= log_start => range.end = offset,
+                _ => return Ok(found),
+            }
+        }
+    }
+
+    fn last_real_entry(&self, files: &QueueFiles, range: Range<u64>) -> Result<Option<(u64, Entry)>> {
+        let (mut raw, mut end, mut stride) = ([[0; ENTRY_LEN]; 512], range.end, 1);
+        while end > range.start {
+            let from = end.saturating_sub(stride).max(range.start).max(files.file_start(end - 1));
+            let mut filled = 0;
+            while from + (filled as u64) < end {
+                filled += self.read(files, from + filled as u64, &mut raw[filled..(end - from) as usize])?;
+            }
+            if let Some(at) = raw[..filled].iter().rposition(|raw| Entry::decode(raw) != Entry::FILLER) {
+                return Ok(Some((from + at as u64, Entry::decode(&raw[at]))));
+            }
+            (end, stride) = (from, raw.len() as u64);
+        }
+        Ok(None)
+    }
+
+    /// Gives up the entries below `first` that are in the files. Returns whether there were any.
+    pub fn give_up_below(&self, first: u64) -> bool {
+        let mut state = self.state.lock();
+        let (before, first) = (state.first, first.min(state.stored));
+        state.first = before.max(first);
+        state.patches.retain(|&patched, _| patched >= first);
+        first > before
     }
 
     /// Fills a nonempty start of `out` with the entries from `from` on, and returns its length.

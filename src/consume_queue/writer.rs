@@ -52,7 +52,11 @@ impl QueueWriter {
 
     fn drain_queue(&mut self, queues: &Queues, queue: &Arc<Queue>, limit: u64) -> Result<()> {
         let files = &queues.files;
-        if queue.state.lock().untrimmed {
+        let state = queue.state.lock();
+        // A queue that was deleted has no files left, and so no fillers before its first new entry.
+        let needs_trim = state.untrimmed || state.first > 0 && state.first == state.stored && state.tail.len() > 0;
+        drop(state);
+        if needs_trim {
             self.trim(files, queue)?;
             queue.state.lock().untrimmed = false;
         }
@@ -90,7 +94,8 @@ impl QueueWriter {
             let state = queue.state.lock();
             (state.first, state.stored)
         };
-        self.changed.insert(queue.serial, queue.clone());
+        self.note_change(queue);
+        files.forget(queue, stored);
         // A queue with no entries keeps the file before its end, from which Java learns that end.
         let kept = files.file_start(first.min(stored.saturating_sub(1)))..stored;
         for (name, path) in files.list(&queue.topic, queue.id)? {
@@ -168,6 +173,10 @@ impl QueueWriter {
     /// The queues whose range of stored entries may have changed since [`Self::forget_changes`].
     pub fn changed(&self) -> Vec<Arc<Queue>> {
         self.changed.values().cloned().collect()
+    }
+
+    pub fn note_change(&mut self, queue: &Arc<Queue>) {
+        self.changed.insert(queue.serial, queue.clone());
     }
 
     pub fn forget_changes(&mut self) {

@@ -34,6 +34,21 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         drop(forgotten);
     }
 
+    /// Forgets the values whose keys `is_unwanted`, and returns them, to be closed unlocked.
+    pub fn take_out(&self, is_unwanted: impl Fn(&K) -> bool) -> Vec<Arc<V>>
+    where
+        K: Clone,
+    {
+        let mut cache = self.0.lock();
+        let keys: Vec<K> = cache.iter().map(|(key, _)| key).filter(|key| is_unwanted(key)).cloned().collect();
+        keys.iter().filter_map(|key| cache.pop(key)).collect()
+    }
+
+    /// The cached value, which this does not count as used.
+    pub fn peek(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().peek(key).cloned()
+    }
+
     pub fn clear(&self) {
         self.0.lock().clear();
     }

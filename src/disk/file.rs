@@ -12,6 +12,16 @@ use crate::error::{Error, Result};
 const CHUNK_LEN: u64 = 1 << 20;
 static ZEROS: [u8; 1 << 18] = [0; 1 << 18];
 
+/// What the kernel is told of reads to come.
+#[derive(Clone, Copy)]
+pub(crate) enum Plan {
+    ReadSoon,
+    /// The pages may leave the cache.
+    NeverAgain,
+    /// For the whole file: the reader announces what it needs.
+    NoReadAhead,
+}
+
 pub(crate) struct File {
     file: fs::File,
     path: PathBuf,
@@ -74,6 +84,10 @@ impl File {
         sys::is_cached(&self.file, range)
     }
 
+    pub fn announce(&self, range: Range<u64>, plan: Plan) {
+        sys::announce(&self.file, range, plan);
+    }
+
     pub fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
         self.call(Op::Write(position..position + bytes.len() as u64), |file| file.write_all_at(bytes, position))
     }
@@ -102,8 +116,8 @@ impl File {
         let metadata = self.call(Op::Stat, fs::File::metadata)?;
         let missing = len.saturating_sub(metadata.blocks() * 512);
         // A failed allocation would first take all the room there is from everyone else.
-        if missing > self.call(Op::Stat, sys::free_space)? {
-            return Err(Error::DiskFull { path: self.path.clone() });
+        if missing > self.call(Op::Stat, sys::space)?.free {
+            return Err(Error::disk_full(&self.path));
         }
         let reserved = match self.call(Op::Reserve, |file| sys::reserve(file, len)) {
             // XFS wants room for the whole range, even where it is allocated already.

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::atomic::{Ordering, fence};
 
-use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use memmap2::{MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
 use super::{File, Op, sys};
 use crate::error::{Error, Result};
@@ -41,6 +41,11 @@ impl ReadMap {
         // SAFETY: the range is inside the mapping, which lives as long as `self`. The log is
         // append-only and the directory locked, so nothing writes below the visible mark.
         in_bounds.then(|| unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(range.start), range.len()) })
+    }
+
+    /// Takes the first `len` bytes out of this process's memory. They stay readable.
+    pub fn give_back(&self, len: u64) {
+        give_back(&self.map, len);
     }
 
     /// Starts loading `range` into the CPU's cache.
@@ -101,6 +106,10 @@ impl WriteMap {
         sys::warm(&self.0, range.start as usize..self.0.len().min(range.end as usize), warmth);
     }
 
+    pub fn give_back(&self, len: u64) {
+        give_back(&self.0, len);
+    }
+
     pub fn pin(&self) -> io::Result<()> {
         self.0.lock()
     }
@@ -108,6 +117,12 @@ impl WriteMap {
     pub fn unpin(&self) -> io::Result<()> {
         self.0.unlock()
     }
+}
+
+/// A pinned mapping refuses, and stays as it is.
+fn give_back(map: &MmapRaw, len: u64) {
+    // SAFETY: the mapping is a shared one of a file, so its content does not change.
+    let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, 0, map.len().min(len as usize)) };
 }
 
 /// Zeroed memory outside the heap, which takes up RAM only where it has been touched.

@@ -5,6 +5,7 @@ mod cache;
 mod file;
 mod lock;
 mod memory;
+mod replace;
 mod seam;
 mod sys;
 
@@ -16,11 +17,12 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) use cache::Cache;
-pub(crate) use file::File;
+pub(crate) use file::{File, Plan};
 pub(crate) use lock::DirLock;
 pub(crate) use memory::{Buffer, ReadMap, Warmth, WriteMap, prefetch};
 pub use seam::{Call, Op, Seam};
-pub(crate) use sys::{Limit, local_time_digits};
+pub use sys::Space;
+pub(crate) use sys::{Limit, local_time_digits, most_mappings, usable_memory};
 
 use crate::error::{Error, Result};
 
@@ -90,6 +92,12 @@ impl Disk {
         Ok(self.metadata(one)?.map(|metadata| metadata.dev()) == self.metadata(other)?.map(|metadata| metadata.dev()))
     }
 
+    /// `path` with its links followed, as far as it exists.
+    pub fn resolve(&self, path: &Path) -> std::path::PathBuf {
+        let real = |ancestor: &Path| Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?));
+        path.ancestors().find_map(real).unwrap_or_else(|| path.to_owned())
+    }
+
     fn metadata(&self, path: &Path) -> Result<Option<fs::Metadata>> {
         present(self.call(Op::Stat, path, None, || fs::metadata(path)))
     }
@@ -124,6 +132,37 @@ impl Disk {
     /// Removes a file, if it is there.
     pub fn remove(&self, path: &Path) -> Result<()> {
         present(self.call(Op::Remove, path, None, || fs::remove_file(path))).map(drop)
+    }
+
+    /// Removes a directory with all that is in it, if it is there.
+    pub fn remove_tree(&self, dir: &Path) -> Result<()> {
+        for path in self.list(dir)?.iter().map(|name| dir.join(name)) {
+            let is_dir = present(self.call(Op::Stat, &path, None, || fs::symlink_metadata(&path)))?;
+            if is_dir.is_some_and(|found| found.is_dir()) { self.remove_tree(&path)? } else { self.remove(&path)? }
+        }
+        self.remove_dir_if_empty(dir)
+    }
+
+    pub fn remove_dir_if_empty(&self, dir: &Path) -> Result<()> {
+        match present(self.call(Op::Remove, dir, None, || fs::remove_dir(dir))) {
+            Err(error) if error.is_io(ErrorKind::DirectoryNotEmpty) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Removes a file, and syncs its directory.
+    pub fn remove_durably(&self, path: &Path) -> Result<()> {
+        self.remove(path)?;
+        self.sync_parent(path)
+    }
+
+    pub fn sync_parent(&self, path: &Path) -> Result<()> {
+        path.parent().map_or(Ok(()), |dir| self.sync_dir(dir))
+    }
+
+    pub fn space(&self, dir: &Path) -> Result<Space> {
+        let real = self.call(Op::Stat, dir, None, || sys::space(&fs::File::open(dir)?))?;
+        Ok(self.seam.as_ref().map_or(real, |seam| seam.space(dir, real)))
     }
 
     pub fn link(&self, existing: &Path, new: &Path) -> Result<()> {
@@ -167,9 +206,7 @@ impl Disk {
         };
         result.map_err(|cause| match cause.kind() {
             // After a failed sync the kernel may have dropped the data, whatever the reason it gives.
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded if !op.is_sync() => {
-                Error::DiskFull { path: path.to_owned() }
-            }
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded if !op.is_sync() => Error::disk_full(path),
             _ => Error::Io { action: op.action(), path: path.to_owned(), cause: Arc::new(cause) },
         })
     }

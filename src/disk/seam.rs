@@ -10,6 +10,11 @@ pub trait Seam: Send + Sync {
     /// Makes the call with `run`, or fails in its place.
     fn call(&self, call: &Call<'_>, run: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 
+    /// The room that the store is to see where `dir` is.
+    fn space(&self, _dir: &Path, real: super::Space) -> super::Space {
+        real
+    }
+
     /// The time that the store is to see.
     fn clock(&self, unix_ms: i64) -> i64 {
         unix_ms

@@ -6,6 +6,7 @@ use std::task::Waker;
 use crate::commit_log::{Check, Cursor, Step};
 use crate::consume_queue::Queue;
 use crate::error::{Damage, Result};
+use crate::format::control::Control;
 use crate::format::hash::JavaHash;
 use crate::format::index::Key;
 use crate::format::properties::Routing;
@@ -107,6 +108,10 @@ impl Builder {
         if let (Ok(index), Some(last_offset)) = (&parts.index, last_indexed) {
             index.add(&self.keys, last_offset, self.cursor.position()).map_err(|error| parts.marks.fail(error))?;
             self.keys.clear();
+        } else if let Some(index) =
+            parts.index.as_ref().ok().filter(|_| self.cursor.position() > self.replay.index_from)
+        {
+            index.pass_to(self.cursor.position());
         }
         walked.map(|()| self.cursor.position())
     }
@@ -138,6 +143,11 @@ impl Builder {
                     }
                     Ok(()) => {}
                 }
+            }
+            if transaction == Transaction::Rollback
+                && let Some(control) = Control::of(&record)
+            {
+                parts.removals.obey(control, record.end());
             }
             if log_offset >= self.replay.index_from {
                 *last_indexed = Some(log_offset);

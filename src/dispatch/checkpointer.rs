@@ -1,7 +1,7 @@
 //! Writing out queue and index entries behind the flushed mark, and recording how far that got.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::hooks::HookMarks;
 use crate::checkpoint::{self, CheckpointFiles};
 use crate::commit_log::flush::FLUSH_STEP;
-use crate::consume_queue::{QueueWriter, table};
+use crate::consume_queue::{Queue, QueueWriter, table};
 use crate::error::{Error, Result};
 use crate::format::checkpoint::{Checkpoint, JavaCheckpoint, RecordId};
 use crate::index::{Snapshot, survey};
@@ -55,6 +55,14 @@ struct State {
     last_snapshot: Instant,
 }
 
+impl State {
+    fn write_both_slots(&mut self) -> Result<()> {
+        self.files.write_java(java_times(&self.current, self.index_full_until))?;
+        self.files.write(&mut self.current)?;
+        self.files.write(&mut self.current)
+    }
+}
+
 impl Checkpointer {
     /// Goes on from `start`, and durably makes that the store's checkpoint.
     pub fn start(parts: Arc<Parts>, start: Checkpoint) -> Result<Self> {
@@ -83,9 +91,43 @@ impl Checkpointer {
     pub fn amend(&self, change: impl FnOnce(&mut Checkpoint)) -> Result<()> {
         let state = &mut *self.state.lock();
         change(&mut state.current);
-        state.files.write_java(java_times(&state.current, state.index_full_until))?;
-        state.files.write(&mut state.current)?;
-        state.files.write(&mut state.current)
+        state.write_both_slots()
+    }
+
+    /// Queues and index on disk cover the log up to here, and no recovery will need what lies below.
+    pub fn covered(&self) -> u64 {
+        let current = &self.state.lock().current;
+        current.queue_mark.min(if self.parts.index.is_ok() { current.index.mark } else { u64::MAX })
+    }
+
+    /// Durably gives up the index files that have only expired keys, and returns their paths.
+    pub fn give_up_index_files(&self, log_start: u64) -> Result<Vec<PathBuf>> {
+        let Ok(index) = &self.parts.index else { return Ok(Vec::new()) };
+        let state = &mut *self.state.lock();
+        let names = index.give_up_below(log_start, state.current.index.last_name);
+        if !names.is_empty() {
+            let files = index.files();
+            survey::restate(&mut state.current.index, &files);
+            state.snapshot.iter_mut().for_each(|snapshot| survey::restate(&mut snapshot.state, &files));
+            state.write_both_slots().map_err(|error| self.parts.marks.fail(error))?;
+        }
+        Ok(names.into_iter().map(|name| index.dir.path(name)).collect())
+    }
+
+    /// Durably records that `queues` have given up their oldest entries.
+    pub fn record_queues(&self, queues: &[Arc<Queue>]) -> Result<()> {
+        if queues.is_empty() {
+            return Ok(());
+        }
+        let state = &mut *self.state.lock();
+        queues.iter().for_each(|queue| state.queue_writer.note_change(queue));
+        self.take(state, Depth::Routine).map_err(|error| self.parts.marks.fail_unless_disk_full(error))
+    }
+
+    pub fn remove_files_if_empty(&self, queue: &Queue) -> Result<()> {
+        let state = &mut *self.state.lock();
+        state.queue_writer.sync(&self.parts.queues.files).map_err(|error| self.parts.marks.fail(error))?;
+        self.parts.queues.files.remove_if_empty(queue)
     }
 
     pub fn shortage(&self) -> Option<Error> {
@@ -176,7 +218,7 @@ impl Checkpointer {
             return settled;
         }
         next.log_mark = next.log_mark.max(state.boundary);
-        next.hook_mark = self.hook_marks.durable.load(SeqCst).min(next.log_mark);
+        next.hook_mark = self.hook_marks.durable().min(next.log_mark);
         if next != state.current {
             state.current = next;
             state.files.write(&mut state.current)?;
@@ -189,6 +231,7 @@ impl Checkpointer {
     fn settle_queues(&self, state: &mut State, next: &mut Checkpoint) -> Result<()> {
         let parts = &self.parts;
         self.drain(state)?;
+        parts.save_removals()?;
         state.queue_writer.sync(&parts.queues.files)?;
         next.table = table::update(&parts.queues, &parts.layout, next.table, &state.queue_writer.changed())?;
         state.queue_writer.forget_changes();

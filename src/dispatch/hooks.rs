@@ -13,13 +13,17 @@ pub(crate) const THREAD: &str = "dispatch-hooks";
 /// How far the hooks have come, and are to go.
 pub(crate) struct HookMarks {
     /// They have flushed what they saw up to here.
-    pub durable: AtomicU64,
+    durable: AtomicU64,
     finish_at: AtomicU64,
 }
 
 impl HookMarks {
     pub fn new(durable: u64) -> Self {
         Self { durable: durable.into(), finish_at: u64::MAX.into() }
+    }
+
+    pub fn durable(&self) -> u64 {
+        self.durable.load(SeqCst)
     }
 
     /// Has the thread end once it has offered all that is dispatched now.
@@ -50,7 +54,7 @@ pub(crate) fn run(parts: &Parts, hook_marks: &HookMarks) -> Result<()> {
             return Ok(());
         }
         match cursor.next(files, marks.dispatched.get(), Check::Checksums)? {
-            Step::Record(record) if record.is_placeholder() => {}
+            Step::Record(record) if record.is_own() => {}
             Step::Record(record) => hooks.iter().try_for_each(|hook| hook.dispatch(&record)).map_err(failed)?,
             Step::Invalid(flaw) => return Err(files.damage(cursor.position(), flaw).into()),
             Step::End => _ = marks.dispatched.wait(cursor.position() + 1, flush_due, || is_done(cursor.position())),

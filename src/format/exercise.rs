@@ -14,6 +14,7 @@ pub fn decode_everything(bytes: &[u8]) -> usize {
     taken += usize::from(record::peek(bytes, own_offset, bytes.len() as u64 + 8).is_ok());
     if let Ok(record) = Record::parse(bytes) {
         taken += 1 + usize::from(record.verify(false).is_ok());
+        black_box((super::control::Control::of(&record).is_some(), record.decompressed_body(1 << 16).is_ok()));
         let routing = record.routing();
         routing.for_each_key(|key| _ = black_box(JavaHash::of_topic(record.topic_bytes()).key(key)));
         black_box((queue_entry::Entry::of(&record, &routing, &[1000, i64::MAX]), record.check_address().is_ok()));
@@ -39,6 +40,10 @@ pub fn decode_everything(bytes: &[u8]) -> usize {
         queue_entry::Entry::decode(&super::field(bytes, 0)).end(),
     ));
 
+    taken += usize::from(super::removals::decode(bytes).is_some());
+    taken += usize::from(super::compacted::Manifest::decode(bytes).is_some());
+    taken += usize::from(super::loose_json::parse(bytes).is_ok());
+    black_box((super::sealed::open(super::removals::MAGIC, bytes).is_ok(), super::compacted::records(bytes).count()));
     let header = index::Header::decode(&super::field(bytes, 0));
     let entry = index::Entry::decode(&super::field(bytes, index::HEADER_LEN));
     black_box((

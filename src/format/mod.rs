@@ -1,15 +1,21 @@
 //! Bytes in, values out. Nothing here does I/O, and no input makes a decoder panic.
 
 pub(crate) mod checkpoint;
+pub(crate) mod compacted;
+pub(crate) mod compression;
+pub(crate) mod control;
 pub(crate) mod draft;
 #[cfg(feature = "test-seam")]
 pub(crate) mod exercise;
 pub(crate) mod hash;
 pub(crate) mod index;
+pub(crate) mod loose_json;
 pub(crate) mod properties;
 pub(crate) mod queue_entry;
 pub(crate) mod queue_table;
 pub(crate) mod record;
+pub(crate) mod removals;
+pub(crate) mod sealed;
 pub(crate) mod topic;
 
 /// The name of the log or queue file that starts at `offset`.

@@ -213,6 +213,12 @@ impl<'a> Record<'a> {
         self.prepared_transaction_offset() == PLACEHOLDER_MARK
     }
 
+    /// Whether the record is no user's message: a repair's, or a control record.
+    #[inline]
+    pub(crate) fn is_own(&self) -> bool {
+        matches!(self.prepared_transaction_offset(), PLACEHOLDER_MARK | super::control::MARK)
+    }
+
     /// The log offset just past the record.
     #[inline]
     pub(crate) fn end(&self) -> u64 {
@@ -225,7 +231,7 @@ impl<'a> Record<'a> {
         self.bytes
     }
 
-    /// The body as stored. If the producer compressed it, so it stays.
+    /// The body as stored. If the producer compressed it, so it stays: see [`Self::decompressed_body`].
     #[inline]
     pub fn body(&self) -> &'a [u8] {
         self.body

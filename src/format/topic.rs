@@ -51,6 +51,23 @@ fn check_closely(topic: &str) -> Result<()> {
     Err(Error::invalid_message(reason))
 }
 
+/// Checks the name of a topic that is given settings or offsets.
+pub(crate) fn check_name(topic: &str) -> Result<()> {
+    check(topic).map_err(|error| match error {
+        Error::InvalidMessage { reason } => Error::invalid_request(reason),
+        other => other,
+    })
+}
+
+/// Checks a consumer group's name against RocketMQ's rule.
+pub(crate) fn check_group(group: &str) -> Result<()> {
+    if (1..=MAX_RETRY_LEN).contains(&group.len()) && group.bytes().all(|b| ALLOWED[usize::from(b)]) {
+        return Ok(());
+    }
+    let shown: String = group.chars().take(300).collect();
+    Err(Error::invalid_request(format!("group {shown:?} is not 1 to 255 of a-z A-Z 0-9 _ - % |")))
+}
+
 /// Whether a name found on disk is safe as a directory name. This is looser than [`check`],
 /// because Java's store, unlike its broker, takes any name.
 pub(crate) fn is_path_safe(topic: &[u8]) -> bool {

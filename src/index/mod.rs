@@ -133,6 +133,23 @@ impl Index {
         Ok(())
     }
 
+    /// For a stretch of log without a record.
+    pub fn pass_to(&self, mark: u64) {
+        self.state.lock().mark = mark;
+    }
+
+    /// Gives up the files named below `kept_name` whose keys all lie below `log_start`, and returns their names.
+    pub fn give_up_below(&self, log_start: u64, kept_name: u64) -> Vec<u64> {
+        let mut state = self.state.lock();
+        let is_expired =
+            |file: &&IndexFile| file.name < kept_name && file.live.is_none() && file.header.end_offset < log_start;
+        let count = state.files.iter().take_while(is_expired).count();
+        let names = state.files.drain(..count).map(|file| file.name).collect();
+        drop(state);
+        drop(self.readable.take_out(|&name| name < kept_name));
+        names
+    }
+
     fn start_file(&self, state: &mut State) -> Result<()> {
         let (last_name, previous) = state.files.last().map(|last| (last.name, last.header)).unwrap_or_default();
         // Files are loaded in name order, whatever time zone or clock named the others.

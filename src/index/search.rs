@@ -1,5 +1,6 @@
 //! Following a key's chains, from the newest entry to the oldest.
 
+use std::io::ErrorKind::NotFound;
 use std::ops::{ControlFlow, RangeInclusive};
 
 use super::{EntryReader, Index};
@@ -10,19 +11,25 @@ impl Index {
     /// Calls `visit` with the log offset of each record that may have the key and a store time in
     /// `times`, newest first.
     ///
+    /// A file that has just been deleted ends the search if `log_start` has passed it.
     /// No file or chain is left early for its times, since the clock may have stepped back.
     pub fn search(
         &self,
         key_hash: u32,
         times: &RangeInclusive<i64>,
+        log_start: impl Fn() -> Result<u64>,
         mut visit: impl FnMut(u64) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let geometry = self.dir.geometry;
         let slot = geometry.slot_of(key_hash);
-        let file_count = self.state.lock().files.len();
-        for at in (0..file_count).rev() {
+        let mut searched_from = u64::MAX;
+        loop {
             let state = self.state.lock();
-            let (name, header, live) = (state.files[at].name, state.files[at].header, state.files[at].live.as_ref());
+            let Some(file) = state.files[..state.files.partition_point(|file| file.name < searched_from)].last() else {
+                return Ok(());
+            };
+            let (name, header, live) = (file.name, file.header, file.live.as_ref());
+            searched_from = name;
             let matches = |number: u32, entry: &Entry| {
                 entry.key_hash == key_hash && header.may_be_within(number, entry, *times.start(), *times.end())
             };
@@ -47,7 +54,10 @@ impl Index {
             if head == Some(0) {
                 continue;
             }
-            let file = held.map_or_else(|| self.open_readable(name), Ok)?;
+            let file = match held.map_or_else(|| self.open_readable(name), Ok) {
+                Err(error) if error.is_io(NotFound) && header.end_offset < log_start()? => return Ok(()),
+                result => result?,
+            };
             let mut number = match head {
                 Some(number) => number,
                 None => {
@@ -67,6 +77,5 @@ impl Index {
                 (bound, number) = (number, entry.previous);
             }
         }
-        Ok(())
     }
 }

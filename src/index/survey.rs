@@ -29,9 +29,11 @@ pub(crate) fn list(disk: &Disk, dir: &Path) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for file_name in disk.list(dir)? {
         let path = dir.join(&file_name);
-        if let (Some(name), Some(len)) = (parse_number_name(&file_name, NAME_DIGITS), disk.file_len(&path)?) {
+        if let (Some(name), Some(len)) = (parse_number_name(&file_name, NAME_DIGITS), disk.file_len(&path)?)
+            && let Some(file) = disk.open_if_present(&path, Access::Read)?
+        {
             let mut raw = [0; HEADER_LEN];
-            disk.open(&path, Access::Read)?.read(0, &mut raw)?;
+            file.read(0, &mut raw)?;
             listed.push(Listed { name, len, header: Header::decode(&raw) });
         }
     }
@@ -44,6 +46,12 @@ pub(crate) fn state_of(files: &[(u64, Header)], mark: u64) -> IndexState {
         return IndexState { mark, ..IndexState::default() };
     };
     IndexState { mark, first_name, last_name, last_header, full_files_crc: crc_of(full) }
+}
+
+/// Has `state` say that, of the files that it knows, only those in `files` are left.
+pub(crate) fn restate(state: &mut IndexState, files: &[(u64, Header)]) {
+    let full = &files[..files.partition_point(|file| file.0 < state.last_name)];
+    (state.first_name, state.full_files_crc) = (full.first().map_or(state.last_name, |file| file.0), crc_of(full));
 }
 
 /// The end time of the newest full file, or 0.

@@ -85,7 +85,7 @@ impl Fill {
             self.write_segment(&mut writer, segment, base + files.file_len)?;
             file.sync()?;
         }
-        files.disk.sync_dir(&files.layout.log_dir)
+        files.sync_dirs()
     }
 
     fn write_segment(&self, writer: &mut Writer<'_>, segment: &Segment, file_end: u64) -> Result<()> {

@@ -15,12 +15,14 @@ pub use verify::{Mismatch, Verification};
 
 use crate::commit_log::{Check, Cursor, Step};
 use crate::config::Config;
-use crate::error::{Damage, Result};
+use crate::error::{Damage, Error, Result};
 use crate::format::record::Record;
 use crate::layout::Layout;
 use crate::parts::Parts;
 use crate::progress::{Meter, Progress};
 use crate::recovery::{self, Intent, RecoveryReport, Sequence};
+
+const MOST_CHECKS: usize = 10;
 
 /// Checks every record, and every queue and index entry against the log.
 ///
@@ -30,8 +32,16 @@ use crate::recovery::{self, Intent, RecoveryReport, Sequence};
 /// # Errors
 /// As for [`Store::open_read_only`](crate::Store::open_read_only). Damage is no error, but part of the result.
 pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Verification> {
-    let opened = recovery::open_read_only(config, &Layout::checked(dir.as_ref(), config)?, Intent::ReadOnly)?;
-    verify::run(&opened, &mut Meter::new(Some(&mut progress)))
+    let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
+    // What a running store's retention or compaction deletes under the check looks like damage.
+    for _ in 0..MOST_CHECKS {
+        let opened = recovery::open_read_only(config, &layout, Intent::ReadOnly)?;
+        let found = verify::run(&opened, &mut meter);
+        if found.as_ref().is_ok_and(Verification::is_clean) || !verify::was_overtaken(&opened, found.as_ref().ok())? {
+            return found;
+        }
+    }
+    Err(Error::invalid_request("the store's retention kept overtaking the check; verify a backup of it"))
 }
 
 /// Builds the queues and the index again from the log. If it is interrupted, the next open finishes it.
@@ -64,7 +74,7 @@ pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl Fn
 /// which gets pass over. If this is interrupted, the store refuses to open until it has been run again.
 ///
 /// # Errors
-/// [`Error::Locked`](crate::Error::Locked) while the store is open, and otherwise as for [`plan_repair`].
+/// [`Error::Locked`] while the store is open, and otherwise as for [`plan_repair`].
 pub fn repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
     let layout = Layout::checked(dir.as_ref(), config)?;
     repair::run(&config.clone().create_if_missing(false), &layout, &mut Meter::new(Some(&mut progress)))

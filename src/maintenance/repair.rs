@@ -1,5 +1,6 @@
 //! Planning and carrying out the mending of a damaged log.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -12,14 +13,16 @@ use crate::disk::Access;
 use crate::error::{Damage, Result};
 use crate::format::offset_name;
 use crate::layout::Layout;
+use crate::parts::Parts;
 use crate::progress::Meter;
 use crate::recovery::{self, CutTail, Intent, Opened, in_log_order};
+use crate::{compacted, compaction};
 
 /// What [`repair`](crate::repair) did, or [`plan_repair`](crate::plan_repair) found that it would do.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Repair {
-    /// Everything that is wrong with the log. If there is nothing, a repair changes nothing.
+    /// Everything that is wrong with the log, or with compacted data. If there is nothing, a repair changes nothing.
     pub damage: Vec<Damage>,
     /// The stretches of log that are filled.
     pub holes: Vec<Hole>,
@@ -78,6 +81,9 @@ pub(super) fn plan(opened: &Opened, meter: &mut Meter<'_>) -> Result<(Repair, Fi
             losses.see_hole(&hole)
         }
     })?;
+    for queue in parts.compacted.all() {
+        repair.damage.extend(compaction::check(parts, &queue)?.1);
+    }
     in_log_order(&mut repair.damage);
 
     // In another writer's store only a queue entry says that the log went on, and that may be the damaged one.
@@ -122,7 +128,8 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
     let lock = recovery::lock(config, layout)?;
     let examined = recovery::open_read_only(config, layout, Intent::Examine)?;
     let (mut repair, fill) = plan(&examined, meter)?;
-    if repair.damage.is_empty() {
+    mend_compacted(&examined.parts, &repair.damage)?;
+    if repair.damage.iter().all(Damage::is_outside_log) {
         return Ok(repair);
     }
     let files = &examined.parts.log.files;
@@ -131,7 +138,7 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
             files.save(&files.nonzero_spans(log_range.clone())?, log_range.start, path)?;
         }
     }
-    [&layout.own_dir(), &layout.log_dir].into_iter().try_for_each(|dir| disk.create_dir_durably(dir))?;
+    [&layout.own_dir()].into_iter().chain(&layout.log_dirs).try_for_each(|dir| disk.create_dir_durably(dir))?;
     disk.open(&layout.repair_marker(), Access::Create)?;
     disk.sync_dir(&layout.own_dir())?;
     files.restore_rescued()?;
@@ -145,6 +152,30 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
     disk.sync_dir(&layout.own_dir())?;
     repair.torn_tail = opened.report.cut;
     Ok(repair)
+}
+
+/// Saves each damaged file of compacted data, and keeps the records that can still be read.
+fn mend_compacted(parts: &Parts, damage: &[Damage]) -> Result<()> {
+    let (disk, saved_dir) = (&parts.config.disk, parts.layout.saved_dir());
+    let paths: BTreeSet<&PathBuf> =
+        damage.iter().filter(|damage| damage.is_outside_log()).map(|damage| &damage.path).collect();
+    for (number, path) in paths.iter().enumerate() {
+        disk.create_dir_durably(&saved_dir)?;
+        let saved = saved_dir.join(format!("compacted-{}-{number}", disk.now_ms()));
+        match (path.parent(), disk.open_if_present(path, Access::Read)?) {
+            // Without its manifest nothing says which segments count.
+            (Some(dir), _) if path.ends_with(compacted::MANIFEST) => {
+                disk.rename(dir, &saved)
+                    .and_then(|()| disk.sync_dir(&saved_dir))
+                    .and_then(|()| disk.sync_parent(dir))?;
+            }
+            (_, Some(file)) => disk.replace_with(&saved, |copy| file.copy_to(0..file.len()?, copy, 0))?,
+            (_, None) => {}
+        }
+    }
+    let mut damaged =
+        parts.compacted.all().into_iter().filter(|queue| paths.iter().any(|path| path.starts_with(&queue.dir)));
+    damaged.try_for_each(|queue| compaction::salvage(parts, &queue))
 }
 
 /// Gives every file the log's file size, saving what lies beyond it.

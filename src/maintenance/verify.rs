@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use super::index_check::IndexCheck;
 use super::{Found, is_in_hole, walk_log};
+use crate::compaction;
 use crate::consume_queue::Queue;
 use crate::error::{Damage, Result};
+use crate::format::control::Control;
 use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
 use crate::format::record::Record;
 use crate::parts::Parts;
@@ -27,11 +29,13 @@ pub struct Verification {
     pub records: u64,
     /// How many of them stand in for messages that a repair found lost.
     pub placeholders: u64,
+    /// The good records in compacted topics' own files.
+    pub compacted_records: u64,
     /// The log offsets that were checked.
     pub log_range: Range<u64>,
     /// What lies beyond them after a crash, which recovery will cut. That is no damage.
     pub torn_tail: Option<CutTail>,
-    /// Damage in the log, which [`repair`](crate::repair) mends.
+    /// Damage in the log or in compacted data, which [`repair`](crate::repair) mends.
     pub damage: Vec<Damage>,
     /// Where queues or index disagree with the log, which [`rebuild`](crate::rebuild) mends. Each
     /// queue, and the index, is listed at most once.
@@ -61,6 +65,7 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
         shutdown: report.shutdown,
         records: 0,
         placeholders: 0,
+        compacted_records: 0,
         log_range: parts.log.files.start()..report.log_end,
         torn_tail: report.cut.clone(),
         damage: report.damage.clone(),
@@ -73,6 +78,16 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
         Found::Record(record) => {
             result.records += 1;
             result.placeholders += u64::from(record.is_placeholder());
+            if let Some(control) =
+                Control::of(&record).filter(|control| parts.removals.of(control.topic()).floor < record.end())
+            {
+                let reason = format!(
+                    "it lacks the removal of topic {:?} at log offset {}",
+                    control.topic(),
+                    record.log_offset()
+                );
+                result.mismatches.push(Mismatch { path: parts.layout.removals(), reason });
+            }
             queues.check(&record, &holes)?;
             index.check(&record, &holes)
         }
@@ -82,6 +97,11 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
             Ok(())
         }
     })?;
+    for queue in parts.compacted.all() {
+        let (good, damage) = compaction::check(parts, &queue)?;
+        result.compacted_records += good;
+        result.damage.extend(damage);
+    }
     in_log_order(&mut result.damage);
     if let Some(reason) = &opened.queue_trouble {
         result.mismatches.push(Mismatch { path: parts.layout.queue_dir(), reason: reason.clone() });
@@ -89,6 +109,18 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
     result.mismatches.extend(queues.finish(&holes)?);
     result.mismatches.extend(index.finish(&holes)?);
     Ok(result)
+}
+
+/// Whether what a check found may be the doing of the store's writer, which has deleted files since the open.
+pub(super) fn was_overtaken(opened: &Opened, found: Option<&Verification>) -> Result<bool> {
+    let (Parts { log, compacted, .. }, damage) = (&*opened.parts, found.map_or(&[][..], |found| &found.damage));
+    let manifests = || compacted.all().iter().map(|queue| queue.manifest.clone()).collect::<Vec<_>>();
+    let before = manifests();
+    log.files.notice_expiry()?;
+    compacted.all().iter().try_for_each(|queue| compacted.reload(&queue.topic, queue.queue_id))?;
+    let is_real = |damage: &Damage| !damage.is_outside_log() && damage.log_offset >= log.files.start();
+    let has_changed = log.files.start() > opened.log_start || manifests() != before;
+    Ok(opened.report.shutdown == Shutdown::Running && has_changed && !damage.iter().any(is_real))
 }
 
 struct QueueChecks<'a> {

@@ -8,6 +8,7 @@ use crate::consume_queue::Queue;
 use crate::error::{Error, Result};
 use crate::format::queue_entry::{ENTRY_LEN, Entry};
 use crate::format::record::{self, Flaw, Frame, PEEK_LEN, Record};
+use crate::parts::{Extent, Parts};
 use crate::wait::{after, block_on};
 
 const ENTRIES_PER_READ: usize = 128;
@@ -26,6 +27,15 @@ enum Outcome {
     /// The entry does not lead to its message. Either may be the damaged one.
     Mismatch,
     Damaged(Flaw),
+}
+
+/// How far one part of a queue filled a batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Filled {
+    Enough,
+    ToItsEnd,
+    /// Retention or compaction has taken away what was about to be read.
+    Overtaken,
 }
 
 impl Reader {
@@ -89,30 +99,79 @@ impl Reader {
 
     fn read(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
         self.check_open()?;
-        let queues = &self.parts.queues;
-        let queue = queues.get(topic, queue_id);
-        let queue_range =
-            queue.as_ref().map_or(Ok(0..0), |queue| queue.range(&queues.files, self.parts.log.files.start()))?;
-        let Range { start, end } = queue_range;
-        let mut batch = Batch {
-            records: Records::default(),
-            status: GetStatus::NothingMatched,
-            next_offset: from.clamp(start, end),
-            queue_range,
-        };
-        match queue {
-            Some(queue) if (start..end).contains(&from) => self.fill(&mut batch, &queue, options)?,
-            _ if from < start => batch.status = GetStatus::Expired,
-            _ if from > end => batch.status = GetStatus::BeyondEnd,
-            _ => batch.status = GetStatus::NothingNew,
+        let queue = self.parts.queues.get(topic, queue_id);
+        loop {
+            let extent = queue.as_ref().map_or_else(|| Ok(Extent::default()), |queue| self.parts.extent(queue))?;
+            let queue_range @ Range { start, end } = extent.whole();
+            let (records, next_offset) = (Records::default(), from.clamp(start, end));
+            let mut batch = Batch { records, status: GetStatus::NothingMatched, next_offset, queue_range };
+            match &queue {
+                Some(queue) if (start..end).contains(&from) => {
+                    if self.fill_from_both(&mut batch, queue, &extent, options)? == Filled::Overtaken {
+                        continue;
+                    }
+                }
+                _ if from < start => {
+                    if queue.as_ref().map_or(Ok(false), |queue| self.notice_changes(queue, &extent))? {
+                        continue;
+                    }
+                    batch.status = GetStatus::Expired;
+                }
+                _ if from > end => batch.status = GetStatus::BeyondEnd,
+                _ => batch.status = GetStatus::NothingNew,
+            }
+            if !batch.records.is_empty() {
+                batch.status = GetStatus::Found;
+            }
+            return Ok(batch);
         }
-        if !batch.records.is_empty() {
-            batch.status = GetStatus::Found;
-        }
-        Ok(batch)
     }
 
-    fn fill(&self, batch: &mut Batch, queue: &Arc<Queue>, options: &GetOptions) -> Result<()> {
+    #[inline]
+    fn fill_from_both(
+        &self,
+        batch: &mut Batch,
+        queue: &Arc<Queue>,
+        extent: &Extent,
+        options: &GetOptions,
+    ) -> Result<Filled> {
+        if let Some(compacted) = extent.compacted.as_ref().filter(|found| batch.next_offset < found.manifest.end) {
+            match self.fill_compacted(batch, compacted, options)? {
+                Filled::ToItsEnd => {}
+                filled => return Ok(filled),
+            }
+        }
+        if batch.next_offset >= extent.log.start {
+            return self.fill(batch, queue, extent, options);
+        }
+        if self.notice_changes(queue, extent)? {
+            return Ok(Filled::Overtaken);
+        }
+        // The log has expired beyond the compacted part, as under RocketMQ or with compaction off.
+        if batch.is_empty() {
+            (batch.status, batch.next_offset) = (GetStatus::Expired, extent.log.start);
+        }
+        Ok(Filled::Enough)
+    }
+
+    /// Whether the queue's messages are no longer where `extent` has them. Another process tells
+    /// no one what it deletes, so its files are looked at.
+    #[cold]
+    fn notice_changes(&self, queue: &Queue, extent: &Extent) -> Result<bool> {
+        let Parts { log, queues, compacted, .. } = &*self.parts;
+        log.files.notice_expiry()?;
+        if log.files.is_foreign() && log.files.start() > self.opened_at {
+            let first_file =
+                queues.files.list(&queue.topic, queue.id)?.first().map(|(name, _)| name / ENTRY_LEN as u64);
+            queue.give_up_below(first_file.unwrap_or(u64::MAX));
+            compacted.reload(&queue.topic, queue.id)?;
+        }
+        let (now, end_of) =
+            (self.parts.extent(queue)?, |extent: &Extent| Some(extent.compacted.as_ref()?.manifest.end));
+        Ok(now.log.start != extent.log.start || end_of(&now) != end_of(extent))
+    }
+
+    fn fill(&self, batch: &mut Batch, queue: &Arc<Queue>, extent: &Extent, options: &GetOptions) -> Result<Filled> {
         let (queue_files, log_files) = (&self.parts.queues.files, &self.parts.log.files);
         let end = batch
             .queue_range
@@ -120,7 +179,7 @@ impl Reader {
             .min(batch.next_offset.saturating_add(MOST_PASSED_OVER.saturating_add(options.max_count as u64)));
         batch.records.reserve(options.max_count.min((end - batch.next_offset) as usize).min(ENTRIES_PER_READ));
         let mut raw = [[0; ENTRY_LEN]; ENTRIES_PER_READ];
-        let mut bytes = 0;
+        let mut bytes = batch.records.bytes();
         let mut healed = None;
         'read: while batch.next_offset < end && batch.records.len() < options.max_count {
             let wanted =
@@ -147,7 +206,11 @@ impl Reader {
                     break 'read;
                 }
                 if prefetched == 1 && entry.is_present() {
-                    batch.records.load(log_files, entry.log_offset, 0)?;
+                    if log_files.is_unmapped(entry.log_offset) {
+                        self.read_ahead(&mut batch.records, &raw[at..count], options)?;
+                    } else {
+                        batch.records.load(log_files, entry.log_offset, 0)?;
+                    }
                 }
                 while prefetched < count.min(at + PREFETCH_DISTANCE) {
                     let later = Entry::decode(&raw[prefetched]);
@@ -164,6 +227,7 @@ impl Reader {
                     Outcome::PassedOver => None,
                     // The good messages are returned first, and the next get starts at the trouble.
                     _ if !batch.records.is_empty() => break 'read,
+                    _ if self.notice_changes(queue, extent)? => return Ok(Filled::Overtaken),
                     Outcome::Damaged(flaw) => Some(log_files.damage(entry.log_offset, flaw)),
                     Outcome::Mismatch if healed.replace(batch.next_offset) == Some(batch.next_offset) => {
                         Some(log_files.damage(entry.log_offset, Flaw::Magic))
@@ -179,7 +243,7 @@ impl Reader {
                 }
             }
         }
-        Ok(())
+        Ok(Filled::Enough)
     }
 
     /// The newest records are taken to be cached, which spares a tailing reader the system calls.

@@ -21,21 +21,28 @@ impl Reader {
         let mut hits = Hits { records: Records::default(), has_more: false, damage: Vec::new() };
         // Entries come newest first, so one that is not older than the last hit repeats a record.
         let mut below = u64::MAX;
-        self.index()?.search(JavaHash::of_topic(topic.as_bytes()).key(key.as_bytes()), &times, |log_offset| {
-            let is_full = hits.records.len() == options.max_count;
-            let mut beyond_count = Records::default();
-            let into = if is_full { &mut beyond_count } else { &mut hits.records };
-            match if log_offset < below { self.add_if(into, log_offset, is_hit)? } else { Ok(false) } {
-                Ok(true) => (below, hits.has_more) = (log_offset, is_full),
-                Ok(false) => {}
-                Err(flaw) => {
-                    let damage = self.parts.log.files.damage(log_offset, flaw);
-                    log::warn!("a message that may have key {key:?} is left out: {damage}");
-                    hits.damage.push(damage);
+        let files = &self.parts.log.files;
+        let log_start = || files.notice_expiry().map(|()| files.start());
+        self.index()?.search(
+            JavaHash::of_topic(topic.as_bytes()).key(key.as_bytes()),
+            &times,
+            log_start,
+            |log_offset| {
+                let is_full = hits.records.len() == options.max_count;
+                let mut beyond_count = Records::default();
+                let into = if is_full { &mut beyond_count } else { &mut hits.records };
+                match if log_offset < below { self.add_if(into, log_offset, is_hit)? } else { Ok(false) } {
+                    Ok(true) => (below, hits.has_more) = (log_offset, is_full),
+                    Ok(false) => {}
+                    Err(flaw) => {
+                        let damage = self.parts.log.files.damage(log_offset, flaw);
+                        log::warn!("a message that may have key {key:?} is left out: {damage}");
+                        hits.damage.push(damage);
+                    }
                 }
-            }
-            Ok(if hits.has_more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })?;
+                Ok(if hits.has_more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            },
+        )?;
         hits.records.sort();
         Ok(hits)
     }
@@ -70,20 +77,23 @@ impl Reader {
         let mut cursor = Cursor::at(log_offset);
         let size = match cursor.next(files, self.parts.marks.visible().get(), Check::Checksums)? {
             Step::Record(record)
-                if record.log_offset() == log_offset && !record.is_placeholder() && is_wanted(&record) =>
+                if record.log_offset() == log_offset && self.is_shown(&record) && is_wanted(&record) =>
             {
                 record.as_bytes().len()
             }
-            Step::Invalid(flaw) => return Ok(Err(flaw)),
+            Step::Invalid(flaw) if log_offset >= files.start() => return Ok(Err(flaw)),
             _ => return Ok(Ok(false)),
         };
-        Ok(Ok(cursor.into_view().map(|view| records.keep_with(view, log_offset, size as u32)).is_some()))
+        Ok(Ok(cursor.into_view().map(|view| records.keep_with(view, &[(log_offset, size as u32)])).is_some()))
+    }
+
+    fn is_shown(&self, record: &Record<'_>) -> bool {
+        !record.is_own() && record.log_offset() >= self.parts.removals.of(record.topic()).floor
     }
 
     pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
         self.catch_up()?;
-        let queues = &self.parts.queues;
-        queues.get(topic, queue_id).map_or(Ok(0..0), |queue| queue.range(&queues.files, self.parts.log.files.start()))
+        self.parts.range_of(topic, queue_id)
     }
 
     pub fn offset_by_time(&self, topic: &str, queue_id: u32, unix_ms: i64, bound: TimeBound) -> Result<u64> {
@@ -92,7 +102,9 @@ impl Reader {
         // An offset whose message is lost or damaged takes the time of the next that is not.
         let time_at = |mut offset| loop {
             offset = match self.get(topic, queue_id, offset, &one) {
-                Ok(batch) if batch.status == GetStatus::NothingMatched => batch.next_offset,
+                Ok(batch) if matches!(batch.status, GetStatus::NothingMatched | GetStatus::Expired) => {
+                    batch.next_offset
+                }
                 Err(Error::Damaged { resume_at: Some(resume_at), .. }) => resume_at,
                 result => return result.map(|batch| batch.iter().next().map(|record| record.store_timestamp())),
             };

@@ -1,5 +1,7 @@
 //! The paths of a get and a query.
 
+mod ahead;
+mod compacted;
 mod get;
 mod heal;
 mod lookup;
@@ -19,6 +21,8 @@ use crate::parts::Parts;
 pub(crate) struct Reader {
     parts: Arc<Parts>,
     dispatcher: Arc<Dispatcher>,
+    /// The log's start at the open.
+    opened_at: u64,
     /// A read-only store brings its index up to date only when it is first asked for a key.
     index_replay: Option<Replay>,
     index_replayed: OnceLock<Result<()>>,
@@ -26,7 +30,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(parts: Arc<Parts>, dispatcher: Arc<Dispatcher>, index_replay: Option<Replay>) -> Self {
-        Self { parts, dispatcher, index_replay, index_replayed: OnceLock::new() }
+        Self { opened_at: parts.log.files.start(), parts, dispatcher, index_replay, index_replayed: OnceLock::new() }
     }
 
     #[inline]

@@ -28,7 +28,7 @@ struct Place {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FileRange<'a> {
-    /// The log file.
+    /// The log file, or a compacted topic's file.
     pub file: BorrowedFd<'a>,
     /// The records' bytes in it.
     pub range: Range<u64>,
@@ -86,10 +86,14 @@ impl Records {
         self.places.push(Place { log_offset, size, view: self.views.len() as u32 - 1 });
     }
 
-    /// Adds a record that lies in `view`.
-    pub(super) fn keep_with(&mut self, view: View, log_offset: u64, size: u32) {
+    pub(super) fn bytes(&self) -> usize {
+        self.places.iter().map(|place| place.size as usize).sum()
+    }
+
+    /// Adds the records that lie in `view` at these offsets, with these sizes.
+    pub(super) fn keep_with(&mut self, view: View, places: &[(u64, u32)]) {
         self.views.push(view);
-        self.keep(log_offset, size);
+        places.iter().for_each(|&(log_offset, size)| self.keep(log_offset, size));
     }
 
     #[inline]

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::features;
 use super::plan::{self, Intent, Plan};
 use super::report::{RecoveryReport, Shutdown, in_log_order};
+use super::{features, reconcile};
 use crate::checkpoint;
 use crate::commit_log::flush::SYNC_GROUP_CAP;
-use crate::commit_log::{Allocator, CommitLog, Cut, LogFiles};
+use crate::commit_log::{Allocator, CommitLog, Cut, Limits, LogFiles};
+use crate::compacted::Compacted;
 use crate::config::{Config, FlushMode};
 use crate::consume_queue::{Queues, table};
 use crate::disk::DirLock;
 use crate::dispatch::{Builder, Checkpointer, Depth, Replay};
 use crate::error::{Error, Result};
-use crate::format::checkpoint::Checkpoint;
+use crate::format::checkpoint::{Checkpoint, RecordId};
 use crate::index::{Index, survey as index_survey};
 use crate::layout::Layout;
 use crate::marks::{Marks, WritePath};
+use crate::metadata::Metadata;
 use crate::parts::Parts;
 use crate::progress::Meter;
 use crate::wait::Timer;
@@ -28,6 +30,8 @@ const MOST_FOREIGN_REWRITE: u64 = 4 << 30;
 const REPLAY_BACKLOG: u64 = 48 << 20;
 /// On a full disk, a replay gives up when its entries take this much memory.
 const MOST_REPLAY_BACKLOG: u64 = 1 << 30;
+
+const READ_ONLY_TRIES: usize = 20;
 
 /// A recovered store whose threads have yet to be started.
 pub(crate) struct Opened {
@@ -41,15 +45,35 @@ pub(crate) struct Opened {
     pub queue_mark: u64,
     /// What is wrong with the queues' files, if they cannot be used.
     pub queue_trouble: Option<String>,
+    /// As the open found them.
+    pub log_start: u64,
+    pub token: [u8; 4],
+    pub last_record: Option<RecordId>,
 }
 
 pub(crate) struct Writable {
-    pub _lock: DirLock,
+    pub lock: DirLock,
     pub checkpointer: Checkpointer,
     pub allocator: Allocator,
 }
 
+/// A writer's retention may delete what a plan is about to read, which looks like damage until the next try.
 pub(crate) fn open_read_only(config: &Config, layout: &Layout, intent: Intent) -> Result<Opened> {
+    let sequence = || checkpoint::read(&config.disk, layout).ok().flatten().map(|checkpoint| checkpoint.sequence);
+    let is_sound = |opened: &Opened| {
+        opened.report.damage.is_empty() && opened.queue_trouble.is_none() && !opened.report.index_rebuilt
+    };
+    for _ in 1..READ_ONLY_TRIES {
+        let before = sequence();
+        let opened = open_as_it_is(config, layout, intent);
+        if opened.as_ref().is_ok_and(is_sound) || sequence() == before {
+            return opened;
+        }
+    }
+    open_as_it_is(config, layout, intent)
+}
+
+fn open_as_it_is(config: &Config, layout: &Layout, intent: Intent) -> Result<Opened> {
     let began = Instant::now();
     require_store(config, layout)?;
     let plan = plan::plan(config, layout, intent, &mut Meter::new(None))?;
@@ -58,6 +82,9 @@ pub(crate) fn open_read_only(config: &Config, layout: &Layout, intent: Intent) -
     while !intent.is_for_repair() && opened.builder.step(&opened.parts, end)? < end {}
     opened.parts.marks.dispatched.raise(end);
     let report = &mut opened.report;
+    if !intent.is_for_repair() {
+        reconcile::run(&opened.parts, report)?;
+    }
     report.damage.extend_from_slice(opened.builder.damage());
     in_log_order(&mut report.damage);
     if opened.builder.saw_gap() && start.queue_mark > start.log_start && report.damage.is_empty() {
@@ -97,7 +124,7 @@ pub(crate) fn open_writable(
     let mut first_report: Option<RecoveryReport> = None;
     loop {
         let plan = plan::plan(config, layout, intent, meter)?;
-        let (mut opened, checkpointer, pending_cut, is_whole) = apply(config, layout, plan, &lock, meter)?;
+        let (mut opened, checkpointer, pending_cut, is_whole) = apply(config, layout, plan, intent, &lock, meter)?;
         if !is_whole {
             (intent, first_report) = (Intent::FillGap, Some(opened.report));
             continue;
@@ -105,24 +132,26 @@ pub(crate) fn open_writable(
         if let Some(first) = first_report {
             opened.report = RecoveryReport { queues_rebuilt: true, notes: opened.report.notes, ..first };
         }
-        let mut allocator = Allocator::new(&opened.parts.log, pending_cut)?;
+        reconcile::run(&opened.parts, &mut opened.report)?;
+        let mut allocator = Allocator::new(&opened.parts.log, Limits::of(config), pending_cut)?;
         allocator.work(&opened.parts.log)?;
         (opened.report.replayed_records, opened.report.elapsed) = (opened.builder.records(), began.elapsed());
-        return Ok((opened, Writable { _lock: lock, checkpointer, allocator }));
+        return Ok((opened, Writable { lock, checkpointer, allocator }));
     }
 }
 
 /// Ends a clean stop, once everything is dispatched and no thread runs. `abort` is removed only
 /// when every record is durable in log, queues and index.
 pub(crate) fn close(parts: &Parts, checkpointer: &Checkpointer, allocator: &mut Allocator) -> Result<()> {
+    let saved = parts.metadata.close();
     parts.log.flush()?;
     checkpointer.checkpoint(Depth::WithIndex)?;
     if allocator.has_pending_cut() {
-        return Err(Error::DiskFull { path: parts.layout.saved_dir() });
+        return Err(Error::disk_full(parts.layout.saved_dir()));
     }
     allocator.finish(&parts.log)?;
     checkpointer.amend(|checkpoint| checkpoint.clean = true)?;
-    checkpoint::mark_stopped(&parts.config.disk, &parts.layout)
+    checkpoint::mark_stopped(&parts.config.disk, &parts.layout).and(saved)
 }
 
 fn require_store(config: &Config, layout: &Layout) -> Result<()> {
@@ -139,6 +168,7 @@ fn apply(
     config: &Config,
     layout: &Layout,
     mut plan: Plan,
+    intent: Intent,
     lock: &DirLock,
     meter: &mut Meter<'_>,
 ) -> Result<(Opened, Checkpointer, Option<Cut>, bool)> {
@@ -148,7 +178,7 @@ fn apply(
     if plan.report.adopted {
         // We are about to vouch for files that another program, or a copy, may have left unsynced.
         disk.sync_filesystem(&layout.root)?;
-        disk.sync_filesystem(&layout.log_dir)?;
+        layout.log_dirs.iter().try_for_each(|dir| disk.sync_filesystem(dir).map(drop))?;
     }
     let pending_cut = match plan.cut.take().map(|cut| (cut.apply(&plan.files), cut)) {
         Some((Err(error), cut)) if error.is_disk_full() && is_ours => Some(cut),
@@ -156,15 +186,17 @@ fn apply(
         None => None,
     };
 
+    let mut can_map = !config.write_without_mmap;
+    for dir in layout.writable_log_dirs() {
+        can_map = can_map && disk.honours_reservations(dir)?;
+    }
     let path = match config.mode() {
         FlushMode::Sync => WritePath::Sync,
         FlushMode::Pool => WritePath::Pool,
-        FlushMode::Async if config.write_without_mmap || !disk.honours_reservations(&layout.log_dir)? => {
-            WritePath::Direct
-        }
-        FlushMode::Async => WritePath::Mapped,
+        FlushMode::Async if can_map => WritePath::Mapped,
+        FlushMode::Async => WritePath::Direct,
     };
-    let (mut opened, mut start, table_is_current) = assemble(config, layout, plan, path, Intent::Write)?;
+    let (mut opened, mut start, table_is_current) = assemble(config, layout, plan, path, intent)?;
     let (parts, end) = (opened.parts.clone(), opened.report.log_end);
     if path == WritePath::Sync {
         parts.log.flush_to(end)?;
@@ -195,13 +227,15 @@ fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
         Err(error) if error.is_disk_full() && is_ours => {}
         result => result?,
     }
-    if !disk.exists(&layout.log_dir)? {
-        disk.create_dir_durably(&layout.log_dir)?;
+    for dir in &layout.log_dirs {
+        if !disk.exists(dir)? {
+            disk.create_dir_durably(dir)?;
+        }
     }
     [layout.queue_dir(), layout.index_dir(), layout.staging_dir()].iter().try_for_each(|dir| disk.create_dir(dir))?;
     files.restore_rescued()?;
     // A killed process may have made names that are not yet on disk.
-    [&layout.log_dir, &layout.own_dir(), &layout.root].into_iter().try_for_each(|dir| disk.sync_dir(dir))?;
+    layout.log_dirs.iter().chain([&layout.own_dir(), &layout.root]).try_for_each(|dir| disk.sync_dir(dir))?;
     let staged: Vec<_> = disk
         .list(&layout.staging_dir())?
         .into_iter()
@@ -227,11 +261,19 @@ fn assemble(
         index,
         checked_from,
         last_store_time,
-        report,
+        mut report,
         queue_trouble,
+        removals,
         ..
     } = plan;
-    let (end, read_only) = (report.log_end, intent.is_read_only());
+    let (compacted, read_only) = (Compacted::new(&config.disk, layout.compacted_dir()), intent.is_read_only());
+    report.damage.extend(compacted.load()?);
+    if let Some(damage) = report.damage.first().filter(|_| !read_only) {
+        return Err(damage.clone().into());
+    }
+    removals.lower_to(report.log_end);
+    let metadata = Metadata::load(&config.disk, layout, &mut report.notes);
+    let end = report.log_end;
     let index_from = if index.is_ok() { start.index.mark } else { u64::MAX };
     let mut replay =
         Replay { queues_from: start.queue_mark, index_from, unchecked_to: checked_from, tolerate_damage: read_only };
@@ -242,8 +284,11 @@ fn assemble(
     if read_only {
         replay.index_from = u64::MAX;
     }
-    let flushed =
-        if report.adopted { start.log_mark.max(end.saturating_sub(MOST_FOREIGN_REWRITE)) } else { start.log_mark };
+    let flushed = match intent {
+        Intent::Backup => end,
+        _ if report.adopted => start.log_mark.max(end.saturating_sub(MOST_FOREIGN_REWRITE)),
+        _ => start.log_mark,
+    };
     let marks = Arc::new(Marks::new(path, end, flushed, replay.queues_from.min(replay.index_from)));
     let parts = Arc::new(Parts {
         config: config.clone(),
@@ -251,12 +296,27 @@ fn assemble(
         log: CommitLog::new(files, marks.clone(), config, last_store_time)?,
         queues: Queues::new(queue_files, &rows, start.untrimmed),
         index: index.map(|(dir, kept)| Index::new(dir, kept, start.index.mark)),
+        compacted,
+        removals,
+        metadata,
         timer: Timer::new(),
         marks,
     });
-    let (builder, index_enabled, queue_mark) = (Builder::new(&parts, replay), start.index_enabled, start.queue_mark);
+    let builder = Builder::new(&parts, replay);
+    let Checkpoint { index_enabled, queue_mark, log_start, token, last_record, .. } = start;
     Ok((
-        Opened { builder, parts, report, index_replay, index_enabled, queue_mark, queue_trouble },
+        Opened {
+            builder,
+            parts,
+            report,
+            index_replay,
+            index_enabled,
+            queue_mark,
+            queue_trouble,
+            log_start,
+            token,
+            last_record,
+        },
         start,
         table_is_current,
     ))

@@ -35,7 +35,7 @@ pub(super) fn refuse_unsupported(disk: &Disk, layout: &Layout) -> Result<()> {
 /// Fails if making a store here would overwrite files that only share their names with a store's.
 pub(super) fn refuse_strangers_files(disk: &Disk, layout: &Layout) -> Result<()> {
     for (path, own_len) in [(layout.java_checkpoint(), JAVA_LEN as u64), (layout.lock(), 4)] {
-        if disk.file_len(&path)?.is_some_and(|len| len != 0 && len != own_len) && !disk.exists(&layout.log_dir)? {
+        if disk.file_len(&path)?.is_some_and(|len| len != 0 && len != own_len) && !layout.has_log_dir(disk)? {
             let cause =
                 std::io::Error::new(std::io::ErrorKind::AlreadyExists, "a file that is no store's has that name");
             return Err(Error::Io { action: "create", path, cause: cause.into() });

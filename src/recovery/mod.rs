@@ -2,7 +2,9 @@
 
 mod apply;
 mod features;
+mod listing;
 mod plan;
+mod reconcile;
 mod report;
 mod sequence;
 mod sizes;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::report::{CutTail, RecoveryReport, Shutdown, in_log_order};
 use super::start::{self, IndexStart, QueueStart};
 use super::tail::{self, Evidence, Expect, Tail};
-use super::{features, sizes};
+use super::{features, listing, sizes};
 use crate::checkpoint;
 use crate::commit_log::{Cut, LogFiles};
 use crate::config::Config;
@@ -14,12 +14,12 @@ use crate::disk::{Access, DirLock, Disk};
 use crate::error::{Error, Result};
 use crate::format::checkpoint::{Checkpoint, JavaCheckpoint, TableState};
 use crate::format::index::Geometry;
-use crate::format::parse_number_name;
 use crate::format::queue_table::Row;
 use crate::index::IndexDir;
 use crate::index::survey::{self as index_survey, Kept};
 use crate::layout::Layout;
 use crate::progress::Meter;
+use crate::removals::Removals;
 
 pub(super) const GAP_REASON: &str = "they do not lead up to the log's tail";
 const JAVA_TOKEN: &[u8] = b"lock";
@@ -38,6 +38,8 @@ pub(crate) enum Intent {
     Rebuild,
     /// The same, on a log whose holes have just been filled.
     FinishRepair,
+    /// Write, on a log whose tail has just been copied there and synced.
+    Backup,
 }
 
 impl Intent {
@@ -69,6 +71,7 @@ pub(super) struct Plan {
     pub last_store_time: i64,
     pub cut: Option<Cut>,
     pub queue_trouble: Option<String>,
+    pub removals: Removals,
     pub report: RecoveryReport,
 }
 
@@ -104,7 +107,7 @@ impl Signs {
 
 /// Whether the directory holds a store, or what is left of one.
 pub(super) fn holds_a_store(disk: &Disk, layout: &Layout) -> Result<bool> {
-    Ok(disk.exists(&layout.log_dir)?
+    Ok(layout.has_log_dir(disk)?
         || disk.exists(&layout.checkpoint())?
         || disk.exists(&layout.java_checkpoint())? && disk.exists(&layout.lock())?)
 }
@@ -113,7 +116,10 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
     features::refuse_unsupported(&config.disk, layout)?;
     let signs = Signs::read(&config.disk, layout, intent)?;
     let mut report = RecoveryReport::default();
-    let (files, listed) = log_files(config, layout, &signs, intent, &mut report)?;
+    let (files, listed) = listing::log_files(config, layout, signs.stored.as_ref(), signs.ours(), intent, &mut report)?;
+    if config.disk.exists(&layout.backup_marker())? {
+        report.notes.push("this is a backup that has not finished, and may lack messages; run it again".to_owned());
+    }
     let trusted = match signs.ours() {
         Some(ours) if signs.is_being_repaired || recognises(ours, &files)? => Some(ours),
         _ => None,
@@ -129,12 +135,14 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
 
     let queue_file_len = sizes::queue_file_len(config, layout, trusted, signs.stored.as_ref())?;
     let access = if intent.is_read_only() { Access::Read } else { Access::Write };
-    let queue_files = QueueFiles::new(config.disk.clone(), layout.queue_dir(), queue_file_len, access);
+    let queue_files =
+        QueueFiles::new(config.disk.clone(), layout.queue_dir(), queue_file_len, access, config.queue_files_cap());
+    let (removals, are_removals_lost) = Removals::load(&config.disk, layout)?;
     let start = trusted.cloned().unwrap_or_else(|| blank_checkpoint(&signs, &files));
     let bases = listed.iter().map(|file| file.0).collect();
     let mut planner = Planner { config, intent, signs: &signs, trusted, crashed, files: &files, bases, start, report };
 
-    let (queues, checked_from, table_is_current) = planner.queues(&queue_files)?;
+    let (queues, checked_from, table_is_current) = planner.queues(&queue_files, are_removals_lost)?;
     let tail = planner.tail(&listed, checked_from, meter)?;
     let index = planner.index(tail.end)?;
     planner.hook_mark(tail.end)?;
@@ -153,6 +161,7 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
         checked_from,
         cut: tail.cut,
         queue_trouble: queues.rebuild_reason,
+        removals,
         report,
     })
 }
@@ -172,7 +181,7 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     /// The queues, the offset from which the log must be checked, and whether the table holds these rows.
-    fn queues(&mut self, queue_files: &QueueFiles) -> Result<(QueueStart, u64, bool)> {
+    fn queues(&mut self, queue_files: &QueueFiles, are_removals_lost: bool) -> Result<(QueueStart, u64, bool)> {
         let Self { signs, files, start, .. } = self;
         let (mut queues, mut checked_from, mut table_is_current);
         if let Some(ours) = self.trusted {
@@ -193,6 +202,9 @@ impl Planner<'_> {
                 let (checkpoint, lock) = (files.layout.checkpoint(), files.layout.lock());
                 queues.rebuild(files, format!("{} or {} is missing or damaged", checkpoint.display(), lock.display()));
             }
+        }
+        if are_removals_lost {
+            queues.rebuild(files, format!("{} is damaged", files.layout.removals().display()));
         }
         if self.intent == Intent::FillGap {
             queues.rebuild(files, GAP_REASON.to_owned());
@@ -291,59 +303,6 @@ impl Planner<'_> {
         };
         Ok(())
     }
-}
-
-/// The log's files, and the base and length of each.
-fn log_files(
-    config: &Config,
-    layout: &Layout,
-    signs: &Signs,
-    intent: Intent,
-    report: &mut RecoveryReport,
-) -> Result<(LogFiles, Vec<(u64, u64)>)> {
-    let disk = &config.disk;
-    let mut listed = Vec::new();
-    for name in disk.list(&layout.log_dir)? {
-        let path = layout.log_dir.join(&name);
-        let is_on_grid = |base: &u64| {
-            signs.ours().is_none_or(|ours| base.is_multiple_of(ours.log_file_len) && *base >= ours.log_start)
-        };
-        match (parse_number_name(&name, 20).filter(is_on_grid), disk.file_len(&path)?) {
-            (Some(base), Some(len)) => listed.push((base, len)),
-            _ => report
-                .notes
-                .push(format!("{} is no log file, and keeps RocketMQ from opening the store", path.display())),
-        }
-    }
-    let mut rescued = Vec::new();
-    if let Some(ours) = signs.ours() {
-        for name in disk.list(&layout.staging_dir())? {
-            let path = layout.staging_dir().join(&name);
-            let base = parse_number_name(&name, 20)
-                .filter(|&base| base >= ours.log_start && listed.iter().all(|file| file.0 != base));
-            if let (Some(base), Some(len)) = (base, disk.file_len(&path)?)
-                && disk.read_start(&path, 8)?.iter().any(|&byte| byte != 0)
-            {
-                report.notes.push(format!("log file {name} had been removed, and is put back from {}", path.display()));
-                listed.push((base, len));
-                rescued.push(base);
-            }
-        }
-        listed.sort_unstable();
-    }
-    let file_len = sizes::log_file_len(config, layout, signs.stored.as_ref(), &listed)?;
-    if file_len > i32::MAX as u64 {
-        report.notes.push(format!(
-            "log files of {file_len} bytes work here, but Java's RocketMQ cannot open files of 2 GiB or more"
-        ));
-    }
-    if let Some(&(base, len)) = listed.iter().find(|(base, _)| base % file_len != 0) {
-        let reason =
-            format!("log file {base:020} has {len} bytes, and its name is no multiple of the file size {file_len}");
-        return Err(Error::invalid_setting("mappedFileSizeCommitLog", reason));
-    }
-    let log_start = listed.first().map(|file| file.0).or(signs.ours().map(|ours| ours.log_start)).unwrap_or(0);
-    Ok((LogFiles::new(disk.clone(), layout.clone(), file_len, log_start, rescued, !intent.is_read_only()), listed))
 }
 
 /// Whether this is the log that the checkpoint was taken of. A bad record in the place is damage

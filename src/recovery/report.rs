@@ -63,5 +63,5 @@ pub struct CutTail {
 /// Sorts `damage`, and lists each place once.
 pub(crate) fn in_log_order(damage: &mut Vec<Damage>) {
     damage.sort_by_key(|damage| damage.log_offset);
-    damage.dedup_by_key(|damage| damage.log_offset);
+    damage.dedup_by(|next, kept| next.log_offset == kept.log_offset && (!next.is_outside_log() || next == kept));
 }

@@ -18,7 +18,7 @@ pub(super) fn log_file_len(
     stored: Option<&Checkpoint>,
     files: &[(u64, u64)],
 ) -> Result<u64> {
-    let path = |base| layout.log_dir.join(crate::format::offset_name(base));
+    let path = |base| layout.find_log_file(&config.disk, base).unwrap_or_else(|| layout.log_dirs[0].clone());
     let is_possible = |len: &u64| LOG_FILE_LENS.contains(len) && files.iter().all(|(base, _)| base % len == 0);
     let sample: Vec<_> =
         files.iter().filter(|(_, len)| is_possible(len)).map(|&(base, len)| (path(base), len)).collect();

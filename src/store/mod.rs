@@ -1,5 +1,7 @@
 //! The public face of a store. It wires the parts together and holds no algorithm.
 
+mod lifecycle;
+mod offsets;
 mod status;
 mod threads;
 
@@ -14,7 +16,7 @@ pub use status::{QueueStatus, Status};
 
 use crate::append::{Appender, Receipts};
 use crate::config::Config;
-use crate::dispatch::{Checkpointer, Depth, Dispatcher};
+use crate::dispatch::{Depth, Dispatcher};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::message::{Message, MessageId, PutReceipt};
@@ -22,7 +24,7 @@ use crate::parts::Parts;
 use crate::progress::Meter;
 use crate::read::{Batch, GetOptions, Hits, OwnedRecord, QueryOptions, Reader, TimeBound};
 use crate::recovery::{self, Intent, Opened, RecoveryReport, Shutdown, Writable};
-use threads::Threads;
+use threads::{Threads, Writing};
 
 /// An open message store. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
@@ -32,7 +34,7 @@ struct Inner {
     parts: Arc<Parts>,
     reader: Arc<Reader>,
     /// Absent in a read-only store.
-    writing: Option<(Arc<Appender>, Arc<Checkpointer>)>,
+    writing: Option<Writing>,
     report: RecoveryReport,
     /// Taken by the first close, which leaves its result.
     threads: Mutex<Result<Threads, Result<()>>>,
@@ -68,7 +70,7 @@ impl Store {
         let Opened { parts, builder, report, index_replay, .. } = opened;
         let dispatcher = Arc::new(Dispatcher::new(parts.clone(), builder));
         let reader = Arc::new(Reader::new(parts.clone(), dispatcher.clone(), index_replay));
-        let threads = Threads::start(&parts, &dispatcher, writable)?;
+        let threads = Threads::start(&parts, &dispatcher, &reader, writable)?;
         let writing = threads.writing();
         Ok(Self(Arc::new(Inner { parts, reader, writing, report, threads: Mutex::new(Ok(threads)) })))
     }
@@ -213,7 +215,7 @@ impl Store {
 
     /// Where the marks stand, and how the files are sized.
     pub fn status(&self) -> Status {
-        status::of(&self.0.parts, self.0.writing.as_ref().map(|(_, checkpointer)| &**checkpointer))
+        status::of(&self.0.parts, self.0.writing.as_ref())
     }
 
     /// Makes every message that has been placed so far durable, whatever the flush mode.
@@ -234,7 +236,7 @@ impl Store {
     pub fn checkpoint(&self) -> Result<()> {
         self.flush()?;
         self.0.reader.catch_up()?;
-        self.0.writing.as_ref().map_or(Ok(()), |(_, checkpointer)| checkpointer.checkpoint(Depth::WithIndex))
+        self.writing()?.checkpointer.checkpoint(Depth::WithIndex)
     }
 
     /// Makes everything durable, stops the threads and releases the directory, for every clone.
@@ -248,7 +250,12 @@ impl Store {
 
     #[inline]
     fn appender(&self) -> Result<&Arc<Appender>> {
-        self.0.writing.as_ref().map(|(appender, _)| appender).ok_or(Error::ReadOnly)
+        Ok(&self.writing()?.appender)
+    }
+
+    #[inline]
+    fn writing(&self) -> Result<&Writing> {
+        self.0.writing.as_ref().ok_or(Error::ReadOnly)
     }
 }
 

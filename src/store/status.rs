@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::threads::Writing;
 use crate::config::FlushMode;
-use crate::dispatch::Checkpointer;
 use crate::error::{Error, Result};
 use crate::parts::Parts;
 
@@ -33,7 +33,8 @@ pub struct Status {
     pub index_files: usize,
     /// How many keys they hold.
     pub index_keys: u64,
-    /// What is going wrong, if anything: [`Error::Failed`] or [`Error::DiskFull`].
+    /// What is going wrong, if anything: [`Error::Failed`] or [`Error::DiskFull`], which stop puts;
+    /// or else what holds up retention, or the saving of consumer offsets.
     pub trouble: Option<Error>,
 }
 
@@ -49,7 +50,7 @@ pub struct QueueStatus {
     pub offsets: Range<u64>,
 }
 
-pub(super) fn of(parts: &Parts, checkpointer: Option<&Checkpointer>) -> Status {
+pub(super) fn of(parts: &Parts, writing: Option<&Writing>) -> Status {
     let marks = &parts.marks;
     let index_files = parts.index.as_ref().map(|index| index.files()).unwrap_or_default();
     // Read from the last stage back, so that no mark appears ahead of the one before it.
@@ -70,19 +71,22 @@ pub(super) fn of(parts: &Parts, checkpointer: Option<&Checkpointer>) -> Status {
             .check_not_failed()
             .err()
             .or_else(|| parts.log.supply.shortage())
-            .or_else(|| checkpointer?.shortage()),
+            .or_else(|| writing?.checkpointer.shortage())
+            .or_else(|| writing?.cleaner.trouble())
+            .or_else(|| parts.metadata.trouble()),
     }
 }
 
 pub(super) fn queues(parts: &Parts) -> Result<Vec<QueueStatus>> {
     let mut queues = Vec::new();
     for queue in parts.queues.all() {
-        let offsets = queue.range(&parts.queues.files, parts.log.files.start())?;
-        queues.extend((offsets.end > 0).then(|| QueueStatus {
-            topic: queue.topic.to_string(),
-            queue_id: queue.id,
-            offsets,
-        }));
+        if parts.is_live(&queue)? {
+            queues.push(QueueStatus {
+                topic: queue.topic.to_string(),
+                queue_id: queue.id,
+                offsets: parts.extent(&queue)?.whole(),
+            });
+        }
     }
     queues.sort_unstable_by(|one, other| (&one.topic, one.queue_id).cmp(&(&other.topic, other.queue_id)));
     Ok(queues)

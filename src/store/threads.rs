@@ -9,12 +9,15 @@ use parking_lot::Mutex;
 use crate::append::Appender;
 use crate::commit_log::flush::{commit_real_time, flush_real_time, group_commit};
 use crate::commit_log::{Allocator, warmer};
+use crate::consumers;
 use crate::disk::DirLock;
 use crate::dispatch::{Checkpointer, Dispatcher, hooks};
 use crate::error::{Error, Result};
 use crate::marks::WritePath;
 use crate::parts::Parts;
+use crate::read::Reader;
 use crate::recovery::{self, Writable};
+use crate::retention::Cleaner;
 
 pub(super) struct Threads {
     parts: Arc<Parts>,
@@ -23,40 +26,58 @@ pub(super) struct Threads {
     writer: Option<Writer>,
 }
 
+/// The workers that only a writable store has.
+#[derive(Clone)]
+pub(super) struct Writing {
+    pub appender: Arc<Appender>,
+    pub checkpointer: Arc<Checkpointer>,
+    pub cleaner: Arc<Cleaner>,
+}
+
 struct Writer {
-    appender: Arc<Appender>,
-    checkpointer: Arc<Checkpointer>,
+    writing: Writing,
     allocator: Arc<Mutex<Allocator>>,
     _lock: DirLock,
 }
 
 impl Threads {
-    pub fn start(parts: &Arc<Parts>, dispatcher: &Arc<Dispatcher>, writable: Option<Writable>) -> Result<Self> {
-        let writer = writable.map(|Writable { _lock, checkpointer, allocator }| {
+    pub fn start(
+        parts: &Arc<Parts>,
+        dispatcher: &Arc<Dispatcher>,
+        reader: &Arc<Reader>,
+        writable: Option<Writable>,
+    ) -> Result<Self> {
+        let writer = writable.map(|Writable { lock, checkpointer, allocator }| {
             let checkpointer = Arc::new(checkpointer);
             let appender = Arc::new(Appender::new(parts.clone(), dispatcher.clone(), checkpointer.clone()));
-            Writer { appender, checkpointer, allocator: Arc::new(Mutex::new(allocator)), _lock }
+            let cleaner = Arc::new(Cleaner::new(parts.clone(), appender.clone(), checkpointer.clone(), reader.clone()));
+            let writing = Writing { appender, checkpointer, cleaner };
+            Writer { writing, allocator: Arc::new(Mutex::new(allocator)), _lock: lock }
         });
         let mut threads = Self { parts: parts.clone(), dispatcher: dispatcher.clone(), handles: Vec::new(), writer };
         threads.spawn_all().inspect_err(|_| threads.join())?;
         Ok(threads)
     }
 
-    pub fn writing(&self) -> Option<(Arc<Appender>, Arc<Checkpointer>)> {
-        self.writer.as_ref().map(|writer| (writer.appender.clone(), writer.checkpointer.clone()))
+    pub fn writing(&self) -> Option<Writing> {
+        self.writer.as_ref().map(|writer| writer.writing.clone())
     }
 
     fn spawn_all(&mut self) -> Result<()> {
         self.spawn_loop("timer", |parts| parts.timer.run())?;
-        let Some(Writer { appender, checkpointer, allocator, .. }) = &self.writer else { return Ok(()) };
-        let (appender, dispatcher, allocator) = (appender.clone(), self.dispatcher.clone(), allocator.clone());
-        let (checkpointer, hook_owner) = (checkpointer.clone(), checkpointer.clone());
+        let Some(Writer { writing, allocator, .. }) = &self.writer else { return Ok(()) };
+        let (Writing { appender, checkpointer, cleaner }, allocator) = (writing.clone(), allocator.clone());
+        let (dispatcher, hook_owner) = (self.dispatcher.clone(), checkpointer.clone());
         let path = self.parts.marks.path;
 
         self.spawn("allocate", move |parts| allocator.lock().run(&parts.log))?;
         self.spawn("dispatch", move |_| dispatcher.run())?;
         self.spawn("checkpoint", move |_| checkpointer.run())?;
         self.spawn_loop("deferred-puts", move |_| appender.run_deferred())?;
+        self.spawn_loop("offsets", consumers::keep_saving)?;
+        if self.parts.config.expire {
+            self.spawn_loop("clean", move |_| cleaner.run())?;
+        }
         if warmer::is_needed(path, &self.parts.config) {
             self.spawn_loop("warm", |parts| warmer::run(&parts.log, &parts.config))?;
         }
@@ -108,11 +129,12 @@ impl Threads {
         self.parts.queues.interrupt();
         self.parts.timer.stop();
         self.handles.drain(..).for_each(join);
+        self.writer.iter().for_each(|writer| writer.writing.cleaner.await_idle());
     }
 
     pub fn stop(mut self) -> Result<()> {
         let parts = self.parts.clone();
-        let drained = self.writer.as_ref().map_or(Ok(()), |writer| {
+        let drained = self.writer.as_ref().map_or(Ok(()), |Writer { writing: writer, .. }| {
             // The hooks finish first, while they can still put and get. What comes later waits for the next open.
             if let Some(hooks) = self.handles.pop_if(|last| last.thread().name() == Some(hooks::THREAD)) {
                 let caught_up = writer
@@ -130,11 +152,14 @@ impl Threads {
         });
         self.join();
         let result = drained.and_then(|()| {
-            self.writer
-                .as_ref()
-                .map_or(Ok(()), |writer| recovery::close(&parts, &writer.checkpointer, &mut writer.allocator.lock()))
+            self.writer.as_ref().map_or(Ok(()), |writer| {
+                recovery::close(&parts, &writer.writing.checkpointer, &mut writer.allocator.lock())
+            })
         });
+        // After a failure of the log, the offsets can still be saved, and nothing may be once the lock is gone.
+        let result = result.and(if self.writer.is_some() { parts.metadata.close() } else { Ok(()) });
         self.dispatcher.release();
+        parts.compacted.release();
         parts.log.release();
         parts.queues.files.release();
         parts.index.iter().for_each(|index| index.release());

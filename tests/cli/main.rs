@@ -6,6 +6,7 @@ mod command;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod lifecycle;
 mod maintenance;
 mod put;
 mod read;

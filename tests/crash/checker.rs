@@ -5,7 +5,7 @@ use std::path::Path;
 
 use mqstore::{Config, QueryOptions, RecoveryReport, Store};
 
-use crate::support::read_queue;
+use crate::support::{assert_verifies, read_queue};
 use crate::workload::{Event, Id, Place, Producer};
 
 /// Beyond this many messages, the keys of old ones are sampled; `verify` still checks them all.
@@ -26,6 +26,7 @@ pub struct Ledger {
     survives_kill: u64,
     survives_power_cut: u64,
     producers: u32,
+    pub promised: [u64; crate::lifecycle::PROMISES],
 }
 
 pub struct Outcome {
@@ -49,6 +50,7 @@ impl Ledger {
         match event {
             Event::Trying(id) => drop(self.tried.insert(id.producer, id.number)),
             Event::Placed(id, place) => drop(self.placed.insert(id, place)),
+            Event::Promised(which, value) => self.promised[which] = value,
             Event::SurvivesKill(end) => self.survives_kill = self.survives_kill.max(end),
             Event::SurvivesPowerCut(end) => self.survives_power_cut = self.survives_power_cut.max(end),
         }
@@ -122,12 +124,6 @@ impl Ledger {
         assert_verifies(dir, config);
         Outcome { report: store.recovery().clone(), lost }
     }
-}
-
-#[track_caller]
-pub fn assert_verifies(dir: &Path, config: &Config) {
-    let verification = mqstore::verify(dir, config, |_| ()).unwrap();
-    assert!(verification.is_clean(), "{verification:#?}");
 }
 
 /// Every message in every queue, each checked byte for byte, with no gap and no duplicate.

@@ -15,6 +15,7 @@ use mqstore::{Config, Store};
 use serde_json::{Value, json};
 
 use crate::checker::Ledger;
+use crate::lifecycle;
 use crate::workload::{Event, Id, Place, Producer, hurried, with_write_path};
 
 const JOB: &str = "MQSTORE_CRASH_JOB";
@@ -47,6 +48,15 @@ impl Child {
     pub fn start(dir: &Path, ledger: &mut Ledger, write_path: u64, puts: u64, self_kill: Option<SelfKill>) -> Self {
         let (phase, nth) = self_kill.map_or(("never", 0), |kill| (kill.phase, kill.nth));
         let job = json!({"dir": dir, "path": write_path, "producers": ledger.new_producers(PRODUCERS).start, "puts": puts, "phase": phase, "nth": nth});
+        Self::with_job(&job)
+    }
+
+    /// It takes the steps of the life cycle until it kills itself.
+    pub fn start_lifecycle(root: &Path, write_path: u64, SelfKill { phase, nth }: SelfKill) -> Self {
+        Self::with_job(&json!({"root": root, "path": write_path, "phase": phase, "nth": nth}))
+    }
+
+    fn with_job(job: &Value) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command
             .args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
@@ -70,6 +80,7 @@ impl Child {
                         Place { queue_offset: numbers[2], log_offset: numbers[3], end: numbers[4] },
                     ));
                 }
+                "promised" => return Some(Event::Promised(numbers[0] as usize, numbers[1])),
                 "kill" => return Some(Event::SurvivesKill(numbers[0])),
                 "cut" => return Some(Event::SurvivesPowerCut(numbers[0])),
                 _ => self.last_seen_in = rest.to_owned(),
@@ -123,7 +134,8 @@ pub fn take_over() {
     let (number, countdown) = (|member: &str| job[member].as_u64().unwrap(), Arc::new(Countdown(AtomicI64::new(0))));
     let enter = |phase: &str| {
         say(format!("in {phase}"));
-        if job["phase"] == phase {
+        // A phase that is over too soon leaves the rest of the count to what follows.
+        if job["phase"] == phase && countdown.0.load(SeqCst) <= 0 {
             countdown.0.store(number("nth") as i64, SeqCst);
         }
     };
@@ -132,6 +144,7 @@ pub fn take_over() {
         Event::Placed(id, at) => {
             say(format!("placed {} {} {} {} {}", id.producer, id.number, at.queue_offset, at.log_offset, at.end))
         }
+        Event::Promised(which, value) => say(format!("promised {which} {value}")),
         Event::SurvivesKill(end) => say(format!("kill {end}")),
         Event::SurvivesPowerCut(end) => say(format!("cut {end}")),
     };
@@ -142,6 +155,12 @@ pub fn take_over() {
     };
 
     enter("recovery");
+    if let Some(root) = job["root"].as_str().map(Path::new) {
+        let config = lifecycle::config(number("path")).seam(countdown.clone());
+        let store = Store::open(root.join("store"), config.clone()).unwrap_or_else(|error| or_exit(error));
+        lifecycle::work(&store, root, &config, number("path"), u64::MAX, enter, tell)
+            .unwrap_or_else(|error| or_exit(error));
+    }
     let config = config(number("path")).seam(countdown.clone());
     let store = Store::open(job["dir"].as_str().unwrap(), config).unwrap_or_else(|error| or_exit(error));
     enter("puts");

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use mqstore::{Config, Error, GetOptions, GetStatus, Repair, Store};
 
-use crate::checker::{Fault, Ledger, assert_verifies, read_all};
+use crate::checker::{Fault, Ledger, read_all};
 use crate::power_cuts::Session;
 use crate::simulator::Simulator;
 use crate::support::*;

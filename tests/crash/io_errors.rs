@@ -173,5 +173,5 @@ fn steps_of_the_clock_both_ways_lose_no_message_and_no_key() {
         assert_eq!(store.query("t", &format!("k{n}"), &at_its_time).unwrap().len(), 1, "k{n}");
     }
     store.close().unwrap();
-    crate::checker::assert_verifies(crashed.path(), &tiny());
+    assert_verifies(crashed.path(), &tiny());
 }

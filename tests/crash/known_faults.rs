@@ -6,7 +6,7 @@ use std::path::Path;
 use mqstore::seam::{Call, Op};
 use mqstore::{Config, Error, FlushMode, GetOptions, GetStatus, Message, PutStatus, QueryOptions, Store, TimeBound};
 
-use crate::checker::{Ledger, assert_verifies};
+use crate::checker::Ledger;
 use crate::power_cuts::Session;
 use crate::simulator::Simulator;
 use crate::support::seams::{Steered, is_log_sync};

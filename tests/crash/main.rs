@@ -16,6 +16,7 @@ mod decoders;
 mod io_errors;
 mod kills;
 mod known_faults;
+mod lifecycle;
 mod power_cuts;
 #[cfg(target_os = "linux")]
 mod real_disks;

@@ -179,6 +179,6 @@ fn a_checkpoint_of_many_queues_survives() {
         let store = Store::open(image.dir.path().join("store"), tiny()).unwrap();
         assert_eq!((store.recovery().replayed_records, store.recovery().queues_rebuilt), (0, false));
         store.close().unwrap();
-        crate::checker::assert_verifies(&image.dir.path().join("store"), &tiny());
+        assert_verifies(&image.dir.path().join("store"), &tiny());
     }
 }

@@ -11,5 +11,6 @@ mod jvm;
 mod samples;
 
 mod fixtures;
+mod lifecycle;
 mod same_bytes;
 mod sharing;

@@ -18,11 +18,6 @@ fn puts(peer: Peer, seed: u64, count: usize) -> Vec<Vec<Sample>> {
     (0..count).map(|_| Sample::put_for(peer, &mut random)).collect()
 }
 
-fn assert_verifies(dir: &Path, peer: Peer) {
-    let found = mqstore::verify(dir, &config(peer), |_| ()).unwrap();
-    assert!(found.is_clean(), "{found:#?}");
-}
-
 /// In a child process, puts until it is killed. In the test itself, does nothing.
 fn take_over() {
     let Ok(job) = std::env::var(JOB) else { return };
@@ -131,7 +126,7 @@ fn back_and_forth(peer: Peer, settings: &[&str], rounds: u64) {
         history.settle(found.records as usize);
     }
     Store::open(dir, config(peer)).unwrap().close().unwrap();
-    assert_verifies(dir, peer);
+    assert_verifies(dir, &config(peer));
     assert_both_have(&Java::start(peer, dir, settings).answers(), dir, peer, &history.samples);
 }
 
@@ -203,7 +198,7 @@ fn java_started_on_our_live_store_costs_no_message() {
 
         Store::open(killed.path(), config(peer)).unwrap().close().unwrap();
         for dir in [dir.path(), killed.path()] {
-            assert_verifies(dir, peer);
+            assert_verifies(dir, &config(peer));
             assert_both_have(&Java::start(peer, dir, &[]).answers(), dir, peer, &sent);
         }
     }

@@ -65,12 +65,12 @@ fn a_read_only_open_gives_javas_answers_without_settings_and_changes_nothing() {
 fn a_writable_open_gives_javas_answers_and_takes_further_puts() {
     for java in java_stores() {
         for adopted in [true, false] {
-            let store = Store::open(&java.dir, java.config.clone()).unwrap();
+            let store = Store::open(&java.dir, on_demand(java.config.clone())).unwrap();
             assert_eq!(store.recovery().adopted, adopted);
             assert!(!store.recovery().queues_rebuilt, "{}: {:?}", java.name, store.recovery());
             assert_answers(&store, &java.expected, &java.name);
         }
-        let store = Store::open(&java.dir, Config::default()).unwrap();
+        let store = Store::open(&java.dir, on_demand(Config::default())).unwrap();
         let queues = store.queues().unwrap();
         for (round, queue) in (0..120).flat_map(|round| queues.iter().map(move |queue| (round, queue))) {
             let receipt = store
@@ -79,7 +79,7 @@ fn a_writable_open_gives_javas_answers_and_takes_further_puts() {
             assert_eq!(receipt.queue_offset, queue.offsets.end + round);
         }
         store.close().unwrap();
-        let store = Store::open(&java.dir, Config::default()).unwrap();
+        let store = Store::open(&java.dir, on_demand(Config::default())).unwrap();
         for queue in &queues {
             assert_eq!(
                 bodies(&store, &queue.topic, queue.queue_id).len() as u64,
@@ -99,7 +99,7 @@ fn queues_and_index_built_from_javas_log_are_byte_for_byte_javas() {
         let (javas_queues, javas_index) = (contents(&queues), contents(&index));
         [&queues, &index].into_iter().for_each(|dir| fs::remove_dir_all(dir).unwrap());
         let indexes_tags = java.expected[0]["rocketmq_version"].as_str().unwrap() >= "5.5";
-        Store::open(&java.dir, java.config.clone().index_tags(indexes_tags)).unwrap().close().unwrap();
+        Store::open(&java.dir, on_demand(java.config.clone()).index_tags(indexes_tags)).unwrap().close().unwrap();
         assert!(contents(&queues) == javas_queues, "{}", java.name);
         assert!(contents(&index).into_values().eq(javas_index.into_values()), "{}", java.name);
     }

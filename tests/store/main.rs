@@ -3,7 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backup;
 mod bad_input;
+mod compaction;
+mod compression;
 mod concurrent;
 mod files;
 mod flush_modes;
@@ -11,5 +14,10 @@ mod futures;
 mod hooks;
 mod java_stores;
 mod model;
+mod offsets;
 mod reads;
+mod releases;
+mod resources;
+mod retention;
 mod start_and_stop;
+mod topics;

@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod answers;
+pub mod process;
 pub mod seams;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,10 @@ use tempfile::TempDir;
 pub const MODES: [FlushMode; 3] = [FlushMode::Sync, FlushMode::Async, FlushMode::Pool];
 pub const LOG_FILE: u64 = 8192;
 pub const NEVER: Duration = Duration::from_secs(3600);
+pub const HOUR: Duration = Duration::from_secs(3600);
+pub const HOUR_MS: i64 = 3_600_000;
+/// A time for a steered clock to start at.
+pub const NOON: i64 = 1_700_049_600_000;
 /// Long enough that only a hang runs into it.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -28,6 +33,26 @@ pub fn tiny() -> Config {
 /// Nothing is flushed, committed or checkpointed unless the test asks.
 pub fn untimed(config: Config) -> Config {
     config.flush_interval(NEVER).commit_interval(NEVER).checkpoint_interval(NEVER).index_checkpoint_interval(NEVER)
+}
+
+/// Nothing expires unless the test asks, and then at once.
+pub fn on_demand(config: Config) -> Config {
+    config.expire(false).delete_interval(Duration::ZERO)
+}
+
+#[track_caller]
+pub fn assert_verifies(dir: &Path, config: &Config) {
+    let verification = mqstore::verify(dir, config, |_| ()).unwrap();
+    assert!(verification.is_clean(), "{verification:#?}");
+}
+
+/// Tells a test's other threads to end, even if it fails.
+pub struct SetOnDrop<'a>(pub &'a std::sync::atomic::AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, std::sync::atomic::Ordering::SeqCst);
+    }
 }
 
 /// A directory in memory where there is such a place, since tiny files are mostly syncs.

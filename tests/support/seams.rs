@@ -1,10 +1,11 @@
 //! A seam that tests steer: it counts calls, holds them back, fails them, and sets the clock.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 
-use mqstore::seam::{Call, Op, Seam};
+use mqstore::seam::{Call, Op, Seam, Space};
 
 type Matcher = Box<dyn Fn(&Call<'_>) -> bool + Send>;
 
@@ -23,6 +24,8 @@ struct State {
     /// Which calls fail, with which error number, and how many more of them.
     fail: Option<(Matcher, i32, usize)>,
     failed: usize,
+    /// The room that the store sees under each of these directories.
+    spaces: Vec<(PathBuf, Space)>,
     /// Each call made, with its path and the name of its thread.
     seen: Vec<(Op, String, String)>,
 }
@@ -43,6 +46,19 @@ pub fn is_log_write(call: &Call<'_>) -> bool {
 impl Steered {
     pub fn new() -> Arc<Self> {
         Arc::default()
+    }
+
+    /// With its clock standing at this time.
+    pub fn at(unix_ms: i64) -> Arc<Self> {
+        Arc::new(Self { time: unix_ms.into(), ..Self::default() })
+    }
+
+    pub fn set_space(&self, space: Space) {
+        self.set_space_in("/".as_ref(), space);
+    }
+
+    pub fn set_space_in(&self, dir: &Path, space: Space) {
+        self.state.lock().unwrap().spaces.push((dir.to_owned(), space));
     }
 
     pub fn hold(&self, matches: impl Fn(&Call<'_>) -> bool + Send + 'static) {
@@ -99,6 +115,16 @@ impl Seam for Steered {
         state.seen.push((call.op.clone(), call.path.display().to_string(), thread));
         drop(state);
         run()
+    }
+
+    fn space(&self, dir: &Path, real: Space) -> Space {
+        self.state
+            .lock()
+            .unwrap()
+            .spaces
+            .iter()
+            .rfind(|(set, _)| dir.starts_with(set))
+            .map_or(real, |(_, space)| *space)
     }
 
     fn clock(&self, unix_ms: i64) -> i64 {

@@ -9,9 +9,8 @@ use mqstore::{Message, Record};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-pub fn is_compressed(record: &Record<'_>) -> bool {
-    record.sys_flag() & 1 != 0
-}
+/// The bits of the system flag that say how a body is compressed.
+const COMPRESSION_BITS: i32 = 0x701;
 
 #[derive(Serialize)]
 pub struct Printed<'a> {
@@ -38,15 +37,17 @@ pub struct Printed<'a> {
 }
 
 impl<'a> Printed<'a> {
-    pub fn of(record: &Record<'a>) -> Self {
-        let body = str::from_utf8(record.body()).ok().filter(|_| !is_compressed(record));
+    /// With a `decompressed` body, the flag no longer says that it is compressed.
+    pub fn of(record: &Record<'a>, decompressed: Option<&'a [u8]>) -> Self {
+        let bytes = decompressed.unwrap_or(record.body());
+        let body = str::from_utf8(bytes).ok().filter(|_| decompressed.is_some() || !record.is_compressed());
         Self {
             topic: record.topic(),
             queue_id: record.queue_id(),
             queue_offset: record.queue_offset(),
             physical_offset: record.log_offset(),
             size: record.as_bytes().len(),
-            sys_flag: record.sys_flag(),
+            sys_flag: record.sys_flag() & if decompressed.is_some() { !COMPRESSION_BITS } else { -1 },
             flag: record.flag(),
             born_timestamp: record.born_timestamp(),
             born_host: record.born_host(),
@@ -58,7 +59,7 @@ impl<'a> Printed<'a> {
             msg_id: record.message_id().to_string(),
             properties: record.properties().collect(),
             body,
-            body_base64: body.is_none().then(|| BASE64_STANDARD.encode(record.body())),
+            body_base64: body.is_none().then(|| BASE64_STANDARD.encode(bytes)),
         }
     }
 }

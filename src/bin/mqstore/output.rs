@@ -8,8 +8,15 @@ use serde::Serialize;
 use crate::message_json::Printed;
 use crate::{text, time};
 
+/// One long name pushes its own row out, and no other.
+const WIDEST_COLUMN: usize = 40;
+
 pub struct Output {
     pub is_json: bool,
+    /// Compressed bodies are printed decompressed, up to this size.
+    pub decompress_up_to: Option<usize>,
+    /// Some body could not be.
+    pub has_failed: bool,
     is_terminal: bool,
     has_header: bool,
     out: BufWriter<StdoutLock<'static>>,
@@ -20,6 +27,8 @@ impl Output {
         let out = io::stdout();
         Self {
             is_json,
+            decompress_up_to: None,
+            has_failed: false,
             is_terminal: out.is_terminal(),
             has_header: false,
             out: BufWriter::with_capacity(64 << 10, out.lock()),
@@ -49,14 +58,42 @@ impl Output {
     }
 
     pub fn body(&mut self, record: &Record<'_>) -> io::Result<()> {
-        self.data(record.body())?;
+        let decompressed = self.decompressed(record);
+        self.data(decompressed.as_deref().unwrap_or(record.body()))?;
         writeln!(self.out)
+    }
+
+    /// A body that cannot be decompressed is printed as it is stored.
+    fn decompressed(&mut self, record: &Record<'_>) -> Option<Vec<u8>> {
+        let body = record.decompressed_body(self.decompress_up_to.filter(|_| record.is_compressed())?);
+        self.has_failed |= body.is_err();
+        let report = |error: &mqstore::Error| {
+            log::error!("queue {} offset {}: {error}", record.queue_id(), record.queue_offset())
+        };
+        body.inspect_err(report).ok().map(Into::into)
+    }
+
+    /// Columns as wide as their content. A header that starts with `>` is set to the right.
+    pub fn table<const N: usize>(&mut self, headers: [&str; N], rows: &[[String; N]]) -> io::Result<()> {
+        let titles = headers.map(|header| header.trim_start_matches('>').to_owned());
+        let all = || [&titles].into_iter().chain(rows);
+        let widths: [usize; N] =
+            std::array::from_fn(|at| all().map(|row| row[at].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN));
+        for row in all() {
+            let cell = |at: usize| match headers[at].starts_with('>') {
+                true => format!("{:>1$}", row[at], widths[at]),
+                false => format!("{:<1$}", row[at], widths[at]),
+            };
+            self.line((0..N).map(cell).collect::<Vec<_>>().join("  ").trim_end())?;
+        }
+        Ok(())
     }
 
     /// A message as JSON, or as a row of a table whose first column is `topic_width` wide.
     pub fn message(&mut self, record: &Record<'_>, topic_width: usize) -> io::Result<()> {
+        let decompressed = self.decompressed(record);
         if self.is_json {
-            return self.json(&Printed::of(record));
+            return self.json(&Printed::of(record, decompressed.as_deref()));
         }
         let row = |[topic, queue, offset, stored, tag, keys]: [&str; 6]| {
             format!("{topic:<0$}  {queue:>5}  {offset:>8}  {stored:<24}  {tag:<10}  {keys:<12}  ", topic_width.max(5))
@@ -72,10 +109,11 @@ impl Output {
         let (tag, keys) = (record.tag().unwrap_or("-"), record.property("KEYS").unwrap_or("-"));
         let stored = time::format(record.store_timestamp());
         self.data(row([record.topic(), &record.queue_id().to_string(), &offset, &stored, tag, keys]).as_bytes())?;
-        if crate::message_json::is_compressed(record) {
+        if record.is_compressed() && decompressed.is_none() {
             return self.line(format!("({} compressed)", text::counted(record.body().len() as u64, "byte")));
         }
-        self.body(record)
+        self.data(decompressed.as_deref().unwrap_or(record.body()))?;
+        writeln!(self.out)
     }
 
     fn data(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -72,12 +72,19 @@ impl Settings {
                 Err(error) => bail!(UsageError(error.to_string())),
             }
         }
+        // Of these commands, only `clean --apply` expires files, and it says so itself.
+        let config = config.expire(false);
         Ok(match self.flush {
             None => config,
             Some(Flush::Sync) => config.flush_mode(FlushMode::Sync),
             Some(Flush::Async) => config.flush_mode(FlushMode::Async),
             Some(Flush::Pool) => config.flush_mode(FlushMode::Pool),
         })
+    }
+
+    /// Opens a store that exists, has `change` change it, and closes it.
+    pub fn change<T>(&self, dir: &Path, change: impl FnOnce(&Store) -> mqstore::Result<T>) -> Result<T> {
+        change_store(dir, self.config(dir)?.create_if_missing(false), change)
     }
 
     /// Opens the store without changing it, and says what is unusual about its state.
@@ -101,7 +108,7 @@ impl Settings {
                 continue;
             }
             // People work on copies, and the file that came with one still points at the original.
-            if is_path(&key) && !value.split(',').all(|target| is_inside(Path::new(target), dir)) {
+            if is_path(&key) && !value.split(',').all(|target| is_inside(Path::new(target.trim()), dir)) {
                 let (dir, place) = (dir.display(), place());
                 bail!(
                     "{place}: {key} points outside {dir}, at {value}. Remove the line, or confirm it with --set {key}={value}"
@@ -125,8 +132,15 @@ impl Settings {
     }
 }
 
+pub fn change_store<T>(dir: &Path, config: Config, change: impl FnOnce(&Store) -> mqstore::Result<T>) -> Result<T> {
+    let store = Store::open(dir, config)?;
+    let changed = change(&store);
+    let closed = store.close();
+    Ok(changed.and_then(|value| closed.map(|()| value))?)
+}
+
 fn is_path(key: &str) -> bool {
-    key.to_ascii_lowercase().starts_with("storepath")
+    key.to_ascii_lowercase().contains("storepath")
 }
 
 /// DIR stands for the root, and RocketMQ itself keeps queues and index under the root whatever these say.

@@ -5,11 +5,12 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 
-use super::check;
-use crate::disk::Warmth;
+use super::{check, number_in, page_len};
+use crate::disk::{Plan, Warmth};
 
 /// These locks belong to the open file, so closing another descriptor of it does not drop them.
 pub(super) const SET_LOCK: libc::c_int = libc::F_OFD_SETLK;
@@ -98,11 +99,6 @@ pub fn honours_reservations(dir: &File) -> io::Result<bool> {
     Ok(![BTRFS, ZFS, BCACHEFS, NFS, FUSE].contains(&(stats.f_type as u32)))
 }
 
-fn page_len() -> usize {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
 pub fn is_cached(file: &File, range: Range<u64>) -> bool {
     let page = page_len() as u64;
     let pages = range.start / page * page..range.end.next_multiple_of(page);
@@ -138,4 +134,30 @@ pub fn warm(map: &MmapRaw, range: Range<usize>, warmth: Warmth) {
 
 pub fn prefer_huge_pages(map: &MmapMut) {
     let _ = map.advise(Advice::HugePage);
+}
+
+pub fn announce(file: &File, range: Range<u64>, plan: Plan) {
+    let advice = match plan {
+        Plan::ReadSoon => libc::POSIX_FADV_WILLNEED,
+        Plan::NeverAgain => libc::POSIX_FADV_DONTNEED,
+        Plan::NoReadAhead => libc::POSIX_FADV_RANDOM,
+    };
+    // SAFETY: the descriptor is open, and no memory is passed.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), range.start as _, (range.end - range.start) as _, advice) };
+}
+
+/// The lowest memory limit of this process's control group and those above it, in either version.
+pub(super) fn container_memory() -> Option<u64> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let limits = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (root, file) = match controllers {
+            "" => ("/sys/fs/cgroup", "memory.max"),
+            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            _ => return None,
+        };
+        let groups = Path::new(group.trim_start_matches('/')).ancestors();
+        groups.filter_map(|group| number_in(&Path::new(root).join(group).join(file))).min()
+    });
+    limits.min()
 }

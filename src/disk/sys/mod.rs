@@ -15,9 +15,17 @@ fn check(result: libc::c_int) -> io::Result<()> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// The bytes that this user may still take on the file's filesystem.
+/// The room on a filesystem, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// What anyone has taken.
+    pub used: u64,
+    /// What this user may still take.
+    pub free: u64,
+}
+
 #[allow(clippy::unnecessary_cast, reason = "the field types differ between systems")]
-pub(super) fn free_space(file: &File) -> io::Result<u64> {
+pub(super) fn space(file: &File) -> io::Result<Space> {
     let mut stats = MaybeUninit::<libc::statvfs>::uninit();
     // SAFETY: the descriptor is open, and the call fills `stats` when it succeeds.
     let stats = unsafe {
@@ -25,7 +33,9 @@ pub(super) fn free_space(file: &File) -> io::Result<u64> {
         stats.assume_init()
     };
     // A filesystem that reports no size at all, as some in memory do, has no known limit.
-    Ok(if stats.f_blocks == 0 { u64::MAX } else { stats.f_bavail as u64 * stats.f_frsize as u64 })
+    let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize as u64);
+    let free = if stats.f_blocks == 0 { u64::MAX / 2 } else { bytes(stats.f_bavail as u64) };
+    Ok(Space { used: bytes((stats.f_blocks as u64).saturating_sub(stats.f_bfree as u64)), free })
 }
 
 /// A limit that the system sets on this process.
@@ -47,6 +57,27 @@ impl Limit {
         unsafe { libc::getrlimit(resource, &mut limit) };
         limit.rlim_cur as u64
     }
+}
+
+fn page_len() -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The machine's memory, or the container's limit if that is lower.
+pub(crate) fn usable_memory() -> u64 {
+    // SAFETY: the call has no preconditions.
+    let pages = u64::try_from(unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }).unwrap_or(1 << 18);
+    (pages * page_len() as u64).min(os::container_memory().unwrap_or(u64::MAX))
+}
+
+/// How many mappings a process may have.
+pub(crate) fn most_mappings() -> u64 {
+    number_in("/proc/sys/vm/max_map_count".as_ref()).unwrap_or(65_530)
+}
+
+fn number_in(path: &std::path::Path) -> Option<u64> {
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
 /// The number that spells `unix_ms` as `yyyyMMddHHmmssSSS` in the local time zone.

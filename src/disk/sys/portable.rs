@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use crate::disk::Warmth;
+use crate::disk::{Plan, Warmth};
 
 pub(super) const SET_LOCK: libc::c_int = libc::F_SETLK;
 pub(super) const GET_LOCK: libc::c_int = libc::F_GETLK;
@@ -48,3 +48,9 @@ pub fn warm(map: &MmapRaw, range: Range<usize>, _warmth: Warmth) {
 }
 
 pub fn prefer_huge_pages(_map: &MmapMut) {}
+
+pub fn announce(_file: &File, _range: Range<u64>, _plan: Plan) {}
+
+pub(super) fn container_memory() -> Option<u64> {
+    None
+}

@@ -40,6 +40,8 @@ pub struct Args {
     #[arg(long, value_name = "TAGS")]
     tag: Option<String>,
 
+    #[command(flatten)]
+    decompress: super::Decompress,
     /// Print only the bodies, one a line
     #[arg(long, conflicts_with = "json")]
     bodies: bool,
@@ -47,13 +49,14 @@ pub struct Args {
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     let store = settings.open_read_only(&args.dir)?;
+    args.decompress.apply(out);
     let mut queues = store.queues()?;
     queues.retain(|queue| queue.topic == args.topic);
-    if queues.is_empty() {
+    if queues.is_empty() && !matches!(store.topic(&args.topic), Ok(Some(_))) {
         bail!("the store has no topic {:?}; `mqstore inspect` lists the topics", args.topic);
     }
     queues.retain(|queue| args.queue.is_none_or(|wanted| queue.queue_id == wanted));
-    if queues.is_empty() {
+    if queues.is_empty() && args.queue.is_some() {
         log::warn!("that queue of topic {:?} has never had a message", args.topic);
     }
     let mut left = args.max.unwrap_or(u64::MAX);
@@ -61,7 +64,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     for queue in &queues {
         damage_found |= print_queue(&store, queue, args, &mut left, out)?;
     }
-    Ok(super::failure_if(damage_found))
+    Ok(super::failure_if(damage_found || out.has_failed))
 }
 
 /// Returns whether a damaged message was stepped over.

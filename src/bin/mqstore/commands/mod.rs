@@ -1,13 +1,18 @@
 //! The commands, one to a file.
 
+mod backup;
 mod bench;
+mod clean;
+mod compact;
 mod get;
 mod inspect;
+mod offset;
 mod put;
 mod query;
 mod rebuild;
 mod recover;
 mod repair;
+mod topic;
 mod verify;
 
 use std::process::ExitCode;
@@ -28,6 +33,16 @@ pub enum Command {
     Query(query::Args),
     /// Show a store's files, marks and queues
     Inspect(inspect::Args),
+    /// List, create, change, purge or delete topics
+    Topic(topic::Args),
+    /// List or set consumer offsets
+    Offset(offset::Args),
+    /// Plan, or with --apply carry out, the deletion of expired files
+    Clean(clean::Args),
+    /// Compact the compacted topics now, up to the end of the log
+    Compact(compact::Args),
+    /// Make a consistent, incremental copy of a stopped or running store
+    Backup(backup::Args),
     /// Open a store, recover it, report what that took, and close it
     Recover(recover::Args),
     /// Check every record, and every queue and index entry against the log
@@ -47,12 +62,33 @@ impl Command {
             Self::Get(args) => get::run(args, settings, out),
             Self::Query(args) => query::run(args, settings, out),
             Self::Inspect(args) => inspect::run(args, settings, out),
+            Self::Topic(args) => topic::run(args, settings, out),
+            Self::Offset(args) => offset::run(args, settings, out),
+            Self::Clean(args) => clean::run(args, settings, out),
+            Self::Compact(args) => compact::run(args, settings, out),
+            Self::Backup(args) => backup::run(args, settings, out),
             Self::Recover(args) => recover::run(args, settings, out),
             Self::Verify(args) => verify::run(args, settings, out),
             Self::Rebuild(args) => rebuild::run(args, settings, out),
             Self::Repair(args) => repair::run(args, settings, out),
             Self::Bench(args) => bench::run(args, settings, out),
         }
+    }
+}
+
+#[derive(clap::Args)]
+struct Decompress {
+    /// Print compressed bodies decompressed
+    #[arg(long)]
+    decompress: bool,
+    /// The most bytes that a decompressed body may have
+    #[arg(long, value_name = "BYTES", default_value_t = 64 << 20)]
+    max_decompressed: usize,
+}
+
+impl Decompress {
+    fn apply(&self, out: &mut Output) {
+        out.decompress_up_to = self.decompress.then_some(self.max_decompressed);
     }
 }
 

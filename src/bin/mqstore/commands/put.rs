@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use mqstore::{Message, PutReceipt, PutStatus, Store};
+use mqstore::{Compression, Message, PutReceipt, PutStatus, Store};
 use serde::Serialize;
 
 use crate::message_json::Input;
@@ -46,6 +46,16 @@ pub struct Args {
     /// A key for every message; may be repeated
     #[arg(long = "key", value_name = "KEY")]
     keys: Vec<String>,
+    /// Compress each body, so that RocketMQ's clients decompress it
+    #[arg(long, value_name = "CODEC", ignore_case = true)]
+    compress: Option<Codec>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Codec {
+    Zlib,
+    Lz4,
+    Zstd,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -182,6 +192,12 @@ fn print(placed: &[Placed], out: &mut Output) -> io::Result<()> {
 }
 
 fn with_options<'a>(message: Message<'a>, args: &'a Args) -> Message<'a> {
+    let message = match args.compress {
+        Some(Codec::Zlib) => message.compress(Compression::Zlib),
+        Some(Codec::Lz4) => message.compress(Compression::Lz4),
+        Some(Codec::Zstd) => message.compress(Compression::Zstd),
+        None => message,
+    };
     let message = args.tag.iter().fold(message, |message, tag| message.tag(tag));
     args.keys.iter().fold(message, |message, key| message.key(key))
 }

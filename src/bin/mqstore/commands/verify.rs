@@ -31,6 +31,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             "clean": found.is_clean(),
             "records": found.records,
             "placeholders": found.placeholders,
+            "compacted_records": found.compacted_records,
             "min_physical_offset": found.log_range.start,
             "max_physical_offset": found.log_range.end,
             "cut": found.torn_tail.as_ref().map(cut_json),
@@ -48,6 +49,9 @@ fn print_text(found: &Verification, out: &mut Output) -> std::io::Result<()> {
         "checked",
         format!("{} in {}", counted(found.records, "record"), HumanBytes(found.log_range.end - found.log_range.start)),
     )?;
+    if found.compacted_records > 0 {
+        out.fact("compacted", counted(found.compacted_records, "record"))?;
+    }
     if found.placeholders > 0 {
         out.fact("repaired", format!("{} where a repair filled a hole", counted(found.placeholders, "record")))?;
     }
@@ -60,7 +64,7 @@ fn print_text(found: &Verification, out: &mut Output) -> std::io::Result<()> {
     let verdict = match (found.damage.is_empty(), found.mismatches.is_empty()) {
         (true, true) => "clean",
         (true, false) => "the log is whole; `mqstore rebuild` mends the rest",
-        (false, _) => "the log is damaged; `mqstore repair` shows what can be saved",
+        (false, _) => "the store is damaged; `mqstore repair` shows what can be saved",
     };
     out.fact("result", verdict)
 }

@@ -14,7 +14,7 @@ final class Stores {
         MixAll.properties2Object(settings, config);
         config.setFlushDiskType(FlushDiskType.valueOf(settings.getProperty("flushDiskType", "ASYNC_FLUSH")));
         config.setStorePathRootDir(dir);
-        config.setStorePathCommitLog(dir + "/commitlog");
+        config.setStorePathCommitLog(settings.getProperty("storePathCommitLog", dir + "/commitlog"));
         config.setCleanFileForciblyEnable(false);
         DefaultMessageStore store = Release.create(config);
         if (!store.load()) {

@@ -1,0 +1,160 @@
+//! Backups: a second store that follows the first, a run at a time.
+//!
+//! Only what cannot be derived is copied: the log, compacted data, removals and `config/`. The
+//! copy then recovers as after a crash, and so builds queues and an index that are true of its log.
+
+mod copy;
+mod origin;
+
+use std::ops::Range;
+use std::path::Path;
+
+use crate::config::Config;
+use crate::disk::{Access, DirLock};
+use crate::dispatch::Depth;
+use crate::error::{Error, Result};
+use crate::layout::Layout;
+use crate::parts::Parts;
+use crate::progress::{Meter, Progress};
+use crate::recovery::{self, Intent, Opened, Writable};
+use crate::retention::Expiry;
+
+/// How often retention or compaction in the source may overtake a backup, which each time goes on from where it is.
+const MOST_ATTEMPTS: usize = 20;
+
+/// What [`backup`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backup {
+    /// The log offsets that the copy now has.
+    pub log_range: Range<u64>,
+    /// The bytes of log and of compacted data that this run copied.
+    pub copied_bytes: u64,
+}
+
+/// Makes `dest` a copy of the store in `dir`, with its topics and offsets, as of some moment during the call.
+///
+/// The store may be running, in this process or another. `dest` must be new, empty or an earlier
+/// backup of it, which then gets only what is new, and loses what has expired. A backup that is
+/// interrupted can be run again. The copy is a store, with its log in one directory.
+///
+/// # Errors
+/// [`Error::InvalidRequest`] if `dest` holds anything else, [`Error::Damaged`] if what is to be
+/// copied is damaged, [`Error::Locked`] while `dest` is open, and otherwise as for
+/// [`Store::open_read_only`](crate::Store::open_read_only).
+pub fn backup(
+    dir: impl AsRef<Path>,
+    dest: impl AsRef<Path>,
+    config: &Config,
+    mut progress: impl FnMut(Progress),
+) -> Result<Backup> {
+    let from = Layout::checked(dir.as_ref(), config)?;
+    let to = Layout::checked(dest.as_ref(), &Config::default())?;
+    let (mut meter, mut copied_bytes) = (Meter::new(Some(&mut progress)), 0);
+    for _ in 0..MOST_ATTEMPTS {
+        // Read before the log, the offsets in them lie within what is copied.
+        let metadata = copy::read_metadata(&config.disk, &from)?;
+        let source = recovery::open_read_only(config, &from, Intent::ReadOnly)?;
+        if let Some(damage) = source.report.damage.first() {
+            return Err(damage.clone().into());
+        }
+        let mut run = Run {
+            source: &source,
+            to: &to,
+            config: config_of_copy(&source),
+            meter: &mut meter,
+            copied_bytes: &mut copied_bytes,
+        };
+        if let Some(log_range) = run.attempt(&metadata)? {
+            return Ok(Backup { log_range, copied_bytes });
+        }
+    }
+    Err(Error::invalid_request(
+        "the store's retention or compaction kept overtaking the backup; run it again when the store is less busy",
+    ))
+}
+
+/// Our checksum is not required of the copy's records, since some of the source's may lack it.
+fn config_of_copy(source: &Opened) -> Config {
+    let parts = &source.parts;
+    let mut config =
+        Config::default().log_file_size(parts.log.files.file_len).queue_file_size(parts.queues.files.file_len);
+    if let Ok(index) = &parts.index {
+        config = config.index_slots(index.dir.geometry.slots).index_entries(index.dir.geometry.entries);
+    }
+    config.disk = parts.config.disk.clone();
+    let config = config.index_enabled(source.index_enabled).index_tags(parts.config.index_tags);
+    config.delay_levels(&parts.config.delay_levels).record_crc(false).delete_interval(std::time::Duration::ZERO)
+}
+
+struct Run<'a, 'b> {
+    source: &'a Opened,
+    to: &'a Layout,
+    config: Config,
+    meter: &'a mut Meter<'b>,
+    copied_bytes: &'a mut u64,
+}
+
+impl Run<'_, '_> {
+    /// Returns the copy's log offsets, or `None` if the source has deleted something that was needed.
+    fn attempt(&mut self, metadata: &[(String, Vec<u8>)]) -> Result<Option<Range<u64>>> {
+        let (source, to, disk) = (&*self.source.parts, self.to, self.config.disk.clone());
+        let log = self.source.log_start..self.source.report.log_end;
+        let Some(held) = copy::hold(source, &log)? else { return Ok(None) };
+
+        origin::claim(&disk, &source.layout, to)?;
+        let mut lock = recovery::lock(&self.config, to)?;
+        let mut from = log.start;
+        if !disk.list(&to.log_dirs[0])?.is_empty() && !origin::is_starting_over(&disk, to)? {
+            let (earlier, mut writable) = self.open(lock, Intent::Write)?;
+            recovery::close(&earlier.parts, &writable.checkpointer, &mut writable.allocator)?;
+            origin::check_follows(&earlier, self.source)?;
+            (from, lock) = (earlier.report.log_end, writable.lock);
+            if earlier.parts.log.files.start() > log.start || from < log.start {
+                from = log.start;
+                origin::start_over(&disk, to)?;
+            }
+        } else {
+            origin::start_over(&disk, to)?;
+        }
+        disk.open(&to.backup_marker(), Access::Create)?;
+        origin::record(&disk, to, self.source)?;
+        crate::checkpoint::mark_running(&disk, to)?;
+
+        let Some(log_bytes) = copy::log(source, from..log.end, to, self.meter)? else { return Ok(None) };
+        *self.copied_bytes += log_bytes;
+        let Some(compacted_bytes) = copy::compacted(source, &held, to)? else { return Ok(None) };
+        *self.copied_bytes += compacted_bytes;
+        copy::removals(source, to)?;
+        copy::write_metadata(&disk, to, metadata)?;
+        self.settle(lock, &log).map(|()| Some(log))
+    }
+
+    fn open(&mut self, lock: DirLock, intent: Intent) -> Result<(Opened, Writable)> {
+        recovery::open_writable(&self.config, self.to, lock, intent, self.meter)
+    }
+
+    /// Builds the copy's queues and index, and expires what the source has.
+    fn settle(&mut self, lock: DirLock, log: &Range<u64>) -> Result<()> {
+        let (Opened { parts, report, .. }, mut writable) = self.open(lock, Intent::Backup)?;
+        if report.log_end != log.end {
+            return Err(parts.log.files.damage(report.log_end, "the copy does not read back as it was written").into());
+        }
+        seed_ends(&self.source.parts, &parts);
+        parts.log.flush()?;
+        writable.checkpointer.checkpoint(Depth::WithIndex)?;
+        Expiry::default().advance(&parts, &writable.checkpointer, log.start)?;
+        recovery::close(&parts, &writable.checkpointer, &mut writable.allocator)?;
+        parts.config.disk.remove_durably(&self.to.backup_marker())
+    }
+}
+
+/// A queue whose records have all expired keeps its next offset.
+fn seed_ends(source: &Parts, copy: &Parts) {
+    for queue in source.queues.all().iter().filter(|queue| queue.entries().end > 0) {
+        let copied = copy.queues.get_or_create(&queue.topic, queue.id);
+        if copied.entries().end < queue.entries().end {
+            copied.restart_at(&copy.queues, queue.entries().end);
+        }
+    }
+}

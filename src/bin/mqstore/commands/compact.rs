@@ -1,0 +1,42 @@
+//! `mqstore compact`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use mqstore::{Compaction, Store};
+use serde_json::json;
+
+use crate::output::Output;
+use crate::settings::Settings;
+use crate::text::counted;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The store's directory
+    dir: PathBuf,
+}
+
+pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
+    let Compaction { queues, kept_messages, kept_bytes, removed_messages, .. } =
+        settings.change(&args.dir, Store::compact)?;
+    if queues == 0 {
+        log::warn!("no compacted topic has messages; `mqstore topic DIR set NAME --compact` makes one compacted");
+    }
+    if out.is_json {
+        out.json(&json!({"queues": queues, "kept_messages": kept_messages, "kept_bytes": kept_bytes, "removed_messages": removed_messages}))?;
+    } else {
+        out.fact(
+            "kept",
+            format!(
+                "{}, {}, in {}",
+                counted(kept_messages, "message"),
+                HumanBytes(kept_bytes),
+                counted(queues, "queue")
+            ),
+        )?;
+        out.fact("removed", counted(removed_messages, "message"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,71 @@
+//! Bringing what outlives the log in line with the log that recovery found, before the first put.
+
+use std::collections::BTreeMap;
+
+use super::report::{RecoveryReport, Shutdown};
+use crate::error::Result;
+use crate::metadata::Commit;
+use crate::parts::Parts;
+
+/// A read-only store gets the same in memory.
+pub(super) fn run(parts: &Parts, report: &mut RecoveryReport) -> Result<()> {
+    let is_writable = !parts.log.files.is_foreign();
+    if report.shutdown != Shutdown::Running {
+        compacted_queues(parts, report, is_writable)?;
+    }
+    let pulled_back = pull_back_offsets(parts)?;
+    if pulled_back > 0 && report.shutdown != Shutdown::Running {
+        report.notes.push(format!("{pulled_back} consumer offsets lay beyond their queues' ends, and are pulled back"));
+    }
+    if !is_writable {
+        return Ok(());
+    }
+    parts.compacted.remove_leftovers()?;
+    match parts.save_removals().and_then(|()| parts.metadata.offsets.save()) {
+        // The threads write them as soon as there is room.
+        Err(error) if error.is_disk_full() => Ok(()),
+        result => result,
+    }
+}
+
+/// The messages that will get those offsets would otherwise be skipped. Returns how many offsets there were.
+fn pull_back_offsets(parts: &Parts) -> Result<usize> {
+    let mut beyond: BTreeMap<(String, String), Vec<(u32, u64)>> = BTreeMap::new();
+    for Commit { group, topic, queue_id, offset } in parts.metadata.offsets.all().unwrap_or_default() {
+        let end = parts.queues.get(&topic, queue_id).map_or(0, |queue| queue.entries().end);
+        if offset > end {
+            beyond.entry((group, topic)).or_default().push((queue_id, end));
+        }
+    }
+    beyond.iter().try_for_each(|((group, topic), ends)| parts.metadata.offsets.set(group, topic, ends))?;
+    Ok(beyond.values().map(Vec::len).sum())
+}
+
+fn compacted_queues(parts: &Parts, report: &mut RecoveryReport, is_writable: bool) -> Result<()> {
+    for compacted in parts.compacted.all() {
+        let queue = parts.queues.get_or_create(&compacted.topic, compacted.queue_id);
+        let entries = queue.entries();
+        if entries.end >= compacted.manifest.end {
+            continue;
+        }
+        // With the queue's files lost and its records expired, only the manifest knows its end.
+        if entries.is_empty() && compacted.manifest.log_end <= parts.log.files.start() {
+            queue.restart_at(&parts.queues, compacted.manifest.end);
+            continue;
+        }
+        let (disk, saved_dir) = (&parts.config.disk, parts.layout.saved_dir());
+        let saved = saved_dir.join(format!("compacted-{}-{}", disk.now_ms(), report.notes.len()));
+        report.notes.push(format!(
+            "{} belongs to an earlier queue of that name, and is moved to {}",
+            compacted.dir.display(),
+            saved.display()
+        ));
+        parts.compacted.forget(&compacted.topic, compacted.queue_id);
+        if is_writable {
+            disk.create_dir_durably(&saved_dir)?;
+            disk.rename(&compacted.dir, &saved)?;
+            disk.sync_dir(&saved_dir).and_then(|()| disk.sync_parent(&compacted.dir))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! The part of [`Store`] that deals with topics, retention and compaction.
+
+use super::Store;
+use crate::compaction::Compaction;
+use crate::error::Result;
+use crate::format::control::Control;
+use crate::metadata::TopicOptions;
+use crate::retention::{self, Cleaning};
+use crate::topics::{self, Topic};
+
+impl Store {
+    /// Every topic, sorted by name.
+    ///
+    /// # Errors
+    /// [`Error::BadMetadata`](crate::Error::BadMetadata), [`Error::Closed`](crate::Error::Closed), or an I/O error.
+    pub fn topics(&self) -> Result<Vec<Topic>> {
+        self.0.reader.catch_up()?;
+        topics::list(&self.0.parts)
+    }
+
+    /// One topic, if it has settings or has been put to.
+    ///
+    /// # Errors
+    /// As for [`Store::topics`].
+    pub fn topic(&self, name: &str) -> Result<Option<Topic>> {
+        self.0.reader.catch_up()?;
+        topics::get(&self.0.parts, name)
+    }
+
+    /// Durably changes a topic's settings, creating it if need be. A put needs no such step first.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// use mqstore::{GetOptions, Message, TopicOptions};
+    ///
+    /// store.set_topic("prices", &TopicOptions::default().compact(true))?;
+    /// store.put(&Message::new("prices", "3.10").key("tea"))?;
+    /// store.put(&Message::new("prices", "3.20").key("tea"))?;
+    /// store.compact()?;
+    /// assert_eq!(store.get("prices", 0, 0, &GetOptions::default())?.len(), 1);
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) for a bad name or options, and otherwise as for [`Store::topics`].
+    pub fn set_topic(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
+        self.writing()?;
+        self.0.reader.catch_up()?;
+        topics::set(&self.0.parts, name, options)
+    }
+
+    /// Durably removes the messages that were put to a topic before this call. Its settings and its
+    /// groups' offsets stay, and its queues go on from their ends. The space returns with the log files.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), and otherwise as for [`Store::put`].
+    pub fn purge_topic(&self, name: &str) -> Result<()> {
+        self.remove(Control::Purge(name))
+    }
+
+    /// Like [`Store::purge_topic`], and removes the topic's settings and offsets too. A later put
+    /// creates it again, and its queues then go on from their old ends.
+    ///
+    /// # Errors
+    /// As for [`Store::purge_topic`].
+    pub fn delete_topic(&self, name: &str) -> Result<()> {
+        self.remove(Control::Delete(name))
+    }
+
+    fn remove(&self, control: Control<'_>) -> Result<()> {
+        let writing = self.writing()?;
+        topics::remove(&self.0.parts, &writing.appender, &self.0.reader, control)?;
+        writing.cleaner.remove_void()
+    }
+
+    /// Runs retention now, at whatever hour. Records that readers hold stay valid.
+    ///
+    /// # Errors
+    /// [`Error::Damaged`](crate::Error::Damaged) or [`Error::DiskFull`](crate::Error::DiskFull) if a compacted
+    /// topic's messages cannot be saved, and their log files therefore stay; otherwise as for [`Store::topics`].
+    pub fn clean(&self) -> Result<Cleaning> {
+        self.writing()?.cleaner.clean()
+    }
+
+    /// Works out what [`Store::clean`] would delete, short of what hooks hold back. It changes
+    /// nothing, and works on a read-only store.
+    ///
+    /// # Errors
+    /// As for [`Store::topics`].
+    pub fn plan_clean(&self) -> Result<Cleaning> {
+        self.0.reader.catch_up()?;
+        retention::plan(&self.0.parts)
+    }
+
+    /// Compacts the compacted topics now, up to the end of the log. In the background, a message is
+    /// compacted only when its log file expires.
+    ///
+    /// # Errors
+    /// As for [`Store::clean`].
+    pub fn compact(&self) -> Result<Compaction> {
+        self.writing()?.cleaner.compact()
+    }
+}

@@ -1,0 +1,100 @@
+//! The part of [`Store`] that deals with consumer groups and their offsets.
+
+use std::collections::BTreeSet;
+
+use super::Store;
+use crate::consumers::{self, ConsumerOffset};
+use crate::error::Result;
+use crate::format::topic;
+
+impl Store {
+    /// Records that `group` will next read `offset` of a queue. It is durable within a second, or
+    /// once [`Store::flush_offsets`] returns.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// # store.put(&mqstore::Message::new("orders", "paid"))?;
+    /// let from = store.committed_offset("billing", "orders", 0)?.unwrap_or(0);
+    /// let batch = store.get("orders", 0, from, &mqstore::GetOptions::default())?;
+    /// store.commit_offset("billing", "orders", 0, batch.next_offset())?;
+    /// assert_eq!(store.consumer_offsets()?[0].lag, 0);
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) for a bad name or an offset beyond the queue's end,
+    /// [`Error::BadMetadata`](crate::Error::BadMetadata), [`Error::ReadOnly`](crate::Error::ReadOnly), or
+    /// [`Error::Closed`](crate::Error::Closed).
+    pub fn commit_offset(&self, group: &str, topic: &str, queue_id: u32, offset: u64) -> Result<()> {
+        self.writing()?;
+        consumers::commit(&self.0.parts, &self.0.reader, group, topic, queue_id, offset)
+    }
+
+    /// Waits until every offset committed so far is on disk.
+    ///
+    /// # Errors
+    /// [`Error::ReadOnly`](crate::Error::ReadOnly), [`Error::DiskFull`](crate::Error::DiskFull), or an I/O error.
+    pub fn flush_offsets(&self) -> Result<()> {
+        self.writing()?;
+        self.0.parts.metadata.offsets.save()
+    }
+
+    /// The offset that `group` last committed for a queue.
+    ///
+    /// # Errors
+    /// [`Error::BadMetadata`](crate::Error::BadMetadata).
+    pub fn committed_offset(&self, group: &str, topic: &str, queue_id: u32) -> Result<Option<u64>> {
+        self.0.parts.metadata.offsets.get(group, topic, queue_id)
+    }
+
+    /// Every committed offset with its lag, sorted by group, topic and queue.
+    ///
+    /// # Errors
+    /// As for [`Store::topics`].
+    pub fn consumer_offsets(&self) -> Result<Vec<ConsumerOffset>> {
+        self.0.reader.catch_up()?;
+        consumers::list(&self.0.parts, |_| true)
+    }
+
+    /// Durably moves `group`, in each queue of `topic`, to the first message stored at or after a
+    /// time in Unix milliseconds. `i64::MIN` is the start and `i64::MAX` the end.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), and otherwise as for [`Store::commit_offset`].
+    pub fn reset_offsets(&self, group: &str, topic: &str, unix_ms: i64) -> Result<Vec<ConsumerOffset>> {
+        self.writing()?;
+        consumers::reset(&self.0.parts, &self.0.reader, group, topic, unix_ms)
+    }
+
+    /// The groups that have been created or have offsets, sorted.
+    ///
+    /// # Errors
+    /// [`Error::BadMetadata`](crate::Error::BadMetadata).
+    pub fn groups(&self) -> Result<Vec<String>> {
+        let metadata = &self.0.parts.metadata;
+        let with_offsets = metadata.offsets.all()?.into_iter().map(|commit| commit.group);
+        Ok(with_offsets.chain(metadata.groups.names()?).collect::<BTreeSet<_>>().into_iter().collect())
+    }
+
+    /// Durably enters a group in RocketMQ's list, unless it is there. A commit needs no such step first.
+    ///
+    /// # Errors
+    /// As for [`Store::commit_offset`] and [`Store::flush_offsets`].
+    pub fn create_group(&self, group: &str) -> Result<()> {
+        self.writing()?;
+        topic::check_group(group)?;
+        self.0.parts.metadata.groups.create(group)
+    }
+
+    /// Durably removes a group and its offsets, if there are any.
+    ///
+    /// # Errors
+    /// As for [`Store::create_group`].
+    pub fn delete_group(&self, group: &str) -> Result<()> {
+        self.writing()?;
+        self.0.parts.metadata.offsets.forget(|other, _| other == group)?;
+        self.flush_offsets()?;
+        self.0.parts.metadata.groups.remove(group)
+    }
+}
