@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use mqstore::{Config, GetOptions, Message, Store};
 
-use crate::measures::{MIB, at_most, median, paced, scratch};
+use crate::measures::{Latencies, MIB, at_most, median, scratch};
 use crate::process::cached_bytes;
 
 const BACKLOG: u64 = 6 << 30;
@@ -30,7 +30,7 @@ fn replay(store: &Store, is_done: &AtomicBool) -> u64 {
             bytes += batch.iter().map(|record| record.body().len() as u64).sum::<u64>();
         }
         // A fast disk starts again, on pages that have long been dropped.
-        from = if bytes % (BACKLOG / 2) == 0 { 0 } else { from + 32 };
+        from = (from + 32) % (BACKLOG / 2 / 1024 / u64::from(QUEUES));
     }
     bytes
 }
@@ -54,19 +54,23 @@ pub fn run() -> bool {
         let is_done = AtomicBool::new(!with_reader);
         let (latencies, read) = std::thread::scope(|scope| {
             let reader = scope.spawn(|| replay(&store, &is_done));
-            let latencies = paced(RATE, PERIOD, || _ = put());
+            let mut latencies = Latencies::new();
+            latencies.pace(RATE, PERIOD, || _ = put());
             is_done.store(true, SeqCst);
             (latencies, reader.join().unwrap())
         });
-        let [p99, p999] = [0.99, 0.999].map(|share| latencies.value_at_quantile(share) as f64 / 1e3);
+        let p99 @ [call, from_due, if_woken] = latencies.p99_us();
         let cached: u64 = backlog_files(dir.path()).map(|path| cached_bytes(&path)).sum();
         println!(
-            "reading {} MiB/s leaves {} MiB cached: put p99 {p99:.1} µs, p99.9 {p999:.0} µs",
+            "reading {} MiB/s leaves {} MiB cached: put p99 {call:.1} µs, or {from_due:.0} µs from when due, {if_woken:.0} µs without late wake-ups",
             read / MIB / PERIOD.as_secs(),
             cached / MIB
         );
         p99s[usize::from(with_reader)].push(p99);
     }
-    let [alone, beside_reader] = p99s.map(median);
-    at_most("put p99 in µs, beside the reader and alone", beside_reader, alone, 2.0)
+    let figure = |with_reader: usize, which: usize| median(p99s[with_reader].iter().map(|p99| p99[which]).collect());
+    for (which, what) in [(1, "from when due"), (2, "that without late wake-ups")] {
+        println!("{what}: {:.0} µs beside the reader, {:.0} µs alone", figure(1, which), figure(0, which));
+    }
+    at_most("put p99 in µs, beside the reader and alone", figure(1, 0), figure(0, 0), 2.0)
 }

@@ -36,18 +36,49 @@ pub fn disk_use(dir: &Path) -> (u64, u64) {
     total
 }
 
-/// Calls `put` at a fixed rate, and gives the nanoseconds from when each call was due to its end.
-pub fn paced(rate: u64, period: Duration, mut put: impl FnMut()) -> Histogram<u64> {
-    let (started, mut latencies) = (Instant::now(), Histogram::new(3).unwrap());
-    for number in 0..rate * period.as_secs() {
-        let due = started + Duration::from_nanos(number * 1_000_000_000 / rate);
-        while Instant::now() < due {
-            std::hint::spin_loop();
+/// The nanoseconds that puts took.
+pub struct Latencies {
+    calls: Histogram<u64>,
+    /// From when each was due, so that a stall counts for every put that it delays.
+    from_due: Histogram<u64>,
+    /// The same, had the system woken the producer on time.
+    from_due_if_woken: Histogram<u64>,
+}
+
+impl Latencies {
+    pub fn new() -> Self {
+        Self {
+            calls: Histogram::new(3).unwrap(),
+            from_due: Histogram::new(3).unwrap(),
+            from_due_if_woken: Histogram::new(3).unwrap(),
         }
-        put();
-        latencies.record(due.elapsed().as_nanos() as u64).unwrap();
     }
-    latencies
+
+    /// Calls `put` at a fixed rate, a millisecond's worth at a time. It sleeps in between, since a
+    /// virtual machine whose every core is busy gets paused by its host.
+    pub fn pace(&mut self, rate: u64, period: Duration, mut put: impl FnMut()) {
+        let started = Instant::now();
+        let mut backlog = Duration::ZERO;
+        for due in (0..period.as_millis() as u64).map(|ms| started + Duration::from_millis(ms)) {
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            backlog = backlog.saturating_sub(Duration::from_millis(1));
+            for _ in 0..rate / 1000 {
+                let called = Instant::now();
+                put();
+                let took = called.elapsed();
+                backlog += took;
+                self.calls.record(took.as_nanos() as u64).unwrap();
+                self.from_due_if_woken.record(backlog.as_nanos() as u64).unwrap();
+                self.from_due.record(due.elapsed().as_nanos() as u64).unwrap();
+            }
+        }
+    }
+
+    /// In the order of the fields.
+    pub fn p99_us(&self) -> [f64; 3] {
+        [&self.calls, &self.from_due, &self.from_due_if_woken]
+            .map(|latencies| latencies.value_at_quantile(0.99) as f64 / 1e3)
+    }
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mqstore::{Config, GetOptions, GetStatus, Message, Store, TopicOptions};
 
-use crate::measures::{MIB, at_most, disk_use, memory_mib, paced, scratch};
+use crate::measures::{Latencies, MIB, at_most, disk_use, memory_mib, scratch};
 use crate::process::{mappings_in, open_files_in};
 
 const RATE: u64 = 20_000;
@@ -67,15 +67,15 @@ pub fn run(minutes: u64) -> bool {
     std::thread::scope(|scope| {
         scope.spawn(|| consume(&store, &is_done));
         for minute in 1..=minutes {
-            let (mut peak, mut latencies) = ([0.0f64; 4], hdrhistogram::Histogram::<u64>::new(3).unwrap());
+            let (mut peak, mut latencies) = ([0.0f64; 4], Latencies::new());
             for _ in 0..30 {
-                latencies += paced(RATE, Duration::from_secs(2), &mut put);
+                latencies.pace(RATE, Duration::from_secs(2), &mut put);
                 peak.iter_mut().zip(sample()).for_each(|(peak, now)| *peak = peak.max(now));
             }
             store.delete_topic("passing").unwrap();
-            let ([disk, memory, maps, open], p99) = (peak, latencies.value_at_quantile(0.99) / 1000);
+            let ([disk, memory, maps, open], [call, from_due, _]) = (peak, latencies.p99_us());
             println!(
-                "minute {minute}: at most {disk} MiB of disk, {memory:.0} MiB of memory, {maps} mappings, {open} descriptors; put p99 {p99} µs"
+                "minute {minute}: at most {disk} MiB of disk, {memory:.0} MiB of memory, {maps} mappings, {open} descriptors; put p99 {call:.1} µs, or {from_due:.0} µs from when due"
             );
             peaks.push(peak);
         }

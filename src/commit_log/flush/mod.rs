@@ -22,9 +22,6 @@ use crate::marks::{Marks, WritePath};
 pub(crate) const SYNC_GROUP_CAP: u64 = 1 << 20;
 /// A long flush moves the mark in steps of this, so that checkpoints can follow it.
 pub(crate) const FLUSH_STEP: u64 = 32 << 20;
-/// The largest page that the writer may be in.
-const WRITEBACK_UNIT: u64 = 2 << 20;
-
 /// The first write to a reserved block costs a metadata update at the next sync. While sync
 /// groups are small, zeros written this far ahead pay that once for many groups.
 const ZERO_AHEAD: u64 = 512 << 10;
@@ -99,11 +96,8 @@ impl CommitLog {
         self.with_writable(base, |file| {
             if from < rewrite_to {
                 file.copy_to(start..end.min(rewrite_to - base), file, start)?;
-            } else {
-                // The disk gets more than this step, but not the piece being written, which would go twice.
-                let settled =
-                    (self.marks.committed().get() - base).min(self.files.file_len) / WRITEBACK_UNIT * WRITEBACK_UNIT;
-                file.start_writeback(start..settled.min(end + 2 * FLUSH_STEP).max(start));
+            } else if end < limit {
+                file.start_writeback(start..limit.min(end + FLUSH_STEP));
             }
             file.sync_range(start..end)
         })?;

@@ -47,6 +47,10 @@ final class Answers {
             Output.say("type", "queue", "topic", topic, "queue_id", queueId, "min_offset", min, "max_offset", max);
         }
         for (long offset = min; offset < max; offset++) {
+            // 4.9 does not raise the minimum of a queue that has expired whole.
+            if (store.getCommitLogOffsetInQueue(topic, queueId, offset) < store.getMinPhyOffset()) {
+                continue;
+            }
             GetMessageResult result = store.getMessage("interop", topic, queueId, offset, 1, null);
             MessageExt message = decode(result.getMessageBufferList().get(0));
             result.release();
