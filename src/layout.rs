@@ -104,6 +104,15 @@ impl Layout {
         self.own_dir().join("staging")
     }
 
+    /// The directories that the log was last in, unless that is `commitlog/`.
+    pub fn log_dirs_note(&self) -> PathBuf {
+        self.own_dir().join("log-dirs")
+    }
+
+    pub fn usual_log_dir(&self) -> PathBuf {
+        self.root.join("commitlog")
+    }
+
     pub fn removals(&self) -> PathBuf {
         self.own_dir().join("removals")
     }

@@ -87,6 +87,14 @@ impl Parts {
             .unwrap_or_else(|| self.compacted.of_topic(topic).iter().any(|queue| queue.manifest.log_end > deleted_at)))
     }
 
+    /// On a disk with no room to save a file's compacted messages, that file could never be deleted.
+    pub fn keep_room_for_compaction(&self) {
+        let is_stated =
+            self.metadata.topics.all().is_ok_and(|topics| topics.values().any(|topic| topic.compact == Some(true)));
+        let is_needed = is_stated || !self.compacted.all().is_empty();
+        self.log.files.keep_free(if is_needed { 2 * self.log.files.file_len } else { 0 });
+    }
+
     pub fn save_removals(&self) -> Result<()> {
         self.removals.save(&self.config.disk, &self.layout, |highest| self.log.flush_to(highest))
     }

@@ -25,10 +25,10 @@ pub(crate) struct Removals {
 }
 
 impl Removals {
-    /// What the file says, and whether it is damaged and so says nothing.
-    pub fn load(disk: &Disk, layout: &Layout) -> Result<(Self, bool)> {
+    /// What the file says, and whether it is missing or damaged and so says nothing.
+    pub fn load(disk: &Disk, layout: &Layout, is_expected: bool) -> Result<(Self, bool)> {
         let path = layout.removals();
-        if !disk.exists(&path)? {
+        if !is_expected && !disk.exists(&path)? {
             return Ok((Self::default(), false));
         }
         let found = match sealed::open(MAGIC, &disk.read_start(&path, MOST_BYTES)?) {
@@ -51,6 +51,10 @@ impl Removals {
         }
     }
 
+    pub fn has_any(&self) -> bool {
+        self.has_any.load(SeqCst)
+    }
+
     pub fn all(&self) -> ByTopic {
         self.by_topic.read().clone()
     }
@@ -67,8 +71,8 @@ impl Removals {
         let after = Removal { floor: before.floor.max(to.floor), deleted_at: before.deleted_at.max(to.deleted_at) };
         if after != before {
             by_topic.insert(topic.to_owned(), after);
-            self.has_any.store(true, SeqCst);
             self.is_unsaved.store(true, SeqCst);
+            self.has_any.store(true, SeqCst);
         }
     }
 

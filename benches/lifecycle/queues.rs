@@ -84,7 +84,7 @@ pub fn run() -> bool {
     let rounds: Vec<_> = (0..3).map(|_| [round(10_000), round(100_000)]).collect();
     let figure = |size: usize, which: usize| median(rounds.iter().map(|round| round[size][which]).collect());
     let needed = 100_000 * (MESSAGES_IN_EACH * 20).next_multiple_of(BLOCK);
-    at_most("seconds at 100,000 queues and at 10,000", figure(1, 0), figure(0, 0), 12.0)
+    at_most("seconds at 100,000 queues and at 10,000", figure(1, 0), figure(0, 0), 10.0)
         & at_most("MiB of memory", figure(1, 1), figure(0, 1), 10.0)
         & at_most(
             "MiB of queue files, and of the blocks that their entries need",

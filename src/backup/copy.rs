@@ -23,6 +23,12 @@ pub(super) struct Held {
     segments: Vec<Arc<OpenSegment>>,
 }
 
+impl Held {
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
+    }
+}
+
 /// Opens the files that the source would delete first, which keeps them readable.
 pub(super) fn hold(source: &Parts, log: &Range<u64>) -> Result<Option<Held>> {
     let files = &source.log.files;
@@ -55,7 +61,10 @@ pub(super) fn log(source: &Parts, range: Range<u64>, to: &Layout, meter: &mut Me
     for base in (files.base_of(range.start)..=range.end).step_by(files.file_len as usize) {
         let (path, file_end) = (to.log_dirs[0].join(offset_name(base)), base + files.file_len);
         if disk.file_len(&path)? != Some(files.file_len) {
-            disk.replace_with(&path, |file| file.set_len(files.file_len))?;
+            // Made aside, since neither a stray name nor a short file belongs among the log's.
+            let made = to.own_dir().join("next-log-file");
+            disk.replace_with(&made, |file| file.set_len(files.file_len))?;
+            disk.rename(&made, &path).and_then(|()| disk.sync_parent(&path))?;
         }
         let (target, mut position) = (disk.open(&path, Access::Write)?, range.start.max(base));
         let (mut cursor, limit) = (Cursor::at(position), range.end.min(file_end));

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::config::Config;
-use crate::disk::{Access, DirLock};
+use crate::disk::DirLock;
 use crate::dispatch::Depth;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
@@ -39,7 +39,7 @@ pub struct Backup {
 /// interrupted can be run again. The copy is a store, with its log in one directory.
 ///
 /// # Errors
-/// [`Error::InvalidRequest`] if `dest` holds anything else, [`Error::Damaged`] if what is to be
+/// [`Error::InvalidRequest`] if `dest` holds anything else, [`Error::Damaged`] or [`Error::BadMetadata`] if what is to be
 /// copied is damaged, [`Error::Locked`] while `dest` is open, and otherwise as for
 /// [`Store::open_read_only`](crate::Store::open_read_only).
 pub fn backup(
@@ -57,6 +57,13 @@ pub fn backup(
         let source = recovery::open_read_only(config, &from, Intent::ReadOnly)?;
         if let Some(damage) = source.report.damage.first() {
             return Err(damage.clone().into());
+        }
+        source.parts.metadata.trouble().map_or(Ok(()), Err)?;
+        if config.disk.exists(&from.backup_marker())? {
+            return Err(Error::invalid_request(format!(
+                "{} is itself a backup that has not finished",
+                from.root.display()
+            )));
         }
         let mut run = Run {
             source: &source,
@@ -103,22 +110,7 @@ impl Run<'_, '_> {
         let Some(held) = copy::hold(source, &log)? else { return Ok(None) };
 
         origin::claim(&disk, &source.layout, to)?;
-        let mut lock = recovery::lock(&self.config, to)?;
-        let mut from = log.start;
-        if !disk.list(&to.log_dirs[0])?.is_empty() && !origin::is_starting_over(&disk, to)? {
-            let (earlier, mut writable) = self.open(lock, Intent::Write)?;
-            recovery::close(&earlier.parts, &writable.checkpointer, &mut writable.allocator)?;
-            origin::check_follows(&earlier, self.source)?;
-            (from, lock) = (earlier.report.log_end, writable.lock);
-            if earlier.parts.log.files.start() > log.start || from < log.start {
-                from = log.start;
-                origin::start_over(&disk, to)?;
-            }
-        } else {
-            origin::start_over(&disk, to)?;
-        }
-        disk.open(&to.backup_marker(), Access::Create)?;
-        origin::record(&disk, to, self.source)?;
+        let (lock, from) = self.prepare(recovery::lock(&self.config, to)?, log.start)?;
         crate::checkpoint::mark_running(&disk, to)?;
 
         let Some(log_bytes) = copy::log(source, from..log.end, to, self.meter)? else { return Ok(None) };
@@ -126,8 +118,39 @@ impl Run<'_, '_> {
         let Some(compacted_bytes) = copy::compacted(source, &held, to)? else { return Ok(None) };
         *self.copied_bytes += compacted_bytes;
         copy::removals(source, to)?;
+        let _lock = self.settle(lock, &log, held.queue_count())?;
+        // Last, since an open would pull back the offsets of the queues that have yet to get their ends.
         copy::write_metadata(&disk, to, metadata)?;
-        self.settle(lock, &log).map(|()| Some(log))
+        disk.remove_durably(&to.backup_marker()).map(|()| Some(log))
+    }
+
+    /// Recovers and checks an earlier copy, and marks it as unfinished. Returns the log offset to copy from.
+    fn prepare(&mut self, lock: DirLock, source_start: u64) -> Result<(DirLock, u64)> {
+        let (disk, to) = (self.config.disk.clone(), self.to);
+        disk.create_dir_durably(&to.usual_log_dir())?;
+        let has_earlier = disk.exists(&to.checkpoint())? || !disk.list(&to.usual_log_dir())?.is_empty();
+        if !has_earlier {
+            return origin::begin(&disk, to, self.source).map(|()| (lock, source_start));
+        }
+        let (earlier, mut writable) = self.open(lock, Intent::Write)?;
+        recovery::close(&earlier.parts, &writable.checkpointer, &mut writable.allocator)?;
+        origin::check_follows(&earlier, self.source)?;
+        origin::begin(&disk, to, self.source)?;
+        if earlier.report.log_end < source_start {
+            // The source has expired all of it. In one step, the copy becomes a store that has done so too.
+            writable.checkpointer.amend(|checkpoint| {
+                (checkpoint.log_start, checkpoint.log_mark, checkpoint.queue_mark) =
+                    (source_start, source_start, source_start);
+                checkpoint.last_record = None;
+            })?;
+            return self.prepare(writable.lock, source_start);
+        }
+        if earlier.report.log_end == earlier.log_start {
+            // A queue that holds no entry can go on from any offset.
+            let queues = earlier.parts.queues.all().into_iter().filter(|queue| queue.give_up_below(u64::MAX));
+            writable.checkpointer.record_queues(&queues.collect::<Vec<_>>())?;
+        }
+        Ok((writable.lock, earlier.report.log_end))
     }
 
     fn open(&mut self, lock: DirLock, intent: Intent) -> Result<(Opened, Writable)> {
@@ -135,17 +158,23 @@ impl Run<'_, '_> {
     }
 
     /// Builds the copy's queues and index, and expires what the source has.
-    fn settle(&mut self, lock: DirLock, log: &Range<u64>) -> Result<()> {
+    fn settle(&mut self, lock: DirLock, log: &Range<u64>, compacted_queues: usize) -> Result<DirLock> {
         let (Opened { parts, report, .. }, mut writable) = self.open(lock, Intent::Backup)?;
         if report.log_end != log.end {
             return Err(parts.log.files.damage(report.log_end, "the copy does not read back as it was written").into());
+        }
+        if parts.compacted.all().len() != compacted_queues {
+            return Err(Error::invalid_request(format!(
+                "the copy did not take its compacted data: {}",
+                report.notes.join("; ")
+            )));
         }
         seed_ends(&self.source.parts, &parts);
         parts.log.flush()?;
         writable.checkpointer.checkpoint(Depth::WithIndex)?;
         Expiry::default().advance(&parts, &writable.checkpointer, log.start)?;
         recovery::close(&parts, &writable.checkpointer, &mut writable.allocator)?;
-        parts.config.disk.remove_durably(&self.to.backup_marker())
+        Ok(writable.lock)
     }
 }
 

@@ -18,6 +18,8 @@ pub(crate) struct LogFiles {
     pub file_len: u64,
     start: AtomicU64,
     crc_from: AtomicU64,
+    /// The bytes of disk that a new file must leave to others in the store.
+    pub(super) kept_free: AtomicU64,
     /// Files whose only name, when the store was opened, was the one in the staging directory.
     rescued: Vec<u64>,
     trusts_staging: AtomicBool,
@@ -36,6 +38,7 @@ impl LogFiles {
             file_len,
             start: start.into(),
             crc_from: u64::MAX.into(),
+            kept_free: 0.into(),
             rescued,
             trusts_staging: false.into(),
             maps: mapped.then(|| Cache::new(most_files.min((mapped_len / file_len + 2) as usize))),
@@ -53,6 +56,10 @@ impl LogFiles {
     /// Gives up the files below `start`. Readers that hold one go on reading it.
     pub fn raise_start(&self, start: u64) {
         self.start.fetch_max(start, SeqCst);
+    }
+
+    pub fn keep_free(&self, bytes: u64) {
+        self.kept_free.store(bytes, SeqCst);
     }
 
     /// Whether another process may be writing the store.
@@ -174,11 +181,12 @@ impl LogFiles {
     }
 
     /// Lets go of the expired files, and returns a watch on each, which ends when its last reader does.
-    pub fn release_expired(&self) -> Vec<Weak<dyn Send + Sync>> {
+    pub fn release_expired(&self) -> Vec<(u64, Weak<dyn Send + Sync>)> {
         let is_expired = |base: &u64| *base < self.start();
-        let maps = self.maps.iter().flat_map(|maps| maps.take_out(is_expired)).map(|map| map as Arc<dyn Send + Sync>);
-        let files = self.unmapped.take_out(is_expired).into_iter().map(|file| file as Arc<dyn Send + Sync>);
-        maps.chain(files).map(|held| Arc::downgrade(&held)).collect()
+        let maps = self.maps.iter().flat_map(|maps| maps.take_out(is_expired));
+        let files =
+            self.unmapped.take_out(is_expired).into_iter().map(|(base, file)| (base, Arc::downgrade(&file) as _));
+        maps.map(|(base, map)| (base, Arc::downgrade(&map) as _)).chain(files).collect()
     }
 
     /// Syncs every directory of the log.

@@ -1,6 +1,7 @@
 //! The disk limits. The log takes its room a whole file at a time, so that is how they are kept.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::LogFiles;
 use crate::config::Config;
@@ -13,6 +14,8 @@ pub(crate) struct Limits {
     pub percent: Option<u8>,
     min_free: Option<u64>,
     max_log_len: Option<u64>,
+    /// Bytes that count as free, since they soon will be.
+    pub freed_soon: u64,
 }
 
 /// How far a limit is exceeded.
@@ -23,7 +26,12 @@ struct Excess {
 
 impl Limits {
     pub fn of(config: &Config) -> Self {
-        Self { percent: config.disk_limit_percent, min_free: config.disk_min_free, max_log_len: config.max_log_size }
+        Self {
+            percent: config.disk_limit_percent,
+            min_free: config.disk_min_free,
+            max_log_len: config.max_log_size,
+            freed_soon: 0,
+        }
     }
 
     /// Fails if the log could never move on to another file.
@@ -65,6 +73,7 @@ impl Limits {
     fn excess(&self, files: &LogFiles, dir: &Path, end: u64, more: u64) -> Result<Option<Excess>> {
         let is_measured = more > 0 || self.percent.is_some() || self.min_free.is_some();
         let Space { used, free } = if is_measured { files.disk.space(dir)? } else { Space { used: 0, free: 0 } };
+        let (used, free) = (used.saturating_sub(self.freed_soon), free + used.min(self.freed_soon));
         let (size, log_len) = (used + free, end.saturating_sub(files.start()));
         let next = if more > 0 { format!(", and the next log file takes {more}") } else { String::new() };
         let by_size = self.max_log_len.map(|most| {
@@ -86,7 +95,18 @@ impl Limits {
                 format!("diskSpaceWarningLevelRatio is {percent}%; {figures}"),
             )
         });
-        let limits = [by_size, by_free, by_percent].into_iter().flatten().map(|(bytes, limit)| (bytes, Some(limit)));
+        let kept_free =
+            Some(files.kept_free.load(SeqCst)).filter(|&kept| kept > 0 && more > 0 && end - files.start() > 2 * more);
+        let for_compaction = kept_free.map(|kept| {
+            (
+                (kept + more).saturating_sub(free),
+                format!("compacted topics need {kept} bytes to stay free; {free} are{next}"),
+            )
+        });
+        let limits = [by_size, by_free, by_percent, for_compaction]
+            .into_iter()
+            .flatten()
+            .map(|(bytes, limit)| (bytes, Some(limit)));
         let worst = limits.chain([(more.saturating_sub(free), None)]).filter(|(bytes, _)| *bytes > 0).max();
         Ok(worst.map(|(bytes, limit)| {
             let path = if limit.is_some() { dir.to_owned() } else { dir.join(offset_name(end - more)) };

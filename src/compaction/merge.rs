@@ -3,7 +3,7 @@
 //! A round learns as many keys of the unmerged part as its table holds, and then rewrites the
 //! segments up to there, oldest first. Every manifest on the way is a whole, true one.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use super::SEGMENT_LEN;
@@ -152,21 +152,40 @@ fn walk(
     Ok(ControlFlow::Continue(()))
 }
 
-/// Checks every record of a queue's segments. Returns how many are good, and the damage.
-pub(crate) fn check(parts: &Parts, queue: &CompactedQueue) -> Result<(u64, Vec<Damage>)> {
-    let (mut good, mut damage) = (0, Vec::new());
+#[derive(Default)]
+pub(crate) struct Checked {
+    /// How many records are.
+    pub good: u64,
+    pub damage: Vec<Damage>,
+    /// The queue offsets that the damaged records may have had.
+    pub lost: Vec<Range<u64>>,
+}
+
+/// Checks every record of a queue's segments.
+pub(crate) fn check(parts: &Parts, queue: &CompactedQueue) -> Result<Checked> {
+    let Checked { mut good, mut damage, mut lost } = Checked::default();
+    let mut next = queue.manifest.start;
     for segment in &queue.manifest.segments {
-        let before = damage.len();
+        let (before, mut is_in_damage) = (damage.len(), false);
         _ = walk(parts, queue, segment, 0, |found| {
-            found.map_or_else(|found| damage.push(found), |_| good += 1);
+            let was_in_damage = std::mem::replace(&mut is_in_damage, found.is_err());
+            match found {
+                Ok(record) => {
+                    lost.extend(was_in_damage.then(|| next..record.queue_offset()));
+                    (good, next) = (good + 1, record.queue_offset() + 1);
+                }
+                Err(found) => damage.push(found),
+            }
             Ok(ControlFlow::Continue(()))
         })?;
+        lost.extend(is_in_damage.then_some(next..segment.end));
+        next = segment.end;
         let open =
             parts.compacted.open(queue, segment)?.filter(|open| open.has_damaged_blocks && damage.len() == before);
         damage
             .extend(open.map(|open| open.damage(segment.records_end.into(), "the list of blocks fails its checksum")));
     }
-    Ok((good, damage))
+    Ok(Checked { good, damage, lost })
 }
 
 /// Rewrites a queue's segments with every record that can still be read.

@@ -8,9 +8,9 @@ mod merge;
 
 use std::sync::Arc;
 
-pub(crate) use merge::{check, salvage};
+pub(crate) use merge::{Checked, check, salvage};
 
-use crate::compacted::SegmentWriter;
+use crate::compacted::{CompactedQueue, SegmentWriter};
 use crate::consume_queue::Queue;
 use crate::error::Result;
 use crate::format::compacted::{Manifest, key_of};
@@ -86,16 +86,25 @@ pub(crate) fn merge_what_is_due(parts: &Parts) -> Result<()> {
     result
 }
 
-/// Deletes the compacted data that was purged, or is no longer wanted and has outlived the log.
-pub(crate) fn remove_void(parts: &Parts) -> Result<()> {
+/// The queues whose compacted data is no longer wanted, and has outlived a log that starts at `log_start`.
+pub(crate) fn unwanted(parts: &Parts, log_start: u64) -> Result<Vec<Arc<CompactedQueue>>> {
+    let mut unwanted = Vec::new();
+    for queue in parts.compacted.all() {
+        if queue.manifest.log_end <= log_start && !parts.is_compacted(&queue.topic)? {
+            unwanted.push(queue);
+        }
+    }
+    Ok(unwanted)
+}
+
+/// Deletes the compacted data of topics that have been purged since.
+pub(crate) fn remove_purged(parts: &Parts) -> Result<()> {
     for queue in parts.compacted.all() {
         let floor = parts.removals.of(&queue.topic).floor;
         if queue.manifest.log_end <= floor {
             parts.log.flush_to(floor)?;
-        } else if queue.manifest.log_end > parts.log.files.start() || parts.is_compacted(&queue.topic)? {
-            continue;
+            parts.compacted.remove(&queue.topic, queue.queue_id)?;
         }
-        parts.compacted.remove(&queue.topic, queue.queue_id)?;
     }
     Ok(())
 }
@@ -121,6 +130,7 @@ pub(crate) fn take_in(parts: &Parts, reader: &Reader, queue: &Queue, log_end: u6
                 (from, is_done) = (record.queue_offset(), true);
                 break;
             }
+            manifest.log_end = record.end();
             if key_of(&record).is_some() || record.log_offset() >= expiring_below {
                 let started = writer.take().map_or_else(|| compacted.start_segment(topic, queue.id), Ok)?;
                 writer.insert(started).push(&record)?;
@@ -133,7 +143,7 @@ pub(crate) fn take_in(parts: &Parts, reader: &Reader, queue: &Queue, log_end: u6
             && from > committed_end
             && (is_done || manifest.segments.last().is_some_and(|last| last.end > committed_end))
         {
-            (manifest.end, manifest.log_end, committed_end) = (from, manifest.log_end.max(log_end), from);
+            (manifest.end, committed_end) = (from, from);
             compacted.commit(topic, queue.id, &manifest)?;
         }
     }

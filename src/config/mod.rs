@@ -11,6 +11,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use values::period;
+
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::draft::{Draft, Rules};

@@ -42,7 +42,7 @@ pub(super) fn size(text: &str) -> Result<u64, String> {
     scaled(text, factor_of).ok_or_else(|| format!("{text:?} is not a size, such as 65536 or 64MiB"))
 }
 
-pub(super) fn period(text: &str) -> Result<Duration, String> {
+pub(crate) fn period(text: &str) -> Result<Duration, String> {
     let factor_of = |unit: &str| match unit {
         "" | "ms" => Some(1),
         "s" => Some(1000),

@@ -35,13 +35,13 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 
     /// Forgets the values whose keys `is_unwanted`, and returns them, to be closed unlocked.
-    pub fn take_out(&self, is_unwanted: impl Fn(&K) -> bool) -> Vec<Arc<V>>
+    pub fn take_out(&self, is_unwanted: impl Fn(&K) -> bool) -> Vec<(K, Arc<V>)>
     where
         K: Clone,
     {
         let mut cache = self.0.lock();
         let keys: Vec<K> = cache.iter().map(|(key, _)| key).filter(|key| is_unwanted(key)).cloned().collect();
-        keys.iter().filter_map(|key| cache.pop(key)).collect()
+        keys.iter().filter_map(|key| cache.pop_entry(key)).collect()
     }
 
     /// The cached value, which this does not count as used.

@@ -1,5 +1,6 @@
 //! The directory lock: an `fcntl` lock on the first byte of `lock`, which is what Java takes.
 
+use std::fs::TryLockError;
 use std::path::Path;
 
 use super::{Access, Disk, File, Op, sys};
@@ -7,15 +8,27 @@ use crate::error::{Error, Result};
 
 pub(crate) struct DirLock {
     file: File,
+    /// Log directories elsewhere. Java would stumble over a lock file in one, so they are locked themselves.
+    dirs: Vec<File>,
 }
 
 impl DirLock {
     pub fn acquire(disk: &Disk, path: &Path) -> Result<Self> {
         let file = disk.open(path, Access::Create)?;
         match file.call(Op::Lock, |file| sys::set_lock(file, true))? {
-            true => Ok(Self { file }),
+            true => Ok(Self { file, dirs: Vec::new() }),
             false => Err(Error::Locked { path: path.to_owned() }),
         }
+    }
+
+    pub fn extend_to(&mut self, disk: &Disk, dir: &Path) -> Result<()> {
+        let opened = disk.open(dir, Access::Read)?;
+        // Where directories cannot be locked, the store's own lock must do.
+        if opened.call(Op::Lock, |dir| Ok(matches!(dir.try_lock(), Err(TryLockError::WouldBlock))))? {
+            return Err(Error::Locked { path: dir.to_owned() });
+        }
+        self.dirs.push(opened);
+        Ok(())
     }
 
     /// Whether someone holds the lock now. This takes nothing and changes nothing.
@@ -36,6 +49,7 @@ impl DirLock {
 impl Drop for DirLock {
     fn drop(&mut self) {
         // Closing is not enough while a forked child that has yet to exec shares the descriptor.
+        self.dirs.iter().for_each(|dir| _ = dir.call(Op::Lock, std::fs::File::unlock));
         if let Err(error) = self.file.call(Op::Lock, |file| sys::set_lock(file, false)) {
             log::warn!("{error}");
         }

@@ -231,7 +231,9 @@ impl Checkpointer {
     fn settle_queues(&self, state: &mut State, next: &mut Checkpoint) -> Result<()> {
         let parts = &self.parts;
         self.drain(state)?;
+        let has_removals = parts.removals.has_any();
         parts.save_removals()?;
+        next.has_removals |= has_removals;
         state.queue_writer.sync(&parts.queues.files)?;
         next.table = table::update(&parts.queues, &parts.layout, next.table, &state.queue_writer.changed())?;
         state.queue_writer.forget_changes();

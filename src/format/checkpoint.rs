@@ -39,6 +39,8 @@ pub(crate) struct Checkpoint {
     pub index: IndexState,
     /// Dispatch hooks have seen the log up to here.
     pub hook_mark: u64,
+    /// `mqstore/removals` has been written, so that without it something is lost.
+    pub has_removals: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -106,6 +108,7 @@ impl Checkpoint {
             &self.index.last_header.encode(),
             &self.index.full_files_crc.to_be_bytes(),
             &self.hook_mark.to_be_bytes(),
+            &[self.has_removals.into()],
         ];
         let mut slot = fields.concat();
         slot.resize(SLOT_LEN - 4, 0);
@@ -155,6 +158,7 @@ impl Checkpoint {
                 full_files_crc: reader.u32()?,
             },
             hook_mark: reader.u64()?,
+            has_removals: reader.u8()? != 0,
         })
     }
 

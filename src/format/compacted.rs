@@ -16,7 +16,7 @@ pub(crate) struct Manifest {
     /// The queue offsets that the segments answer for.
     pub start: u64,
     pub end: u64,
-    /// Every record that they stand for lay below this log offset.
+    /// Where the last record that they stand for ended in the log.
     pub log_end: u64,
     /// Below this queue offset, no key occurs twice.
     pub clean_end: u64,

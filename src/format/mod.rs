@@ -1,5 +1,6 @@
 //! Bytes in, values out. Nothing here does I/O, and no input makes a decoder panic.
 
+pub(crate) mod backup_origin;
 pub(crate) mod checkpoint;
 pub(crate) mod compacted;
 pub(crate) mod compression;

@@ -27,6 +27,7 @@ pub struct Repair {
     /// The stretches of log that are filled.
     pub holes: Vec<Hole>,
     /// The messages that are lost, sorted. Prepared and rolled-back ones have no queue offset, and are not listed.
+    /// In compacted data, a range may include offsets that compaction had removed.
     pub lost: Vec<LostMessages>,
     /// What lies beyond the last whole record after a crash. Like any open, a repair saves it and
     /// cuts it; none of it is known to have been durable.
@@ -82,7 +83,13 @@ pub(super) fn plan(opened: &Opened, meter: &mut Meter<'_>) -> Result<(Repair, Fi
         }
     })?;
     for queue in parts.compacted.all() {
-        repair.damage.extend(compaction::check(parts, &queue)?.1);
+        let compaction::Checked { damage, lost, .. } = compaction::check(parts, &queue)?;
+        repair.damage.extend(damage);
+        repair.lost.extend(lost.into_iter().map(|offsets| LostMessages {
+            topic: queue.topic.clone(),
+            queue_id: queue.queue_id,
+            offsets,
+        }));
     }
     in_log_order(&mut repair.damage);
 

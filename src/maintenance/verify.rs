@@ -40,12 +40,14 @@ pub struct Verification {
     /// Where queues or index disagree with the log, which [`rebuild`](crate::rebuild) mends. Each
     /// queue, and the index, is listed at most once.
     pub mismatches: Vec<Mismatch>,
+    /// The store is a backup whose last run did not finish, and may lack messages.
+    pub is_unfinished_backup: bool,
 }
 
 impl Verification {
     /// Whether nothing is wrong.
     pub fn is_clean(&self) -> bool {
-        self.damage.is_empty() && self.mismatches.is_empty()
+        self.damage.is_empty() && self.mismatches.is_empty() && !self.is_unfinished_backup
     }
 }
 
@@ -70,6 +72,7 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
         torn_tail: report.cut.clone(),
         damage: report.damage.clone(),
         mismatches: Vec::new(),
+        is_unfinished_backup: false,
     };
     let mut queues = QueueChecks::new(parts)?;
     let mut index = IndexCheck::new(opened)?;
@@ -98,11 +101,12 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
         }
     })?;
     for queue in parts.compacted.all() {
-        let (good, damage) = compaction::check(parts, &queue)?;
+        let compaction::Checked { good, damage, .. } = compaction::check(parts, &queue)?;
         result.compacted_records += good;
         result.damage.extend(damage);
     }
     in_log_order(&mut result.damage);
+    result.is_unfinished_backup = parts.config.disk.exists(&parts.layout.backup_marker())?;
     if let Some(reason) = &opened.queue_trouble {
         result.mismatches.push(Mismatch { path: parts.layout.queue_dir(), reason: reason.clone() });
     }

@@ -39,7 +39,7 @@ impl Document {
             Ok(Some(root)) => Ok(root),
             main => match (read(disk, &bak, table_name), main) {
                 (Ok(Some(root)), main) => {
-                    let why = main.err().map_or("it is missing or empty".to_owned(), |reason| reason);
+                    let why = main.err().unwrap_or("it is missing".to_owned());
                     notes.push(format!("using {} in place of {}: {why}", bak.display(), path.display()));
                     Ok(root)
                 }
@@ -76,8 +76,11 @@ impl Document {
         let mut root = before.clone();
         change(self.table(&mut root))?;
         if root != before {
-            self.write(&self.text_of_next_version(&mut root), &mut is_file_bad)?;
+            let text = self.text_of_next_version(&mut root);
+            self.write(&text, &mut is_file_bad)?;
             self.state.lock().root = Ok(root);
+            // Changes are rare, so a `.bak` that lacked the last would for months say to delete what is to be kept.
+            self.disk.replace(&Disk::sibling(&self.path, "bak"), &text).unwrap_or_else(|error| log::warn!("{error}"));
         }
         Ok(())
     }
@@ -121,7 +124,6 @@ impl Document {
         let disk = &self.disk;
         match disk.file_len(&self.path)? {
             None => self.path.parent().map_or(Ok(()), |dir| disk.create_dir_durably(dir))?,
-            Some(0) => {}
             Some(_) => {
                 let kept = Disk::sibling(&self.path, if *is_file_bad { "damaged" } else { "bak" });
                 disk.remove(&kept)?;
@@ -143,14 +145,23 @@ pub(super) fn object_at<'a>(parent: &'a mut Table, name: &str) -> &'a mut Table 
     parent.get_mut(name).and_then(Value::as_object_mut).expect("it was just made so")
 }
 
-/// `None` for a file that is missing or empty.
+/// A whole number from 0 up, which RocketMQ also reads as `"5"` or `5.0`.
+pub(super) fn whole_number(value: &Value) -> Option<u64> {
+    let from_float =
+        || value.as_f64().filter(|number| number.fract() == 0.0 && *number >= 0.0).map(|number| number as u64);
+    value.as_u64().or_else(from_float).or_else(|| value.as_str()?.trim().parse().ok())
+}
+
+/// `None` for a file that is missing.
 fn read(disk: &Disk, path: &Path, table_name: &str) -> Result<Option<Table>, String> {
-    if let Some(len) = disk.file_len(path).map_err(|error| error.to_string())?.filter(|&len| len > MOST_BYTES) {
-        return Err(format!("it has {len} bytes, over the limit of {MOST_BYTES}"));
+    match disk.file_len(path).map_err(|error| error.to_string())? {
+        None => return Ok(None),
+        Some(len) if len > MOST_BYTES => return Err(format!("it has {len} bytes, over the limit of {MOST_BYTES}")),
+        Some(_) => {}
     }
     let text = disk.read_start(path, MOST_BYTES).map_err(|error| error.to_string())?;
     if text.trim_ascii().is_empty() {
-        return Ok(None);
+        return Err("it is empty".to_owned());
     }
     let root = loose_json::parse(&text).map_err(|cause| format!("it is not JSON in UTF-8: {cause}"))?;
     match root.get(table_name) {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::document::{Document, Table, object_at};
+use super::document::{Document, Table, object_at, whole_number};
 use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +17,7 @@ pub(crate) struct Offsets(pub(super) Document);
 
 impl Offsets {
     pub fn get(&self, group: &str, topic: &str, queue_id: u32) -> Result<Option<u64>> {
-        self.0.read(|table| table.get(&key(group, topic))?.get(queue_id.to_string())?.as_u64())
+        self.0.read(|table| whole_number(table.get(&key(group, topic))?.get(queue_id.to_string())?))
     }
 
     /// Sets the offsets of some queues at once.
@@ -62,7 +62,7 @@ fn commits(table: &Table) -> Vec<Commit> {
     for (key, queues) in table {
         let (Some((topic, group)), Value::Object(queues)) = (key.split_once('@'), queues) else { continue };
         commits.extend(queues.iter().filter_map(|(queue_id, offset)| {
-            let (queue_id, offset) = (queue_id.parse().ok()?, offset.as_u64()?);
+            let (queue_id, offset) = (queue_id.parse().ok()?, whole_number(offset)?);
             Some(Commit { group: group.to_owned(), topic: topic.to_owned(), queue_id, offset })
         }));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::document::{Document, object_at};
+use super::document::{Document, object_at, whole_number};
 use crate::error::{Error, Result};
 
 const RETENTION: &str = "mqstore.retention.ms";
@@ -53,7 +53,7 @@ pub(crate) struct TopicSettings {
 
 impl TopicSettings {
     fn of(topic: &Value) -> Self {
-        let count = |name: &str| topic[name].as_u64().and_then(|count| u32::try_from(count).ok()).unwrap_or(0);
+        let count = |name: &str| whole_number(&topic[name]).and_then(|count| u32::try_from(count).ok()).unwrap_or(0);
         let attribute = |name: &str| match &topic["attributes"][name] {
             Value::String(text) => text.clone(),
             other => other.to_string(),
@@ -61,8 +61,8 @@ impl TopicSettings {
         let javas = (attribute("cleanup.policy") == "COMPACTION").then_some(true);
         Self {
             queues: count("readQueueNums").max(count("writeQueueNums")),
-            retention: attribute(RETENTION).parse().ok().map(Duration::from_millis),
-            compact: attribute(COMPACT).parse().ok().or(javas),
+            retention: crate::config::period(attribute(RETENTION).trim()).ok(),
+            compact: attribute(COMPACT).trim().to_ascii_lowercase().parse().ok().or(javas),
         }
     }
 }

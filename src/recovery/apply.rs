@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::plan::{self, Intent, Plan};
 use super::report::{RecoveryReport, Shutdown, in_log_order};
-use super::{features, reconcile};
+use super::{features, log_dirs, reconcile};
 use crate::checkpoint;
 use crate::commit_log::flush::SYNC_GROUP_CAP;
 use crate::commit_log::{Allocator, CommitLog, Cut, Limits, LogFiles};
@@ -110,7 +110,14 @@ pub(crate) fn lock(config: &Config, layout: &Layout) -> Result<DirLock> {
         features::refuse_strangers_files(disk, layout)?;
         disk.create_dir_durably(&layout.root)?;
     }
-    DirLock::acquire(disk, &layout.lock())
+    let mut lock = DirLock::acquire(disk, &layout.lock())?;
+    for dir in layout.log_dirs.iter().filter(|dir| **dir != layout.usual_log_dir()) {
+        if !disk.exists(dir)? {
+            disk.create_dir_durably(dir)?;
+        }
+        lock.extend_to(disk, dir)?;
+    }
+    Ok(lock)
 }
 
 pub(crate) fn open_writable(
@@ -234,6 +241,7 @@ fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
     }
     [layout.queue_dir(), layout.index_dir(), layout.staging_dir()].iter().try_for_each(|dir| disk.create_dir(dir))?;
     files.restore_rescued()?;
+    log_dirs::note(disk, layout).or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })?;
     // A killed process may have made names that are not yet on disk.
     layout.log_dirs.iter().chain([&layout.own_dir(), &layout.root]).try_for_each(|dir| disk.sync_dir(dir))?;
     let staged: Vec<_> = disk

@@ -3,6 +3,7 @@
 mod apply;
 mod features;
 mod listing;
+mod log_dirs;
 mod plan;
 mod reconcile;
 mod report;

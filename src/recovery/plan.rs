@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::report::{CutTail, RecoveryReport, Shutdown, in_log_order};
 use super::start::{self, IndexStart, QueueStart};
 use super::tail::{self, Evidence, Expect, Tail};
-use super::{features, listing, sizes};
+use super::{features, listing, log_dirs, sizes};
 use crate::checkpoint;
 use crate::commit_log::{Cut, LogFiles};
 use crate::config::Config;
@@ -133,11 +133,23 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
     };
     report.adopted = trusted.is_none() && report.shutdown != Shutdown::New;
 
+    if !config.log_dirs.is_empty()
+        && !listed.is_empty()
+        && signs.stored.is_none()
+        && !config.disk.exists(&layout.java_checkpoint())?
+    {
+        let root = layout.root.display();
+        report
+            .notes
+            .push(format!("{root} holds no store, but storePathCommitLog holds a log, which may be another store's"));
+    }
+
     let queue_file_len = sizes::queue_file_len(config, layout, trusted, signs.stored.as_ref())?;
     let access = if intent.is_read_only() { Access::Read } else { Access::Write };
     let queue_files =
         QueueFiles::new(config.disk.clone(), layout.queue_dir(), queue_file_len, access, config.queue_files_cap());
-    let (removals, are_removals_lost) = Removals::load(&config.disk, layout)?;
+    let (removals, are_removals_lost) =
+        Removals::load(&config.disk, layout, signs.stored.as_ref().is_some_and(|stored| stored.has_removals))?;
     let start = trusted.cloned().unwrap_or_else(|| blank_checkpoint(&signs, &files));
     let bases = listed.iter().map(|file| file.0).collect();
     let mut planner = Planner { config, intent, signs: &signs, trusted, crashed, files: &files, bases, start, report };
@@ -204,7 +216,7 @@ impl Planner<'_> {
             }
         }
         if are_removals_lost {
-            queues.rebuild(files, format!("{} is damaged", files.layout.removals().display()));
+            queues.rebuild(files, format!("{} is missing or damaged", files.layout.removals().display()));
         }
         if self.intent == Intent::FillGap {
             queues.rebuild(files, GAP_REASON.to_owned());
@@ -251,6 +263,7 @@ impl Planner<'_> {
         report.damage.extend(tail::check_chain(files, listed, tail.end, !self.crashed));
         report.damage.append(&mut tail.damage);
         in_log_order(&mut report.damage);
+        log_dirs::check(&files.disk, &files.layout, !report.damage.is_empty())?;
         if !self.intent.is_read_only() && !report.damage.is_empty() {
             return Err(report.damage.swap_remove(0).into());
         }
@@ -334,6 +347,7 @@ fn blank_checkpoint(signs: &Signs, files: &LogFiles) -> Checkpoint {
         table: stale.map_or(TableState::default(), |stale| stale.table),
         index: Default::default(),
         hook_mark: stale.map_or(0, |stale| stale.hook_mark),
+        has_removals: stale.is_some_and(|stale| stale.has_removals),
     }
 }
 

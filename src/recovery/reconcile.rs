@@ -21,6 +21,7 @@ pub(super) fn run(parts: &Parts, report: &mut RecoveryReport) -> Result<()> {
         return Ok(());
     }
     parts.compacted.remove_leftovers()?;
+    parts.keep_room_for_compaction();
     match parts.save_removals().and_then(|()| parts.metadata.offsets.save()) {
         // The threads write them as soon as there is room.
         Err(error) if error.is_disk_full() => Ok(()),

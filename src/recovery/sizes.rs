@@ -22,7 +22,7 @@ pub(super) fn log_file_len(
     let is_possible = |len: &u64| LOG_FILE_LENS.contains(len) && files.iter().all(|(base, _)| base % len == 0);
     let sample: Vec<_> =
         files.iter().filter(|(_, len)| is_possible(len)).map(|&(base, len)| (path(base), len)).collect();
-    let has_had_files = |checkpoint: &&Checkpoint| !files.is_empty() || checkpoint.log_mark > checkpoint.log_start;
+    let has_had_files = |checkpoint: &&Checkpoint| !files.is_empty() || checkpoint.log_mark > 0;
     let first = |checkpoint: &Checkpoint| files.first().map_or(checkpoint.log_start, |file| file.0);
     let stored = stored.filter(has_had_files).map(|checkpoint| (path(first(checkpoint)), checkpoint.log_file_len));
     let found = stored.filter(|(_, len)| is_possible(len)).or_else(|| most_common(&sample));

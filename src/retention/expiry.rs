@@ -4,6 +4,7 @@
 //! leaves at worst some that nothing needs. The log's go before the queues', which Java, reading
 //! such a log, would miss.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use crate::commit_log::LogFiles;
@@ -20,7 +21,7 @@ pub(crate) struct Expiry {
     /// Queues that have given up entries, and still have those files.
     shortened: Vec<Arc<Queue>>,
     /// Deleted log files, for as long as a reader holds them.
-    held: Vec<Weak<dyn Send + Sync>>,
+    held: Vec<(u64, Weak<dyn Send + Sync>)>,
 }
 
 impl Expiry {
@@ -58,8 +59,8 @@ impl Expiry {
 
     /// The space that has been freed but for readers.
     pub(super) fn bytes_held(&mut self, files: &LogFiles) -> u64 {
-        self.held.retain(|file| file.strong_count() > 0);
-        self.held.len() as u64 * files.file_len
+        self.held.retain(|(_, file)| file.strong_count() > 0);
+        self.held.iter().map(|(base, _)| base).collect::<BTreeSet<_>>().len() as u64 * files.file_len
     }
 
     /// A queue keeps its last file, from which Java learns its end. A deleted one keeps only its row in the table.
@@ -75,22 +76,28 @@ impl Expiry {
             } else if files.file_end(entries.start) < entries.end {
                 files.file_start(queue.range(files, start)?.start.min(entries.end - 1))
             } else {
-                continue;
+                entries.start
             };
-            if queue.give_up_below(first) {
+            // An earlier process may have got as far as the checkpoint.
+            let before_first =
+                files.file_start(first).checked_sub(1).filter(|_| self.followed_to == 0 && first < entries.end);
+            let has_leftover = before_first
+                .map_or(Ok(false), |offset| files.disk.exists(&files.path(&queue.topic, queue.id, offset)))?;
+            if queue.give_up_below(first) || has_leftover {
                 self.shortened.push(queue);
             }
         }
         checkpointer.record_queues(&self.shortened)?;
-        for queue in std::mem::take(&mut self.shortened) {
+        for queue in &self.shortened {
             let kept = files.file_start(queue.entries().start.min(queue.entries().end.saturating_sub(1)));
             for (name, path) in files.list(&queue.topic, queue.id)? {
                 if name / (ENTRY_LEN as u64) < kept {
                     files.disk.remove_durably(&path)?;
-                    files.forget(&queue, name / ENTRY_LEN as u64);
+                    files.forget(queue, name / ENTRY_LEN as u64);
                 }
             }
         }
+        self.shortened.clear();
         deleted.iter().try_for_each(|queue| checkpointer.remove_files_if_empty(queue))
     }
 }

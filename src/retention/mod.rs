@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub(crate) use expiry::Expiry;
 
 use crate::append::Appender;
+use crate::compacted::CompactedQueue;
 use crate::compaction::{self, Compaction};
 use crate::dispatch::{Checkpointer, Depth};
 use crate::error::{Error, Result};
@@ -21,8 +22,6 @@ use crate::read::Reader;
 use crate::wait::after;
 use policy::{Ages, Hours, Plan};
 
-/// Compacted topics need room for what they keep of each step before its files are freed.
-const STEP_LEN: u64 = 1 << 30;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(50);
 /// While only a forced deletion can make room, nothing else wakes the thread.
 const FORCED_PERIOD: Duration = Duration::from_millis(250);
@@ -39,6 +38,8 @@ pub struct Cleaning {
     pub log_start: u64,
     /// The topics that lose messages to a retention of their own.
     pub trimmed_topics: Vec<String>,
+    /// The topics that are no longer compacted, and lose what had outlived the log.
+    pub uncompacted_topics: Vec<String>,
     /// Why more files stay that could otherwise go, if any do.
     pub held_back: Option<String>,
 }
@@ -53,8 +54,13 @@ pub(crate) fn plan(parts: &Parts) -> Result<Cleaning> {
         log_files,
         log_start,
         trimmed_topics,
+        uncompacted_topics: topics_of(&compaction::unwanted(parts, log_start)?),
         held_back: None,
     })
+}
+
+fn topics_of(queues: &[Arc<CompactedQueue>]) -> Vec<String> {
+    queues.chunk_by(|one, next| one.topic == next.topic).map(|queues| queues[0].topic.clone()).collect()
 }
 
 fn paths_below(parts: &Parts, log_start: u64) -> Result<Vec<PathBuf>> {
@@ -133,14 +139,14 @@ impl Cleaner {
         self.reader.catch_up()?;
         let log_end = self.parts.marks.dispatched.get();
         self.parts.log.flush_to(log_end)?;
-        compaction::remove_void(&self.parts)?;
+        compaction::remove_purged(&self.parts)?;
         compaction::compact_all(&self.parts, &self.reader, log_end)
     }
 
     /// Frees the space of compacted data that has been purged, unless the thread is at work and will.
-    pub fn remove_void(&self) -> Result<()> {
+    pub fn remove_purged(&self) -> Result<()> {
         let Some(_turn) = self.state.try_lock() else { return Ok(()) };
-        self.parts.marks.check_not_halted().and_then(|()| compaction::remove_void(&self.parts))
+        self.parts.marks.check_not_halted().and_then(|()| compaction::remove_purged(&self.parts))
     }
 
     /// After the store has stopped, waits until no cleaning or compaction is under way.
@@ -159,6 +165,7 @@ impl Cleaner {
         if hours == Hours::Any {
             self.reader.catch_up()?;
         }
+        parts.keep_room_for_compaction();
         let mut report = Cleaning::default();
         for (topic, floor) in policy::topic_floors(parts)? {
             parts.removals.raise(&topic, Removal { floor, deleted_at: 0 });
@@ -178,24 +185,35 @@ impl Cleaner {
         };
         let target = self.reachable(wanted.min(files.base_of(parts.marks.written.get())), &mut report.held_back)?;
         report.log_files = paths_below(parts, target)?;
-        loop {
-            let step = target.min(files.base_of(files.start() + STEP_LEN.max(files.file_len)));
-            if step > files.start() {
-                for queue in compaction::queues(parts)? {
-                    compaction::take_in(parts, &self.reader, &queue, step, step)?;
-                }
-            }
-            expiry.advance(parts, &self.checkpointer, step)?;
-            if step >= target {
-                break;
-            }
-        }
-        compaction::remove_void(parts)?;
-        compaction::merge_what_is_due(parts)?;
+        compaction::remove_purged(parts)?;
+        let expired = self.expire_to(expiry, target);
+        // These free room, so they come even if a full disk has stopped that.
+        let unwanted = compaction::unwanted(parts, files.start())?;
+        unwanted.iter().try_for_each(|queue| parts.compacted.remove(&queue.topic, queue.queue_id))?;
+        report.uncompacted_topics = topics_of(&unwanted);
+        expired.and(compaction::merge_what_is_due(parts))?;
         if hours == Hours::Any && !report.trimmed_topics.is_empty() {
             self.checkpointer.checkpoint(Depth::Routine)?;
         }
         Ok(Cleaning { log_bytes: report.log_files.len() as u64 * files.file_len, log_start: files.start(), ..report })
+    }
+
+    /// Compacted topics need room for what they keep of a file before it is freed, so then files go one at a time.
+    fn expire_to(&self, expiry: &mut Expiry, target: u64) -> Result<()> {
+        let (parts, files) = (&*self.parts, &self.parts.log.files);
+        expiry.advance(parts, &self.checkpointer, files.start())?;
+        while files.start() < target {
+            let queues = compaction::queues(parts)?;
+            let step = if queues.is_empty() { target } else { files.start() + files.file_len };
+            queues.iter().try_for_each(|queue| compaction::take_in(parts, &self.reader, queue, step, step))?;
+            expiry.advance(parts, &self.checkpointer, step)?;
+            if step < target {
+                // If it fails, it does so again at the end.
+                _ = compaction::merge_what_is_due(parts);
+                parts.marks.pause(parts.config.delete_interval)?;
+            }
+        }
+        Ok(())
     }
 
     /// The highest start up to `wanted` that leaves the log to everything that still needs it.

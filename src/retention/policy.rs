@@ -1,7 +1,7 @@
 //! Which log files, and which of a topic's messages, have had their time. This only reads.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::commit_log::{Limits, percent_used};
 use crate::disk::local_time_digits;
@@ -28,7 +28,8 @@ pub(super) struct Plan {
 /// When the log's files were last written, as far as that has been looked up.
 #[derive(Default)]
 pub(super) struct Ages {
-    closed: BTreeMap<u64, i64>,
+    /// The time of each one's newest record, and when that was looked up.
+    closed: BTreeMap<u64, (Option<i64>, Instant)>,
     /// The file being written, and when it was begun.
     open: Option<(u64, i64)>,
 }
@@ -58,7 +59,7 @@ pub(super) fn plan(parts: &Parts, ages: &mut Ages, hours: Hours, bytes_held: u64
         }
     }
     let over_size = config.retention_size.map_or(0, |most| (end - start).saturating_sub(most));
-    let lack = if config.clean_forcibly { lack_of_room(parts, open)?.saturating_sub(bytes_held) } else { 0 };
+    let lack = if config.clean_forcibly { lack_of_room(parts, open, bytes_held)? } else { 0 };
     let for_room = start.saturating_add(over_size.max(lack).div_ceil(files.file_len).saturating_mul(files.file_len));
     Ok(Plan { roll_from, log_start: log_start.max(for_room.min(open)) })
 }
@@ -78,8 +79,9 @@ fn is_time_to_delete(parts: &Parts, now: i64) -> Result<bool> {
 }
 
 /// The bytes to free so that the file after the one at `open` fits.
-fn lack_of_room(parts: &Parts, open: u64) -> Result<u64> {
+fn lack_of_room(parts: &Parts, open: u64, bytes_held: u64) -> Result<u64> {
     let (files, mut limits) = (&parts.log.files, Limits::of(&parts.config));
+    limits.freed_soon = bytes_held;
     limits.percent = limits.percent.into_iter().chain(parts.config.clean_forcibly_percent).min();
     let next = open + files.file_len;
     let is_made = files.disk.exists(&files.path(next))? || files.disk.exists(&files.staging_path(next))?;
@@ -91,23 +93,24 @@ impl Ages {
     /// before any later one, and before we first looked at it.
     fn last_written(&mut self, parts: &Parts, base: u64, log_end: u64, now: i64) -> Result<i64> {
         let files = &parts.log.files;
-        if let Some(&time) = self.closed.get(&base) {
-            return Ok(time);
-        }
-        let mut time = now;
+        let mut first_looked = None;
         for later in (base..log_end).step_by(files.file_len as usize) {
             let range = later..log_end.min(later + files.file_len);
-            // After a step back of the clock, the first record has the newer time.
-            let newest = files.first_time(range.clone())?.max(files.last_time(range)?);
-            if let Some(newest) = newest.filter(|&newest| newest <= now.saturating_add(FUTURE_MS)) {
-                time = newest;
-                break;
+            let (newest, looked) = match self.closed.get(&later) {
+                Some(&known) => known,
+                // After a step back of the clock, the first record has the newer time.
+                None => (files.first_time(range.clone())?.max(files.last_time(range.clone())?), Instant::now()),
+            };
+            if range.end == later + files.file_len {
+                self.closed.insert(later, (newest, looked));
             }
+            // Judged afresh each time, since it may be the clock that is wrong now.
+            if let Some(newest) = newest.filter(|&newest| newest <= now.saturating_add(FUTURE_MS)) {
+                return Ok(newest);
+            }
+            first_looked.get_or_insert(looked);
         }
-        if base + files.file_len <= log_end {
-            self.closed.insert(base, time);
-        }
-        Ok(time)
+        Ok(earlier(now, first_looked.map_or(Duration::ZERO, |looked| looked.elapsed())))
     }
 }
 

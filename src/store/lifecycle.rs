@@ -71,7 +71,7 @@ impl Store {
     fn remove(&self, control: Control<'_>) -> Result<()> {
         let writing = self.writing()?;
         topics::remove(&self.0.parts, &writing.appender, &self.0.reader, control)?;
-        writing.cleaner.remove_void()
+        writing.cleaner.remove_purged()
     }
 
     /// Runs retention now, at whatever hour. Records that readers hold stay valid.

@@ -145,12 +145,18 @@ fn check(root: &Path, config: &Config, ledger: &Ledger) {
     assert!((promised(Promise::Offset).min(range("plain").end)..=range("plain").end).contains(&offset));
     assert!(u64::from(store.topic("named").unwrap().map_or(0, |topic| topic.queues)) >= promised(Promise::Queues));
 
-    // A backup that does not say that it is unfinished is whole.
-    if let Ok(copy) = Store::open_read_only(&backup, config.clone())
-        && !copy.recovery().notes.iter().any(|note| note.contains("has not finished"))
-    {
-        assert!(copy.status().written >= promised(Promise::BackedUp));
-        check_content(&copy);
+    // An earlier backup always opens, and keeps its compacted data. One that does not say that it is unfinished is whole.
+    if promised(Promise::BackedUp) > 0 {
+        let copy = Store::open_read_only(&backup, config.clone()).unwrap();
+        assert!(copy.status().written >= promised(Promise::BackedUp) && copy.recovery().damage.is_empty());
+        assert!(
+            copy.recovery().notes.iter().all(|note| !note.contains("earlier queue")),
+            "{:?}",
+            copy.recovery().notes
+        );
+        if !mqstore::verify(&backup, config, |_| ()).unwrap().is_unfinished_backup {
+            check_content(&copy);
+        }
     }
     mqstore::backup(&dir, &backup, config, |_| ()).unwrap();
     let copy = Store::open_read_only(&backup, config.clone()).unwrap();

@@ -46,14 +46,14 @@ fn a_backup_follows_its_store_through_retention_compaction_and_deletions() {
         (0..30).for_each(|n| _ = store.put(&Message::new(topic, "x").key(&format!("k{}", n % 7))).unwrap());
     }
     put_numbered(&store, 0..100);
-    store.commit_offset("g", "t", 0, 42).unwrap();
+    store.commit_offset("g", "t", 0, 42).and_then(|()| store.commit_offset("g", "early", 0, 5)).unwrap();
     assert!(run() > 2 * LOG_FILE);
     assert_eq!(run(), 0);
     assert_eq!(u64::from(put_numbered(&store, 100..101)[0].size), run());
 
     clock.set_time(NOON + HOUR_MS);
     put_numbered(&store, 101..200);
-    store.delete_topic("doomed").unwrap();
+    store.delete_topic("doomed").and_then(|()| store.compact()).unwrap();
     run();
     clock.set_time(NOON + 2 * HOUR_MS);
     put_numbered(&store, 200..210);
@@ -115,6 +115,9 @@ fn nothing_but_an_earlier_backup_of_the_same_store_is_overwritten() {
     refused(dir.path(), other.path(), "neither an empty directory");
     refused(dest.path(), dest.path(), "the store itself");
     refused(dir.path(), &dir.path().join("inner"), "inside it");
+    refused(other.path(), dest.path(), "messages that this store does not");
+    let replaced = Store::open(other.path(), on_demand(tiny()).retention(Some(Duration::ZERO))).unwrap();
+    assert!(replaced.clean().unwrap().log_start > 2 * LOG_FILE);
     refused(other.path(), dest.path(), "messages that this store does not");
     assert_eq!(names_in(stranger.path()), ["notes.txt"]);
 

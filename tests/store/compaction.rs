@@ -238,7 +238,7 @@ fn damage_in_compacted_data_is_reported_and_repaired() {
     assert_eq!(mqstore::verify(dir.path(), &config, |_| ()).unwrap().damage, [damage]);
     assert!(matches!(mqstore::backup(dir.path(), scratch().path(), &config, |_| ()), Err(Error::Damaged { .. })));
 
-    mqstore::repair(dir.path(), &config, |_| ()).unwrap();
+    assert_eq!(mqstore::repair(dir.path(), &config, |_| ()).unwrap().lost[0].offsets, 5..6);
     assert_verifies(dir.path(), &config);
     assert_eq!(names_in(dir.path().join("mqstore/saved")).len(), 1);
     assert!(offsets(&Store::open(dir.path(), config).unwrap()).into_iter().eq((0..401).filter(|&n| n != 5)));
@@ -260,4 +260,40 @@ fn a_log_file_whose_messages_cannot_be_saved_stays() {
     assert!(matches!(store.clean(), Err(Error::DiskFull { .. })));
     assert_eq!((store.status().log_start, store.clean().unwrap().log_start), (0, LOG_FILE));
     assert_eq!((offsets(&store), segments(dir.path()).len()), (vec![0], 1));
+}
+
+#[test]
+fn a_damaged_topics_file_never_costs_a_compacted_topic_its_messages() {
+    for (junk, has_bak) in [("{", true), ("", true), ("", false)] {
+        let (dir, clock) = (scratch(), Steered::at(NOON));
+        Store::open(dir.path(), tiny()).unwrap().set_topic("t", &TopicOptions::default()).unwrap();
+        put(&open(dir.path(), &keeping_an_hour(&clock)), "a", "1");
+        std::fs::write(dir.path().join("config/topics.json"), junk).unwrap();
+        if !has_bak {
+            std::fs::remove_file(dir.path().join("config/topics.json.bak")).unwrap();
+            assert!(matches!(
+                mqstore::backup(dir.path(), scratch().path(), &tiny(), |_| ()),
+                Err(Error::BadMetadata { .. })
+            ));
+        }
+        clock.set_time(NOON + HOUR_MS);
+        let store = Store::open(dir.path(), keeping_an_hour(&clock)).unwrap();
+        assert_eq!((store.clean().is_ok(), offsets(&store)), (has_bak, vec![0]));
+    }
+}
+
+#[test]
+fn room_is_kept_for_compaction_and_a_backlog_needs_no_more() {
+    let (dir, seam) = (scratch(), Steered::at(NOON));
+    let store = open(dir.path(), &keeping_an_hour(&seam));
+    (0..800).for_each(|_| _ = put(&store, "a", "again"));
+    seam.set_space(mqstore::seam::Space { used: 1 << 30, free: 3 * LOG_FILE - 1 });
+    let refusal = (0..800).find_map(|_| store.put(&Message::new("t", "x").key("a")).err()).unwrap();
+    assert!(refusal.to_string().contains("compacted topics need 16384 bytes"), "{refusal}");
+    seam.set_time(NOON + HOUR_MS);
+    let is_segment = |call: &mqstore::seam::Call<'_>| call.path.to_string_lossy().contains("compacted");
+    seam.fail(usize::MAX, libc::ENOSPC, move |call| {
+        is_segment(call) && matches!(&call.op, mqstore::seam::Op::Write(range) if range.end > 2 * LOG_FILE)
+    });
+    assert!(store.clean().unwrap().log_start >= 10 * LOG_FILE);
 }

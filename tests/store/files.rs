@@ -113,6 +113,9 @@ fn the_log_can_live_on_another_filesystem() {
     put_numbered(&Store::open(dir.path(), config.clone()).unwrap(), 0..200);
     assert!(names_in(elsewhere.path().join("log")).len() > 2);
     // Forgetting where the log is must not look like an empty store.
-    assert!(matches!(Store::open(dir.path(), tiny()), Err(mqstore::Error::Damaged { .. })));
+    assert!(matches!(
+        Store::open(dir.path(), tiny()),
+        Err(mqstore::Error::InvalidSetting { key: "storePathCommitLog", .. })
+    ));
     assert_eq!(bodies(&Store::open(dir.path(), config).unwrap(), "t", 0), numbered(0..200));
 }

@@ -29,7 +29,7 @@ fn offset_in(dir: &Path) -> Option<u64> {
 #[test]
 fn javas_form_is_read_and_what_we_do_not_know_is_kept() {
     let dir = with_file(
-        "\u{feff}{\r\n\t\"note\":\"{1:2,}\\\"\",\"offsetTable\":{\"t@g\":{0:4,1:-1\n\t},\"odd\":7,},\"more\":{-5 :[1.5e3]}}",
+        "\u{feff}{\r\n\t\"note\":\"{1:2,}\\\"\",\"offsetTable\":{\"t@g\":{0:\"4\",1:-1\n\t},\"odd\":7,},\"more\":{-5 :[1.5e3]}}",
     );
     let store = Store::open(dir.path(), tiny()).unwrap();
     let seen: Vec<_> = store
@@ -51,7 +51,7 @@ fn javas_form_is_read_and_what_we_do_not_know_is_kept() {
 
 #[test]
 fn a_commit_reaches_the_disk_by_itself_and_at_the_close() {
-    let dir = with_file("");
+    let dir = with_file("{}");
     let store = Store::open(dir.path(), tiny()).unwrap();
     store.commit_offset("g", "t", 0, 1).unwrap();
     wait_until("it is written", || offset_in(dir.path()) == Some(1));
@@ -96,7 +96,7 @@ fn an_offset_beyond_its_queue_is_pulled_back_durably_before_the_first_put() {
 
 #[test]
 fn a_full_disk_keeps_commits_in_memory() {
-    let (dir, seam) = (with_file(""), Steered::new());
+    let (dir, seam) = (with_file("{}"), Steered::new());
     let store = Store::open(dir.path(), tiny().seam(seam.clone())).unwrap();
     seam.fail(usize::MAX, libc::ENOSPC, |call| call.path.extension().is_some_and(|extension| extension == "tmp"));
     store.commit_offset("g", "t", 0, 7).unwrap();

@@ -29,11 +29,20 @@ fn the_log_takes_its_directories_in_turn_and_passes_over_full_and_read_only_ones
     put_numbered(&Store::open(&dir, config.clone().read_only_log_dirs([&dirs[1]])).unwrap(), 300..500);
     assert_eq!(dirs.each_ref().map(|dir| file_numbers(dir)), [vec![0, 3], vec![1, 4], vec![2, 5, 6, 7]]);
     assert_verifies(&dir, &config);
-    assert!(matches!(Store::open(&dir, config.clone().log_dirs(&dirs[..2])), Err(Error::Damaged { .. })));
+    for wrong in [config.clone().log_dirs(&dirs[..2]), tiny()] {
+        assert!(matches!(
+            mqstore::repair(&dir, &wrong, |_| ()),
+            Err(Error::InvalidSetting { key: "storePathCommitLog", .. })
+        ));
+    }
+    let store = Store::open(&dir, config.clone()).unwrap();
+    assert!(matches!(Store::open(scratch().path(), config.clone()), Err(Error::Locked { .. })));
+    store.close().unwrap();
     let copy = scratch();
     mqstore::backup(&dir, copy.path(), &config, |_| ()).unwrap();
     assert_eq!(bodies(&Store::open_read_only(copy.path(), tiny()).unwrap(), "t", 0), numbered(0..500));
 
+    assert!(Store::open(copy.path(), config.clone()).unwrap_err().to_string().contains("which it leaves out"));
     let twice = dirs[1].join(format!("{:020}", 0));
     std::fs::write(&twice, "").unwrap();
     assert!(Store::open(&dir, config.clone()).unwrap_err().to_string().contains("in two of its directories"));

@@ -322,3 +322,40 @@ fn unexpired_files_are_deleted_only_on_request_and_no_more_than_it_takes() {
     assert_eq!((store.clean().unwrap().log_start, store.clean().unwrap().log_start), (LOG_FILE, LOG_FILE));
     wait_until("puts resume", || store.put(&Message::new("t", "x")).is_ok());
 }
+
+#[test]
+fn a_clock_that_is_briefly_in_the_past_makes_nothing_old() {
+    let (dir, clock) = (scratch(), Steered::at(NOON));
+    let store = Store::open(dir.path(), keeping_an_hour(&clock)).unwrap();
+    put_numbered(&store, 0..300);
+    for time in [1000, NOON + 1] {
+        clock.set_time(time);
+        assert_eq!(store.clean().unwrap().log_start, 0);
+    }
+}
+
+#[test]
+fn a_held_record_does_not_stop_forced_cleaning() {
+    let dir = scratch();
+    let store = Store::open(dir.path(), on_demand(tiny()).max_log_size(3 * LOG_FILE).clean_forcibly(true)).unwrap();
+    put_numbered(&store, 0..1);
+    let _held = store.get_at(0).unwrap();
+    for round in 1..4 {
+        put_until_refused(&store);
+        assert_eq!(store.clean().unwrap().log_start, round * LOG_FILE);
+        wait_until("puts resume", || store.put(&Message::new("t", "x")).is_ok());
+    }
+}
+
+#[test]
+fn queue_files_that_an_interrupted_cleaning_left_go_at_the_next() {
+    let (dir, seam) = (scratch(), Steered::at(NOON));
+    let store = Store::open(dir.path(), keeping_an_hour(&seam)).unwrap();
+    put_numbered(&store, 0..95);
+    seam.set_time(NOON + HOUR_MS);
+    seam.fail(1, libc::EIO, |call| call.op == Op::Remove && call.path.to_string_lossy().contains("consumequeue"));
+    assert!(store.clean().is_err());
+    store.close().unwrap();
+    Store::open(dir.path(), keeping_an_hour(&seam)).unwrap().clean().unwrap();
+    assert_eq!(names_in(dir.path().join("consumequeue/t/0")).len(), 1);
+}

@@ -84,15 +84,18 @@ fn a_deleted_topic_stays_deleted_whatever_is_lost_and_can_be_created_again() {
     store.set_topic("t", &TopicOptions::default()).unwrap();
     put_numbered(&store, 0..25);
     store.put(&Message::new("t", "x").queue(1)).unwrap();
+    store.purge_topic("t").and_then(|()| store.checkpoint()).unwrap();
+    let earlier_removals = std::fs::read(dir.path().join("mqstore/removals")).unwrap();
     store.commit_offset("g", "t", 0, 3).unwrap();
     store.delete_topic("t").unwrap();
     let killed = copy_of(dir.path());
     store.close().unwrap();
 
-    let lose: [fn(&std::path::Path); 5] = [
+    let lose: [fn(&std::path::Path); 6] = [
         |_| (),
         |dir| drop(mqstore::rebuild(dir, &tiny(), |_| ()).unwrap()),
         |dir| std::fs::write(dir.join("lock"), "lock").unwrap(),
+        |dir| std::fs::remove_file(dir.join("mqstore/removals")).unwrap(),
         |dir| std::fs::write(dir.join("mqstore/removals"), "junk").unwrap(),
         |dir| {
             std::fs::remove_dir_all(dir.join("mqstore"))
@@ -112,7 +115,7 @@ fn a_deleted_topic_stays_deleted_whatever_is_lost_and_can_be_created_again() {
         store.close().unwrap();
         assert_verifies(dir.path(), &tiny());
     }
-    std::fs::remove_file(dir.path().join("mqstore/removals")).unwrap();
+    std::fs::write(dir.path().join("mqstore/removals"), earlier_removals).unwrap();
     assert!(mqstore::verify(dir.path(), &tiny(), |_| ()).unwrap().mismatches[0].path.ends_with("removals"));
 }
 

@@ -59,11 +59,14 @@ impl Output {
 
     pub fn body(&mut self, record: &Record<'_>) -> io::Result<()> {
         let decompressed = self.decompressed(record);
+        if decompressed.is_none() && record.is_compressed() && self.decompress_up_to.is_some() {
+            return Ok(());
+        }
         self.data(decompressed.as_deref().unwrap_or(record.body()))?;
         writeln!(self.out)
     }
 
-    /// A body that cannot be decompressed is printed as it is stored.
+    /// One that cannot be decompressed is reported.
     fn decompressed(&mut self, record: &Record<'_>) -> Option<Vec<u8>> {
         let body = record.decompressed_body(self.decompress_up_to.filter(|_| record.is_compressed())?);
         self.has_failed |= body.is_err();

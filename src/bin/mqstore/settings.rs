@@ -93,6 +93,7 @@ impl Settings {
         if store.recovery().shutdown == Shutdown::Crashed {
             log::warn!("the store was not closed cleanly; this shows what recovery would keep");
         }
+        store.recovery().notes.iter().for_each(|note| log::warn!("{note}"));
         store.recovery().damage.iter().for_each(|damage| log::warn!("{damage}"));
         Ok(store)
     }

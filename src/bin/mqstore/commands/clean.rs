@@ -35,12 +35,12 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     } else {
         Store::open_read_only(&args.dir, config)?.plan_clean()?
     };
-    let Cleaning { log_files, log_bytes, log_start, trimmed_topics, held_back, .. } = &cleaning;
+    let Cleaning { log_files, log_bytes, log_start, trimmed_topics, uncompacted_topics, held_back, .. } = &cleaning;
     if out.is_json {
         let files: Vec<_> = log_files.iter().map(|path| path.to_string_lossy()).collect();
         out.json(&json!({
             "applied": args.apply, "files": files, "bytes": log_bytes, "min_physical_offset": log_start,
-            "trimmed_topics": trimmed_topics, "held_back": held_back,
+            "trimmed_topics": trimmed_topics, "uncompacted_topics": uncompacted_topics, "held_back": held_back,
         }))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -48,8 +48,11 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     out.fact(if args.apply { "deleted" } else { "expired" }, files)?;
     out.fact("log start", format!("offset {log_start}"))?;
     trimmed_topics.iter().try_for_each(|topic| out.fact("trimmed", format!("{topic}, by its own retention")))?;
+    uncompacted_topics.iter().try_for_each(|topic| {
+        out.fact("dropped", format!("the compacted data of {topic}, which is no longer compacted"))
+    })?;
     held_back.iter().try_for_each(|reason| out.fact("held back", reason))?;
-    if !(args.apply || log_files.is_empty() && trimmed_topics.is_empty()) {
+    if !(args.apply || log_files.is_empty() && trimmed_topics.is_empty() && uncompacted_topics.is_empty()) {
         out.line("Nothing was changed. Run it again with --apply.")?;
     }
     Ok(ExitCode::SUCCESS)

@@ -75,7 +75,16 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             offsets.retain(|found| is(group, &found.group) && is(topic, &found.topic));
             print(&offsets, out)?;
         }
-        Action::Set(set) => print(&settings.change(&args.dir, |store| set.apply(store))?, out)?,
+        Action::Set(set) => {
+            let store = Store::open_read_only(&args.dir, settings.config(&args.dir)?)?;
+            if let (Some(queue_id), Some(found)) = (set.queue, store.topic(&set.topic)?)
+                && queue_id >= found.queues
+                && store.queue_range(&set.topic, queue_id)?.end == 0
+            {
+                bail!("topic {:?} has no queue {queue_id}", set.topic);
+            }
+            print(&settings.change(&args.dir, |store| set.apply(store))?, out)?;
+        }
         Action::Delete { group } => {
             let delete = |store: &Store| store.groups().and_then(|before| store.delete_group(group).map(|()| before));
             if !settings.change(&args.dir, delete)?.contains(group) {

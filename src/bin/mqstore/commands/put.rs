@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use mqstore::{Compression, Message, PutReceipt, PutStatus, Store};
+use mqstore::{Compression, Error, Message, PutReceipt, PutStatus, Store};
 use serde::Serialize;
 
 use crate::message_json::Input;
@@ -152,7 +152,12 @@ impl Run<'_> {
             None => (topic.unwrap_or_default(), args.queue.unwrap_or(0)),
         };
         let message = json.as_ref().map_or_else(|| Message::new(topic, line), |json| json.message(topic));
-        let receipt = self.store.put(&with_options(message, args).queue(queue_id).wait(false))?;
+        let receipt = match self.store.put(&with_options(message, args).queue(queue_id).wait(false)) {
+            Err(error @ Error::DiskFull { .. }) => {
+                bail!("{error}. This command deletes nothing; `mqstore clean --apply` does")
+            }
+            result => result?,
+        };
         self.placed.push(Placed { topic: topic.to_owned(), queue_id, receipt });
         Ok(())
     }

@@ -13,6 +13,8 @@ use crate::output::Output;
 use crate::settings::{Settings, UsageError, change_store};
 use crate::time;
 
+const USUAL_RETENTION: Duration = Duration::from_secs(72 * 3600);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The store's directory
@@ -74,6 +76,14 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             config.check_message(&Message::new(&set.name, b"")).map_err(|error| UsageError(error.to_string()))?;
             let change = |store: &Store| with_counts(store, vec![store.set_topic(&set.name, &set.options())?]);
             print(&change_store(dir, config, change)?, out)?;
+            if set.no_compact {
+                log::warn!("the next cleaning deletes the messages of {} that have outlived the log", set.name);
+            }
+            if set.retention.is_some_and(|period| period > USUAL_RETENTION) {
+                log::warn!(
+                    "no topic is kept for longer than the log, which is 72 hours unless fileReservedTime is raised"
+                );
+            }
         }
         Action::Purge { name } => report(name, "purged", settings.change(dir, |store| store.purge_topic(name)), out)?,
         Action::Delete { name } => {

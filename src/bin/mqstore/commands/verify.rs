@@ -29,6 +29,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             |mismatch: &Mismatch| json!({"file": mismatch.path.to_string_lossy(), "reason": mismatch.reason});
         out.json(&json!({
             "clean": found.is_clean(),
+            "unfinished_backup": found.is_unfinished_backup,
             "records": found.records,
             "placeholders": found.placeholders,
             "compacted_records": found.compacted_records,
@@ -62,6 +63,7 @@ fn print_text(found: &Verification, out: &mut Output) -> std::io::Result<()> {
         .iter()
         .try_for_each(|Mismatch { path, reason, .. }| out.fact("mismatch", format!("{}: {reason}", path.display())))?;
     let verdict = match (found.damage.is_empty(), found.mismatches.is_empty()) {
+        _ if found.is_unfinished_backup => "this is a backup that has not finished; run it again",
         (true, true) => "clean",
         (true, false) => "the log is whole; `mqstore rebuild` mends the rest",
         (false, _) => "the store is damaged; `mqstore repair` shows what can be saved",
