@@ -41,11 +41,13 @@ mod few;
 mod format;
 mod hook;
 mod index;
+mod inspect;
 mod layout;
 mod maintenance;
 mod marks;
 mod message;
 mod metadata;
+mod metrics;
 mod parts;
 mod progress;
 mod queue_map;
@@ -64,12 +66,14 @@ pub use consumers::ConsumerOffset;
 pub use error::{Damage, Error, Result};
 pub use format::record::Record;
 pub use hook::DispatchHook;
+pub use inspect::{DiskUse, Dump, DumpField, DumpItem, DumpValue, Durable, FileKind, Lag, Metrics, Overview, TopicUse};
 pub use maintenance::{Hole, LostMessages, Mismatch, Repair, Verification, plan_repair, rebuild, repair, verify};
 pub use message::{Compression, Message, MessageId, PutReceipt, PutStatus, Transaction};
 pub use metadata::TopicOptions;
+pub use metrics::{FailedPuts, Histogram};
 pub use progress::Progress;
 pub use read::{
-    Batch, FileRange, GetOptions, GetStatus, Hits, Iter, OwnedRecord, QueryOptions, Records, TagFilter, TimeBound,
+    Batch, FileRange, GetOptions, GetStatus, Hits, Iter, OwnedRecord, QueryOptions, Records, Scan, TagFilter, TimeBound,
 };
 pub use recovery::{CutTail, RecoveryReport, Shutdown};
 pub use retention::Cleaning;

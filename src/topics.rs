@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::format::control::Control;
 use crate::format::topic;
 use crate::metadata::TopicOptions;
+use crate::metrics::Event;
 use crate::parts::Parts;
 use crate::read::Reader;
 
@@ -65,6 +66,7 @@ pub(crate) fn remove(parts: &Parts, appender: &Appender, reader: &Reader, contro
         appender.put_control(&control)?;
         parts.log.flush()?;
         reader.catch_up()?;
+        parts.log.meters.notices.log(Event::Deletion, format_args!("carried out: {}", control.body()));
     }
     if let Control::Delete(_) = control {
         metadata.offsets.forget(|_, topic| topic == name)?;

@@ -3,6 +3,7 @@
 mod deferred;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
@@ -16,6 +17,7 @@ use crate::format::draft::{Draft, Placement, Rules, too_large};
 use crate::format::record::HEAD_LEN;
 use crate::marks::WritePath;
 use crate::message::{Message, PutReceipt, PutStatus};
+use crate::metrics::{Timed, Watch};
 use crate::parts::Parts;
 use crate::wait::after;
 use deferred::{Deferred, Slot};
@@ -32,6 +34,18 @@ enum Obstacle {
     Log(Shortage),
 }
 
+impl Obstacle {
+    fn cause(&self) -> &'static str {
+        match self {
+            Self::EarlierPuts(_) => ", waiting for earlier puts",
+            Self::DiskLimit | Self::Log(Shortage::File(_)) => ", waiting for the next log file",
+            Self::DispatchLag => ", waiting for the dispatcher",
+            Self::Backlog => ", waiting for the disk to catch up",
+            Self::Log(Shortage::Pool) => ", waiting for room in the pool",
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Turn {
     /// Behind the puts that were set aside.
@@ -46,7 +60,7 @@ enum Turn {
 pub(crate) struct Started {
     progress: Progress,
     wait: bool,
-    deadline: Option<std::time::Instant>,
+    deadline: Option<Instant>,
 }
 
 enum Progress {
@@ -69,6 +83,21 @@ impl Appender {
         let commit_at =
             if parts.marks.path == WritePath::Pool { commit_real_time::eager_len(&parts.config) } else { usize::MAX };
         Self { rules: parts.config.rules(), commit_at, deferred: Deferred::default(), parts, dispatcher, checkpointer }
+    }
+
+    /// Begins to time a call that puts, if that is due.
+    #[inline]
+    pub fn watch(&self) -> Option<Watch> {
+        let meters = &self.parts.log.meters;
+        if self.parts.marks.path == WritePath::Sync { meters.watch() } else { meters.sample(Timed::Put) }
+    }
+
+    #[inline]
+    pub fn count<T>(&self, watch: Option<Watch>, result: &Result<T>) {
+        match result {
+            Ok(_) => self.parts.log.meters.stop(watch, Timed::Put),
+            Err(error) => self.parts.log.meters.count_failed_put(error),
+        }
     }
 
     #[inline]
@@ -203,8 +232,13 @@ impl Appender {
 
     #[inline]
     fn place(&self, drafts: &[Draft<'_>], turn: Turn, mut placed: impl FnMut(PutReceipt)) -> Result<()> {
+        let mut held_up = None;
         while let Some(obstacle) = self.try_place(drafts, turn, &mut placed)? {
+            held_up = Some((held_up.map_or_else(Instant::now, |(since, _)| since), obstacle.cause()));
             self.wait_out(obstacle)?;
+        }
+        if let Some((since, cause)) = held_up {
+            self.parts.log.meters.note_if_slow(since.elapsed(), Timed::Put, cause);
         }
         Ok(())
     }
@@ -249,6 +283,10 @@ impl Appender {
                 store_timestamp,
                 store_host,
             });
+        }
+        if log.meters.is_on && turn != Turn::Control {
+            let (first, passed) = (writer.position() - len as u64, || marks.flushed.get().min(marks.dispatched.get()));
+            writer.tally.count(drafts.len(), len, first, store_timestamp, passed);
         }
         let (end, staged) = (writer.position(), writer.staged_len());
         marks.written.set(end);

@@ -15,6 +15,7 @@ use super::{CommitLog, Cut, Limits};
 use crate::disk::{Access, File, WriteMap};
 use crate::error::{Error, Result};
 use crate::marks::Marks;
+use crate::metrics::Event;
 use crate::wait::after;
 
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
@@ -212,6 +213,10 @@ impl Allocator {
                 files.disk.sync_parent(&path)?;
             }
             if is_full {
+                let next = writable.base + files.file_len;
+                log.meters
+                    .notices
+                    .log(Event::Roll, format_args!("{} is closed; the log goes on at offset {next}", path.display()));
                 files.disk.remove(&staging_path)?;
                 log.supply.files.lock().retain(|other| other.base != writable.base);
             }

@@ -107,6 +107,11 @@ impl Cursor {
         Ok(from..self.position)
     }
 
+    /// The record last returned, which had `size` bytes.
+    pub fn last_record(&self, size: usize) -> Option<Record<'_>> {
+        Record::parse(self.view.as_ref()?.bytes(self.position - size as u64, size)?).ok()
+    }
+
     /// The view that holds the record last returned.
     pub fn into_view(self) -> Option<View> {
         self.view
@@ -135,6 +140,15 @@ impl Cursor {
     }
 }
 
+/// The offsets at which `bytes`, taken from log offset `start`, have a magic and that very offset where a record does.
+fn starts_in(bytes: &[u8], start: u64) -> impl Iterator<Item = u64> {
+    const COMMON_MAGIC: &[u8] = MAGIC_V1.to_be_bytes().split_at(3).0;
+    memchr::memmem::find_iter(bytes, COMMON_MAGIC).filter_map(move |magic_at| {
+        let offset = (start + magic_at as u64).checked_sub(4)?;
+        (bytes.get(magic_at + 24..magic_at + 32)? == offset.to_be_bytes()).then_some(offset)
+    })
+}
+
 impl LogFiles {
     /// What `inspect` makes of the good record that starts exactly at `offset`, or why there is none.
     pub fn with_record<T>(
@@ -150,22 +164,32 @@ impl LogFiles {
         })
     }
 
+    /// Where the last record starts that does so at `offset`, or at most `reach` before it in its file.
+    pub fn last_start_near(&self, offset: u64, reach: u64) -> Result<Option<u64>> {
+        let (lowest, mut len) = (self.base_of(offset).max(offset.saturating_sub(reach)), 2048);
+        let mut end = offset + 1;
+        while end > lowest {
+            let start = end.saturating_sub(len).max(lowest);
+            let Some(file) = self.open_unmapped(self.base_of(offset))? else { break };
+            let bytes = file.read_vec(start - self.base_of(offset), (end - start) as usize + PEEK_LEN)?;
+            let found = starts_in(&bytes, start).take_while(|&found| found < end).last();
+            if found.is_some() {
+                return Ok(found);
+            }
+            (end, len) = (start, len * 8);
+        }
+        Ok(None)
+    }
+
     /// The first good record that starts in `from..limit`. Since a record names its own offset,
     /// one quoted inside a body is not mistaken for it.
     pub fn next_good_record(&self, from: u64, limit: u64) -> Result<Option<u64>> {
-        const MAGIC_AT: u64 = 4;
-        let common_magic = &MAGIC_V1.to_be_bytes()[..3];
         for base in self.bases()?.into_iter().filter(|base| (self.base_of(from)..limit).contains(base)) {
             let Some(file) = self.open(base, Access::Read)? else { continue };
             for piece in file.data_pieces(from.max(base) - base..self.file_len.min(limit - base))? {
                 let bytes = file.read_vec(piece.start, (piece.end - piece.start) as usize + PEEK_LEN)?;
-                for at in memchr::memmem::find_iter(&bytes, common_magic) {
-                    let offset = (base + piece.start + at as u64).saturating_sub(MAGIC_AT);
-                    let names_itself = bytes.get(at + 24..at + 32) == Some(&offset.to_be_bytes()[..]);
-                    if names_itself
-                        && (from..limit).contains(&offset)
-                        && self.with_record(offset, u64::MAX, |_| ())?.is_ok()
-                    {
+                for offset in starts_in(&bytes, base + piece.start) {
+                    if (from..limit).contains(&offset) && self.with_record(offset, u64::MAX, |_| ())?.is_ok() {
                         return Ok(Some(offset));
                     }
                 }

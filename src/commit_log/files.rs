@@ -67,6 +67,11 @@ impl LogFiles {
         self.maps.is_none()
     }
 
+    /// Whether the store's lock is held now, by this process or another.
+    pub fn has_writer(&self) -> Result<bool> {
+        crate::disk::DirLock::is_held(&self.disk, &self.layout.lock())
+    }
+
     /// In a store that another process holds, learns which files its retention has deleted.
     pub fn notice_expiry(&self) -> Result<()> {
         if self.is_foreign() {

@@ -28,6 +28,7 @@ pub(crate) use writer::{LogWriter, Shortage};
 use crate::config::Config;
 use crate::error::Result;
 use crate::marks::Marks;
+use crate::metrics::Meters;
 use flush::Flusher;
 
 pub(crate) struct CommitLog {
@@ -36,6 +37,7 @@ pub(crate) struct CommitLog {
     /// The append lock. Nothing slow happens under it.
     pub writer: Mutex<LogWriter>,
     pub supply: Supply,
+    pub meters: Meters,
     flusher: Flusher,
 }
 
@@ -45,6 +47,7 @@ impl CommitLog {
         Ok(Self {
             writer: Mutex::new(LogWriter::new(&marks, config, last_store_time)?),
             supply: Supply::default(),
+            meters: Meters::new(config),
             flusher: Flusher::new(&marks, config)?,
             files,
             marks,

@@ -9,6 +9,7 @@ pub(super) struct Stage {
     buffer: Buffer,
     usual_capacity: usize,
     len: usize,
+    records: u64,
     /// The log offset and buffer position of each unbroken run; a roll starts a new one.
     runs: Vec<(u64, usize)>,
     /// The log offset just past the last byte staged.
@@ -18,12 +19,23 @@ pub(super) struct Stage {
 impl Stage {
     pub fn half_of(pool_size: u64) -> Result<Self> {
         let usual_capacity = (pool_size / 2) as usize;
-        Ok(Self { buffer: Buffer::new(usual_capacity)?, usual_capacity, len: 0, runs: Vec::with_capacity(4), end: 0 })
+        Ok(Self {
+            buffer: Buffer::new(usual_capacity)?,
+            usual_capacity,
+            len: 0,
+            records: 0,
+            runs: Vec::with_capacity(4),
+            end: 0,
+        })
     }
 
     #[inline]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn records(&self) -> u64 {
+        self.records
     }
 
     pub fn end(&self) -> u64 {
@@ -55,6 +67,7 @@ impl Stage {
         front.copy_from_slice(&head);
         fill(rest);
         self.len += len;
+        self.records += u64::from(len > HEAD_LEN);
         self.end = offset + len as u64;
     }
 
@@ -70,7 +83,7 @@ impl Stage {
     }
 
     pub fn clear(&mut self) {
-        self.len = 0;
+        (self.len, self.records) = (0, 0);
         self.runs.clear();
         if self.buffer.len() > self.usual_capacity
             && let Ok(buffer) = Buffer::new(self.usual_capacity)

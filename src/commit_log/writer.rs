@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::format::draft::{Draft, Placement};
 use crate::format::record::{self, HEAD_LEN};
 use crate::marks::{Marks, WritePath};
+use crate::metrics::Tally;
 use crate::queue_map::QueueMap;
 
 /// Why a record cannot be placed just now.
@@ -31,6 +32,7 @@ pub(crate) struct LogWriter {
     pub clock: StoreClock,
     /// The next offset of each queue that has been put to. It shares the lock that orders the log.
     pub queue_ends: QueueMap<u64>,
+    pub tally: Tally,
     sealed: bool,
 }
 
@@ -43,6 +45,7 @@ impl LogWriter {
             stage: (marks.path != WritePath::Mapped).then(|| Stage::half_of(config.pool_size)).transpose()?,
             clock: StoreClock::after(last_store_time),
             queue_ends: QueueMap::default(),
+            tally: Tally::new(),
             sealed: false,
         })
     }

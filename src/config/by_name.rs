@@ -47,6 +47,8 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("flushIntervalConsumeQueue", plain!(checkpoint_interval, period)),
     ("flushIntervalIndex", plain!(index_checkpoint_interval, period)),
     ("maxDispatchBacklogBytes", plain!(max_backlog_size, size)),
+    ("metricsEnable", plain!(metrics, boolean)),
+    ("slowOperationThreshold", plain!(slow_threshold, period)),
     ("maxMappedBytes", plain!(max_mapped_size, size)),
     ("maxMappedFiles", plain!(max_mapped_files, count)),
     ("maxOpenQueueFiles", plain!(max_open_queue_files, count)),

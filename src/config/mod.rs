@@ -106,6 +106,8 @@ pub struct Config {
     pub(crate) max_mapped_size: Option<u64>,
     pub(crate) max_mapped_files: Option<u32>,
     pub(crate) max_open_queue_files: Option<u32>,
+    pub(crate) metrics: bool,
+    pub(crate) slow_threshold: Duration,
     pub(crate) hooks: Hooks,
     pub(crate) disk: Disk,
 }
@@ -162,6 +164,8 @@ impl Default for Config {
             max_mapped_size: None,
             max_mapped_files: None,
             max_open_queue_files: None,
+            metrics: true,
+            slow_threshold: Duration::from_millis(500),
             hooks: Hooks::default(),
             disk: Disk::default(),
         }
@@ -265,6 +269,10 @@ impl Config {
         checkpoint_interval: Duration;
         /// How often a checkpoint includes the index (`flushIntervalIndex`).
         index_checkpoint_interval: Duration;
+        /// Whether puts, gets and syncs are counted and timed (`metricsEnable`). On by default.
+        metrics: bool;
+        /// A put, commit or sync that takes this long is logged (`slowOperationThreshold`), 500 ms by default.
+        slow_threshold: Duration;
         /// How often committed consumer offsets are written (`flushConsumerOffsetInterval`), 500 ms by default.
         offset_flush_interval: Duration;
         /// The most bytes of queue and index entries that may wait in memory for the disk

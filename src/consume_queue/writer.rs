@@ -172,7 +172,9 @@ impl QueueWriter {
 
     /// The queues whose range of stored entries may have changed since [`Self::forget_changes`].
     pub fn changed(&self) -> Vec<Arc<Queue>> {
-        self.changed.values().cloned().collect()
+        let mut changed: Vec<_> = self.changed.values().cloned().collect();
+        changed.sort_unstable_by_key(|queue| queue.serial);
+        changed
     }
 
     pub fn note_change(&mut self, queue: &Arc<Queue>) {

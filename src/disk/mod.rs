@@ -22,7 +22,7 @@ pub(crate) use lock::DirLock;
 pub(crate) use memory::{Buffer, ReadMap, Warmth, WriteMap, prefetch};
 pub use seam::{Call, Op, Seam};
 pub use sys::Space;
-pub(crate) use sys::{Limit, local_time_digits, most_mappings, usable_memory};
+pub(crate) use sys::{Limit, local_time_digits, major_faults, mappings_in, most_mappings, usable_memory};
 
 use crate::error::{Error, Result};
 
@@ -89,7 +89,11 @@ impl Disk {
 
     /// Whether a hard link can lead from one directory to the other, as far as can be told beforehand.
     pub fn on_same_device(&self, one: &Path, other: &Path) -> Result<bool> {
-        Ok(self.metadata(one)?.map(|metadata| metadata.dev()) == self.metadata(other)?.map(|metadata| metadata.dev()))
+        Ok(self.device_of(one)? == self.device_of(other)?)
+    }
+
+    pub fn device_of(&self, path: &Path) -> Result<Option<u64>> {
+        Ok(self.metadata(path)?.map(|metadata| metadata.dev()))
     }
 
     /// `path` with its links followed, as far as it exists.

@@ -7,7 +7,7 @@ use super::{Reader, field};
 pub(crate) const SLOT_LEN: usize = 4096;
 pub(crate) const JAVA_LEN: usize = 4096;
 
-const MAGIC: [u8; 8] = *b"MQSTORE\n";
+pub(crate) const MAGIC: [u8; 8] = *b"MQSTORE\n";
 const VERSION: u32 = 1;
 
 /// What was durable when a checkpoint was taken, and the sizes of the store's files.

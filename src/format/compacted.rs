@@ -39,6 +39,10 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    pub fn records_len(&self) -> u64 {
+        u64::from(self.records_end).saturating_sub(SEGMENT_HEAD.len() as u64)
+    }
+
     pub fn file_len(&self) -> u64 {
         u64::from(self.records_end) + u64::from(self.blocks) * BLOCK_ENTRY_LEN as u64
     }

@@ -9,7 +9,7 @@ use crate::message::{KEYS, MessageId, TAGS, Transaction};
 
 pub(crate) const MAGIC_V1: u32 = 0xDAA3_20A7;
 pub(crate) const MAGIC_V2: u32 = 0xDAA3_20AB;
-const MAGIC_BLANK: u32 = 0xCBD4_3194;
+pub(crate) const MAGIC_BLANK: u32 = 0xCBD4_3194;
 /// The size and magic that open a record, and are all there is of a blank.
 pub(crate) const HEAD_LEN: usize = 8;
 /// A V1 record with IPv4 hosts and no body, topic or properties.

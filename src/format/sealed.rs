@@ -4,7 +4,7 @@
 use super::field;
 
 const VERSION: u32 = 1;
-const HEAD_LEN: usize = 12;
+pub(crate) const HEAD_LEN: usize = 12;
 
 /// Why there is no content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ use crate::consume_queue::Queue;
 use crate::error::{Error, Result};
 use crate::format::queue_entry::{ENTRY_LEN, Entry};
 use crate::format::record::{self, Flaw, Frame, PEEK_LEN, Record};
+use crate::metrics::Timed;
 use crate::parts::{Extent, Parts};
 use crate::wait::{after, block_on};
 
@@ -99,6 +100,7 @@ impl Reader {
 
     fn read(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
         self.check_open()?;
+        let watch = self.parts.log.meters.sample(Timed::Get);
         let queue = self.parts.queues.get(topic, queue_id);
         loop {
             let extent = queue.as_ref().map_or_else(|| Ok(Extent::default()), |queue| self.parts.extent(queue))?;
@@ -123,6 +125,7 @@ impl Reader {
             if !batch.records.is_empty() {
                 batch.status = GetStatus::Found;
             }
+            self.parts.log.meters.stop(watch, Timed::Get);
             return Ok(batch);
         }
     }

@@ -87,7 +87,7 @@ impl Reader {
         Ok(Ok(cursor.into_view().map(|view| records.keep_with(view, &[(log_offset, size as u32)])).is_some()))
     }
 
-    fn is_shown(&self, record: &Record<'_>) -> bool {
+    pub(super) fn is_shown(&self, record: &Record<'_>) -> bool {
         !record.is_own() && record.log_offset() >= self.parts.removals.of(record.topic()).floor
     }
 

@@ -7,11 +7,13 @@ mod heal;
 mod lookup;
 mod options;
 mod records;
+mod scan;
 
 use std::sync::{Arc, OnceLock};
 
 pub use options::{GetOptions, QueryOptions, TagFilter, TimeBound};
 pub use records::{Batch, FileRange, GetStatus, Hits, Iter, OwnedRecord, Records};
+pub use scan::Scan;
 
 use crate::dispatch::{Builder, Dispatcher, Replay};
 use crate::error::{Error, Result};

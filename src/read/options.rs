@@ -90,6 +90,11 @@ impl TagFilter {
         }
     }
 
+    /// Whether a get with this filter would return the record.
+    pub fn lets_through(&self, record: &crate::Record<'_>) -> bool {
+        self.passes(record.routing().tag)
+    }
+
     #[inline]
     pub(crate) fn is_active(&self) -> bool {
         self.0.is_some()

@@ -5,6 +5,7 @@
 //! such a log, would miss.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use crate::commit_log::LogFiles;
@@ -12,6 +13,7 @@ use crate::consume_queue::Queue;
 use crate::dispatch::Checkpointer;
 use crate::error::Result;
 use crate::format::queue_entry::ENTRY_LEN;
+use crate::metrics::Event;
 use crate::parts::Parts;
 
 #[derive(Default)]
@@ -47,7 +49,10 @@ impl Expiry {
                 parts.marks.pause(parts.config.delete_interval)?;
             }
             disk.remove(&files.staging_path(base))?;
-            disk.remove_durably(&files.path(base))?;
+            let (path, meters) = (files.path(base), &parts.log.meters);
+            disk.remove_durably(&path)?;
+            meters.deleted_files.fetch_add(1, Relaxed);
+            meters.notices.log(Event::Deletion, format_args!("retention has deleted {}", path.display()));
         }
         for path in checkpointer.give_up_index_files(start)? {
             disk.remove_durably(&path)?;

@@ -1,5 +1,6 @@
 //! The public face of a store. It wires the parts together and holds no algorithm.
 
+mod inspection;
 mod lifecycle;
 mod offsets;
 mod status;
@@ -88,7 +89,7 @@ impl Store {
     /// there when the store is reopened.
     #[inline]
     pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
-        self.appender()?.put(message)
+        self.counted(|appender| appender.put(message))
     }
 
     /// Appends messages one after another in one log file, with one store time and one wait.
@@ -97,7 +98,7 @@ impl Store {
     /// # Errors
     /// As for [`Store::put`]. If one message is refused, none is stored.
     pub fn put_batch(&self, messages: &[Message<'_>]) -> Result<Vec<PutReceipt>> {
-        self.appender()?.put_batch(messages)
+        self.counted(|appender| appender.put_batch(messages))
     }
 
     /// Like [`Store::put`], but never blocks. The message takes its turn during this call, so puts
@@ -126,11 +127,25 @@ impl Store {
     }
 
     fn start_put(&self, messages: &[Message<'_>]) -> impl Future<Output = Result<Receipts>> + Send + 'static + use<> {
-        let started = self.appender().and_then(|appender| Ok((appender.clone(), appender.start(messages)?)));
+        let started = self.appender().and_then(|appender| {
+            let (watch, started) = (appender.watch(), appender.start(messages));
+            appender.count(None, &started);
+            Ok((appender.clone(), watch, started?))
+        });
         async move {
-            let (appender, started) = started?;
-            appender.finish(started).await
+            let (appender, watch, started) = started?;
+            let receipts = appender.finish(started).await;
+            appender.count(watch, &receipts);
+            receipts
         }
+    }
+
+    #[inline]
+    fn counted<T>(&self, put: impl FnOnce(&Appender) -> Result<T>) -> Result<T> {
+        let appender = self.appender()?;
+        let (watch, result) = (appender.watch(), put(appender));
+        appender.count(watch, &result);
+        result
     }
 
     /// Reads a queue from the offset `from`, without copying. It sees every message that was

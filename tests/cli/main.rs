@@ -6,6 +6,7 @@ mod command;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod inspect;
 mod lifecycle;
 mod maintenance;
 mod put;

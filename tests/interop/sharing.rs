@@ -232,3 +232,25 @@ fn java_reads_a_repaired_store_to_its_end() {
         assert_eq!(intact as u64, repair.intact_records);
     }
 }
+
+#[test]
+#[ignore = "needs a JVM"]
+fn a_scan_follows_java_as_it_writes() {
+    for peer in [ROCKETMQ_5, ROCKETMQ_4] {
+        let (dir, puts) = (scratch(), puts(peer, 4, 400));
+        let mut java = Java::start(peer, dir.path(), &[]);
+        java.put(&puts[0]);
+        let store = Store::open_read_only(dir.path(), config(peer)).unwrap();
+        let mut scan = store.scan(0);
+        std::thread::scope(|scope| {
+            scope.spawn(|| puts[1..].iter().for_each(|samples| _ = java.put(samples)));
+            for sample in puts.iter().flatten() {
+                let is_sample = |record: mqstore::Record<'_>| {
+                    assert_eq!((record.topic(), record.body()), (&*sample.topic, &*sample.body))
+                };
+                wait_until("Java has put it", || scan.next_record().unwrap().map(is_sample).is_some());
+            }
+        });
+        assert!(scan.position() > 5 * LOG_FILE);
+    }
+}

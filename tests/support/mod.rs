@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod answers;
+pub mod java_stores;
 pub mod process;
 pub mod seams;
 
@@ -168,12 +169,12 @@ impl log::Log for Capture {
     fn flush(&self) {}
 }
 
-/// Whether a warning with all of `parts` has been logged since this was first called.
+/// Whether a line with all of `parts` has been logged since this was first called.
 pub fn was_logged(parts: &[&str]) -> bool {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         log::set_logger(&Capture).unwrap();
-        log::set_max_level(log::LevelFilter::Warn);
+        log::set_max_level(log::LevelFilter::Info);
     });
     LOGGED.lock().unwrap().iter().any(|line| parts.iter().all(|part| line.contains(part)))
 }

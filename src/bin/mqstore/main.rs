@@ -4,6 +4,7 @@
 
 mod commands;
 mod conf_file;
+mod examples;
 mod message_json;
 mod output;
 mod progress;
@@ -14,7 +15,7 @@ mod time;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use commands::Command;
 use settings::{Settings, UsageError};
@@ -36,6 +37,10 @@ struct Cli {
     json: bool,
 }
 
+fn definition() -> clap::Command {
+    examples::add_to(Cli::command())
+}
+
 fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
         .format(|out, record| {
@@ -44,7 +49,7 @@ fn main() -> ExitCode {
             writeln!(out, "{level}: {}", text::escaped(record.args().to_string().as_bytes()))
         })
         .init();
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
     let mut out = output::Output::new(cli.json);
     let result = cli.command.run(&cli.settings, &mut out);
     let flushed = out.flush();

@@ -98,6 +98,10 @@ pub struct Input {
     #[serde(default, rename = "msg_id")]
     _msg_id: IgnoredAny,
 
+    #[serde(default, rename = "consumed_by")]
+    _consumed_by: IgnoredAny,
+    #[serde(default, rename = "not_consumed_by")]
+    _not_consumed_by: IgnoredAny,
     #[serde(skip)]
     body_bytes: Vec<u8>,
 }

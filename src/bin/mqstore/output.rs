@@ -94,9 +94,21 @@ impl Output {
 
     /// A message as JSON, or as a row of a table whose first column is `topic_width` wide.
     pub fn message(&mut self, record: &Record<'_>, topic_width: usize) -> io::Result<()> {
+        self.message_with(record, topic_width, &serde_json::Map::new())
+    }
+
+    /// The same, with more members if it is JSON.
+    pub fn message_with(&mut self, record: &Record<'_>, topic_width: usize, more: &impl Serialize) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Both<A, B> {
+            #[serde(flatten)]
+            message: A,
+            #[serde(flatten)]
+            more: B,
+        }
         let decompressed = self.decompressed(record);
         if self.is_json {
-            return self.json(&Printed::of(record, decompressed.as_deref()));
+            return self.json(&Both { message: Printed::of(record, decompressed.as_deref()), more });
         }
         let row = |[topic, queue, offset, stored, tag, keys]: [&str; 6]| {
             format!("{topic:<0$}  {queue:>5}  {offset:>8}  {stored:<24}  {tag:<10}  {keys:<12}  ", topic_width.max(5))
@@ -121,6 +133,11 @@ impl Output {
 
     fn data(&mut self, bytes: &[u8]) -> io::Result<()> {
         if self.is_terminal { self.out.write_all(text::escaped(bytes).as_bytes()) } else { self.out.write_all(bytes) }
+    }
+
+    /// For text that is ours alone, and may have many lines.
+    pub fn raw(&mut self, text: &[u8]) -> io::Result<()> {
+        self.out.write_all(text)
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

@@ -3,11 +3,16 @@
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use mqstore::Progress;
 
-/// The bar is cleared when the closure is dropped.
-pub fn bar() -> impl FnMut(Progress) {
+/// One that is cleared when it is dropped.
+pub fn bytes_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{msg:<12}{wide_bar} {binary_bytes}/{binary_total_bytes}, {eta} left")
         .expect("the template is valid");
-    let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+    ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// The bar is cleared when the closure is dropped.
+pub fn bar() -> impl FnMut(Progress) {
+    let bar = bytes_bar();
     move |progress| {
         if progress.done == 0 {
             bar.reset();

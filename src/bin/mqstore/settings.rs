@@ -57,6 +57,15 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 impl Settings {
     /// The settings for the store in `dir`: the file's, then `--set`, then `--flush`.
     pub fn config(&self, dir: &Path) -> Result<Config> {
+        self.config_within(Some(dir))
+    }
+
+    /// For work on a single file, which no `storePath*` key bears on.
+    pub fn config_for_any_store(&self) -> Result<Config> {
+        self.config_within(None)
+    }
+
+    fn config_within(&self, dir: Option<&Path>) -> Result<Config> {
         let mut config = Config::default();
         if let Some(path) = &self.conf {
             self.apply_file(&mut config, path, dir)?;
@@ -98,7 +107,7 @@ impl Settings {
         Ok(store)
     }
 
-    fn apply_file(&self, config: &mut Config, path: &Path, dir: &Path) -> Result<()> {
+    fn apply_file(&self, config: &mut Config, path: &Path, dir: Option<&Path>) -> Result<()> {
         let mut ignored = Vec::new();
         for conf_file::Line { number, key, value } in conf_file::read(path)? {
             let place = || format!("{} line {number}", path.display());
@@ -109,7 +118,10 @@ impl Settings {
                 continue;
             }
             // People work on copies, and the file that came with one still points at the original.
-            if is_path(&key) && !value.split(',').all(|target| is_inside(Path::new(target.trim()), dir)) {
+            if let Some(dir) = dir
+                && is_path(&key)
+                && !value.split(',').all(|target| is_inside(Path::new(target.trim()), dir))
+            {
                 let (dir, place) = (dir.display(), place());
                 bail!(
                     "{place}: {key} points outside {dir}, at {value}. Remove the line, or confirm it with --set {key}={value}"

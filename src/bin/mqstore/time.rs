@@ -26,3 +26,20 @@ pub fn parse_age(text: &str) -> Result<Duration, String> {
 pub fn format_age(age: Duration) -> String {
     jiff::SignedDuration::try_from(age).map_or_else(|_| format!("{age:?}"), |age| format!("{age:#}"))
 }
+
+/// A period in its largest fitting unit, for people.
+pub fn rough(period: Duration) -> String {
+    const UNITS: [(f64, &str); 4] = [(31_557_600.0, "years"), (86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    let seconds = period.as_secs_f64();
+    let (len, unit) = UNITS.into_iter().find(|(len, _)| seconds >= 2.0 * len).unwrap_or((1.0, "seconds"));
+    format!("{:.1$} {unit}", seconds / len, usize::from(seconds < 10.0 * len))
+}
+
+/// From one time in Unix milliseconds to a later one.
+pub fn between(earlier: i64, later: i64) -> Duration {
+    Duration::from_millis(later.saturating_sub(earlier).max(0) as u64)
+}
+
+pub fn now() -> i64 {
+    Timestamp::now().as_millisecond()
+}

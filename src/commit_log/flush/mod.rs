@@ -16,6 +16,7 @@ use crate::disk::{Access, File};
 use crate::error::{Error, Result};
 use crate::format::record::HEAD_LEN;
 use crate::marks::{Marks, WritePath};
+use crate::metrics::Timed;
 
 /// In sync mode no more than this is ever written but not synced. Recovery relies on it: a good
 /// record further than this past a bad one proves that the bad one had been on disk.
@@ -80,9 +81,11 @@ impl CommitLog {
             self.marks.check_log_not_failed()?;
             let from = self.marks.flushed.get();
             if from < target {
+                let watch = self.meters.watch();
                 let to = self
                     .flush_step(from, target, *rewrite_to)
                     .map_err(|error| self.marks.fail_log_unless_disk_full(error))?;
+                self.meters.stop(watch, Timed::Sync);
                 self.marks.flushed.raise(to);
             }
         }
@@ -119,7 +122,10 @@ impl CommitLog {
                 .runs()
                 .try_for_each(|(offset, bytes)| self.write_run(offset, bytes, zeroed_to))
                 .map_err(|error| self.marks.fail_log_unless_disk_full(error))?;
-            self.flusher.slow.store(started.elapsed() > self.flusher.slow_after, Relaxed);
+            let took = started.elapsed();
+            self.flusher.slow.store(took > self.flusher.slow_after, Relaxed);
+            let timed = if self.marks.path == WritePath::Sync { Timed::Sync } else { Timed::Commit };
+            self.meters.count_group(stage.records(), stage.len() as u64, took, timed);
             // Flushed first: whoever sees the records committed, and so skips the commit, must not sync them again.
             if self.marks.path == WritePath::Sync {
                 self.marks.flushed.raise(stage.end());

@@ -3,6 +3,7 @@
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod os;
+mod process;
 
 use std::fs::File;
 use std::io;
@@ -10,6 +11,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
 pub(super) use os::*;
+pub(crate) use process::{major_faults, mappings_in};
 
 fn check(result: libc::c_int) -> io::Result<()> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
-use mqstore::{Error, GetOptions, GetStatus, QueueStatus, Store, TagFilter, TimeBound};
+use anyhow::{Result, ensure};
+use mqstore::{Error, GetOptions, GetStatus, QueueStatus, Record, Store, TagFilter, TimeBound, Transaction};
 
 use crate::output::Output;
 use crate::settings::Settings;
 
 const BATCH: u64 = 512;
+const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,6 +42,9 @@ pub struct Args {
     #[arg(long, value_name = "TAGS")]
     tag: Option<String>,
 
+    /// Go on printing what another process puts, until interrupted or --max is reached
+    #[arg(long, short = 'f')]
+    follow: bool,
     #[command(flatten)]
     decompress: super::Decompress,
     /// Print only the bodies, one a line
@@ -48,21 +53,30 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
-    let store = settings.open_read_only(&args.dir)?;
+    let mut store = settings.open_read_only(&args.dir)?;
+    // Until there is a log, nothing says how large its files will be.
+    while args.follow && store.status().written == 0 {
+        std::thread::sleep(POLL_PERIOD);
+        store = Store::open_read_only(&args.dir, settings.config(&args.dir)?)?;
+    }
     args.decompress.apply(out);
     let mut queues = store.queues()?;
     queues.retain(|queue| queue.topic == args.topic);
     if queues.is_empty() && !matches!(store.topic(&args.topic), Ok(Some(_))) {
-        bail!("the store has no topic {:?}; `mqstore inspect` lists the topics", args.topic);
+        ensure!(args.follow, "the store has no topic {:?}; `mqstore inspect` lists the topics", args.topic);
+        log::warn!("the store has no topic {:?} yet", args.topic);
     }
     queues.retain(|queue| args.queue.is_none_or(|wanted| queue.queue_id == wanted));
-    if queues.is_empty() && args.queue.is_some() {
+    if queues.is_empty() && args.queue.is_some() && !args.follow {
         log::warn!("that queue of topic {:?} has never had a message", args.topic);
     }
     let mut left = args.max.unwrap_or(u64::MAX);
     let mut damage_found = !store.recovery().damage.is_empty();
     for queue in &queues {
         damage_found |= print_queue(&store, queue, args, &mut left, out)?;
+    }
+    if args.follow {
+        damage_found |= follow(&store, args, left, out)?;
     }
     Ok(super::failure_if(damage_found || out.has_failed))
 }
@@ -87,6 +101,7 @@ fn print_queue(store: &Store, queue: &QueueStatus, args: &Args, left: &mut u64, 
         };
         match batch.status() {
             GetStatus::NothingNew => break,
+            GetStatus::BeyondEnd if args.follow => break,
             GetStatus::BeyondEnd => {
                 log::warn!("queue {queue_id} ends at offset {}, before {from}", offsets.end);
                 break;
@@ -95,10 +110,47 @@ fn print_queue(store: &Store, queue: &QueueStatus, args: &Args, left: &mut u64, 
             _ => {}
         }
         for record in &batch {
-            if args.bodies { out.body(&record)? } else { out.message(&record, topic.len())? }
+            print(&record, args, out)?;
         }
         *left -= batch.len() as u64;
         from = batch.next_offset();
+    }
+    Ok(damage_found)
+}
+
+fn print(record: &Record<'_>, args: &Args, out: &mut Output) -> std::io::Result<()> {
+    if args.bodies { out.body(record) } else { out.message(record, args.topic.len()) }
+}
+
+/// Reads on in the log itself, where new queues show too. Returns whether damage was stepped over.
+fn follow(store: &Store, args: &Args, mut left: u64, out: &mut Output) -> Result<bool> {
+    let tags = TagFilter::parse(args.tag.as_deref().unwrap_or_default());
+    let is_wanted = |record: &Record<'_>| {
+        record.topic() == args.topic
+            && matches!(record.transaction(), Transaction::None | Transaction::Commit)
+            && args.queue.is_none_or(|queue_id| record.queue_id() == queue_id)
+            && args.from.is_none_or(|from| record.queue_offset() >= from)
+            && args.since.is_none_or(|since| record.store_timestamp() >= since)
+            && tags.lets_through(record)
+    };
+    let (mut scan, mut damage_found) = (store.scan(store.status().written), false);
+    while left > 0 {
+        match scan.next_record() {
+            Ok(Some(record)) if is_wanted(&record) => {
+                print(&record, args, out)?;
+                left -= 1;
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                out.flush()?;
+                std::thread::sleep(POLL_PERIOD);
+            }
+            Err(Error::Damaged { damage, .. }) => {
+                log::error!("skipping what cannot be read: {damage}");
+                damage_found = true;
+            }
+            Err(error) => return Err(error.into()),
+        }
     }
     Ok(damage_found)
 }

@@ -4,6 +4,8 @@ mod backup;
 mod bench;
 mod clean;
 mod compact;
+mod completions;
+mod dump;
 mod get;
 mod inspect;
 mod offset;
@@ -29,10 +31,12 @@ pub enum Command {
     Put(put::Args),
     /// Print a topic's messages in queue order
     Get(get::Args),
-    /// Find messages by key or by id
+    /// Find messages by key, by id or by their text
     Query(query::Args),
-    /// Show a store's files, marks and queues
+    /// Show what is in a store, its marks, who lags, and how long the disk will last
     Inspect(inspect::Args),
+    /// Decode one file of a store field by field, even a torn one
+    Dump(dump::Args),
     /// List, create, change, purge or delete topics
     Topic(topic::Args),
     /// List or set consumer offsets
@@ -53,6 +57,8 @@ pub enum Command {
     Repair(repair::Args),
     /// Write a load into a new store, read it all back, and report the speed
     Bench(bench::Args),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -71,6 +77,8 @@ impl Command {
             Self::Verify(args) => verify::run(args, settings, out),
             Self::Rebuild(args) => rebuild::run(args, settings, out),
             Self::Repair(args) => repair::run(args, settings, out),
+            Self::Dump(args) => dump::run(args, settings, out),
+            Self::Completions(args) => completions::run(args, out),
             Self::Bench(args) => bench::run(args, settings, out),
         }
     }

@@ -1,0 +1,53 @@
+//! The examples at the end of each command's help. A test runs them all, in this order.
+
+const EXAMPLES: &[(&str, &[&str])] = &[
+    (
+        "put",
+        &[
+            "printf 'created\\npaid\\n' | mqstore put data --topic orders --key order-7",
+            r#"echo '{"topic": "prices", "keys": ["tea"], "body": "3.10"}' | mqstore put data --input jsonl"#,
+        ],
+    ),
+    (
+        "get",
+        &[
+            "mqstore get data --topic orders --since 10m",
+            "mqstore get data --topic orders --follow --max 2",
+            "mqstore get data --topic orders --json | mqstore put other --input jsonl",
+        ],
+    ),
+    ("query", &["mqstore query data --key order-7", "mqstore query data --contains paid --begin 1h"]),
+    ("inspect", &["mqstore inspect data", "mqstore inspect data --html store.html"]),
+    (
+        "dump",
+        &[
+            "mqstore dump data/commitlog/00000000000000000000 --max 1 --hex",
+            "mqstore dump data/consumequeue/orders/0/00000000000000000000 --from 1",
+            "mqstore dump data/commitlog/00000000000000000000 --faults --hex",
+        ],
+    ),
+    (
+        "topic",
+        &["mqstore topic data set prices --compact", "mqstore topic data list", "mqstore topic other delete orders"],
+    ),
+    ("offset", &["mqstore offset data set --group billing --topic orders --time 10m", "mqstore offset data list"]),
+    ("clean", &["mqstore clean data --older-than 12h", "mqstore clean data --older-than 12h --apply"]),
+    ("compact", &["mqstore compact data"]),
+    ("backup", &["mqstore backup data copy && mqstore verify copy"]),
+    ("recover", &["mqstore recover data --dry-run"]),
+    ("verify", &["mqstore verify data"]),
+    ("rebuild", &["mqstore rebuild data"]),
+    ("repair", &["mqstore repair data", "mqstore repair data --apply"]),
+    ("bench", &["mqstore bench scratch --count 1000 --size 1024 --flush sync"]),
+    ("completions", &["source <(mqstore completions bash)", "mqstore completions zsh > _mqstore"]),
+];
+
+pub fn add_to(command: clap::Command) -> clap::Command {
+    let section = |lines: &[&str]| format!("Examples:\n  {}", lines.join("\n  "));
+    let overview = ["put", "get", "query", "inspect"]
+        .map(|name| EXAMPLES.iter().find(|(other, _)| *other == name).map_or("", |(_, lines)| lines[0]));
+    let add = |command: clap::Command, (name, lines): &(&str, &[&str])| {
+        command.mut_subcommand(name, |it| it.after_help(section(lines)))
+    };
+    EXAMPLES.iter().fold(command.after_help(section(&overview)), add)
+}

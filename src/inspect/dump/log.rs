@@ -1,0 +1,149 @@
+//! The records of a log file, or of a compacted queue's segment.
+
+use super::item::{Decoder, DumpItem, DumpValue, number};
+use super::{Dump, Visit, number_in_name, record};
+use crate::disk::File;
+use crate::error::Result;
+use crate::format::compacted::{BLOCK_ENTRY_LEN, SEGMENT_HEAD};
+use crate::format::record::{Frame, HEAD_LEN, MAGIC_BLANK, MAGIC_V1, MAGIC_V2, PEEK_LEN, Record, peek};
+
+/// Where its head does not say how long a record is, this much is read to decode it.
+const DOUBTFUL_LEN: usize = 256 << 10;
+
+pub(super) fn has_magic(bytes: &[u8]) -> bool {
+    bytes.get(4..8).is_some_and(|magic| matches!(number(magic) as u32, MAGIC_V1 | MAGIC_V2 | MAGIC_BLANK))
+}
+
+fn size_of(prefix: &[u8]) -> Option<usize> {
+    match peek(prefix, number(prefix.get(28..36)?) as u64, u64::MAX) {
+        Ok(Frame::Record { size }) => Some(size),
+        _ => None,
+    }
+}
+
+/// The position and log offset of the first good record from `from` on, which must agree with `base` if that is known.
+pub(super) fn first_record(file: &File, from: u64, len: u64, base: Option<u64>) -> Result<Option<(u64, u64)>> {
+    for piece in file.data_pieces(from.min(len)..len)? {
+        let bytes = file.read_vec(piece.start, (piece.end - piece.start) as usize + PEEK_LEN)?;
+        for at in memchr::memmem::find_iter(&bytes, &MAGIC_V1.to_be_bytes()[..3]).filter_map(|at| at.checked_sub(4)) {
+            let position = piece.start + at as u64;
+            let Some(size) = size_of(&bytes[at..]).filter(|&size| position + size as u64 <= len) else { continue };
+            let found = file.read_vec(position, size)?;
+            let offset =
+                Record::parse(&found).and_then(|record| record.verify(false).map(|()| record.log_offset())).ok();
+            if let Some(offset) = offset.filter(|&offset| base.is_none_or(|base| base.wrapping_add(position) == offset))
+            {
+                return Ok(Some((position, offset)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn record_at(dump: &Dump, position: u64, log_offset: Option<u64>) -> Result<DumpItem> {
+    let prefix = dump.file.read_vec(position, PEEK_LEN)?;
+    let stated = size_of(&prefix).map(|size| size.min((dump.len - position) as usize));
+    let item = record::decode(position, log_offset, dump.file.read_vec(position, stated.unwrap_or(DOUBTFUL_LEN))?);
+    // Its size may be what is wrong.
+    match stated.filter(|_| item.fault.is_some()) {
+        Some(size) => Ok(record::decode(position, log_offset, dump.file.read_vec(position, size + DOUBTFUL_LEN)?)),
+        None => Ok(item),
+    }
+}
+
+pub(super) fn log_file(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
+    let Dump { file, len, .. } = dump;
+    // The name counts if some record agrees with it. The file may have been renamed, or a record's own offset damaged.
+    let named = number_in_name(file);
+    let first = first_record(file, 0, *len, None)?.map(|(position, offset)| offset.wrapping_sub(position));
+    let is_named_right =
+        named.is_some() && (first.is_none() || first == named || first_record(file, 0, *len, named)?.is_some());
+    let base = if is_named_right { named } else { first };
+    let next_from =
+        |position| first_record(file, position, *len, base).map(|found| found.map(|(position, _)| position));
+    let mut position = match from.checked_sub(base.unwrap_or(0)).unwrap_or(from) {
+        0 => 0,
+        wanted if wanted < *len && has_magic(&file.read_vec(wanted, HEAD_LEN)?) => wanted,
+        wanted => next_from(wanted)?.unwrap_or(*len),
+    };
+    while position < *len {
+        let (head, offset) = (file.read_vec(position, HEAD_LEN)?, base.map(|base| base.wrapping_add(position)));
+        let (item, next) = if head.iter().all(|&byte| byte == 0) {
+            let next = next_from(position + 1)?;
+            (zeros(dump, position, offset, next)?, next)
+        } else if head.get(4..).is_some_and(|magic| magic == MAGIC_BLANK.to_be_bytes()) {
+            let mut decoder = Decoder::new("blank", offset, position, head);
+            let (size, left) = (decoder.number("size", 4) as u32, len - position);
+            decoder.hex("magic", 4);
+            if u64::from(size) != left {
+                decoder.fault(0, format!("it should cover the rest of the file, which has {left} bytes"));
+            }
+            (decoder.finish(), None)
+        } else {
+            let item = record_at(dump, position, offset)?;
+            let next =
+                if item.fault.is_none() { Some(position + item.bytes.len() as u64) } else { next_from(position + 1)? };
+            (item, next)
+        };
+        position = if visit(item).is_continue() { next.unwrap_or(*len) } else { *len };
+    }
+    Ok(())
+}
+
+/// The unwritten rest of a file, unless there is something in it.
+fn zeros(dump: &Dump, position: u64, offset: Option<u64>, next_record: Option<u64>) -> Result<DumpItem> {
+    if !dump.file.read_vec(position, PEEK_LEN)?.iter().all(|&byte| byte == 0) {
+        let mut item = record_at(dump, position, offset)?;
+        item.fault =
+            Some((position, "the record has no size and magic, which are stored last: it was not finished".to_owned()));
+        return Ok(item);
+    }
+    let stray = dump
+        .file
+        .nonzero_spans(position..next_record.map_or(dump.len, |next| next + HEAD_LEN as u64))?
+        .first()
+        .map(|span| span.start);
+    let mut decoder = Decoder::new("zeros", offset, position, dump.file.read_vec(position, HEAD_LEN)?);
+    decoder.derived("length", DumpValue::Number((next_record.or(stray).unwrap_or(dump.len) - position) as i64));
+    if let Some(stray) = stray {
+        decoder.fault(0, format!("the log seems to end here, but the file has more at byte {stray}"));
+    }
+    Ok(decoder.finish())
+}
+
+pub(super) fn segment(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
+    let Dump { file, len, .. } = dump;
+    let mut head = Decoder::new("head", None, 0, file.read_vec(0, SEGMENT_HEAD.len())?);
+    head.text("magic", 8);
+    head.number("version", 4);
+    let mut position = SEGMENT_HEAD.len() as u64;
+    if from == 0 && visit(head.finish()).is_break() {
+        return Ok(());
+    }
+    // The list of blocks starts with the one at the first record.
+    let starts_list = |bytes: &[u8]| {
+        bytes.get(8..).is_some_and(|position| position == (SEGMENT_HEAD.len() as u64).to_be_bytes())
+            && !has_magic(bytes)
+    };
+    while position < *len && !starts_list(&file.read_vec(position, BLOCK_ENTRY_LEN)?) {
+        let item = record_at(dump, position, None)?;
+        position = match item.fault {
+            None => position + item.bytes.len() as u64,
+            Some(_) => first_record(file, position + 1, *len, None)?.map_or(*len, |(position, _)| position),
+        };
+        let is_wanted =
+            item.fault.is_some() || item.bytes.get(20..28).is_some_and(|offset| number(offset) as u64 >= from);
+        if is_wanted && visit(item).is_break() {
+            return Ok(());
+        }
+    }
+    for (number, position) in (0..).zip((position..*len).step_by(BLOCK_ENTRY_LEN)) {
+        let mut block = Decoder::new("block", Some(number), position, file.read_vec(position, BLOCK_ENTRY_LEN)?);
+        block.number("first_queue_offset", 8);
+        block.number("first_position", 8);
+        if visit(block.finish()).is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
