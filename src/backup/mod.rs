@@ -61,8 +61,9 @@ pub fn backup(
         source.parts.metadata.trouble().map_or(Ok(()), Err)?;
         if config.disk.exists(&from.backup_marker())? {
             return Err(Error::invalid_request(format!(
-                "{} is itself a backup that has not finished",
-                from.root.display()
+                "{} is itself a backup that has not finished; to accept it as it is, delete {}",
+                from.root.display(),
+                from.backup_marker().display()
             )));
         }
         let mut run = Run {
@@ -110,7 +111,7 @@ impl Run<'_, '_> {
         let Some(held) = copy::hold(source, &log)? else { return Ok(None) };
 
         origin::claim(&disk, &source.layout, to)?;
-        let (lock, from) = self.prepare(recovery::lock(&self.config, to)?, log.start)?;
+        let Some((lock, from)) = self.prepare(recovery::lock(&self.config, to)?, &held)? else { return Ok(None) };
         crate::checkpoint::mark_running(&disk, to)?;
 
         let Some(log_bytes) = copy::log(source, from..log.end, to, self.meter)? else { return Ok(None) };
@@ -125,32 +126,35 @@ impl Run<'_, '_> {
     }
 
     /// Recovers and checks an earlier copy, and marks it as unfinished. Returns the log offset to copy from.
-    fn prepare(&mut self, lock: DirLock, source_start: u64) -> Result<(DirLock, u64)> {
+    fn prepare(&mut self, lock: DirLock, held: &copy::Held) -> Result<Option<(DirLock, u64)>> {
+        let source_start = self.source.log_start;
         let (disk, to) = (self.config.disk.clone(), self.to);
         disk.create_dir_durably(&to.usual_log_dir())?;
         let has_earlier = disk.exists(&to.checkpoint())? || !disk.list(&to.usual_log_dir())?.is_empty();
         if !has_earlier {
-            return origin::begin(&disk, to, self.source).map(|()| (lock, source_start));
+            return origin::begin(&disk, to, self.source).map(|()| Some((lock, source_start)));
         }
         let (earlier, mut writable) = self.open(lock, Intent::Write)?;
         recovery::close(&earlier.parts, &writable.checkpointer, &mut writable.allocator)?;
         origin::check_follows(&earlier, self.source)?;
         origin::begin(&disk, to, self.source)?;
         if earlier.report.log_end < source_start {
-            // The source has expired all of it. In one step, the copy becomes a store that has done so too.
+            // The source has expired all of it. Once the copy has what compaction kept of that, it does so too, in one step.
+            let Some(compacted_bytes) = copy::compacted(&self.source.parts, held, to)? else { return Ok(None) };
+            *self.copied_bytes += compacted_bytes;
             writable.checkpointer.amend(|checkpoint| {
                 (checkpoint.log_start, checkpoint.log_mark, checkpoint.queue_mark) =
                     (source_start, source_start, source_start);
                 checkpoint.last_record = None;
             })?;
-            return self.prepare(writable.lock, source_start);
+            return self.prepare(writable.lock, held);
         }
         if earlier.report.log_end == earlier.log_start {
             // A queue that holds no entry can go on from any offset.
             let queues = earlier.parts.queues.all().into_iter().filter(|queue| queue.give_up_below(u64::MAX));
             writable.checkpointer.record_queues(&queues.collect::<Vec<_>>())?;
         }
-        Ok((writable.lock, earlier.report.log_end))
+        Ok(Some((writable.lock, earlier.report.log_end)))
     }
 
     fn open(&mut self, lock: DirLock, intent: Intent) -> Result<(Opened, Writable)> {

@@ -44,15 +44,15 @@ pub(super) fn check_follows(copy: &Opened, source: &Opened) -> Result<()> {
         copy.last_record.map(|record| record.log_offset).max(end.checked_sub(1).map(|last| ours.base_of(last)));
     let record_in =
         |files: &LogFiles, offset| files.with_record(offset, u64::MAX, |record| crc32fast::hash(record.as_bytes()));
+    // A store that was restored from the copy has the copy's token.
+    let has_token = [origin.token, copy.token].contains(&source.token);
     let is_same_store = match newest.filter(|&offset| offset >= source.log_start.max(copy.log_start)) {
-        Some(offset) => {
-            record_in(ours, offset)? == record_in(theirs, offset)?
-                || theirs.start() > offset && origin.token == source.token
-        }
+        Some(offset) => record_in(ours, offset)? == record_in(theirs, offset)? || theirs.start() > offset && has_token,
         // With no record in common only the token tells, and each run of RocketMQ changes that.
-        None => origin.token == source.token || end == copy.log_start && copy.parts.queues.created.get() == 0,
+        None => has_token || end == copy.log_start && copy.parts.queues.created.get() == 0,
     };
     let why = match () {
+        () if copy.log_start > source.log_start && is_same_store => "it has expired messages that this store still has",
         () if end > origin.copied_to => "messages have been put to it since it was made",
         () if end > source.report.log_end || !is_same_store => "it has messages that this store does not",
         () => return Ok(()),

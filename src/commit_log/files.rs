@@ -23,6 +23,7 @@ pub(crate) struct LogFiles {
     /// Files whose only name, when the store was opened, was the one in the staging directory.
     rescued: Vec<u64>,
     trusts_staging: AtomicBool,
+    follows_expiry: AtomicBool,
     /// Absent for a store that we do not hold: another process may shorten a file under a mapping.
     pub(super) maps: Option<Cache<u64, ReadMap>>,
     pub(super) unmapped: Cache<u64, File>,
@@ -41,6 +42,7 @@ impl LogFiles {
             kept_free: 0.into(),
             rescued,
             trusts_staging: false.into(),
+            follows_expiry: false.into(),
             maps: mapped.then(|| Cache::new(most_files.min((mapped_len / file_len + 2) as usize))),
             unmapped: Cache::new(most_files),
             cold: Cold::beyond(mapped_len),
@@ -72,9 +74,14 @@ impl LogFiles {
         crate::disk::DirLock::is_held(&self.disk, &self.layout.lock())
     }
 
-    /// In a store that another process holds, learns which files its retention has deleted.
+    /// From now on the start moves with another process's retention. During the open it must hold still.
+    pub fn follow_expiry(&self) {
+        self.follows_expiry.store(true, Relaxed);
+    }
+
+    /// Learns which files that retention has deleted.
     pub fn notice_expiry(&self) -> Result<()> {
-        if self.is_foreign() {
+        if self.follows_expiry.load(Relaxed) {
             self.raise_start(self.bases()?.first().copied().unwrap_or(0));
         }
         Ok(())

@@ -97,6 +97,7 @@ impl Limits {
         });
         let kept_free =
             Some(files.kept_free.load(SeqCst)).filter(|&kept| kept > 0 && more > 0 && end - files.start() > 2 * more);
+        let kept_free = kept_free.filter(|_| files.disk.on_same_device(dir, &files.layout.root).unwrap_or(true));
         let for_compaction = kept_free.map(|kept| {
             (
                 (kept + more).saturating_sub(free),

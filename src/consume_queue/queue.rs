@@ -124,6 +124,8 @@ impl Queue {
         let mut state = self.state.lock();
         let (before, first) = (state.first, first.min(state.stored));
         state.first = before.max(first);
+        // It may have been worked out from a file that was gone already.
+        state.min = state.min.filter(|_| first <= before);
         state.patches.retain(|&patched, _| patched >= first);
         first > before
     }

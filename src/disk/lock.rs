@@ -1,14 +1,14 @@
 //! The directory lock: an `fcntl` lock on the first byte of `lock`, which is what Java takes.
 
 use std::fs::TryLockError;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Access, Disk, File, Op, sys};
 use crate::error::{Error, Result};
 
 pub(crate) struct DirLock {
     file: File,
-    /// Log directories elsewhere. Java would stumble over a lock file in one, so they are locked themselves.
+    /// The log's directories, which another store could name too. Java would stumble over a lock file in one, so they are locked themselves.
     dirs: Vec<File>,
 }
 
@@ -21,13 +21,17 @@ impl DirLock {
         }
     }
 
-    pub fn extend_to(&mut self, disk: &Disk, dir: &Path) -> Result<()> {
-        let opened = disk.open(dir, Access::Read)?;
-        // Where directories cannot be locked, the store's own lock must do.
-        if opened.call(Op::Lock, |dir| Ok(matches!(dir.try_lock(), Err(TryLockError::WouldBlock))))? {
-            return Err(Error::Locked { path: dir.to_owned() });
+    /// Locks those of `dirs` that exist, and that it has not yet.
+    pub fn extend_to(&mut self, disk: &Disk, dirs: &[PathBuf]) -> Result<()> {
+        for dir in dirs {
+            let is_new = |_: &File| self.dirs.iter().all(|locked| locked.path() != dir);
+            let Some(opened) = disk.open_if_present(dir, Access::Read)?.filter(is_new) else { continue };
+            // Where directories cannot be locked, the store's own lock must do.
+            if opened.call(Op::Lock, |dir| Ok(matches!(dir.try_lock(), Err(TryLockError::WouldBlock))))? {
+                return Err(Error::Locked { path: dir.clone() });
+            }
+            self.dirs.push(opened);
         }
-        self.dirs.push(opened);
         Ok(())
     }
 

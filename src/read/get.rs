@@ -163,7 +163,9 @@ impl Reader {
     fn notice_changes(&self, queue: &Queue, extent: &Extent) -> Result<bool> {
         let Parts { log, queues, compacted, .. } = &*self.parts;
         log.files.notice_expiry()?;
-        if log.files.is_foreign() && log.files.start() > self.opened_at {
+        if log.files.is_foreign()
+            && (log.files.start() > self.opened_at || log.files.start() > 0 && log.files.has_writer()?)
+        {
             let first_file =
                 queues.files.list(&queue.topic, queue.id)?.first().map(|(name, _)| name / ENTRY_LEN as u64);
             queue.give_up_below(first_file.unwrap_or(u64::MAX));

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{OwnedRecord, Reader};
+use crate::checkpoint;
 use crate::commit_log::{Check, Cursor, Step};
 use crate::error::Result;
 use crate::format::record::{Flaw, Record};
@@ -65,26 +66,35 @@ impl Scan {
         };
         Ok(self.cursor.last_record(size))
     }
+
+    /// Moves on to the next good record, however far that is, and says whether there is one.
+    ///
+    /// In a crashed store that is open read-only, this leads past the log's end into the
+    /// [torn tail](crate::RecoveryReport::cut), whose whole records recovery will cut too.
+    ///
+    /// # Errors
+    /// An I/O error.
+    pub fn skip_to_good_record(&mut self) -> Result<bool> {
+        let parts = &self.reader.parts;
+        let limit = if parts.log.files.is_foreign() { u64::MAX } else { parts.marks.visible().get() };
+        let next = parts.log.files.next_good_record(self.position(), limit)?;
+        self.cursor = Cursor::at(next.unwrap_or(self.position()));
+        Ok(next.is_some())
+    }
 }
 
-/// Beyond `known_end` a bad record is one that is being written, unless a good one has followed it.
+/// Beyond `known_end` a bad record is one that is being written, or that a recovery is about to
+/// cut, until the writer's checkpoint vouches for it.
 fn step_over(cursor: &mut Cursor, reader: &Reader, flaw: Flaw, known_end: u64) -> Result<()> {
     let (files, position) = (&reader.parts.log.files, cursor.position());
-    if position < known_end {
-        cursor.skip_damage(files, known_end)?;
+    let vouched_for = checkpoint::read(&files.disk, &files.layout)?.map_or(0, |checkpoint| checkpoint.log_mark);
+    let is_still_bad =
+        || Cursor::at(position).next(files, u64::MAX, Check::Checksums).map(|step| matches!(step, Step::Invalid(_)));
+    if position < known_end || position < vouched_for && is_still_bad()? && position >= files.start() {
+        cursor.skip_damage(files, known_end.max(vouched_for))?;
         return Err(files.damage(position, flaw).into());
     }
-    // A crashed store has such a tail, which its recovery will cut.
-    if matches!(flaw, Flaw::Zeros | Flaw::Missing) || !files.has_writer()? {
-        return Ok(());
-    }
-    match files.next_good_record(position + 1, files.base_of(position) + 2 * files.file_len)? {
-        Some(next) if files.with_record(position, u64::MAX, |_| ())? == Err(flaw) => {
-            *cursor = Cursor::at(next);
-            Err(files.damage(position, flaw).into())
-        }
-        _ => Ok(()),
-    }
+    Ok(())
 }
 
 impl fmt::Debug for Scan {

@@ -59,14 +59,18 @@ pub(crate) struct Writable {
 
 /// A writer's retention may delete what a plan is about to read, which looks like damage until the next try.
 pub(crate) fn open_read_only(config: &Config, layout: &Layout, intent: Intent) -> Result<Opened> {
-    let sequence = || checkpoint::read(&config.disk, layout).ok().flatten().map(|checkpoint| checkpoint.sequence);
-    let is_sound = |opened: &Opened| {
-        opened.report.damage.is_empty() && opened.queue_trouble.is_none() && !opened.report.index_rebuilt
+    let progress = || {
+        let checkpoint = checkpoint::read(&config.disk, layout).ok().flatten();
+        checkpoint.map_or((0, 0), |checkpoint| (checkpoint.sequence, checkpoint.log_start))
     };
     for _ in 1..READ_ONLY_TRIES {
-        let before = sequence();
-        let opened = open_as_it_is(config, layout, intent);
-        if opened.as_ref().is_ok_and(is_sound) || sequence() == before {
+        let (before, opened) = (progress(), open_as_it_is(config, layout, intent));
+        let after @ (_, log_start) = progress();
+        // Beyond the checkpoint, a file that has vanished looks like the end of the log.
+        let is_sound = |Opened { report, queue_trouble, .. }: &Opened| {
+            report.damage.is_empty() && queue_trouble.is_none() && !report.index_rebuilt && report.log_end >= log_start
+        };
+        if after == before || opened.as_ref().is_ok_and(is_sound) {
             return opened;
         }
     }
@@ -92,6 +96,7 @@ fn open_as_it_is(config: &Config, layout: &Layout, intent: Intent) -> Result<Ope
         report.notes.push(format!("the queues must be built again from the log: {trouble}"));
     }
     (report.replayed_records, report.elapsed) = (opened.builder.records(), began.elapsed());
+    opened.parts.log.files.follow_expiry();
     Ok(opened)
 }
 
@@ -111,19 +116,14 @@ pub(crate) fn lock(config: &Config, layout: &Layout) -> Result<DirLock> {
         disk.create_dir_durably(&layout.root)?;
     }
     let mut lock = DirLock::acquire(disk, &layout.lock())?;
-    for dir in layout.log_dirs.iter().filter(|dir| **dir != layout.usual_log_dir()) {
-        if !disk.exists(dir)? {
-            disk.create_dir_durably(dir)?;
-        }
-        lock.extend_to(disk, dir)?;
-    }
+    lock.extend_to(disk, &layout.log_dirs)?;
     Ok(lock)
 }
 
 pub(crate) fn open_writable(
     config: &Config,
     layout: &Layout,
-    lock: DirLock,
+    mut lock: DirLock,
     mut intent: Intent,
     meter: &mut Meter<'_>,
 ) -> Result<(Opened, Writable)> {
@@ -139,6 +139,7 @@ pub(crate) fn open_writable(
         if let Some(first) = first_report {
             opened.report = RecoveryReport { queues_rebuilt: true, notes: opened.report.notes, ..first };
         }
+        lock.extend_to(&config.disk, &layout.log_dirs)?;
         reconcile::run(&opened.parts, &mut opened.report)?;
         let mut allocator = Allocator::new(&opened.parts.log, Limits::of(config), pending_cut)?;
         allocator.work(&opened.parts.log)?;

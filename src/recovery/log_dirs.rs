@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::disk::Disk;
 use crate::error::{Error, Result};
+use crate::format::{offset_name, parse_number_name};
 use crate::layout::Layout;
 
 pub(super) fn note(disk: &Disk, layout: &Layout) -> Result<()> {
@@ -23,29 +24,47 @@ pub(super) fn note(disk: &Disk, layout: &Layout) -> Result<()> {
     }
 }
 
-/// Fails if the log `seems_damaged` while a directory that it was in is left out. A backup's log
-/// is never left out, since the list would be the original's.
-pub(super) fn check(disk: &Disk, layout: &Layout, seems_damaged: bool) -> Result<()> {
+/// What an open has found of the log.
+pub(super) struct Found {
+    pub has_files: bool,
+    /// Where the checkpoint has the log start.
+    pub start: u64,
+    pub seems_damaged: bool,
+    /// The newest files may then be beyond the checkpoint, where their loss would not show.
+    pub has_crashed: bool,
+}
+
+/// Fails if the log seems to be in a directory that is left out.
+pub(super) fn check(disk: &Disk, layout: &Layout, found: &Found) -> Result<()> {
     let (usual, note) = (layout.usual_log_dir(), layout.log_dirs_note());
-    let is_left_out = |dir: &PathBuf| layout.log_dirs.iter().all(|listed| disk.resolve(listed) != disk.resolve(dir));
+    let is_left_out = |dir: &&PathBuf| layout.log_dirs.iter().all(|listed| disk.resolve(listed) != disk.resolve(dir));
+    let bases_in =
+        |dir: &PathBuf| disk.list(dir).unwrap_or_default().into_iter().filter_map(|name| parse_number_name(&name, 20));
+    let is_listed =
+        |base| layout.log_dirs.iter().any(|dir| matches!(disk.exists(&dir.join(offset_name(base))), Ok(true)));
+    let has_lacking = |dir: &PathBuf| bases_in(dir).any(|base| base >= found.start && !is_listed(base));
     let refusal = |reason| Err(Error::invalid_setting("storePathCommitLog", reason));
-    if is_left_out(&usual)
-        && !disk.list(&usual)?.is_empty()
-        && (seems_damaged || disk.exists(&layout.backup_origin())?)
-    {
-        return refusal(format!("this store has log files in {}, which it leaves out", usual.display()));
+
+    // A backup that is opened with the original's list would write to the original's log.
+    let is_whole_backup =
+        || bases_in(&usual).next().is_some() && matches!(disk.exists(&layout.backup_origin()), Ok(true));
+    if is_left_out(&&usual) && (found.seems_damaged && has_lacking(&usual) || is_whole_backup()) {
+        return refusal(format!(
+            "this store has log files in {}, which it leaves out; if they are stale, move them away",
+            usual.display()
+        ));
     }
-    if !seems_damaged {
-        return Ok(());
-    }
-    let noted: Vec<PathBuf> =
-        String::from_utf8_lossy(&disk.read_start(&note, 1 << 20)?).lines().map(|dir| layout.root.join(dir)).collect();
-    if noted.iter().any(is_left_out) {
+    let text = String::from_utf8_lossy(&disk.read_start(&note, 1 << 20)?).into_owned();
+    let noted: Vec<PathBuf> = text.lines().map(|dir| layout.root.join(dir)).collect();
+    if noted.iter().filter(is_left_out).any(|dir| found.seems_damaged || found.has_crashed && has_lacking(dir)) {
         let list = noted.iter().map(|dir| dir.display().to_string()).collect::<Vec<_>>().join(",");
         return refusal(format!(
             "the log is not all there, and was last in {list}. Give that list; or, if the log has moved, delete {}",
             note.display()
         ));
+    }
+    if noted.is_empty() && found.seems_damaged && !found.has_files && is_left_out(&&usual) {
+        return refusal("it names no directory that has any of this store's log".to_owned());
     }
     Ok(())
 }

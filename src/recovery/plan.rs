@@ -118,7 +118,10 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
     let mut report = RecoveryReport::default();
     let (files, listed) = listing::log_files(config, layout, signs.stored.as_ref(), signs.ours(), intent, &mut report)?;
     if config.disk.exists(&layout.backup_marker())? {
-        report.notes.push("this is a backup that has not finished, and may lack messages; run it again".to_owned());
+        report.notes.push(format!(
+            "this is a backup that has not finished, and may lack messages; run it again, or delete {} to accept it",
+            layout.backup_marker().display()
+        ));
     }
     let trusted = match signs.ours() {
         Some(ours) if signs.is_being_repaired || recognises(ours, &files)? => Some(ours),
@@ -263,7 +266,14 @@ impl Planner<'_> {
         report.damage.extend(tail::check_chain(files, listed, tail.end, !self.crashed));
         report.damage.append(&mut tail.damage);
         in_log_order(&mut report.damage);
-        log_dirs::check(&files.disk, &files.layout, !report.damage.is_empty())?;
+        let (log_start, seems_damaged) = (self.trusted.map_or(0, |ours| ours.log_start), !report.damage.is_empty());
+        let found = log_dirs::Found {
+            has_files: !listed.is_empty(),
+            start: log_start,
+            seems_damaged,
+            has_crashed: self.crashed && !signs.is_running,
+        };
+        log_dirs::check(&files.disk, &files.layout, &found)?;
         if !self.intent.is_read_only() && !report.damage.is_empty() {
             return Err(report.damage.swap_remove(0).into());
         }

@@ -50,7 +50,9 @@ fn compacted_queues(parts: &Parts, report: &mut RecoveryReport, is_writable: boo
             continue;
         }
         // With the queue's files lost and its records expired, only the manifest knows its end.
-        if entries.is_empty() && compacted.manifest.log_end <= parts.log.files.start() {
+        // A backup that is under way may have the source's manifest before it has the source's log.
+        let has_expired = entries.is_empty() && compacted.manifest.log_end <= parts.log.files.start();
+        if has_expired || parts.config.disk.exists(&parts.layout.backup_marker())? {
             queue.restart_at(&parts.queues, compacted.manifest.end);
             continue;
         }

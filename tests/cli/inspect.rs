@@ -188,3 +188,44 @@ fn the_hex_view_points_at_the_bad_byte() {
                     ^^ BAD at byte 90: the checksum fails, and would hold if this byte were 72\n";
     assert!(shown.contains(expected) && !shown.contains("second"), "{shown}");
 }
+
+/// A crashed store `s` with `m0` to `m39`, of which `m20` is torn.
+fn with_torn_tail() -> tempfile::TempDir {
+    let dir = scratch();
+    let store = Store::open(dir.path().join("s"), untimed(tiny())).unwrap();
+    let (torn, copy) = (put_numbered(&store, 0..40)[20].log_offset, copy_of(dir.path()));
+    flip_bit(&log_place(&copy.path().join("s"), 0).0, torn + 89, 0);
+    copy
+}
+
+#[test]
+fn contains_searches_a_torn_tail_too() {
+    let hits = run(with_torn_tail().path(), "query s --contains m30 --json").fails(1, &["torn tail"]);
+    assert_eq!((hits.column("body"), hits.column("in_torn_tail")), (json!(["m30"]), json!([true])));
+}
+
+#[test]
+fn a_follower_stays_out_of_a_tail_that_recovery_is_about_to_cut() {
+    let (dir, seam) = (with_torn_tail(), Steered::new());
+    let outside = Store::open_read_only(dir.path().join("s"), tiny()).unwrap();
+    let mut scan = outside.scan(outside.status().written);
+    seam.hold(|call| call.path.to_string_lossy().contains("saved"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| put_numbered(&Store::open(dir.path().join("s"), tiny().seam(seam.clone())).unwrap(), 50..51));
+        wait_until("recovery is under way", || seam.held() > 0);
+        assert!(scan.next_record().unwrap().is_none());
+        seam.release();
+    });
+    assert_eq!(scan.next_record().unwrap().unwrap().body(), b"m50");
+}
+
+#[test]
+fn an_idle_follower_ends_with_its_pipe() {
+    let dir = scratch();
+    put(dir.path(), "--topic t", "only\n").ok();
+    let mut follower = command(dir.path(), "get s --topic t --follow --bodies").spawn().unwrap();
+    assert_eq!(BufReader::new(follower.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "only");
+    wait_until("it has ended", || follower.try_wait().unwrap().is_some());
+    assert!(follower.wait().unwrap().success());
+    run(dir.path(), "inspect s --html s/lock").fails(1, &["one of the store's files"]);
+}

@@ -154,6 +154,11 @@ fn check(root: &Path, config: &Config, ledger: &Ledger) {
             "{:?}",
             copy.recovery().notes
         );
+        let kept = bodies(&copy, "table", 0);
+        let mut written_once = (0..copy.queue_range("table", 0).unwrap().end)
+            .map(row)
+            .filter(|(key, body)| key.starts_with("once") && !body.is_empty());
+        assert!(written_once.all(|(_, body)| kept.contains(&body)));
         if !mqstore::verify(&backup, config, |_| ()).unwrap().is_unfinished_backup {
             check_content(&copy);
         }

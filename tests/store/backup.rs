@@ -131,3 +131,25 @@ fn nothing_but_an_earlier_backup_of_the_same_store_is_overwritten() {
     flip_bit(&log_place(dir.path(), 0).0, 90, 0);
     assert!(matches!(backup(dir.path(), scratch().path()), Err(Error::Damaged { .. })));
 }
+
+#[test]
+fn an_update_that_fails_leaves_the_copy_what_the_store_has_not_expired() {
+    let (dir, dest, clock) = (scratch(), scratch(), Steered::at(NOON));
+    let config = on_demand(tiny()).retention(Some(HOUR)).seam(clock.clone());
+    let store = Store::open(dir.path(), config.clone()).unwrap();
+    store.set_topic("table", &TopicOptions::default().compact(true)).unwrap();
+    store.put(&Message::new("table", "for ever").key("k")).unwrap();
+    backup(dir.path(), dest.path()).unwrap();
+
+    let cleaned = copy_of(dest.path());
+    clock.set_time(NOON + HOUR_MS);
+    Store::open(cleaned.path(), config).unwrap().clean().unwrap();
+    assert!(backup(dir.path(), cleaned.path()).unwrap_err().to_string().contains("that this store still has"));
+
+    let start = store.clean().unwrap().log_start;
+    put_numbered(&store, 0..5);
+    store.close().unwrap();
+    flip_bit(&log_place(dir.path(), start).0, 89, 0);
+    assert!(matches!(backup(dir.path(), dest.path()), Err(Error::Damaged { .. })));
+    assert_eq!(bodies(&Store::open(dest.path(), on_demand(tiny())).unwrap(), "table", 0), ["for ever"]);
+}

@@ -117,3 +117,19 @@ fn every_kind_of_file_is_recognised_without_its_name_and_no_damage_makes_a_dump_
         }
     }
 }
+
+#[test]
+fn a_record_without_our_checksum_is_blamed_for_its_own_size_and_offset() {
+    let dir = scratch();
+    let store = Store::open(dir.path().join("store"), tiny().log_file_size(1 << 20).record_crc(false)).unwrap();
+    [400_000, 10, 10, 10].iter().for_each(|&len| _ = store.put(&Message::new("t", &vec![7; len]).key("k")).unwrap());
+    let whole = std::fs::read(log_place(&dir.path().join("store"), 0).0).unwrap();
+    for (at, value) in [(0, 0xFF), (1, 0), (3, 1), (33, 5)] {
+        let mut bytes = whole.clone();
+        bytes[at] = value;
+        let items = try_items(dir.path(), &bytes, None).unwrap();
+        assert_eq!((faults(&items), items.len()), (vec![at as u64], 5), "{:?}", items[0].fault);
+    }
+    assert_eq!(faults(&try_items(dir.path(), &whole[..400_099], None).unwrap()), [400_099]);
+    assert_eq!(faults(&try_items(dir.path(), &whole, Some(FileKind::RocketMqCheckpoint)).unwrap()), [0]);
+}

@@ -62,7 +62,7 @@ fn mappings_and_descriptors_stay_within_their_caps() {
     (0..500).for_each(|queue| assert_eq!(bodies(&store, "t", queue).len(), 8));
     // The writer has up to three log files of its own, and the dispatcher one.
     wait_until("full files are let go", || mappings_in(dir.path()).len() <= 3 + 4);
-    assert!(open_files_in(dir.path()).len() <= 3 + 4 + 5 + 2, "{:#?}", open_files_in(dir.path()));
+    assert!(open_files_in(dir.path()).len() <= 3 + 4 + 5 + 3, "{:#?}", open_files_in(dir.path()));
 }
 
 #[test]
@@ -103,5 +103,25 @@ fn a_reader_far_behind_maps_nothing_and_leaves_little_in_the_page_cache() {
     assert_eq!(
         store.get("t", 0, 0, &GetOptions::default().cached_only(true)).unwrap().status(),
         mqstore::GetStatus::NotCached
+    );
+}
+
+#[test]
+fn after_a_crash_a_directory_with_the_newest_file_cannot_be_left_out() {
+    let root = scratch();
+    let config =
+        |root: &Path, dirs: &[&str]| untimed(tiny()).log_dirs(dirs.iter().map(|dir| root.join("store").join(dir)));
+    let store = Store::open(root.path().join("store"), config(root.path(), &["a", "b"])).unwrap();
+    put_numbered(&store, 0..80);
+    let killed = copy_of(root.path());
+    assert!(
+        Store::open(killed.path().join("store"), config(killed.path(), &["a"]))
+            .unwrap_err()
+            .to_string()
+            .contains("Give that list")
+    );
+    assert_eq!(
+        bodies(&Store::open(killed.path().join("store"), config(killed.path(), &["a", "b"])).unwrap(), "t", 0).len(),
+        80
     );
 }

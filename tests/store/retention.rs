@@ -163,7 +163,10 @@ fn readers_in_this_process_and_outside_it_never_meet_a_wrong_file() {
     let read_oldest = |store: &Store| {
         let from = store.queue_range("t", 0).unwrap().start;
         let batch = store.get("t", 0, from, &GetOptions::default()).unwrap();
-        assert!(batch.iter().zip(from..).all(|(record, n)| record.body() == format!("m{n}").as_bytes()));
+        assert!(
+            batch.iter().zip(from..).all(|(record, n)| record.body() == format!("m{n}").as_bytes()),
+            "from {from}: {batch:?}"
+        );
         assert_eq!(store.query("t", &format!("k{from}"), &QueryOptions::default()).unwrap().damage(), []);
     };
     std::thread::scope(|scope| {

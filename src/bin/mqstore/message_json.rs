@@ -102,6 +102,8 @@ pub struct Input {
     _consumed_by: IgnoredAny,
     #[serde(default, rename = "not_consumed_by")]
     _not_consumed_by: IgnoredAny,
+    #[serde(default, rename = "in_torn_tail")]
+    _in_torn_tail: IgnoredAny,
     #[serde(skip)]
     body_bytes: Vec<u8>,
 }

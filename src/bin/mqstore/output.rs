@@ -1,8 +1,10 @@
 //! Standard output: tables for people, or one JSON object a line.
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::time::Duration;
 
 use mqstore::Record;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use crate::message_json::Printed;
@@ -111,7 +113,10 @@ impl Output {
             return self.json(&Both { message: Printed::of(record, decompressed.as_deref()), more });
         }
         let row = |[topic, queue, offset, stored, tag, keys]: [&str; 6]| {
-            format!("{topic:<0$}  {queue:>5}  {offset:>8}  {stored:<24}  {tag:<10}  {keys:<12}  ", topic_width.max(5))
+            format!(
+                "{topic:<0$}  {queue:>5}  {offset:>8}  {stored:<24}  {tag:<10}  {keys:<12}  ",
+                topic_width.clamp(5, WIDEST_COLUMN)
+            )
         };
         if !std::mem::replace(&mut self.has_header, true) {
             self.line(row(["TOPIC", "QUEUE", "OFFSET", "STORED", "TAG", "KEYS"]) + "BODY")?;
@@ -138,6 +143,21 @@ impl Output {
     /// For text that is ours alone, and may have many lines.
     pub fn raw(&mut self, text: &[u8]) -> io::Result<()> {
         self.out.write_all(text)
+    }
+
+    /// Flushes, and waits for `period`. A pipe that is closed meanwhile fails as a write to it would.
+    pub fn rest(&mut self, period: Duration) -> io::Result<()> {
+        self.flush()?;
+        let mut watched = [PollFd::new(self.out.get_ref(), PollFlags::empty())];
+        match poll(&mut watched, Timespec::try_from(period).ok().as_ref()) {
+            Ok(1..) if watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP) => {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            Ok(0) => {}
+            // Some systems cannot poll a terminal.
+            _ => std::thread::sleep(period),
+        }
+        Ok(())
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

@@ -169,7 +169,7 @@ fn is_unused_path(key: &str) -> bool {
     unused.iter().any(|name| name.eq_ignore_ascii_case(key))
 }
 
-fn is_inside(target: &Path, dir: &Path) -> bool {
+pub fn is_inside(target: &Path, dir: &Path) -> bool {
     let (target, dir) = (resolved(target), resolved(dir));
     target.starts_with(dir) && !target.components().any(|part| part == std::path::Component::ParentDir)
 }

@@ -11,13 +11,19 @@ const MOST_SEARCHED: usize = 128 << 20;
 pub(super) fn items(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
     let bytes = dump.file.read_vec(0, HEADER_LEN)?;
     let mut decoder = Decoder::new("header", None, 0, &bytes[..]);
-    decoder.time("begin_time");
-    decoder.time("end_time");
+    decoder.store_time("begin_time");
+    decoder.store_time("end_time");
     decoder.number("begin_offset", 8);
     decoder.number("end_offset", 8);
     decoder.number("used_slots", 4);
     decoder.number("count", 4);
     let header = bytes.first_chunk().map(Header::decode).filter(|header| header.count > 1);
+    if header.is_none() && !dump.file.nonzero_spans(HEADER_LEN as u64..dump.len.max(HEADER_LEN as u64))?.is_empty() {
+        decoder.fault(
+            bytes.len().min(HEADER_LEN - 4),
+            "it counts no entry, but the file is not empty. A crash before the first checkpoint leaves that too",
+        );
+    }
     let slots = header.as_ref().map(|header| slots_of(dump, header)).transpose()?.flatten();
     slots.into_iter().for_each(|slots| decoder.derived("slots", DumpValue::Number(slots.into())));
     let (true, Some(header)) = (from > 0 || visit(decoder.finish()).is_continue(), header) else { return Ok(()) };

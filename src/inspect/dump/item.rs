@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+/// Any time since 2001, for a thousand years.
+pub(super) const TIMES: Range<i64> = 1_000_000_000_000..32_000_000_000_000;
+
 /// A record, an entry, a header or the like.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,6 +87,20 @@ impl Decoder {
         number(&self.item.bytes[range])
     }
 
+    /// A time that the store set, in an item that has no checksum.
+    pub fn store_time(&mut self, name: &'static str) {
+        let (at, time) = (self.at, self.time(name));
+        if !(0..TIMES.end).contains(&time) {
+            self.fault(at, "this is no time at which a message can have been stored");
+        }
+    }
+
+    /// The magic and the version that our own files start with.
+    pub fn head(&mut self) {
+        self.field("magic", 8, |bytes| DumpValue::Text(String::from_utf8_lossy(bytes).trim_end().to_owned()));
+        self.number("version", 4);
+    }
+
     pub fn text(&mut self, name: &'static str, len: usize) {
         self.field(name, len, |bytes| DumpValue::Text(String::from_utf8_lossy(bytes).into_owned()));
     }
@@ -129,6 +146,15 @@ impl Decoder {
 pub(super) fn number(bytes: &[u8]) -> i64 {
     let unsigned = bytes.iter().fold(0, |number: i64, &byte| number << 8 | i64::from(byte));
     if bytes.len() == 4 { i64::from(unsigned as i32) } else { unsigned }
+}
+
+/// An item that says no more than what is wrong at `position`.
+pub(super) fn complaint(name: &'static str, position: u64, reason: impl Into<String>) -> DumpItem {
+    DumpItem { fault: Some((position, reason.into())), ..Decoder::new(name, None, position, []).item }
+}
+
+pub(super) fn first_difference(found: &[u8], expected: &[u8]) -> usize {
+    found.iter().zip(expected).position(|(found, expected)| found != expected).unwrap_or(0)
 }
 
 /// The one byte whose change explains a CRC's `difference`, and its value before. The CRC is linear,

@@ -1,6 +1,6 @@
 //! Telling what kind of file something is.
 
-use super::item::number;
+use super::item::{TIMES, number};
 use super::{log, number_in_name};
 use crate::disk::File;
 use crate::error::Result;
@@ -35,9 +35,6 @@ pub enum FileKind {
     /// `lock`, `abort`, or a JSON file.
     Text,
 }
-
-/// Any time since 2001, for a thousand years.
-const TIMES: std::ops::Range<i64> = 1_000_000_000_000..32_000_000_000_000;
 
 pub(super) fn of(file: &File, len: u64) -> Result<Option<FileKind>> {
     let start = file.read_vec(0, 2 * SLOT_LEN)?;

@@ -1,14 +1,15 @@
 //! The records of a log file, or of a compacted queue's segment.
 
-use super::item::{Decoder, DumpItem, DumpValue, number};
+use super::item::{Decoder, DumpItem, DumpValue, complaint, first_difference, number};
 use super::{Dump, Visit, number_in_name, record};
 use crate::disk::File;
 use crate::error::Result;
 use crate::format::compacted::{BLOCK_ENTRY_LEN, SEGMENT_HEAD};
 use crate::format::record::{Frame, HEAD_LEN, MAGIC_BLANK, MAGIC_V1, MAGIC_V2, PEEK_LEN, Record, peek};
 
-/// Where its head does not say how long a record is, this much is read to decode it.
-const DOUBTFUL_LEN: usize = 256 << 10;
+/// This much more is read to decode a damaged record.
+const DOUBTFUL_LEN: u64 = 64 << 10;
+const MOST_GUESSED: u64 = 16 << 20;
 
 pub(super) fn has_magic(bytes: &[u8]) -> bool {
     bytes.get(4..8).is_some_and(|magic| matches!(number(magic) as u32, MAGIC_V1 | MAGIC_V2 | MAGIC_BLANK))
@@ -42,23 +43,63 @@ pub(super) fn first_record(file: &File, from: u64, len: u64, base: Option<u64>) 
 
 fn record_at(dump: &Dump, position: u64, log_offset: Option<u64>) -> Result<DumpItem> {
     let prefix = dump.file.read_vec(position, PEEK_LEN)?;
-    let stated = size_of(&prefix).map(|size| size.min((dump.len - position) as usize));
-    let item = record::decode(position, log_offset, dump.file.read_vec(position, stated.unwrap_or(DOUBTFUL_LEN))?);
-    // Its size may be what is wrong.
-    match stated.filter(|_| item.fault.is_some()) {
-        Some(size) => Ok(record::decode(position, log_offset, dump.file.read_vec(position, size + DOUBTFUL_LEN)?)),
-        None => Ok(item),
+    let read = |len: u64| dump.file.read_vec(position, len.min(dump.len - position) as usize);
+    let size = size_of(&prefix);
+    if let Some(size) = size {
+        let item = record::decode(position, log_offset, read(size as u64)?);
+        if item.fault.is_none() {
+            return Ok(item);
+        }
     }
+    // Either its size or its body's may be what is wrong.
+    let body_len = [84, 96, 108]
+        .iter()
+        .filter_map(|&at| prefix.get(at..at + 4))
+        .map(|len| number(len) as u64)
+        .filter(|&len| len < MOST_GUESSED)
+        .max();
+    Ok(record::decode(
+        position,
+        log_offset,
+        read(size.map(|size| size as u64).or(body_len).unwrap_or(0) + DOUBTFUL_LEN)?,
+    ))
+}
+
+/// The log offset of the file's first byte, by what two of its first three good records say, or else the first.
+fn base_by_records(file: &File, len: u64) -> Result<Option<u64>> {
+    let (mut bases, mut from) = (Vec::new(), 0);
+    while bases.len() < 3
+        && let Some((position, offset)) = first_record(file, from, len, None)?
+    {
+        bases.push(offset.wrapping_sub(position));
+        from = position + 1;
+    }
+    Ok(
+        if let [_, second, third] = bases[..]
+            && second == third
+        {
+            Some(second)
+        } else {
+            bases.first().copied()
+        },
+    )
 }
 
 pub(super) fn log_file(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
     let Dump { file, len, .. } = dump;
     // The name counts if some record agrees with it. The file may have been renamed, or a record's own offset damaged.
     let named = number_in_name(file);
-    let first = first_record(file, 0, *len, None)?.map(|(position, offset)| offset.wrapping_sub(position));
+    let first = base_by_records(file, *len)?;
     let is_named_right =
         named.is_some() && (first.is_none() || first == named || first_record(file, 0, *len, named)?.is_some());
     let base = if is_named_right { named } else { first };
+    if let (Some(named), Some(base)) = (named, base)
+        && named != base
+        && visit(complaint("name", 0, format!("the name says log offset {named}, but the records say {base}")))
+            .is_break()
+    {
+        return Ok(());
+    }
     let next_from =
         |position| first_record(file, position, *len, base).map(|found| found.map(|(position, _)| position));
     let mut position = match from.checked_sub(base.unwrap_or(0)).unwrap_or(from) {
@@ -85,7 +126,13 @@ pub(super) fn log_file(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
                 if item.fault.is_none() { Some(position + item.bytes.len() as u64) } else { next_from(position + 1)? };
             (item, next)
         };
-        position = if visit(item).is_continue() { next.unwrap_or(*len) } else { *len };
+        if visit(item).is_break() {
+            break;
+        }
+        if next == Some(*len) {
+            _ = visit(complaint("end", *len, "the file ends after a record, with no room for a blank"));
+        }
+        position = next.unwrap_or(*len);
     }
     Ok(())
 }
@@ -114,8 +161,10 @@ fn zeros(dump: &Dump, position: u64, offset: Option<u64>, next_record: Option<u6
 pub(super) fn segment(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
     let Dump { file, len, .. } = dump;
     let mut head = Decoder::new("head", None, 0, file.read_vec(0, SEGMENT_HEAD.len())?);
-    head.text("magic", 8);
-    head.number("version", 4);
+    head.head();
+    if !head.is_cut_short && head.item.bytes != SEGMENT_HEAD {
+        head.fault(first_difference(&head.item.bytes, &SEGMENT_HEAD), "no segment of this release starts like this");
+    }
     let mut position = SEGMENT_HEAD.len() as u64;
     if from == 0 && visit(head.finish()).is_break() {
         return Ok(());
@@ -136,6 +185,9 @@ pub(super) fn segment(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
         if is_wanted && visit(item).is_break() {
             return Ok(());
         }
+    }
+    if position == *len {
+        _ = visit(complaint("end", *len, "no list of blocks follows the records"));
     }
     for (number, position) in (0..).zip((position..*len).step_by(BLOCK_ENTRY_LEN)) {
         let mut block = Decoder::new("block", Some(number), position, file.read_vec(position, BLOCK_ENTRY_LEN)?);

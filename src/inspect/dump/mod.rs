@@ -73,6 +73,10 @@ impl Dump {
     /// [`Error::InvalidSetting`] for an index file of unknown shape, or an I/O error. Damage is no error, but part of its item.
     pub fn visit(&self, from: u64, mut visit: impl FnMut(DumpItem) -> ControlFlow<()>) -> Result<()> {
         match self.kind {
+            FileKind::CommitLog | FileKind::ConsumeQueue if self.len == 0 => {
+                _ = visit(item::complaint("end", 0, "the file is empty"));
+                Ok(())
+            }
             FileKind::CommitLog => log::log_file(self, from, &mut visit),
             FileKind::Segment => log::segment(self, from, &mut visit),
             FileKind::ConsumeQueue => queue::entries(self, from, &mut visit),

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::item::{Decoder, DumpItem, DumpValue, number};
+use super::item::{Decoder, DumpItem, DumpValue, first_difference, number};
 use crate::format::properties::{self, CRC_LEN};
 use crate::format::record::{BORN_HOST_V6, MAGIC_V1, MAGIC_V2, Record, STORE_HOST_V6};
 
@@ -48,6 +48,22 @@ pub(super) fn decode(position: u64, log_offset: Option<u64>, bytes: Vec<u8>) -> 
             MAGIC_AT + first_difference(&bytes[MAGIC_AT..], &MAGIC_V1.to_be_bytes()),
             "no record starts here: the magic is wrong",
         );
+    }
+    let has_its_body = !decoder.is_cut_short
+        && topic_len > 0
+        && crc32fast::hash(&bytes[body.clone()]) & CRC_MASK == number(&bytes[BODY_CRC_AT..][..4]) as u32;
+    let follows = bytes.get(decoder.at..).unwrap_or_default();
+    let ends_by_its_lengths =
+        bytes.get(..decoder.at).is_some_and(|record| record.last() != Some(&0) || properties_len == 0)
+            && (super::log::has_magic(follows) || follows.iter().take(8).all(|&byte| byte == 0));
+    if has_its_body
+        && ends_by_its_lengths
+        && decoder.at != size
+        && whole.and_then(properties::crc_digits).is_none()
+        && whole.and_then(torn_at).is_none_or(|at| at >= decoder.at)
+    {
+        let at = first_difference(&bytes, &(decoder.at as u32).to_be_bytes());
+        decoder.fault(at, format!("the size is {size}, but the record's parts make {}", decoder.at));
     }
     // Such a record rightly ends in zeros.
     let has_no_properties = |zeros_at| zeros_at == properties_len_at && decoder.at == size;
@@ -110,8 +126,4 @@ fn changed_checksum_byte(record: &[u8]) -> Option<(usize, u8)> {
 
 fn torn_at(record: &[u8]) -> Option<usize> {
     record.iter().rposition(|&byte| byte != 0).map(|last| last + 1).filter(|&end| end < record.len())
-}
-
-fn first_difference(found: &[u8], expected: &[u8]) -> usize {
-    found.iter().zip(expected).position(|(found, expected)| found != expected).unwrap_or(0)
 }

@@ -22,14 +22,16 @@ pub(super) fn items(dump: &Dump) -> Result<Vec<DumpItem>> {
         FileKind::RocketMqCheckpoint => vec![rocketmq_checkpoint(bytes)],
         FileKind::Checkpoint => (0..2).map(|slot| checkpoint_slot(slot, &bytes)).collect(),
         FileKind::QueueTable => queue_table(&bytes),
-        FileKind::Text => vec![text(bytes)],
+        FileKind::Text => {
+            vec![text(bytes, dump.file.path().file_name().unwrap_or_default().to_string_lossy().contains(".json"))]
+        }
         kind => (0..2).map(|copy| sealed_copy(kind, copy, &bytes)).collect(),
     })
 }
 
 fn rocketmq_checkpoint(bytes: Vec<u8>) -> DumpItem {
     let mut decoder = Decoder::new("checkpoint", None, 0, bytes);
-    ["log_time", "queue_time", "index_time"].into_iter().for_each(|name| _ = decoder.time(name));
+    ["log_time", "queue_time", "index_time"].into_iter().for_each(|name| decoder.store_time(name));
     ["master_flushed_offset", "confirm_offset"].into_iter().for_each(|name| _ = decoder.number(name, 8));
     decoder.finish()
 }
@@ -50,8 +52,7 @@ fn checkpoint_slot(slot: usize, file: &[u8]) -> DumpItem {
     let start = file.len().min(slot * SLOT_LEN);
     let mut decoder =
         Decoder::new("slot", Some(slot as u64), start as u64, &file[start..file.len().min(start + SLOT_LEN)]);
-    decoder.text("magic", 8);
-    decoder.number("version", 4);
+    decoder.head();
     decoder.text("token", 4);
     for (name, len) in CHECKPOINT_FIELDS {
         match len {
@@ -102,8 +103,7 @@ fn sealed_copy(kind: FileKind, copy: usize, file: &[u8]) -> DumpItem {
     let (start, end) = (copy * (file.len() / 2), (copy + 1) * file.len() / 2);
     let mut decoder = Decoder::new("copy", Some(copy as u64), start as u64, &file[start..end]);
     let content_end = (end - start).saturating_sub(4).max(sealed::HEAD_LEN);
-    decoder.text("magic", 8);
-    decoder.number("version", 4);
+    decoder.head();
     if kind == FileKind::BackupOrigin {
         decoder.number("copied_to", 8);
         decoder.text("token", 4);
@@ -128,8 +128,9 @@ fn sealed_copy(kind: FileKind, copy: usize, file: &[u8]) -> DumpItem {
     closing_crc(decoder)
 }
 
-fn text(bytes: Vec<u8>) -> DumpItem {
-    let fault = bytes.trim_ascii().starts_with(b"{").then(|| loose_json::parse(&bytes).err()).flatten();
+fn text(bytes: Vec<u8>, is_named_json: bool) -> DumpItem {
+    let fault =
+        (is_named_json || bytes.trim_ascii().starts_with(b"{")).then(|| loose_json::parse(&bytes).err()).flatten();
     let mut decoder = Decoder::new("text", None, 0, bytes);
     decoder.text("content", decoder.item.bytes.len());
     fault.into_iter().for_each(|cause| decoder.fault(0, format!("it is not JSON: {cause}")));

@@ -87,7 +87,9 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         .and_then(Kind::to_possible_value);
     let kind = kind.as_ref().map_or("", |kind| kind.get_name());
     let (mut left, mut has_fault, mut printed) = (args.max.unwrap_or(u64::MAX), false, Ok(()));
+    let mut has_items = false;
     dump.visit(args.from, |item| {
+        has_items = true;
         has_fault |= left > 0 && item.fault.is_some();
         if left > 0 && (item.fault.is_some() || !args.faults) {
             // A file's own header is not one of its records or entries.
@@ -101,6 +103,9 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         if left > 0 && printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
     printed?;
+    if !has_items {
+        log::warn!("the file has nothing from {} on; a queue file that has lost its name counts from 0", args.from);
+    }
     Ok(super::failure_if(has_fault))
 }
 
@@ -135,7 +140,9 @@ fn shown(item: &DumpItem, field: &DumpField) -> String {
 }
 
 fn print_fields(item: &DumpItem, out: &mut Output) -> io::Result<()> {
-    if item.fields.len() <= MOST_IN_A_LINE {
+    if let [DumpField { name: "content", value: DumpValue::Text(content), .. }] = &item.fields[..] {
+        content.lines().try_for_each(|line| out.line(line.replace('\t', "  ")))?;
+    } else if item.fields.len() <= MOST_IN_A_LINE {
         let fields: Vec<_> = item.fields.iter().map(|field| format!("{} {}", field.name, shown(item, field))).collect();
         out.line(format!("{}: {}", title(item), fields.join(", ")))?;
     } else {

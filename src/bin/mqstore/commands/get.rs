@@ -56,7 +56,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     let mut store = settings.open_read_only(&args.dir)?;
     // Until there is a log, nothing says how large its files will be.
     while args.follow && store.status().written == 0 {
-        std::thread::sleep(POLL_PERIOD);
+        out.rest(POLL_PERIOD)?;
         store = Store::open_read_only(&args.dir, settings.config(&args.dir)?)?;
     }
     args.decompress.apply(out);
@@ -141,10 +141,7 @@ fn follow(store: &Store, args: &Args, mut left: u64, out: &mut Output) -> Result
                 left -= 1;
             }
             Ok(Some(_)) => {}
-            Ok(None) => {
-                out.flush()?;
-                std::thread::sleep(POLL_PERIOD);
-            }
+            Ok(None) => out.rest(POLL_PERIOD)?,
             Err(Error::Damaged { damage, .. }) => {
                 log::error!("skipping what cannot be read: {damage}");
                 damage_found = true;

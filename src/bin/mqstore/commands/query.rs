@@ -58,11 +58,13 @@ impl Found {
     }
 }
 
-/// The groups that have an offset in a hit's queue.
+/// What has become of a hit: among the groups that have an offset in its queue, or in a crash.
 #[derive(Default, Serialize)]
-struct Consumers<'a> {
+struct Fate<'a> {
     consumed_by: Vec<&'a str>,
     not_consumed_by: Vec<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    in_torn_tail: bool,
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
@@ -75,27 +77,31 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     }
     let offsets = store.consumer_offsets().unwrap_or_default();
     let mut topic_width = 0;
+    // Unlike a get, a scan reads a torn tail too.
     for &log_offset in &found.offsets {
-        topic_width = topic_width.max(store.get_at(log_offset)?.map_or(0, |hit| hit.record().topic().len()));
+        topic_width = topic_width.max(store.scan(log_offset).next_record()?.map_or(0, |record| record.topic().len()));
     }
     for &log_offset in &found.offsets {
-        let Some(hit) = store.get_at(log_offset)? else { continue };
-        let (record, mut consumers) = (hit.record(), Consumers::default());
+        let mut scan = store.scan(log_offset);
+        let Some(record) = scan.next_record()? else { continue };
+        let mut fate = Fate { in_torn_tail: log_offset >= store.recovery().log_end, ..Fate::default() };
         let is_queued = matches!(record.transaction(), Transaction::None | Transaction::Commit);
         for at in
             offsets.iter().filter(|at| is_queued && (&*at.topic, at.queue_id) == (record.topic(), record.queue_id()))
         {
-            let groups = if at.offset > record.queue_offset() {
-                &mut consumers.consumed_by
-            } else {
-                &mut consumers.not_consumed_by
-            };
+            let groups =
+                if at.offset > record.queue_offset() { &mut fate.consumed_by } else { &mut fate.not_consumed_by };
             groups.push(&at.group);
         }
-        out.message_with(&record, topic_width, &consumers)?;
-        if let Some(remarks) = remarks(&record, &consumers).filter(|_| !out.is_json) {
+        out.message_with(&record, topic_width, &fate)?;
+        if let Some(remarks) = remarks(&record, &fate).filter(|_| !out.is_json) {
             out.line(format!("  ↳ {remarks}"))?;
         }
+    }
+    if let Some(topic) =
+        args.topic.as_ref().filter(|topic| found.offsets.is_empty() && matches!(store.topic(topic), Ok(None)))
+    {
+        log::warn!("the store has no topic {topic:?}; `mqstore inspect` lists the topics");
     }
     if found.offsets.is_empty() {
         let advice = if args.contains.is_none() { "; --contains reads the whole log, and needs no index" } else { "" };
@@ -106,16 +112,17 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     Ok(super::failure_if(found.has_damage || out.has_failed || !store.recovery().damage.is_empty()))
 }
 
-fn remarks(record: &Record<'_>, consumers: &Consumers<'_>) -> Option<String> {
+fn remarks(record: &Record<'_>, fate: &Fate<'_>) -> Option<String> {
     let groups = |words: &str, groups: &[&str]| (!groups.is_empty()).then(|| format!("{words} {}", groups.join(", ")));
     let other_topic = |words: &str, name| {
         record.property(name).filter(|topic| *topic != record.topic()).map(|topic| format!("{words} {topic}"))
     };
     let remarks = [
+        fate.in_torn_tail.then(|| "in the torn tail, which recovery saves and cuts".to_owned()),
         other_topic("first sent to", "RETRY_TOPIC"),
         other_topic("held for", "REAL_TOPIC"),
-        groups("consumed by", &consumers.consumed_by),
-        groups("not yet consumed by", &consumers.not_consumed_by),
+        groups("consumed by", &fate.consumed_by),
+        groups("not yet consumed by", &fate.not_consumed_by),
     ];
     remarks.into_iter().flatten().reduce(|all, remark| format!("{all}; {remark}"))
 }
@@ -125,7 +132,13 @@ fn find(store: &Store, args: &Args) -> Result<Found> {
         let finder = memchr::memmem::Finder::new(text);
         return scan(store, args, |record| {
             let in_properties = record.properties().any(|(name, value)| value.contains(text) && name != "__CRC32#");
-            Ok(in_properties || finder.find(&record.decompressed_body(args.decompress.max_decompressed)?).is_some())
+            Ok(in_properties
+                || match record.decompressed_body(args.decompress.max_decompressed) {
+                    Ok(body) => finder.find(&body).is_some(),
+                    // Its producer set the flag wrongly, so these bytes are all there is.
+                    Err(Error::Codec { .. }) => finder.find(record.body()).is_some(),
+                    Err(error) => return Err(error),
+                })
         });
     }
     // Both kinds of id are 32 hexadecimal digits, so only a look can tell them apart.
@@ -175,7 +188,8 @@ fn scan(store: &Store, args: &Args, is_hit: impl Fn(&Record<'_>) -> mqstore::Res
     bar.set_message("searching");
     bar.set_length(status.written - status.log_start);
     let (mut unsearched, mut shown_at) = (None, 0);
-    while scan.position() < status.written {
+    let end = store.recovery().cut.as_ref().map_or(status.written, |cut| cut.log_offset + cut.len);
+    while scan.position() < end {
         if scan.position() >= shown_at + (4 << 20) {
             shown_at = scan.position();
             bar.set_position(shown_at - status.log_start);
@@ -188,7 +202,15 @@ fn scan(store: &Store, args: &Args, is_hit: impl Fn(&Record<'_>) -> mqstore::Res
             }
             next => next?,
         };
-        let Some(record) = record else { break };
+        let Some(record) = record else {
+            let torn_at = scan.position();
+            if torn_at >= end || !scan.skip_to_good_record()? {
+                break;
+            }
+            bar.suspend(|| log::warn!("stepping over what cannot be read at log offset {torn_at}, in the torn tail"));
+            found.has_damage = true;
+            continue;
+        };
         if times.contains(&record.store_timestamp()) && args.topic.as_ref().is_none_or(|topic| topic == record.topic())
         {
             match is_hit(&record) {
@@ -199,6 +221,7 @@ fn scan(store: &Store, args: &Args, is_hit: impl Fn(&Record<'_>) -> mqstore::Res
         }
     }
     if let Some((count, log_offset, error)) = unsearched {
+        found.has_damage = true;
         log::warn!("{count} compressed bodies were not searched, the first at log offset {log_offset}: {error}");
     }
     Ok(found)

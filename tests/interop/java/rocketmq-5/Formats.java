@@ -25,16 +25,18 @@ public final class Formats {
     public static void main(String[] args) throws IOException {
         Path config = Path.of(args[0], "config");
         TopicConfig topic = read(config, "topics", TopicConfigSerializeWrapper.class).getTopicConfigTable().get("t");
-        long offset = read(config, "consumerOffset", ConsumerOffsetSerializeWrapper.class).getOffsetTable().get("t@g").get(0);
-        int retries = read(config, "subscriptionGroup", SubscriptionGroupWrapper.class).getSubscriptionGroupTable().get("g")
-            .getRetryMaxTimes();
+        long offset = read(config, "consumerOffset", ConsumerOffsetSerializeWrapper.class)
+            .getOffsetTable().get("t@g").get(0);
+        int retries = read(config, "subscriptionGroup", SubscriptionGroupWrapper.class)
+            .getSubscriptionGroupTable().get("g").getRetryMaxTimes();
         Output.say("queues", topic.getWriteQueueNums(), "attributes", topic.getAttributes(), "offset", offset,
             "retries", retries);
 
         BufferedReader in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = in.readLine(); line != null; line = in.readLine()) {
             String[] parts = line.split(" ");
-            Compressor codec = CompressorFactory.getCompressor(MessageSysFlag.getCompressionType(Integer.parseInt(parts[0])));
+            int sysFlag = Integer.parseInt(parts[0]);
+            Compressor codec = CompressorFactory.getCompressor(MessageSysFlag.getCompressionType(sysFlag));
             byte[] body = codec.decompress(Base64.getDecoder().decode(parts[1]));
             Output.say("body", new String(body, StandardCharsets.UTF_8),
                 "compressed", Base64.getEncoder().encodeToString(codec.compress(body, 5)));

@@ -7,13 +7,13 @@ mod report;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::HumanCount;
 use mqstore::{Durable, QueueStatus, Shutdown, Store, TopicUse};
 use serde_json::{Value, json};
 
 use crate::output::Output;
-use crate::settings::Settings;
+use crate::settings::{Settings, is_inside};
 use crate::text::counted;
 use report::Report;
 
@@ -35,6 +35,10 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     let store = Store::open_read_only(&args.dir, settings.config(&args.dir)?)?;
     let report = Report::of(&store)?;
     if let Some(path) = &args.html {
+        let is_the_stores = path.is_file()
+            && path.extension().is_none_or(|extension| extension != "html")
+            && is_inside(path, &args.dir);
+        ensure!(!is_the_stores, "{} is one of the store's files", path.display());
         let name = std::path::absolute(&args.dir)?.file_name().unwrap_or_default().to_string_lossy().into_owned();
         std::fs::write(path, html::page(&name, &report)?)
             .with_context(|| format!("cannot write {}", path.display()))?;

@@ -66,9 +66,11 @@ impl<'a> Report<'a> {
         );
         facts
             .push(("log", format!("{} in {files}, offsets {log_start} to {written}", HumanBytes(written - log_start))));
+        let (keys, index_files) = (counted(status.index_keys, "key"), counted(status.index_files as u64, "file"));
+        let is_behind = matches!(recovery.shutdown, Shutdown::Crashed | Shutdown::Running) || recovery.index_rebuilt;
         facts.push((
             "index",
-            format!("{} in {}", counted(status.index_keys, "key"), counted(status.index_files as u64, "file")),
+            format!("{keys} in {index_files}{}", if is_behind { "; newer keys are taken from the log" } else { "" }),
         ));
         facts.extend([("on disk", self.durable()), ("space", self.space()), ("forecast", self.forecast())]);
         facts.extend(recovery.cut.iter().map(|cut| ("torn tail", recover::describe_cut(cut, false))));
@@ -136,7 +138,7 @@ impl<'a> Report<'a> {
             _ if growth == 0.0 => "nothing has been written in the last hour".to_owned(),
             (Some(period), _) => format!("{rate}, the disk is full in {}", time::rough(period)),
             (None, Some(period)) => {
-                format!("{rate}, the disk lasts, given a retention of {}", time::format_age(period))
+                format!("{rate}, the disk lasts if messages expire after {}", time::format_age(period))
             }
             (None, None) => format!("{rate}, the disk lasts"),
         }
