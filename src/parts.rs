@@ -2,18 +2,25 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::commit_log::CommitLog;
 use crate::compacted::{Compacted, CompactedQueue};
 use crate::config::{Config, PAGE_LEN};
 use crate::consume_queue::{Queue, Queues};
 use crate::error::Result;
+use crate::format::queue_entry::ENTRY_LEN;
 use crate::index::Index;
 use crate::layout::Layout;
 use crate::marks::Marks;
 use crate::metadata::Metadata;
 use crate::removals::Removals;
 use crate::wait::Timer;
+
+/// By default the entries of this much log may wait for the disk, which bounds a restart too.
+const BURST_LEN: u64 = 448 << 20;
+const LEAST_BACKLOG_CAP: u64 = 8 << 20;
+const MOST_BACKLOG_CAP: u64 = 48 << 20;
 
 pub(crate) struct Parts {
     pub config: Config,
@@ -27,6 +34,7 @@ pub(crate) struct Parts {
     pub removals: Removals,
     pub metadata: Metadata,
     pub timer: Timer,
+    pub usual_backlog_cap: AtomicU64,
 }
 
 /// Where a queue's messages are.
@@ -110,9 +118,16 @@ impl Parts {
         self.backlog() > self.backlog_cap()
     }
 
-    /// By default each queue may gather a page of entries, which is what a write costs anyway.
     #[inline]
     pub fn backlog_cap(&self) -> u64 {
-        self.config.max_backlog_size.unwrap_or_else(|| (self.queues.created.get() * PAGE_LEN).clamp(8 << 20, 48 << 20))
+        self.config.max_backlog_size.unwrap_or_else(|| self.usual_backlog_cap.load(Relaxed).max(LEAST_BACKLOG_CAP))
+    }
+
+    /// Sizes the cap by some `records` that were just dispatched, and their `bytes`. It lets each
+    /// queue gather a page of entries, which is what a write costs anyway.
+    pub fn fit_backlog_cap(&self, records: u64, bytes: u64) {
+        let for_burst = BURST_LEN * records / bytes.max(1) * ENTRY_LEN as u64;
+        self.usual_backlog_cap
+            .store(for_burst.max(self.queues.created.get() * PAGE_LEN).min(MOST_BACKLOG_CAP), Relaxed);
     }
 }

@@ -277,7 +277,7 @@ impl Config {
         offset_flush_interval: Duration;
         /// The most bytes of queue and index entries that may wait in memory for the disk
         /// (`maxDispatchBacklogBytes`). Puts wait while there are more, so this bounds how far a
-        /// burst can run ahead of the disk. By default 8 MiB, or 4 KiB a queue up to 48 MiB.
+        /// burst can run ahead of the disk. By default those of 448 MiB of log, within 8 to 48 MiB.
         max_backlog_size: u64;
     }
 

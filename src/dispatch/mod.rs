@@ -70,7 +70,11 @@ impl Dispatcher {
 
     fn step(&self, target: u64) -> Result<()> {
         let mut builder = self.builder.lock();
+        let (from, records) = (builder.position(), builder.records());
         let position = builder.step(&self.parts, target)?;
+        if builder.records() > records {
+            self.parts.fit_backlog_cap(builder.records() - records, position - from);
+        }
         self.parts.marks.dispatched.set(position);
         drop(builder);
         self.parts.marks.dispatched.notify(position);

@@ -309,6 +309,7 @@ fn assemble(
         removals,
         metadata,
         timer: Timer::new(),
+        usual_backlog_cap: 0.into(),
         marks,
     });
     let builder = Builder::new(&parts, replay);
