@@ -1,15 +1,16 @@
 //! The path of a put.
 
 mod deferred;
+mod obstacle;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use crate::commit_log::LogWriter;
 use crate::commit_log::flush::{commit_real_time, group_commit};
-use crate::commit_log::{LogWriter, Shortage};
-use crate::dispatch::{Checkpointer, Dispatcher, MAX_LAG};
+use crate::dispatch::{Checkpointer, Dispatcher};
 use crate::error::{Error, Result};
 use crate::format::compression;
 use crate::format::control::Control;
@@ -21,40 +22,9 @@ use crate::metrics::{Timed, Watch};
 use crate::parts::Parts;
 use crate::wait::after;
 use deferred::{Deferred, Slot};
+use obstacle::{Obstacle, Turn};
 
 pub(crate) type Receipts = SmallVec<[PutReceipt; 1]>;
-
-/// What a put must wait for, outside the append lock, before it can be placed.
-enum Obstacle {
-    /// Puts that were set aside earlier, up to this count.
-    EarlierPuts(u64),
-    DiskLimit,
-    DispatchLag,
-    Backlog,
-    Log(Shortage),
-}
-
-impl Obstacle {
-    fn cause(&self) -> &'static str {
-        match self {
-            Self::EarlierPuts(_) => ", waiting for earlier puts",
-            Self::DiskLimit | Self::Log(Shortage::File(_)) => ", waiting for the next log file",
-            Self::DispatchLag => ", waiting for the dispatcher",
-            Self::Backlog => ", waiting for the disk to catch up",
-            Self::Log(Shortage::Pool) => ", waiting for room in the pool",
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
-    /// Behind the puts that were set aside.
-    InOrder,
-    /// It is the oldest of those.
-    Overdue,
-    /// It is the store's own, which no disk limit holds back.
-    Control,
-}
 
 /// A put that a future is to finish.
 pub(crate) struct Started {
@@ -311,54 +281,6 @@ impl Appender {
             }
         };
         std::mem::replace(next, *next + 1)
-    }
-
-    #[inline]
-    fn obstacle(&self, turn: Turn) -> Option<Obstacle> {
-        let marks = &self.parts.marks;
-        let deferred = marks.deferred.get();
-        if turn == Turn::InOrder && marks.deferred_done.get() < deferred {
-            Some(Obstacle::EarlierPuts(deferred))
-        } else if self.parts.log.supply.is_over_limit() && turn != Turn::Control {
-            Some(Obstacle::DiskLimit)
-        } else if marks.visible().get() > marks.dispatched.get() + MAX_LAG {
-            Some(Obstacle::DispatchLag)
-        } else {
-            self.parts.is_congested().then_some(Obstacle::Backlog)
-        }
-    }
-
-    /// Fails if the obstacle is one that only room on the disk can remove.
-    fn check_room(&self, obstacle: &Obstacle) -> Result<()> {
-        let shortage = match obstacle {
-            Obstacle::Log(Shortage::File(_)) | Obstacle::DiskLimit => self.parts.log.supply.shortage(),
-            Obstacle::Backlog => self.checkpointer.shortage(),
-            _ => None,
-        };
-        shortage.map_or(Ok(()), Err)
-    }
-
-    #[cold]
-    fn wait_out(&self, obstacle: Obstacle) -> Result<()> {
-        let (log, marks) = (&self.parts.log, &self.parts.marks);
-        let drains = marks.drains.get();
-        self.check_room(&obstacle)?;
-        match obstacle {
-            Obstacle::EarlierPuts(count) => drop(marks.deferred_done.wait(count, None, || marks.is_halted())),
-            Obstacle::DiskLimit => {}
-            Obstacle::DispatchLag => self.dispatcher.work_to(marks.visible().get().saturating_sub(MAX_LAG / 2))?,
-            Obstacle::Backlog => {
-                marks.dispatched.interrupt();
-                marks.drains.wait(drains + 1, None, || marks.is_halted() || !self.parts.is_congested());
-            }
-            Obstacle::Log(Shortage::File(end)) => {
-                // A file stays open until it is committed, so rolls must not outrun commits.
-                log.commit()?;
-                log.supply.wait_for(marks, end)?;
-            }
-            Obstacle::Log(Shortage::Pool) => log.commit()?,
-        }
-        Ok(())
     }
 
     #[inline]

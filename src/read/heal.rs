@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Reader;
-use super::get::{belongs_at, belongs_to};
+use super::fill::{belongs_at, belongs_to};
 use crate::commit_log::{Check, Cursor, Step};
 use crate::consume_queue::Queue;
 use crate::error::{Damage, Result};

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod compacted;
+mod fill;
 mod get;
 mod heal;
 mod lookup;

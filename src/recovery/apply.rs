@@ -1,20 +1,19 @@
 //! Carrying out a plan. Every step can be interrupted, and the next start plans afresh.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use super::plan::{self, Intent, Plan};
-use super::report::{RecoveryReport, Shutdown, in_log_order};
-use super::{features, log_dirs, reconcile};
+use super::log_dirs;
+use super::plan::{Intent, Plan};
+use super::report::{RecoveryReport, Shutdown};
 use crate::checkpoint;
 use crate::commit_log::flush::SYNC_GROUP_CAP;
-use crate::commit_log::{Allocator, CommitLog, Cut, Limits, LogFiles};
+use crate::commit_log::{CommitLog, Cut, LogFiles};
 use crate::compacted::Compacted;
 use crate::config::{Config, FlushMode};
 use crate::consume_queue::{Queues, table};
 use crate::disk::DirLock;
 use crate::dispatch::{Builder, Checkpointer, Depth, Replay};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::checkpoint::{Checkpoint, RecordId};
 use crate::index::{Index, survey as index_survey};
 use crate::layout::Layout;
@@ -30,8 +29,6 @@ const MOST_FOREIGN_REWRITE: u64 = 4 << 30;
 const REPLAY_BACKLOG: u64 = 48 << 20;
 /// On a full disk, a replay gives up when its entries take this much memory.
 const MOST_REPLAY_BACKLOG: u64 = 1 << 30;
-
-const READ_ONLY_TRIES: usize = 20;
 
 /// A recovered store whose threads have yet to be started.
 pub(crate) struct Opened {
@@ -51,128 +48,8 @@ pub(crate) struct Opened {
     pub last_record: Option<RecordId>,
 }
 
-pub(crate) struct Writable {
-    pub lock: DirLock,
-    pub checkpointer: Checkpointer,
-    pub allocator: Allocator,
-}
-
-/// A writer's retention may delete what a plan is about to read, which looks like damage until the next try.
-pub(crate) fn open_read_only(config: &Config, layout: &Layout, intent: Intent) -> Result<Opened> {
-    let progress = || {
-        let checkpoint = checkpoint::read(&config.disk, layout).ok().flatten();
-        checkpoint.map_or((0, 0), |checkpoint| (checkpoint.sequence, checkpoint.log_start))
-    };
-    for _ in 1..READ_ONLY_TRIES {
-        let (before, opened) = (progress(), open_as_it_is(config, layout, intent));
-        let after @ (_, log_start) = progress();
-        // Beyond the checkpoint, a file that has vanished looks like the end of the log.
-        let is_sound = |Opened { report, queue_trouble, .. }: &Opened| {
-            report.damage.is_empty() && queue_trouble.is_none() && !report.index_rebuilt && report.log_end >= log_start
-        };
-        if after == before || opened.as_ref().is_ok_and(is_sound) {
-            return opened;
-        }
-    }
-    open_as_it_is(config, layout, intent)
-}
-
-fn open_as_it_is(config: &Config, layout: &Layout, intent: Intent) -> Result<Opened> {
-    let began = Instant::now();
-    require_store(config, layout)?;
-    let plan = plan::plan(config, layout, intent, &mut Meter::new(None))?;
-    let (mut opened, start, _) = assemble(config, layout, plan, WritePath::Mapped, intent)?;
-    let end = opened.report.log_end;
-    while !intent.is_for_repair() && opened.builder.step(&opened.parts, end)? < end {}
-    opened.parts.marks.dispatched.raise(end);
-    let report = &mut opened.report;
-    if !intent.is_for_repair() {
-        reconcile::run(&opened.parts, report)?;
-    }
-    report.damage.extend_from_slice(opened.builder.damage());
-    in_log_order(&mut report.damage);
-    if opened.builder.saw_gap() && start.queue_mark > start.log_start && report.damage.is_empty() {
-        let trouble = opened.queue_trouble.insert(plan::GAP_REASON.to_owned());
-        report.notes.push(format!("the queues must be built again from the log: {trouble}"));
-    }
-    (report.replayed_records, report.elapsed) = (opened.builder.records(), began.elapsed());
-    opened.parts.log.files.follow_expiry();
-    Ok(opened)
-}
-
-/// Takes the directory's lock, creating the directory if it may.
-pub(crate) fn lock(config: &Config, layout: &Layout) -> Result<DirLock> {
-    let disk = &config.disk;
-    if !config.create_if_missing {
-        require_store(config, layout)?;
-    }
-    // Even the lock file is a change, so this comes first.
-    features::refuse_unsupported(disk, layout)?;
-    if !disk.exists(&layout.root)? {
-        super::sizes::geometry(config, layout, None, &[])?;
-    }
-    if !disk.exists(&layout.checkpoint())? {
-        features::refuse_strangers_files(disk, layout)?;
-        disk.create_dir_durably(&layout.root)?;
-    }
-    let mut lock = DirLock::acquire(disk, &layout.lock())?;
-    lock.extend_to(disk, &layout.log_dirs)?;
-    Ok(lock)
-}
-
-pub(crate) fn open_writable(
-    config: &Config,
-    layout: &Layout,
-    mut lock: DirLock,
-    mut intent: Intent,
-    meter: &mut Meter<'_>,
-) -> Result<(Opened, Writable)> {
-    let began = Instant::now();
-    let mut first_report: Option<RecoveryReport> = None;
-    loop {
-        let plan = plan::plan(config, layout, intent, meter)?;
-        let (mut opened, checkpointer, pending_cut, is_whole) = apply(config, layout, plan, intent, &lock, meter)?;
-        if !is_whole {
-            (intent, first_report) = (Intent::FillGap, Some(opened.report));
-            continue;
-        }
-        if let Some(first) = first_report {
-            opened.report = RecoveryReport { queues_rebuilt: true, notes: opened.report.notes, ..first };
-        }
-        lock.extend_to(&config.disk, &layout.log_dirs)?;
-        reconcile::run(&opened.parts, &mut opened.report)?;
-        let mut allocator = Allocator::new(&opened.parts.log, Limits::of(config), pending_cut)?;
-        allocator.work(&opened.parts.log)?;
-        (opened.report.replayed_records, opened.report.elapsed) = (opened.builder.records(), began.elapsed());
-        return Ok((opened, Writable { lock, checkpointer, allocator }));
-    }
-}
-
-/// Ends a clean stop, once everything is dispatched and no thread runs. `abort` is removed only
-/// when every record is durable in log, queues and index.
-pub(crate) fn close(parts: &Parts, checkpointer: &Checkpointer, allocator: &mut Allocator) -> Result<()> {
-    let saved = parts.metadata.close();
-    parts.log.flush()?;
-    checkpointer.checkpoint(Depth::WithIndex)?;
-    if allocator.has_pending_cut() {
-        return Err(Error::disk_full(parts.layout.saved_dir()));
-    }
-    allocator.finish(&parts.log)?;
-    checkpointer.amend(|checkpoint| checkpoint.clean = true)?;
-    checkpoint::mark_stopped(&parts.config.disk, &parts.layout).and(saved)
-}
-
-fn require_store(config: &Config, layout: &Layout) -> Result<()> {
-    features::refuse_unsupported(&config.disk, layout)?;
-    if plan::holds_a_store(&config.disk, layout)? {
-        Ok(())
-    } else {
-        Err(Error::NotAStore { path: layout.root.clone() })
-    }
-}
-
 /// The last value is false if the queues turned out to have a gap that only the whole log can fill.
-fn apply(
+pub(super) fn apply(
     config: &Config,
     layout: &Layout,
     mut plan: Plan,
@@ -254,7 +131,7 @@ fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
     disk.sync_dir(&layout.staging_dir())
 }
 
-fn assemble(
+pub(super) fn assemble(
     config: &Config,
     layout: &Layout,
     plan: Plan,

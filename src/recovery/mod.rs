@@ -4,6 +4,7 @@ mod apply;
 mod features;
 mod listing;
 mod log_dirs;
+mod open;
 mod plan;
 mod reconcile;
 mod report;
@@ -12,7 +13,8 @@ mod sizes;
 mod start;
 mod tail;
 
-pub(crate) use apply::{Opened, Writable, close, lock, open_read_only, open_writable};
+pub(crate) use apply::Opened;
+pub(crate) use open::{Writable, close, lock, open_read_only, open_writable};
 pub(crate) use plan::Intent;
 pub(crate) use report::in_log_order;
 pub use report::{CutTail, RecoveryReport, Shutdown};

@@ -12,7 +12,7 @@ use crate::support::*;
 
 #[test]
 fn snapshots() {
-    trycmd::TestCases::new().case("tests/snapshots/*.md");
+    trycmd::TestCases::new().env("COLUMNS", "100").env("RUST_LOG", "warn").case("tests/snapshots/*.md");
 }
 
 #[test]

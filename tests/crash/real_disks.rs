@@ -8,10 +8,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use fastrand::Rng;
-use mqstore::{Error, Store};
+use mqstore::{Error, Message, Store, TopicOptions};
 
 use crate::checker::{Fault, Ledger, read_all};
 use crate::child::{self, Child};
+use crate::support::seams::Steered;
 use crate::support::*;
 use crate::workload::{Event, hurried, with_write_path};
 use crate::{from_env, with_seeds};
@@ -160,5 +161,30 @@ fn a_real_full_disk_gives_errors_and_puts_resume_when_there_is_room() {
         volume.remount("loop,ro");
         assert!(read_all(&Store::open_read_only(&dir, config.clone()).unwrap()) == ledger.placed);
         assert!(Store::open(&dir, config).unwrap_err().to_string().contains("Read-only file system"));
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount filesystems"]
+fn a_store_that_has_filled_its_disk_frees_it_by_itself_and_keeps_its_compacted_topic() {
+    for filesystem in FILESYSTEMS {
+        let (volume, clock) = (Volume::new(filesystem), Steered::at(NOON));
+        let config = tiny().log_file_size(8 << 20).queue_file_size(20_000).index_slots(5000).index_entries(20_000);
+        let config =
+            config.clean_interval(Duration::from_millis(10)).delete_interval(Duration::ZERO).seam(clock.clone());
+        let store = Store::open(volume.mounted.join("store"), config.clone()).unwrap();
+        store.set_topic("table", &TopicOptions::default().compact(true)).unwrap();
+        store.put(&Message::new("table", "for ever").key("first")).unwrap();
+        let put = |number: u32| store.put(&Message::new("table", &[7; 10_000]).key(&(number % 100).to_string()));
+        let refusal = (0..).find_map(|number| put(number).err()).unwrap();
+        assert!(matches!(refusal, Error::DiskFull { .. }) && store.status().log_start == 0, "{refusal}");
+
+        clock.set_time(NOON + 72 * HOUR_MS);
+        let filled_to = store.status().written;
+        wait_until("all of it has expired", || store.status().log_start + (8 << 20) >= filled_to);
+        wait_until("puts resume", || put(0).is_ok());
+        assert_eq!(store.compact().unwrap().kept_messages, 101);
+        store.close().unwrap();
+        assert_verifies(&volume.mounted.join("store"), &config);
     }
 }

@@ -362,3 +362,19 @@ fn queue_files_that_an_interrupted_cleaning_left_go_at_the_next() {
     Store::open(dir.path(), keeping_an_hour(&seam)).unwrap().clean().unwrap();
     assert_eq!(names_in(dir.path().join("consumequeue/t/0")).len(), 1);
 }
+
+#[test]
+fn verify_is_not_misled_by_files_that_expire_under_it() {
+    let (dir, clock) = (scratch(), Steered::at(NOON));
+    let store = Store::open(dir.path(), keeping_an_hour(&clock)).unwrap();
+    put_numbered(&store, 0..500);
+    clock.set_time(NOON + 1000);
+    put_numbered(&store, 500..600);
+    store.checkpoint().unwrap();
+    clock.set_time(NOON + HOUR_MS);
+    let found = mqstore::verify(dir.path(), &tiny(), |_| drop(store.clean().unwrap())).unwrap();
+    assert!(
+        found.is_clean() && found.log_range.start == store.status().log_start && found.log_range.start > 0,
+        "{found:#?}"
+    );
+}
