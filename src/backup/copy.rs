@@ -23,12 +23,6 @@ pub(super) struct Held {
     segments: Vec<Arc<OpenSegment>>,
 }
 
-impl Held {
-    pub fn queue_count(&self) -> usize {
-        self.queues.len()
-    }
-}
-
 /// Opens the files that the source would delete first, which keeps them readable.
 pub(super) fn hold(source: &Parts, log: &Range<u64>) -> Result<Option<Held>> {
     let files = &source.log.files;

@@ -90,7 +90,7 @@ fn config_of_copy(source: &Opened) -> Config {
     if let Ok(index) = &parts.index {
         config = config.index_slots(index.dir.geometry.slots).index_entries(index.dir.geometry.entries);
     }
-    config.disk = parts.config.disk.clone();
+    (config.disk, config.is_for_backup) = (parts.config.disk.clone(), true);
     let config = config.index_enabled(source.index_enabled).index_tags(parts.config.index_tags);
     config.delay_levels(&parts.config.delay_levels).record_crc(false).delete_interval(std::time::Duration::ZERO)
 }
@@ -119,7 +119,7 @@ impl Run<'_, '_> {
         let Some(compacted_bytes) = copy::compacted(source, &held, to)? else { return Ok(None) };
         *self.copied_bytes += compacted_bytes;
         copy::removals(source, to)?;
-        let _lock = self.settle(lock, &log, held.queue_count())?;
+        let _lock = self.settle(lock, &log)?;
         // Last, since an open would pull back the offsets of the queues that have yet to get their ends.
         copy::write_metadata(&disk, to, metadata)?;
         disk.remove_durably(&to.backup_marker()).map(|()| Some(log))
@@ -162,16 +162,10 @@ impl Run<'_, '_> {
     }
 
     /// Builds the copy's queues and index, and expires what the source has.
-    fn settle(&mut self, lock: DirLock, log: &Range<u64>, compacted_queues: usize) -> Result<DirLock> {
+    fn settle(&mut self, lock: DirLock, log: &Range<u64>) -> Result<DirLock> {
         let (Opened { parts, report, .. }, mut writable) = self.open(lock, Intent::Backup)?;
         if report.log_end != log.end {
             return Err(parts.log.files.damage(report.log_end, "the copy does not read back as it was written").into());
-        }
-        if parts.compacted.all().len() != compacted_queues {
-            return Err(Error::invalid_request(format!(
-                "the copy did not take its compacted data: {}",
-                report.notes.join("; ")
-            )));
         }
         seed_ends(&self.source.parts, &parts);
         parts.log.flush()?;

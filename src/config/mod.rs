@@ -108,6 +108,8 @@ pub struct Config {
     pub(crate) max_open_queue_files: Option<u32>,
     pub(crate) metrics: bool,
     pub(crate) slow_threshold: Duration,
+    /// The open is a backup's, of the copy that it is writing.
+    pub(crate) is_for_backup: bool,
     pub(crate) hooks: Hooks,
     pub(crate) disk: Disk,
 }
@@ -166,6 +168,7 @@ impl Default for Config {
             max_open_queue_files: None,
             metrics: true,
             slow_threshold: Duration::from_millis(500),
+            is_for_backup: false,
             hooks: Hooks::default(),
             disk: Disk::default(),
         }
