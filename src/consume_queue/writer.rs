@@ -53,12 +53,17 @@ impl QueueWriter {
     fn drain_queue(&mut self, queues: &Queues, queue: &Arc<Queue>, limit: u64) -> Result<()> {
         let files = &queues.files;
         let state = queue.state.lock();
-        // A queue that was deleted has no files left, and so no fillers before its first new entry.
-        let needs_trim = state.untrimmed || state.first > 0 && state.first == state.stored && state.tail.len() > 0;
+        let (untrimmed, stored, starts_afresh) =
+            (state.untrimmed, state.stored, state.first == state.stored && state.tail.len() > 0);
         drop(state);
-        if needs_trim {
+        if untrimmed {
             self.trim(files, queue)?;
             queue.state.lock().untrimmed = false;
+        } else if starts_afresh && files.position(stored) > 0 {
+            // A queue that was deleted has no files left. Those of one that retention has just
+            // emptied must stay until the table says so, which rules out a trim.
+            files.forget(queue, stored);
+            self.write_fillers(files, queue, files.file_start(stored)..stored)?;
         }
         self.write_patches(files, queue)?;
         loop {
@@ -106,10 +111,7 @@ impl QueueWriter {
                 self.unsynced_dirs.insert(queue.serial);
             }
         }
-        let fillers = vec![Entry::FILLER.encode(); ENTRIES_PER_WRITE.min((first - kept.start) as usize)];
-        for from in (kept.start..first).step_by(ENTRIES_PER_WRITE) {
-            self.write(files, queue, from, &fillers[..fillers.len().min((first - from) as usize)])?;
-        }
+        self.write_fillers(files, queue, kept.start..first)?;
         if files.position(stored) > 0
             && let Some(file) = files.open(queue, stored)?
         {
@@ -117,6 +119,14 @@ impl QueueWriter {
                 file.write_zeros(span)?;
                 self.unsynced_files.insert((queue.serial, files.file_start(stored)));
             }
+        }
+        Ok(())
+    }
+
+    fn write_fillers(&mut self, files: &QueueFiles, queue: &Arc<Queue>, offsets: std::ops::Range<u64>) -> Result<()> {
+        let fillers = vec![Entry::FILLER.encode(); ENTRIES_PER_WRITE.min((offsets.end - offsets.start) as usize)];
+        for from in offsets.clone().step_by(ENTRIES_PER_WRITE) {
+            self.write(files, queue, from, &fillers[..fillers.len().min((offsets.end - from) as usize)])?;
         }
         Ok(())
     }
