@@ -69,7 +69,7 @@ pub use hook::DispatchHook;
 pub use inspect::{DiskUse, Dump, DumpField, DumpItem, DumpValue, Durable, FileKind, Lag, Metrics, Overview, TopicUse};
 pub use maintenance::{Hole, LostMessages, Mismatch, Repair, Verification, plan_repair, rebuild, repair, verify};
 pub use message::{Compression, Message, MessageId, PutReceipt, PutStatus, Transaction};
-pub use metadata::TopicOptions;
+pub use metadata::{MetadataFile, TopicOptions};
 pub use metrics::{FailedPuts, Histogram};
 pub use progress::Progress;
 pub use read::{

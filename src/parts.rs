@@ -35,6 +35,8 @@ pub(crate) struct Parts {
     pub metadata: Metadata,
     pub timer: Timer,
     pub usual_backlog_cap: AtomicU64,
+    /// The embedder still needs the log from here on.
+    pub kept_from: AtomicU64,
 }
 
 /// Where a queue's messages are.

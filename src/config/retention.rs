@@ -12,6 +12,8 @@ impl Config {
         /// How long messages are kept (`fileReservedTime`): 72 hours by default, and for ever with `None`.
         /// A log file is deleted once its newest record is this old.
         retention: Option<Duration>;
+        /// Keeps the log from this offset on, until [`Store::keep_from`](crate::Store::keep_from) says otherwise.
+        keep_from: u64;
         /// Deletes the oldest log files, whatever their age, while the log has more bytes than this (`retentionBytes`).
         retention_size: u64;
         /// The local hours of the day in which files are deleted for their age (`deleteWhen`). By default, any.

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::format::loose_json;
 
 const MOST_BYTES: u64 = 256 << 20;
+const VERSION: &str = "dataVersion";
 
 pub(super) type Table = Map<String, Value>;
 
@@ -75,13 +76,36 @@ impl Document {
         drop(state);
         let mut root = before.clone();
         change(self.table(&mut root))?;
-        if root != before {
-            let text = self.text_of_next_version(&mut root);
-            self.write(&text, &mut is_file_bad)?;
-            self.state.lock().root = Ok(root);
-            // Changes are rare, so a `.bak` that lacked the last would for months say to delete what is to be kept.
-            self.disk.replace(&Disk::sibling(&self.path, "bak"), &text).unwrap_or_else(|error| log::warn!("{error}"));
+        if root == before { Ok(()) } else { self.replace(root, &mut is_file_bad) }
+    }
+
+    pub fn export(&self) -> Result<String> {
+        Ok(Value::Object(self.state.lock().root.clone()?).to_string())
+    }
+
+    /// Durably puts `text` in the place of all that the file has but its version.
+    pub fn import(&self, text: &[u8]) -> Result<()> {
+        let refuse = |reason| Error::invalid_request(format!("cannot import {}: {reason}", self.path.display()));
+        let mut imported = parse(text, self.table_name).map_err(refuse)?;
+        if !imported.contains_key(self.table_name) {
+            return Err(refuse(format!("it has no {}", self.table_name)));
         }
+        let mut is_file_bad = self.is_file_bad.lock();
+        let state = self.state.lock();
+        let before = if state.is_sealed { Err(Error::Closed) } else { state.root.clone() }?;
+        let is_saved = !state.is_unsaved;
+        drop(state);
+        imported.remove(VERSION);
+        imported.extend(before.get(VERSION).map(|version| (VERSION.to_owned(), version.clone())));
+        if imported == before && is_saved { Ok(()) } else { self.replace(imported, &mut is_file_bad) }
+    }
+
+    fn replace(&self, mut root: Table, is_file_bad: &mut bool) -> Result<()> {
+        let text = self.text_of_next_version(&mut root);
+        self.write(&text, is_file_bad)?;
+        self.state.lock().root = Ok(root);
+        // Changes are rare, so a `.bak` that lacked the last would for months say to delete what is to be kept.
+        self.disk.replace(&Disk::sibling(&self.path, "bak"), &text).unwrap_or_else(|error| log::warn!("{error}"));
         Ok(())
     }
 
@@ -114,7 +138,7 @@ impl Document {
 
     /// Name servers and replicas go by `dataVersion` to see that something has changed.
     fn text_of_next_version(&self, root: &mut Table) -> Vec<u8> {
-        let version = object_at(root, "dataVersion");
+        let version = object_at(root, VERSION);
         let counter = version.get("counter").and_then(Value::as_i64).unwrap_or(0).saturating_add(1);
         version.extend([("counter".to_owned(), json!(counter)), ("timestamp".to_owned(), json!(self.disk.now_ms()))]);
         serde_json::to_vec_pretty(root).expect("a map with text keys is JSON")
@@ -160,12 +184,16 @@ fn read(disk: &Disk, path: &Path, table_name: &str) -> Result<Option<Table>, Str
         Some(_) => {}
     }
     let text = disk.read_start(path, MOST_BYTES).map_err(|error| error.to_string())?;
+    parse(&text, table_name).map(Some)
+}
+
+fn parse(text: &[u8], table_name: &str) -> Result<Table, String> {
     if text.trim_ascii().is_empty() {
         return Err("it is empty".to_owned());
     }
-    let root = loose_json::parse(&text).map_err(|cause| format!("it is not JSON in UTF-8: {cause}"))?;
+    let root = loose_json::parse(text).map_err(|cause| format!("it is not JSON in UTF-8: {cause}"))?;
     match root.get(table_name) {
-        None | Some(Value::Object(_)) => Ok(Some(root)),
+        None | Some(Value::Object(_)) => Ok(root),
         Some(_) => Err(format!("its {table_name} is not an object")),
     }
 }

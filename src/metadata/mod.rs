@@ -15,10 +15,25 @@ use crate::error::{Error, Result};
 use crate::layout::Layout;
 use document::Document;
 
+/// One of RocketMQ's files in `config/`, for [`Store::export_metadata`](crate::Store::export_metadata).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MetadataFile {
+    /// `topics.json`
+    Topics,
+    /// `subscriptionGroup.json`
+    Groups,
+    /// `consumerOffset.json`
+    ConsumerOffsets,
+    /// `delayOffset.json`, in which a broker notes the held messages that it has delivered. The store only keeps it.
+    DelayOffsets,
+}
+
 pub(crate) struct Metadata {
     pub topics: Topics,
     pub groups: Groups,
     pub offsets: Offsets,
+    delay_offsets: Document,
 }
 
 impl Metadata {
@@ -29,6 +44,24 @@ impl Metadata {
             topics: Topics(load("topics.json", "topicConfigTable")),
             groups: Groups(load("subscriptionGroup.json", "subscriptionGroupTable")),
             offsets: Offsets(load("consumerOffset.json", "offsetTable")),
+            delay_offsets: load("delayOffset.json", "offsetTable"),
+        }
+    }
+
+    pub fn export(&self, file: MetadataFile) -> Result<String> {
+        self.document(file).export()
+    }
+
+    pub fn import(&self, file: MetadataFile, text: &[u8]) -> Result<()> {
+        self.document(file).import(text)
+    }
+
+    fn document(&self, file: MetadataFile) -> &Document {
+        match file {
+            MetadataFile::Topics => &self.topics.0,
+            MetadataFile::Groups => &self.groups.0,
+            MetadataFile::ConsumerOffsets => &self.offsets.0,
+            MetadataFile::DelayOffsets => &self.delay_offsets,
         }
     }
 
@@ -39,10 +72,11 @@ impl Metadata {
 
     /// Writes what is unsaved, and refuses changes from now on.
     pub fn close(&self) -> Result<()> {
-        self.documents().iter().for_each(|document| document.seal());
+        self.documents().into_iter().chain([&self.delay_offsets]).for_each(Document::seal);
         self.documents().into_iter().try_for_each(Document::save)
     }
 
+    /// Those that the store itself uses.
     fn documents(&self) -> [&Document; 3] {
         [&self.topics.0, &self.groups.0, &self.offsets.0]
     }

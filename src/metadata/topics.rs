@@ -19,6 +19,9 @@ pub struct TopicOptions {
     queues: Option<u32>,
     retention: Option<Option<Duration>>,
     compact: Option<bool>,
+    /// RocketMQ's own members.
+    members: Vec<(&'static str, Value)>,
+    attributes: Vec<(String, Option<String>)>,
 }
 
 impl TopicOptions {
@@ -39,6 +42,32 @@ impl TopicOptions {
     /// the log is deleted.
     pub fn compact(mut self, compact: bool) -> Self {
         self.compact = Some(compact);
+        self
+    }
+
+    /// How many of its queues a broker offers to producers, where that is not all of them.
+    pub fn write_queues(self, count: u32) -> Self {
+        self.member("writeQueueNums", count.min(i32::MAX as u32))
+    }
+
+    /// RocketMQ's `perm`, for a broker to enforce: 4 lets clients read, and 2 write. It is 6 for a new topic.
+    pub fn permission(self, bits: u8) -> Self {
+        self.member("perm", bits)
+    }
+
+    /// RocketMQ's `order` flag, which the store only keeps.
+    pub fn ordered(self, ordered: bool) -> Self {
+        self.member("order", ordered)
+    }
+
+    /// Sets one of RocketMQ's attributes, such as `message.type`, or with `None` removes it.
+    pub fn attribute(mut self, name: &str, value: Option<&str>) -> Self {
+        self.attributes.push((name.to_owned(), value.map(str::to_owned)));
+        self
+    }
+
+    fn member(mut self, name: &'static str, value: impl Into<Value>) -> Self {
+        self.members.push((name, value.into()));
         self
     }
 }
@@ -94,7 +123,14 @@ impl Topics {
             if let Some(count) = options.queues {
                 topic.extend(["readQueueNums", "writeQueueNums"].map(|member| (member.to_owned(), json!(count))));
             }
+            topic.extend(options.members.iter().map(|(member, value)| ((*member).to_owned(), value.clone())));
             let attributes = object_at(topic, "attributes");
+            for (name, value) in &options.attributes {
+                match value {
+                    Some(value) => attributes.insert(name.clone(), json!(value)),
+                    None => attributes.remove(name),
+                };
+            }
             match options.retention {
                 Some(Some(period)) => {
                     let ms = u64::try_from(period.as_millis()).unwrap_or(u64::MAX);

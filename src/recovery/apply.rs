@@ -187,6 +187,7 @@ pub(super) fn assemble(
         metadata,
         timer: Timer::new(),
         usual_backlog_cap: 0.into(),
+        kept_from: config.keep_from.unwrap_or(u64::MAX).into(),
         marks,
     });
     let builder = Builder::new(&parts, replay);

@@ -5,6 +5,7 @@ mod policy;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -235,6 +236,10 @@ impl Cleaner {
         if hooks < wanted {
             *held_back = Some(format!("the dispatch hooks have come only to log offset {hooks}"));
         }
-        Ok(files.base_of(wanted.min(hooks).min(self.checkpointer.covered())).max(files.start()))
+        let kept_from = parts.kept_from.load(SeqCst);
+        if kept_from < wanted.min(hooks) {
+            *held_back = Some(format!("the log is to be kept from offset {kept_from}"));
+        }
+        Ok(files.base_of(wanted.min(hooks).min(kept_from).min(self.checkpointer.covered())).max(files.start()))
     }
 }

@@ -1,10 +1,12 @@
 //! The part of [`Store`] that deals with topics, retention and compaction.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use super::Store;
 use crate::compaction::Compaction;
 use crate::error::Result;
 use crate::format::control::Control;
-use crate::metadata::TopicOptions;
+use crate::metadata::{MetadataFile, TopicOptions};
 use crate::retention::{self, Cleaning};
 use crate::topics::{self, Topic};
 
@@ -72,6 +74,33 @@ impl Store {
         let writing = self.writing()?;
         topics::remove(&self.0.parts, &writing.appender, &self.0.reader, control)?;
         writing.cleaner.remove_purged()
+    }
+
+    /// A file of `config/` as JSON, with the members that only RocketMQ uses. Brokers hand these to their replicas.
+    ///
+    /// # Errors
+    /// [`Error::BadMetadata`](crate::Error::BadMetadata).
+    pub fn export_metadata(&self, file: MetadataFile) -> Result<String> {
+        self.0.parts.metadata.export(file)
+    }
+
+    /// Durably replaces a file of `config/` with JSON that this store, or a RocketMQ broker, exported.
+    /// A change that another thread has made since the export is overwritten.
+    ///
+    /// # Errors
+    /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) if `json` is not such a file, and otherwise as for
+    /// [`Store::create_group`].
+    pub fn import_metadata(&self, file: MetadataFile, json: impl AsRef<[u8]>) -> Result<()> {
+        self.writing()?;
+        self.0.parts.metadata.import(file, json.as_ref())?;
+        self.0.parts.keep_room_for_compaction();
+        Ok(())
+    }
+
+    /// Keeps retention from deleting the log from this offset on, as a broker does for the messages
+    /// that it has yet to deliver. `None` lifts that. [`Config::keep_from`](crate::Config::keep_from) does so from the open.
+    pub fn keep_from(&self, log_offset: Option<u64>) {
+        self.0.parts.kept_from.store(log_offset.unwrap_or(u64::MAX), SeqCst);
     }
 
     /// Runs retention now, at whatever hour. Records that readers hold stay valid.

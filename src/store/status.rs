@@ -1,6 +1,7 @@
 //! Plain values that describe an open store.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::threads::Writing;
 use crate::config::FlushMode;
@@ -29,6 +30,12 @@ pub struct Status {
     pub queue_file_size: u64,
     /// The most bytes that a message's body may have.
     pub max_message_size: u64,
+    /// How many of the log's newest bytes stay mapped.
+    pub max_mapped_size: u64,
+    /// How long messages are kept; `None` if they are not deleted for their age in the background.
+    pub retention: Option<Duration>,
+    /// The delay of each level in `SCHEDULE_TOPIC_XXXX`.
+    pub delay_levels: Vec<Duration>,
     /// How many index files there are.
     pub index_files: usize,
     /// How many keys they hold.
@@ -65,6 +72,9 @@ pub(super) fn of(parts: &Parts, writing: Option<&Writing>) -> Status {
         log_file_size: parts.log.files.file_len,
         queue_file_size: parts.queues.files.file_len,
         max_message_size: parts.config.max_message_size,
+        max_mapped_size: parts.config.mapped_size_cap(),
+        retention: parts.config.retention.filter(|_| parts.config.expire),
+        delay_levels: parts.config.delay_levels.clone(),
         index_files: index_files.len(),
         index_keys: index_files.iter().map(|(_, header)| u64::from(header.count) - 1).sum(),
         trouble: marks
