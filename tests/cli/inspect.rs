@@ -23,8 +23,10 @@ fn every_example_in_the_help_runs() {
     let names = listed
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| !["", "help"].contains(name));
-    let mut script =
-        format!("set -eo pipefail\nmqstore() {{ '{}' \"$@\" {SMALL_FILES}; }}\n", env!("CARGO_BIN_EXE_mqstore"));
+    let mut script = format!(
+        "set -eo pipefail\nshopt -s expand_aliases\nalias mqstore=\"'{}' {SMALL_FILES}\"\n",
+        env!("CARGO_BIN_EXE_mqstore")
+    );
     for name in names {
         script += run(dir.path(), &format!("{name} --help")).ok().out.split_once("Examples:").expect(name).1;
     }

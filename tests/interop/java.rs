@@ -1,7 +1,6 @@
 //! Java's store, as a process that tests can drive.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::Path;
 
 use mqstore::{Config, Store};
@@ -50,13 +49,9 @@ impl Java {
         java
     }
 
-    fn tell(&mut self, line: &str) {
-        self.0.process.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
-    }
-
     /// Sends a put without waiting for its answer.
     pub fn send(&mut self, samples: &[Sample]) {
-        self.tell(&samples.iter().map(Sample::for_java).collect::<Value>().to_string());
+        self.0.tell(&samples.iter().map(Sample::for_java).collect::<Value>().to_string());
     }
 
     /// The first message's log offset, and the store time.
@@ -67,12 +62,12 @@ impl Java {
     }
 
     pub fn answers(&mut self) -> Vec<Value> {
-        self.tell("answers");
+        self.0.tell("answers");
         std::iter::repeat_with(|| self.0.hear()).take_while(|line| line["type"] != "end").collect()
     }
 
     pub fn close(mut self) {
-        self.tell("close");
+        self.0.tell("close");
         self.0.hear();
     }
 }

@@ -2,7 +2,7 @@
 #![allow(dead_code)]
 
 use std::fs;
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Mutex;
@@ -12,7 +12,7 @@ use serde_json::Value;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
     group: &'static str,
-    artifact: &'static str,
+    artifacts: &'static [&'static str],
     pub version: &'static str,
     /// The directories under `tests/interop/java` that are compiled against it.
     sources: &'static [&'static str],
@@ -20,15 +20,24 @@ pub struct Peer {
 
 pub const ROCKETMQ_5: Peer = Peer {
     group: "org.apache.rocketmq",
-    artifact: "rocketmq-store",
+    artifacts: &["rocketmq-store"],
     version: "5.5.1",
     sources: &["common", "rocketmq", "rocketmq-5"],
 };
 pub const ROCKETMQ_4: Peer = Peer { version: "4.9.8", sources: &["common", "rocketmq", "rocketmq-4"], ..ROCKETMQ_5 };
 pub const KAFKA: Peer =
-    Peer { group: "org.apache.kafka", artifact: "kafka-storage", version: "4.4.0", sources: &["common", "kafka"] };
+    Peer { group: "org.apache.kafka", artifacts: &["kafka-storage"], version: "4.4.0", sources: &["common", "kafka"] };
+/// The clients, `mqadmin` and the servers. This is the newest release that has them all in Maven Central.
+pub const APACHE_5: Peer = Peer {
+    group: "org.apache.rocketmq",
+    artifacts: &["rocketmq-broker", "rocketmq-namesrv", "rocketmq-controller", "rocketmq-tools"],
+    version: "5.5.0",
+    sources: &["common", "clients", "clients-5"],
+};
+pub const CLIENTS_4: Peer =
+    Peer { artifacts: &["rocketmq-tools"], version: "4.9.8", sources: &["common", "clients", "clients-4"], ..APACHE_5 };
 
-fn run(command: &mut Command) {
+pub fn run(command: &mut Command) {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(
         output.status.success(),
@@ -41,7 +50,7 @@ fn run(command: &mut Command) {
 
 impl Peer {
     fn build_dir(self) -> PathBuf {
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}-{}", self.artifact, self.version))
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}-{}", self.artifacts[0], self.version))
     }
 
     /// Compiles the harness, once in each process.
@@ -49,15 +58,19 @@ impl Peer {
         static BUILT: Mutex<Vec<Peer>> = Mutex::new(Vec::new());
         let (java, dir) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop/java"), self.build_dir());
         let mut built = BUILT.lock().unwrap();
-        if !dir.join("jars").exists() {
-            let coordinates = [("group", self.group), ("artifact", self.artifact), ("version", self.version)];
-            run(Command::new("mvn")
-                .args(["-q", "-B", "dependency:build-classpath", "-f"])
-                .arg(java.join("pom.xml"))
-                .args(coordinates.map(|(name, value)| format!("-Dpeer.{name}={value}")))
-                .arg(format!("-Dmdep.outputFile={}", dir.join("jars").display())));
-        }
-        let jars = fs::read_to_string(dir.join("jars")).unwrap();
+        let jars_of = |artifact: &&str| {
+            let list = dir.join(format!("{artifact}.jars"));
+            if !list.exists() {
+                let coordinates = [("group", self.group), ("artifact", artifact), ("version", self.version)];
+                run(Command::new("mvn")
+                    .args(["-q", "-B", "dependency:build-classpath", "-f"])
+                    .arg(java.join("pom.xml"))
+                    .args(coordinates.map(|(name, value)| format!("-Dpeer.{name}={value}")))
+                    .arg(format!("-Dmdep.outputFile={}", list.display())));
+            }
+            fs::read_to_string(list).unwrap()
+        };
+        let jars = self.artifacts.iter().map(jars_of).collect::<Vec<_>>().join(":");
         if !built.contains(&self) {
             let sources = self
                 .sources
@@ -88,14 +101,21 @@ impl Peer {
             "ip link set lo up && hostname localhost && exec java \"$@\"",
             "java",
         ]);
+        self.add_arguments(&mut command, &self.build_dir(), options, class);
+        command.arg(dir);
+        command
+    }
+
+    /// What follows `java`. RocketMQ keeps its logs and its clients' offsets in `home`.
+    pub fn add_arguments(self, command: &mut Command, home: &Path, options: &[&str], class: &str) {
         command.args(
             ["java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc"]
                 .map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")),
         );
-        command
-            .args([format!("-Duser.home={}", self.build_dir().display()), format!("-Dpeer.version={}", self.version)]);
-        command.env("NAMESRV_ADDR", "127.0.0.1:9876").args(options).args(["-cp", &self.class_path(), class]).arg(dir);
-        command
+        command.args([format!("-Duser.home={}", home.display()), format!("-Dpeer.version={}", self.version)]);
+        // Given no NameServer, a client would ask a server on the internet for one.
+        command.env("NAMESRV_ADDR", "127.0.0.1:9876").arg("-Drocketmq.namesrv.domain=127.0.0.1:1");
+        command.env("ROCKETMQ_HOME", home).args(options).args(["-cp", &self.class_path(), class]);
     }
 }
 
@@ -123,6 +143,10 @@ impl Speaker {
     pub fn hear(&mut self) -> Value {
         let line = self.try_hear().filter(|line| line.get("error").is_none());
         line.unwrap_or_else(|| panic!("the peer failed: {}", fs::read_to_string(self.errors.path()).unwrap()))
+    }
+
+    pub fn tell(&mut self, line: &str) {
+        self.process.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
     }
 
     pub fn kill(&mut self) {

@@ -1,4 +1,4 @@
-//! Side by side with Apache RocketMQ's own store. This needs a JDK, Maven, and `unshare`:
+//! Side by side with Apache RocketMQ's own store, clients and servers. This needs a JDK, Maven, Go, and root:
 //!
 //!     cargo test --test interop -- --ignored
 #![cfg(target_os = "linux")]
@@ -6,10 +6,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod history;
 mod java;
 mod jvm;
+mod network;
 mod samples;
+mod servers;
 
+mod admin;
+mod clients;
 mod fixtures;
 mod lifecycle;
 mod same_bytes;

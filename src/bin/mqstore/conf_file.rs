@@ -15,6 +15,11 @@ pub struct Line {
 }
 
 pub fn read(path: &Path) -> Result<Vec<Line>> {
+    Ok(parse(&text_of(path)?))
+}
+
+/// A small file that someone has typed, however it was saved.
+pub fn text_of(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path)
         .and_then(crate::text::decoded)
@@ -26,7 +31,7 @@ pub fn read(path: &Path) -> Result<Vec<Line>> {
         bail!("{} is no settings file: it holds zero bytes. Save it as UTF-8", path.display());
     }
     // Comments come in any encoding; keys and values are ASCII or UTF-8.
-    Ok(parse(&String::from_utf8_lossy(&bytes).replace("\r\n", "\n")))
+    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
 }
 
 fn parse(text: &str) -> Vec<Line> {

@@ -38,6 +38,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("verify", &["mqstore verify data"]),
     ("rebuild", &["mqstore rebuild data"]),
     ("repair", &["mqstore repair data", "mqstore repair data --apply"]),
+    ("serve", &["mqstore serve data --topic orders:8 --listen 127.0.0.1:20911 --route-listen 127.0.0.1:29876 &"]),
+    ("ping", &["mqstore ping 127.0.0.1:20911 --wait 10s && kill $! && wait"]),
     ("bench", &["mqstore bench scratch --count 1000 --size 1024 --flush sync"]),
     ("completions", &["source <(mqstore completions bash)", "mqstore completions zsh > _mqstore"]),
 ];

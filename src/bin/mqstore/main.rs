@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod broker;
 mod commands;
 mod conf_file;
 mod examples;

@@ -54,35 +54,67 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
+/// Settings that a command has beside the store's.
+pub trait MoreSettings {
+    fn names(&self) -> Vec<&'static str>;
+    /// `None` for a key that is not one of them.
+    fn set(&mut self, key: &str, value: &str) -> Option<Result<(), String>>;
+}
+
+impl MoreSettings for () {
+    fn names(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    fn set(&mut self, _: &str, _: &str) -> Option<Result<(), String>> {
+        None
+    }
+}
+
 impl Settings {
-    /// The settings for the store in `dir`: the file's, then `--set`, then `--flush`.
+    /// The settings for the store in `dir`: the file's, then `--set`, then `--flush`. Of the commands that use
+    /// this, only `clean --apply` expires files, and it says so itself.
     pub fn config(&self, dir: &Path) -> Result<Config> {
-        self.config_within(Some(dir))
+        Ok(self.config_with(dir, &mut ())?.expire(false))
+    }
+
+    pub fn config_with(&self, dir: &Path, more: &mut dyn MoreSettings) -> Result<Config> {
+        self.config_within(Some(dir), more)
     }
 
     /// For work on a single file, which no `storePath*` key bears on.
     pub fn config_for_any_store(&self) -> Result<Config> {
-        self.config_within(None)
+        self.config_within(None, &mut ())
     }
 
-    fn config_within(&self, dir: Option<&Path>) -> Result<Config> {
+    /// The directory that the settings name, for a command that was given none.
+    pub fn root_dir(&self) -> Result<Option<PathBuf>> {
+        let lines = self.conf.as_deref().map(conf_file::read).transpose()?.unwrap_or_default();
+        let mut pairs = lines.into_iter().map(|line| (line.key, line.value)).chain(self.set.iter().cloned());
+        Ok(pairs
+            .rfind(|(key, value)| key.eq_ignore_ascii_case(ROOT_KEY) && !value.is_empty())
+            .map(|(_, dir)| dir.into()))
+    }
+
+    fn config_within(&self, dir: Option<&Path>, more: &mut dyn MoreSettings) -> Result<Config> {
         let mut config = Config::default();
         if let Some(path) = &self.conf {
-            self.apply_file(&mut config, path, dir)?;
+            self.apply_file(&mut config, more, path, dir)?;
         }
         for (key, value) in self.set.iter().filter(|(key, _)| !is_unused_path(key)) {
+            if more.set(key, value).transpose().map_err(UsageError)?.is_some() {
+                continue;
+            }
             match config.set(key, value) {
                 Ok(advice) => advice.iter().for_each(|advice| log::warn!("{advice}")),
                 Err(error @ Error::UnknownSetting { .. }) => {
-                    let hint = nearest_setting(key, 0.8)
+                    let hint = nearest_setting(key, more, 0.8)
                         .map_or("docs/settings.md lists them".to_owned(), |name| format!("did you mean {name}?"));
                     bail!(UsageError(format!("{error}; {hint}")));
                 }
                 Err(error) => bail!(UsageError(error.to_string())),
             }
         }
-        // Of these commands, only `clean --apply` expires files, and it says so itself.
-        let config = config.expire(false);
         Ok(match self.flush {
             None => config,
             Some(Flush::Sync) => config.flush_mode(FlushMode::Sync),
@@ -107,7 +139,13 @@ impl Settings {
         Ok(store)
     }
 
-    fn apply_file(&self, config: &mut Config, path: &Path, dir: Option<&Path>) -> Result<()> {
+    fn apply_file(
+        &self,
+        config: &mut Config,
+        more: &mut dyn MoreSettings,
+        path: &Path,
+        dir: Option<&Path>,
+    ) -> Result<()> {
         let mut ignored = Vec::new();
         for conf_file::Line { number, key, value } in conf_file::read(path)? {
             let place = || format!("{} line {number}", path.display());
@@ -127,11 +165,14 @@ impl Settings {
                     "{place}: {key} points outside {dir}, at {value}. Remove the line, or confirm it with --set {key}={value}"
                 );
             }
+            if more.set(&key, &value).transpose().map_err(anyhow::Error::msg).with_context(place)?.is_some() {
+                continue;
+            }
             match config.set(&key, &value) {
                 Ok(advice) => advice.iter().for_each(|advice| log::warn!("{}: {advice}", place())),
                 Err(Error::UnknownSetting { .. }) => {
                     ignored.push(
-                        nearest_setting(&key, 0.975)
+                        nearest_setting(&key, more, 0.975)
                             .map_or(key.clone(), |name| format!("{key} (did you mean {name}?)")),
                     );
                 }
@@ -181,9 +222,10 @@ fn resolved(path: &Path) -> PathBuf {
     path.ancestors().find_map(real).unwrap_or_else(|| path.clone())
 }
 
-fn nearest_setting(key: &str, least_likeness: f64) -> Option<&'static str> {
+fn nearest_setting(key: &str, more: &dyn MoreSettings, least_likeness: f64) -> Option<&'static str> {
     let likeness = |name: &str| strsim::jaro_winkler(&key.to_lowercase(), &name.to_lowercase());
     Config::setting_names()
+        .chain(more.names())
         .filter(|name| likeness(name) >= least_likeness)
         .max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
 }

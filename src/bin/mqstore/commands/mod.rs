@@ -9,11 +9,13 @@ mod dump;
 mod get;
 mod inspect;
 mod offset;
+mod ping;
 mod put;
 mod query;
 mod rebuild;
 mod recover;
 mod repair;
+mod serve;
 mod topic;
 mod verify;
 
@@ -55,6 +57,10 @@ pub enum Command {
     Rebuild(rebuild::Args),
     /// Plan, or with --apply carry out, the mending of a damaged log
     Repair(repair::Args),
+    /// Run a broker for RocketMQ's clients
+    Serve(serve::Args),
+    /// Exit with 0 if a broker is ready
+    Ping(ping::Args),
     /// Write a load into a new store, read it all back, and report the speed
     Bench(bench::Args),
     /// Print a script that completes these commands in a shell
@@ -79,6 +85,8 @@ impl Command {
             Self::Repair(args) => repair::run(args, settings, out),
             Self::Dump(args) => dump::run(args, settings, out),
             Self::Completions(args) => completions::run(args, out),
+            Self::Serve(args) => serve::run(args, settings, out),
+            Self::Ping(args) => ping::run(args, out),
             Self::Bench(args) => bench::run(args, settings, out),
         }
     }

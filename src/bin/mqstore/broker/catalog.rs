@@ -1,0 +1,231 @@
+//! The topics and groups that clients may use, at hand in memory. Changes go to the store's files first.
+
+use std::collections::{HashMap, HashSet};
+
+use mqstore::{Config, Message, MetadataFile, Store, TopicOptions};
+use parking_lot::{Mutex, RwLock};
+use serde_json::{Value, json};
+
+use super::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX, TEMPLATE_TOPIC};
+use super::settings::BrokerSettings;
+use super::wire::Refusal;
+use super::wire::codes::response;
+
+pub const TOPIC_TABLE: &str = "topicConfigTable";
+const GROUP_TABLE: &str = "subscriptionGroupTable";
+pub const READ: u8 = 4;
+pub const WRITE: u8 = 2;
+const INHERIT: u8 = 1;
+/// The most queues that a producer can ask for in a topic that it creates.
+pub const TEMPLATE_QUEUES: u32 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Topic {
+    pub read_queues: u32,
+    pub write_queues: u32,
+    pub permission: u8,
+    /// False for one that the first message will create.
+    pub exists: bool,
+}
+
+impl Topic {
+    fn with(queues: u32, exists: bool) -> Self {
+        Self { read_queues: queues, write_queues: queues, permission: READ | WRITE, exists }
+    }
+
+    pub fn to_json(self, name: &str) -> Value {
+        json!({
+            "topicName": name, "readQueueNums": self.read_queues, "writeQueueNums": self.write_queues,
+            "perm": self.permission, "order": false, "topicFilterType": "SINGLE_TAG", "topicSysFlag": 0, "attributes": {},
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Group {
+    pub may_consume: bool,
+    pub most_retries: i32,
+    pub is_stored: bool,
+}
+
+impl Group {
+    const USUAL: Self = Self { may_consume: true, most_retries: 16, is_stored: false };
+}
+
+pub struct Catalog {
+    store: Store,
+    topics: RwLock<HashMap<String, Topic>>,
+    groups: RwLock<HashMap<String, Group>>,
+    /// Deleted since the start. They get no route until a message creates them again.
+    deleted: Mutex<HashSet<String>>,
+    /// Held during a change to the files.
+    changing: Mutex<()>,
+    new_topic_queues: Option<u32>,
+    creates_groups: bool,
+    most_created: usize,
+    /// Knows which names the store takes.
+    rules: Config,
+}
+
+impl Catalog {
+    pub fn open(store: &Store, settings: &BrokerSettings) -> mqstore::Result<Self> {
+        let catalog = Self {
+            store: store.clone(),
+            topics: RwLock::default(),
+            groups: RwLock::default(),
+            deleted: Mutex::default(),
+            changing: Mutex::default(),
+            new_topic_queues: settings.creates_topics.then_some(settings.new_topic_queues),
+            creates_groups: settings.creates_groups,
+            most_created: settings.most_created,
+            rules: Config::default(),
+        };
+        catalog.change(|_| Ok(())).map(|()| catalog)
+    }
+
+    /// Has `change` change the store's topics or groups, and learns what it did.
+    pub fn change<T>(&self, change: impl FnOnce(&Store) -> mqstore::Result<T>) -> mqstore::Result<T> {
+        let _turn = self.changing.lock();
+        let changed = change(&self.store)?;
+        self.load_topics()?;
+        self.load_groups().map(|()| changed)
+    }
+
+    fn load_topics(&self) -> mqstore::Result<()> {
+        let stated = self.exported(MetadataFile::Topics)?;
+        let topic = |mqstore::Topic { name, queues, .. }| {
+            let member =
+                |member: &str, usual: u32| stated[TOPIC_TABLE][&name][member].as_u64().map_or(usual, |n| n as u32);
+            let (read_queues, write_queues) = (member("readQueueNums", queues), member("writeQueueNums", queues));
+            let permission = member("perm", (READ | WRITE).into()) as u8;
+            (name, Topic { read_queues, write_queues, permission, exists: true })
+        };
+        let mut topics: HashMap<_, _> = self.store.topics()?.into_iter().map(topic).collect();
+        topics.remove(TEMPLATE_TOPIC);
+        if let Some(queues) = self.new_topic_queues {
+            let template =
+                Topic { permission: READ | WRITE | INHERIT, ..Topic::with(queues.max(TEMPLATE_QUEUES), true) };
+            topics.insert(TEMPLATE_TOPIC.to_owned(), template);
+        }
+        *self.topics.write() = topics;
+        Ok(())
+    }
+
+    fn load_groups(&self) -> mqstore::Result<()> {
+        let stated = self.exported(MetadataFile::Groups)?;
+        let group = |name: String| {
+            let stated = &stated[GROUP_TABLE][&name];
+            let most_retries = stated["retryMaxTimes"].as_i64().map_or(Group::USUAL.most_retries, |count| count as i32);
+            (name, Group { may_consume: stated["consumeEnable"] != false, most_retries, is_stored: !stated.is_null() })
+        };
+        *self.groups.write() = self.store.groups()?.into_iter().map(group).collect();
+        Ok(())
+    }
+
+    fn exported(&self, file: MetadataFile) -> mqstore::Result<Value> {
+        Ok(serde_json::from_str(&self.store.export_metadata(file)?).unwrap_or_default())
+    }
+
+    /// `topics.json`, with the topics too that have no settings.
+    pub fn topics_json(&self) -> mqstore::Result<Value> {
+        let mut file = self.exported(MetadataFile::Topics)?;
+        let stated = file[TOPIC_TABLE].take();
+        let entry = |(name, topic): (&String, &Topic)| {
+            let stated = stated.get(name).filter(|_| name != TEMPLATE_TOPIC);
+            (name.clone(), stated.cloned().unwrap_or_else(|| topic.to_json(name)))
+        };
+        file[TOPIC_TABLE] = Value::Object(self.topics.read().iter().map(entry).collect());
+        Ok(file)
+    }
+
+    pub fn topic_names(&self) -> Vec<String> {
+        self.topics.read().keys().cloned().collect()
+    }
+
+    pub fn existing_topic(&self, name: &str) -> Result<Topic, Refusal> {
+        self.topics.read().get(name).copied().ok_or_else(|| no_topic(name, ""))
+    }
+
+    /// The topic, or what it will be once a message has created it.
+    pub fn topic(&self, name: &str) -> Result<Topic, Refusal> {
+        let topics = self.topics.read();
+        if let Some(topic) = topics.get(name) {
+            return Ok(*topic);
+        }
+        self.rules.check_message(&Message::new(name, b"")).map_err(|error| no_topic(name, &format!(": {error}")))?;
+        let group = name.strip_prefix(RETRY_PREFIX).or_else(|| name.strip_prefix(DEAD_LETTER_PREFIX));
+        match self.new_topic_queues {
+            _ if group.is_some_and(|group| self.groups.read().contains_key(group)) => Ok(Topic::with(1, false)),
+            _ if names::is_internal(name) => Err(no_topic(name, "")),
+            _ if topics.len() >= self.most_created => Err(no_topic(name, ", and there are too many (maxAutoCreated)")),
+            _ if group.is_some() && self.creates_groups => Ok(Topic::with(1, false)),
+            Some(queues) => Ok(Topic::with(queues, false)),
+            None => Err(no_topic(name, ", and autoCreateTopicEnable is off")),
+        }
+    }
+
+    /// A topic that is yet to be created has a route too, since a consumer that found none would
+    /// give up, or wait half a minute.
+    pub fn route(&self, name: &str) -> Result<Topic, Refusal> {
+        let topic = self.topic(name)?;
+        let is_gone = !topic.exists && (name.starts_with(DEAD_LETTER_PREFIX) || self.deleted.lock().contains(name));
+        if is_gone { Err(no_topic(name, "")) } else { Ok(topic) }
+    }
+
+    /// Creates the topic unless it is there.
+    pub fn create_topic(&self, name: &str, queues: u32) -> mqstore::Result<()> {
+        let _turn = self.changing.lock();
+        if !self.topics.read().contains_key(name) {
+            self.store.set_topic(name, &TopicOptions::default().queues(queues))?;
+            self.topics.write().insert(name.to_owned(), Topic::with(queues, true));
+        }
+        Ok(())
+    }
+
+    pub fn delete_topic(&self, name: &str) -> mqstore::Result<()> {
+        self.change(|store| match store.delete_topic(name) {
+            Err(mqstore::Error::UnknownTopic { .. }) => Ok(()),
+            result => result.map(|()| _ = self.deleted.lock().insert(name.to_owned())),
+        })
+    }
+
+    /// The group, which from now on counts towards the limit if it is new.
+    pub fn group(&self, name: &str) -> Result<Group, Refusal> {
+        if let Some(group) = self.groups.read().get(name) {
+            return Ok(*group);
+        }
+        let mut groups = self.groups.write();
+        let reason =
+            if self.rules.check_message(&Message::new(&names::retry_topic(name), b"")).is_err() || name.is_empty() {
+                "a name is 1 to 248 of a-z A-Z 0-9 _ - % |"
+            } else if !self.creates_groups {
+                "autoCreateSubscriptionGroup is off"
+            } else if groups.len() >= self.most_created {
+                "there are too many (maxAutoCreated)"
+            } else {
+                return Ok(*groups.entry(name.to_owned()).or_insert(Group::USUAL));
+            };
+        Err(Refusal::new(response::NO_GROUP, format!("group {name:.300?} does not exist, and {reason}")))
+    }
+
+    pub fn create_group(&self, name: &str) -> mqstore::Result<()> {
+        let _turn = self.changing.lock();
+        self.store.create_group(name)?;
+        self.groups.write().entry(name.to_owned()).or_insert(Group::USUAL).is_stored = true;
+        Ok(())
+    }
+
+    /// `settings` is the group's entry in `subscriptionGroup.json`.
+    pub fn set_group(&self, name: &str, settings: Value) -> mqstore::Result<()> {
+        self.change(|store| {
+            store.create_group(name)?;
+            let mut file = self.exported(MetadataFile::Groups)?;
+            file[GROUP_TABLE][name] = settings;
+            store.import_metadata(MetadataFile::Groups, file.to_string())
+        })
+    }
+}
+
+fn no_topic(name: &str, why: &str) -> Refusal {
+    Refusal::new(response::NO_TOPIC, format!("topic {name:.300?} does not exist{why}"))
+}

@@ -1,0 +1,224 @@
+//! Messages that are held back: by a delay level, until a time, or until a transaction is committed.
+//!
+//! They wait in RocketMQ's own topics, and one thread copies each to its real topic. How far it has come is
+//! saved only once those copies are durable, so a crash may repeat a delivery, and loses none.
+
+mod delays;
+mod progress;
+mod timers;
+pub mod transactions;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use mqstore::{Error, GetOptions, GetStatus, Record, Result, Store};
+
+use super::Broker;
+use super::envelope::Envelope;
+use super::names::DELAY_LEVEL;
+use super::wire::Refusal;
+use delays::Delays;
+use progress::Progress;
+use timers::Timers;
+use transactions::Transactions;
+
+const TICK: Duration = Duration::from_millis(50);
+const SAVE_PERIOD: Duration = Duration::from_millis(500);
+const READ_AT_ONCE: usize = 256;
+
+/// What RocketMQ holds in ways of its own, by the start of the topic's name.
+const NOT_DELIVERED: [(&str, &str); 2] = [
+    ("rmq_sys_REVIVE_LOG_", "messages that a POP consumer took and has not acknowledged are not delivered again"),
+    (
+        "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC",
+        "open transactions that RocketMQ kept in RocksDB are not checked or delivered",
+    ),
+];
+
+pub struct Held {
+    dir: PathBuf,
+    delay_levels: Vec<Duration>,
+    transactions: Transactions,
+    pub pending_delays: AtomicUsize,
+    pub pending_timers: AtomicUsize,
+    pub open_transactions: AtomicUsize,
+}
+
+impl Held {
+    pub fn new(dir: &Path, store: &Store) -> Self {
+        Self {
+            dir: dir.to_owned(),
+            delay_levels: store.status().delay_levels,
+            transactions: Transactions::default(),
+            pending_delays: 0.into(),
+            pending_timers: 0.into(),
+            open_transactions: 0.into(),
+        }
+    }
+}
+
+/// Sends the message to where it waits, if its properties ask for a delay. A level wins over a time.
+pub fn divert_if_delayed(broker: &Broker, envelope: &mut Envelope<'_>) -> Result<(), Refusal> {
+    if delays::divert(broker, envelope)? { Ok(()) } else { timers::divert(broker, envelope) }
+}
+
+pub fn remove_delay(envelope: &mut Envelope<'_>) {
+    envelope.remove(&[DELAY_LEVEL]);
+    envelope.remove(&timers::REQUESTS);
+}
+
+/// The thread that delivers.
+pub struct Deliveries {
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Deliveries {
+    /// Waits until it has saved how far it has come.
+    pub fn finish(self) {
+        drop(self.stop);
+        _ = self.thread.join();
+    }
+}
+
+pub fn start(broker: &Arc<Broker>) -> anyhow::Result<Deliveries> {
+    for topic in broker.catalog.topic_names() {
+        if let Some((_, what)) = NOT_DELIVERED.iter().find(|(start, _)| topic.starts_with(start)) {
+            let queues = broker.store.queues()?.into_iter().filter(|queue| queue.topic == topic);
+            match queues.map(|queue| queue.offsets.end - queue.offsets.start).sum::<u64>() {
+                0 => {}
+                count => log::warn!("{what}; {topic} has {count} records of them, settled ones included"),
+            }
+        }
+    }
+    // Without it every delayed message that is still kept would be delivered again.
+    Progress::load(broker)?;
+    let (broker, (stop, stopped)) = (broker.clone(), mpsc::channel());
+    let thread = thread::Builder::new().name("held".to_owned()).spawn(move || run(&broker, &stopped))?;
+    Ok(Deliveries { stop, thread })
+}
+
+fn run(broker: &Broker, stopped: &mpsc::Receiver<()>) {
+    let (mut courier, mut was_failing) = (None, false);
+    loop {
+        let worked = match &mut courier {
+            None => Courier::load(broker).map(|loaded| courier.replace(loaded).is_none()),
+            Some(courier) => courier.work(broker),
+        };
+        if let Some(error) = worked.as_ref().err().filter(|_| !was_failing) {
+            log::warn!("held messages wait: {error}");
+        }
+        was_failing = worked.is_err();
+        let pause = if matches!(worked, Ok(true)) { Duration::ZERO } else { TICK };
+        if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+            break;
+        }
+    }
+    if let Some(Err(error)) = courier.map(|mut courier| courier.save(broker)) {
+        log::warn!("some held messages will be delivered again: {error}");
+    }
+}
+
+struct Courier {
+    delays: Delays,
+    timers: Timers,
+    saved: Progress,
+    saved_at: Instant,
+}
+
+impl Courier {
+    fn load(broker: &Broker) -> Result<Self> {
+        let saved = Progress::load(broker)?;
+        Ok(Self {
+            delays: Delays::load(broker, &saved)?,
+            timers: Timers::load(broker, &saved)?,
+            saved,
+            saved_at: Instant::now(),
+        })
+    }
+
+    /// Returns whether more is due at once. One kind's failure holds up no other, nor the saving.
+    fn work(&mut self, broker: &Broker) -> Result<bool> {
+        let is_behind = [self.delays.deliver(broker), self.timers.deliver(broker)];
+        if self.saved_at.elapsed() >= SAVE_PERIOD {
+            self.saved_at = Instant::now();
+            transactions::check(broker).and(self.save(broker))?;
+        }
+        is_behind.into_iter().try_fold(false, |any, is_behind| Ok(any | is_behind?))
+    }
+
+    fn save(&mut self, broker: &Broker) -> Result<()> {
+        let (delays, timers) = (self.delays.progress(broker)?, self.timers.progress());
+        let now = Progress { delays, timers, transactions: transactions::progress(broker)? };
+        if now != self.saved {
+            broker.store.flush()?;
+            now.save(broker, &self.saved)?;
+            self.saved = now;
+        }
+        self.saved.keep_log(broker)
+    }
+}
+
+/// Offers `take` a queue's next records until it declines one, and moves `from` past those that it took.
+/// Returns whether it may want more.
+fn read_on(
+    broker: &Broker,
+    (topic, queue_id): (&str, u32),
+    from: &mut u64,
+    mut take: impl FnMut(&Record<'_>) -> Result<bool>,
+) -> Result<bool> {
+    let batch = match broker.store.get(topic, queue_id, *from, &GetOptions::default().max_count(READ_AT_ONCE)) {
+        Err(error @ Error::Damaged { resume_at: Some(resume_at), .. }) => {
+            log::error!("a held message cannot be delivered: {error}");
+            *from = resume_at;
+            return Ok(true);
+        }
+        batch => batch?,
+    };
+    for record in &batch {
+        if !take(&record)? {
+            return Ok(false);
+        }
+        *from = record.queue_offset() + 1;
+    }
+    *from = batch.next_offset();
+    Ok(batch.status() != GetStatus::NothingNew)
+}
+
+/// Copies a held message to its real topic. One that can never go there is reported, and holds up no other.
+fn deliver(broker: &Broker, record: &Record<'_>) -> Result<()> {
+    let put = Envelope::released(record).map(|mut envelope| {
+        remove_delay(&mut envelope);
+        broker.store.put(&envelope.message().wait(false))
+    });
+    let reason = match put {
+        None => "it does not name its topic and queue".to_owned(),
+        Some(Err(error @ (Error::InvalidMessage { .. } | Error::TooLarge { .. }))) => error.to_string(),
+        Some(put) => return put.map(drop),
+    };
+    log::error!("the held message with id {} cannot be delivered: {reason}", record.message_id());
+    Ok(())
+}
+
+fn millis(period: Duration) -> i64 {
+    period.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+fn has_room(pending: &AtomicUsize, most: usize, what: &str) -> Result<(), Refusal> {
+    if pending.load(Relaxed) < most { Ok(()) } else { Err(Refusal::busy(what)) }
+}
+
+/// The one record at `offset` in a topic's first queue, unless it is gone or damaged.
+fn record_in(broker: &Broker, topic: &str, offset: u64) -> Result<Option<mqstore::Batch>> {
+    match broker.store.get(topic, 0, offset, &GetOptions::default().max_count(1)) {
+        Ok(batch) if batch.iter().any(|record| record.queue_offset() == offset) => return Ok(Some(batch)),
+        Ok(_) => log::error!("the held message at offset {offset} of {topic} is no longer kept"),
+        Err(error @ Error::Damaged { .. }) => log::error!("a held message cannot be delivered: {error}"),
+        Err(error) => return Err(error),
+    }
+    Ok(None)
+}

@@ -1,0 +1,121 @@
+//! The broker: RocketMQ's Remoting protocol over one store.
+
+pub mod access;
+mod budget;
+mod catalog;
+pub mod client;
+mod clients;
+mod connection;
+mod counts;
+mod envelope;
+mod held;
+pub mod identity;
+mod locks;
+mod metrics;
+mod names;
+mod requests;
+mod resets;
+pub mod server;
+pub mod settings;
+pub mod wire;
+
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use mqstore::Store;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use access::Keys;
+use budget::Budget;
+use catalog::Catalog;
+use clients::Clients;
+use counts::Counts;
+use held::Held;
+use identity::Identity;
+use locks::Locks;
+use resets::Resets;
+use settings::BrokerSettings;
+
+/// As in RocketMQ, unless a message may be larger.
+const USUAL_FRAME_LEN: usize = 16 << 20;
+/// For members, subscriptions, locks and the requests that wait for the disk.
+const MOST_CLIENT_MEMORY: usize = 128 << 20;
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What all connections share.
+struct Broker {
+    store: Store,
+    settings: BrokerSettings,
+    identity: Identity,
+    keys: Option<Keys>,
+    catalog: Catalog,
+    clients: Clients,
+    locks: Locks,
+    resets: Resets,
+    held: Held,
+    counts: Counts,
+    most_frame_len: usize,
+    connections: Budget,
+    held_pulls: Budget,
+    /// Bytes of large requests that are coming in, and of replies that are going out.
+    in_flight: Budget,
+    client_memory: Budget,
+    /// Has the held pulls look whether they were reset, or the broker is stopping.
+    wake_pulls: Notify,
+    is_stopping: watch::Sender<bool>,
+    started: i64,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+impl Broker {
+    fn new(dir: &Path, store: Store, settings: BrokerSettings, identity: Identity, keys: Option<Keys>) -> Result<Self> {
+        Ok(Self {
+            catalog: Catalog::open(&store, &settings)?,
+            held: Held::new(dir, &store),
+            clients: Clients::default(),
+            locks: Locks::default(),
+            resets: Resets::default(),
+            counts: Counts::default(),
+            most_frame_len: USUAL_FRAME_LEN.max(store.status().max_message_size as usize + wire::MOST_HEADER_LEN),
+            connections: Budget::new(settings.most_connections),
+            held_pulls: Budget::new(settings.most_held_pulls),
+            in_flight: Budget::new(settings.most_bytes_in_flight),
+            client_memory: Budget::new(MOST_CLIENT_MEMORY),
+            wake_pulls: Notify::new(),
+            is_stopping: watch::Sender::new(false),
+            started: crate::time::now(),
+            last_warning: Mutex::default(),
+            store,
+            settings,
+            identity,
+            keys,
+        })
+    }
+
+    fn stop(&self) {
+        self.is_stopping.send_replace(true);
+        self.wake_pulls.notify_waiters();
+    }
+
+    fn is_stopping(&self) -> bool {
+        *self.is_stopping.borrow()
+    }
+
+    async fn stopped(&self) {
+        _ = self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
+    }
+
+    /// For what clients can cause at will. One a second is a warning, so that they cannot fill the disk with them.
+    fn warn(&self, what: fmt::Arguments<'_>) {
+        let mut last = self.last_warning.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        drop(last);
+        log::log!(if is_due { log::Level::Warn } else { log::Level::Debug }, "{what}");
+    }
+}

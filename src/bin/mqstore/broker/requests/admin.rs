@@ -1,0 +1,84 @@
+//! Reading and changing the settings of topics and groups.
+
+use mqstore::{MetadataFile, TopicOptions};
+use serde_json::Value;
+
+use crate::broker::Broker;
+use crate::broker::catalog::TOPIC_TABLE;
+use crate::broker::names;
+use crate::broker::wire::codes::{request as code, response};
+use crate::broker::wire::{Frame, Outcome, Refusal, Request};
+
+/// Tools and clients make a request, or an object, for each.
+const MOST_QUEUES: u32 = 65_536;
+
+fn users_topic<'a>(request: &'a Request<'_>) -> Result<&'a str, Refusal> {
+    match request.text("topic")? {
+        name if names::is_internal(name) => {
+            Err(Refusal::new(response::DENIED, format!("topic {name:?} is the broker's own")))
+        }
+        name => Ok(name),
+    }
+}
+
+pub fn set_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
+    let (name, permission) = (users_topic(request)?, request.number::<u8>("perm")?);
+    let (read_queues, write_queues): (u32, u32) = (request.number("readQueueNums")?, request.number("writeQueueNums")?);
+    if read_queues.max(write_queues) > MOST_QUEUES {
+        return Err(Refusal::error(format!("a topic has at most {MOST_QUEUES} queues")));
+    }
+    let options = TopicOptions::default().queues(read_queues).write_queues(write_queues).permission(permission);
+    let mut changes = request.field("attributes").unwrap_or_default().split(',').filter(|change| !change.is_empty());
+    let options = changes.try_fold(options.ordered(request.is_set("order")), with_attribute)?;
+    broker.catalog.change(|store| store.set_topic(name, &options))?;
+    Ok(Frame::ok())
+}
+
+/// `change` is `+name=value` or `-name`.
+fn with_attribute(options: TopicOptions, change: &str) -> Result<TopicOptions, Refusal> {
+    match (change.strip_prefix('+').and_then(|change| change.split_once('=')), change.strip_prefix('-')) {
+        (Some(("queue.type", kind)), _) if kind != "SimpleCQ" => {
+            Err(Refusal::new(response::NOT_SERVED, format!("mqstore does not serve queue.type {kind}")))
+        }
+        // Under its own name, it would have RocketMQ start files that we cannot serve.
+        (Some(("cleanup.policy", policy)), _) => Ok(options.compact(policy == "COMPACTION")),
+        (Some((name, value)), _) => Ok(options.attribute(name, Some(value))),
+        (None, Some(name)) => Ok(options.attribute(name, None)),
+        (None, None) => Err(Refusal::error(format!("attribute {change:?} is not +name=value or -name"))),
+    }
+}
+
+pub fn get_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
+    let name = request.text("topic")?;
+    broker.catalog.existing_topic(name)?;
+    Ok(Frame::ok().json(&broker.catalog.topics_json()?[TOPIC_TABLE][name]))
+}
+
+pub fn delete_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
+    broker.catalog.delete_topic(users_topic(request)?)?;
+    Ok(Frame::ok())
+}
+
+pub fn set_group(broker: &Broker, request: &Request<'_>) -> Outcome {
+    let settings: Value = request.json()?;
+    let name = settings["groupName"].as_str().ok_or_else(|| Refusal::error("the body has no groupName"))?;
+    broker.catalog.set_group(name, settings.clone())?;
+    Ok(Frame::ok())
+}
+
+pub fn delete_group(broker: &Broker, request: &Request<'_>) -> Outcome {
+    match request.text("groupName")? {
+        names::TRANSACTION_GROUP => Err(Refusal::new(response::DENIED, "that group is the broker's own")),
+        name => Ok(broker.catalog.change(|store| store.delete_group(name)).map(|()| Frame::ok())?),
+    }
+}
+
+pub fn export(broker: &Broker, request: &Request<'_>) -> Outcome {
+    let file = match request.code {
+        code::ALL_TOPICS => return Ok(Frame::ok().json(&broker.catalog.topics_json()?)),
+        code::ALL_GROUPS => MetadataFile::Groups,
+        code::ALL_OFFSETS => MetadataFile::ConsumerOffsets,
+        _ => MetadataFile::DelayOffsets,
+    };
+    Ok(Frame::ok().bytes(broker.store.export_metadata(file)?))
+}

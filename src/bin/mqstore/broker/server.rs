@@ -1,0 +1,136 @@
+//! The broker's life: listening, serving, and stopping without loss.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use mqstore::Store;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::access::Keys;
+use super::budget::Budget;
+use super::identity::Identity;
+use super::settings::BrokerSettings;
+use super::{Broker, connection, held, metrics};
+
+/// How long clients get to take their last replies.
+const DRAIN_TIME: Duration = Duration::from_secs(6);
+const TIDY_PERIOD: Duration = Duration::from_secs(5);
+const ACCEPT_RETRY_PERIOD: Duration = Duration::from_millis(100);
+const MOST_SCRAPES: usize = 16;
+
+pub struct Listeners {
+    pub main: TcpListener,
+    /// It serves the same requests, at the port where clients expect a NameServer.
+    pub routes: Option<TcpListener>,
+    pub metrics: Option<TcpListener>,
+}
+
+pub fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(1024)
+    };
+    bind().with_context(|| format!("cannot listen on {address}"))
+}
+
+/// SIGTERM and SIGINT. A process that is PID 1 gets neither unless it asks for them.
+pub struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+pub struct Server {
+    broker: Arc<Broker>,
+    deliveries: held::Deliveries,
+}
+
+impl Server {
+    pub fn start(
+        dir: &Path,
+        store: Store,
+        settings: BrokerSettings,
+        identity: Identity,
+        keys: Option<Keys>,
+    ) -> Result<Self> {
+        let broker = Arc::new(Broker::new(dir, store, settings, identity, keys)?);
+        Ok(Self { deliveries: held::start(&broker)?, broker })
+    }
+
+    /// Serves until a signal comes, and then until the requests under way are answered. The caller closes the store.
+    pub async fn run(self, listeners: Listeners, mut signals: StopSignals) {
+        let (Self { broker, deliveries }, mut tasks) = (self, JoinSet::new());
+        for listener in [listeners.main].into_iter().chain(listeners.routes) {
+            tasks.spawn(accept(broker.clone(), listener, broker.connections.clone(), connection::serve));
+        }
+        if let Some(listener) = listeners.metrics {
+            tasks.spawn(accept(broker.clone(), listener, Budget::new(MOST_SCRAPES), metrics::serve));
+        }
+        while timeout(TIDY_PERIOD, signals.next()).await.is_err() {
+            broker.clients.tidy();
+            broker.locks.tidy();
+            _ = (broker.counts.received.rate(), broker.counts.delivered.rate());
+        }
+        broker.stop();
+        tokio::select! {
+            _ = timeout(DRAIN_TIME, async { while tasks.join_next().await.is_some() {} }) => {}
+            () = signals.next() => {}
+        }
+        tasks.shutdown().await;
+        deliveries.finish();
+    }
+}
+
+async fn accept<F>(
+    broker: Arc<Broker>,
+    listener: TcpListener,
+    room: Budget,
+    serve: fn(Arc<Broker>, TcpStream, SocketAddr) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            Some(_) = connections.join_next() => continue,
+            () = broker.stopped() => break,
+        };
+        match (accepted, room.charge(1)) {
+            (Ok((socket, address)), Some(charge)) => {
+                let served = serve(broker.clone(), socket, address);
+                connections.spawn(async move { (served.await, charge).0 });
+            }
+            (Ok((_, address)), None) => {
+                broker.counts.dropped_connections.fetch_add(1, Relaxed);
+                broker.warn(format_args!("refused {address}: {} connections are open (maxConnections)", room.used()));
+            }
+            (Err(error), _) => {
+                broker.warn(format_args!("cannot accept a connection: {error}"));
+                sleep(ACCEPT_RETRY_PERIOD).await;
+            }
+        }
+    }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+}

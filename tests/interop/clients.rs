@@ -1,0 +1,145 @@
+//! Unmodified clients against our broker. Apache's own broker runs the same scenarios, to show that they are right.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use serde_json::json;
+
+use crate::history::Load;
+use crate::jvm::{self, APACHE_5, CLIENTS_4, Peer, Speaker};
+use crate::network::{Host, MODEST};
+use crate::servers::{Kind, Server, single};
+
+/// Short delays and checks, and small files. Level 5 is ten seconds.
+pub const SETTINGS: &str = "messageDelayLevel=1s 2s 1s 1s 10s\ntransactionTimeOut=1000\ntransactionCheckInterval=1000\n\
+    transactionCheckMax=1000\nmappedFileSizeCommitLog=8388608\nwaitTimeMillsInSendQueue=30000\nosPageCacheBusyTimeOutMills=30000";
+const JAVA: &str = "Consuming.retries Holding.transaction Holding.delays Producing.everyWay Producing.lookups Consuming.tags \
+    Consuming.pull Consuming.litePull Consuming.rebalance Consuming.broadcast Consuming.inOrder Consuming.storedOffsets \
+    Consuming.beforeItsTopic Consuming.sql";
+const GO: &str = "everyWay tags inOrder retries delay transaction";
+/// Apache's broker needs these to be quick. Ours meets clients as they come.
+const FOR_APACHE: [&str; 3] = ["-DrouteInterval=200", "-DheartbeatInterval=1000", "-DmayBeEarlyMs=1000"];
+
+#[track_caller]
+fn pass(mut command: Command, scenarios: &str) {
+    let names: Vec<_> = scenarios.split_whitespace().collect();
+    command.args(&names);
+    assert_eq!(Speaker::start(command).hear()["passed"], json!(names));
+}
+
+#[track_caller]
+pub fn java(host: &Host, kind: Kind, peer: Peer, options: &[&str], scenarios: &str) {
+    let for_kind = if kind == Kind::Apaches { &FOR_APACHE[..] } else { &[] };
+    pass(host.java(peer, &[&MODEST[..], for_kind, options].concat(), "Scenarios"), scenarios);
+}
+
+fn go(host: &Host, key: &str, scenarios: &str) {
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    let program = PROGRAM.get_or_init(|| {
+        let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-scenarios");
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop/go");
+        jvm::run(Command::new("go").current_dir(source).args(["build", "-buildvcs=false", "-o"]).arg(&program));
+        program
+    });
+    let mut command = host.command(program);
+    command.env("NAMESRV_ADDR", "127.0.0.1:9876").env("ACCESS_KEY", key).env("HOME", host.path("."));
+    pass(command, scenarios);
+}
+
+fn java_scenarios(kind: Kind, peer: Peer) {
+    let host = Host::alone();
+    let _servers = single(kind, &host, SETTINGS);
+    java(&host, kind, peer, &[], JAVA);
+}
+
+#[test]
+#[ignore = "needs a JVM and root"]
+fn java_5_clients_work_with_our_broker() {
+    java_scenarios(Kind::Ours, APACHE_5);
+}
+
+#[test]
+#[ignore = "needs a JVM and root"]
+fn java_4_clients_work_with_our_broker() {
+    java_scenarios(Kind::Ours, CLIENTS_4);
+}
+
+#[test]
+#[ignore = "needs a JVM and root"]
+fn java_5_scenarios_hold_for_apaches_broker() {
+    java_scenarios(Kind::Apaches, APACHE_5);
+}
+
+#[test]
+#[ignore = "needs a JVM and root"]
+fn java_4_scenarios_hold_for_apaches_broker() {
+    java_scenarios(Kind::Apaches, CLIENTS_4);
+}
+
+#[test]
+#[ignore = "needs Go and root"]
+fn go_clients_work_with_our_broker() {
+    let host = Host::alone();
+    let _servers = single(Kind::Ours, &host, SETTINGS);
+    go(&host, "", &format!("{GO} beforeItsTopic"));
+}
+
+#[test]
+#[ignore = "needs a JVM, Go and root"]
+fn go_scenarios_hold_for_apaches_broker() {
+    let host = Host::alone();
+    let _servers = single(Kind::Apaches, &host, SETTINGS);
+    go(&host, "", GO);
+}
+
+#[test]
+#[ignore = "needs a JVM, Go and root"]
+fn every_client_signs_its_requests_as_we_check_them() {
+    for peer in [APACHE_5, CLIENTS_4] {
+        let host = Host::alone();
+        std::fs::write(host.path("keys"), "app app-secret\n").unwrap();
+        let _broker = Server::broker(Kind::Ours, &host, "store", SETTINGS, &["--access-keys", "keys"]).ready();
+        // 4.9 also gets the binary header, which no other scenario uses.
+        let form =
+            if peer == CLIENTS_4 { "-Drocketmq.serialize.type=ROCKETMQ" } else { "-Drocketmq.serialize.type=JSON" };
+        let scenarios =
+            "Producing.everyWay Producing.lookups Producing.withoutTheRightKey Consuming.inOrder Holding.transaction";
+        java(&host, Kind::Ours, peer, &["-Dkey=app:app-secret", form], scenarios);
+        if peer == APACHE_5 {
+            go(&host, "app:app-secret", "everyWay inOrder");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a JVM and root"]
+fn every_acknowledged_message_is_consumed_across_kills() {
+    let host = Host::alone();
+    let start =
+        || Server::broker(Kind::Ours, &host, "store", "mappedFileSizeCommitLog=65536", &["--topic", "load:4"]).ready();
+    let (mut broker, mut load) = (start(), Load::start(&host, 4));
+    for _ in 0..8 {
+        load.await_more(300);
+        drop(broker);
+        broker = start();
+    }
+    load.await_more(300);
+    load.finish().check(&[("broker-a", &host.path("store"))]);
+}
+
+#[test]
+#[ignore = "needs a JVM and root"]
+fn a_directory_goes_from_apaches_broker_to_ours_and_back() {
+    let host = Host::alone();
+    for (turn, kind) in [Kind::Apaches, Kind::Ours, Kind::Apaches, Kind::Ours].into_iter().enumerate() {
+        let (broker, _name_server) = single(kind, &host, SETTINGS);
+        let options = [format!("-Dturn={turn}"), format!("-DexactlyOnce={}", turn == 1)];
+        let run = |scenarios| java(&host, kind, APACHE_5, &[&options[0], &options[1]], scenarios);
+        run(if turn == 0 { "Handover.goOn" } else { "Handover.goOn Handover.takeHeld" });
+        if turn < 3 {
+            run("Handover.leaveHeld");
+        }
+        broker.stop();
+    }
+}

@@ -1,0 +1,65 @@
+//! Hosts that are network namespaces of the suite's own. They reach nothing but each other.
+#![allow(dead_code)]
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::jvm::Peer;
+
+/// A JVM that starts quickly and stays small.
+pub const MODEST: [&str; 4] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m", "-Xss512k"];
+
+pub struct Host {
+    /// It keeps the namespace alive until its input closes.
+    holder: Child,
+    pub ip: String,
+    scratch: TempDir,
+}
+
+impl Host {
+    /// A host that has only loopback.
+    pub fn alone() -> Self {
+        let mut command = Command::new("unshare");
+        command.args(["--net", "--uts", "sh", "-c", "ip link set lo up && hostname localhost && echo && exec cat"]);
+        let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let is_up = BufReader::new(holder.stdout.take().unwrap()).lines().next().is_some();
+        assert!(is_up, "cannot make a network namespace; this suite needs root");
+        Self { holder, ip: "127.0.0.1".to_owned(), scratch: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
+    }
+
+    /// A place on the host's disk.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--net", "--uts", "--target", &self.holder.id().to_string()]).arg(program);
+        command.current_dir(self.scratch.path()).env_remove("RUST_LOG");
+        command
+    }
+
+    /// Its NameServer is on this host.
+    pub fn java(&self, peer: Peer, options: &[&str], class: &str) -> Command {
+        let mut command = self.command("java");
+        // Otherwise RocketMQ unpacks native libraries there, and a killed process leaves them.
+        command.arg(format!("-Djava.io.tmpdir={}", self.scratch.path().display()));
+        if std::env::var_os("MQSTORE_JAVA_LOGS").is_none() {
+            command.arg(concat!("-Drmq.logback.configurationFile=", env!("CARGO_MANIFEST_DIR"), "/tests/interop/java/logback.xml"));
+        }
+        peer.add_arguments(&mut command, self.scratch.path(), options, class);
+        command.env("NAMESRV_ADDR", format!("{}:9876", self.ip));
+        command
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        drop(self.holder.stdin.take());
+        self.holder.wait().unwrap();
+    }
+}

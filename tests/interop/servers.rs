@@ -1,0 +1,130 @@
+//! Brokers, ours and Apache's, and Apache's other servers and tools, as processes on a host.
+#![allow(dead_code)]
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::jvm::{APACHE_5, Peer};
+use crate::network::{Host, MODEST};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Ours,
+    Apaches,
+}
+
+/// It is killed when this is dropped.
+pub struct Server {
+    pub process: Child,
+    output: PathBuf,
+    /// What it prints once it is ready, and how often an earlier run has.
+    ready: (&'static str, usize),
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(1).max(started.elapsed() / 50));
+    }
+}
+
+/// The settings, which are `key=value` with line breaks between, as the arguments that name their file.
+fn conf(host: &Host, name: &str, settings: &str) -> [PathBuf; 2] {
+    fs::write(host.path(format!("{name}.conf")), settings).unwrap();
+    ["-c".into(), host.path(format!("{name}.conf"))]
+}
+
+impl Server {
+    fn launch(host: &Host, name: &str, mut command: Command, ready: &'static str) -> Self {
+        let output = host.path(format!("{name}.out"));
+        let file = File::options().create(true).append(true).open(&output).unwrap();
+        let before = fs::read_to_string(&output).unwrap().matches(ready).count();
+        let process = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        Self { process, output, ready: (ready, before) }
+    }
+
+    /// A broker whose store is the host's directory `name`. `more` is flags for ours, and JVM options for Apache's.
+    pub fn broker(kind: Kind, host: &Host, name: &str, settings: &str, more: &[&str]) -> Self {
+        let (ip, dir) = (&host.ip, host.path(name));
+        let place = format!("bindAddress={ip}\nbrokerIP1={ip}\nbrokerIP2={ip}\nstorePathRootDir={}", dir.display());
+        let conf = conf(host, name, &format!("brokerName=broker-a\n{place}\n{settings}"));
+        let (mut command, ready) = match kind {
+            Kind::Ours => (host.command(env!("CARGO_BIN_EXE_mqstore")), "\nready\n"),
+            Kind::Apaches => {
+                let options = if more.is_empty() { &MODEST[..] } else { more };
+                (host.java(APACHE_5, options, "org.apache.rocketmq.broker.BrokerStartup"), "boot success")
+            }
+        };
+        if kind == Kind::Ours {
+            command.arg("serve").args(more).env("RUST_LOG", "info");
+        }
+        command.args(conf);
+        Self::launch(host, name, command, ready)
+    }
+
+    pub fn name_server(host: &Host, settings: &str) -> Self {
+        let mut command = host.java(APACHE_5, &MODEST, "org.apache.rocketmq.namesrv.NamesrvStartup");
+        command.args(conf(host, "namesrv", &format!("bindAddress={}\nlistenPort=9876\n{settings}", host.ip)));
+        Self::launch(host, "namesrv", command, "boot success")
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(&self.output).unwrap()
+    }
+
+    #[track_caller]
+    pub fn ready(mut self) -> Self {
+        wait_until("the server is ready", || {
+            assert!(self.process.try_wait().unwrap().is_none(), "the server has ended: {}", self.output());
+            self.output().matches(self.ready.0).count() > self.ready.1
+        });
+        self
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: the call has no preconditions, and the process is our child, which has not been waited for.
+        assert_eq!(unsafe { libc::kill(self.process.id() as i32, signal) }, 0);
+    }
+
+    /// Asks it to stop, and waits until it has.
+    pub fn stop(mut self) {
+        self.signal(libc::SIGTERM);
+        self.process.wait().unwrap();
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        self.process.wait().unwrap();
+        if std::thread::panicking() {
+            let output = self.output();
+            let last: Vec<_> = output.lines().rev().take(40).collect();
+            eprintln!("{} ends:", self.output.display());
+            last.iter().rev().for_each(|line| eprintln!("  {line}"));
+        }
+    }
+}
+
+/// A broker that is found at port 9876 of its host: ours by itself, and Apache's through its NameServer.
+pub fn single(kind: Kind, host: &Host, settings: &str) -> (Server, Option<Server>) {
+    let name_server = (kind == Kind::Apaches).then(|| Server::name_server(host, "").ready());
+    (Server::broker(kind, host, "store", settings, &[]).ready(), name_server)
+}
+
+/// What `mqadmin` prints, with single spaces between the words of each line.
+pub fn mqadmin(host: &Host, peer: Peer, arguments: &str) -> String {
+    // 4.9 insists on this file.
+    fs::create_dir_all(host.path("conf")).unwrap();
+    fs::write(host.path("conf/logback_tools.xml"), "<configuration/>").unwrap();
+    let mut command = host.java(peer, &MODEST, "org.apache.rocketmq.tools.command.MQAdminStartup");
+    let output = command.args(arguments.split(' ')).args(["-n", &format!("{}:9876", host.ip)]).output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
+}
