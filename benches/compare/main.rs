@@ -9,8 +9,13 @@
 
 #[path = "../../tests/interop/jvm.rs"]
 mod jvm;
+#[path = "../../tests/interop/network.rs"]
+mod network;
+#[path = "../../tests/interop/servers.rs"]
+mod servers;
 
 mod bare;
+mod broker;
 mod ours;
 mod report;
 mod rows;

@@ -37,6 +37,7 @@ fn amount(value: f64, unit: &str) -> String {
         "/s" if value >= 1e6 => format!("{:.2} M/s", value / 1e6),
         "/s" if value >= 1e5 => format!("{:.0} k/s", value / 1e3),
         "/s" => format!("{:.1} k/s", value / 1e3),
+        _ if value < 10.0 => format!("{value:.1} {unit}"),
         _ => format!("{value:.0} {unit}"),
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::bare::{self, in_scratch, median};
 use crate::sides::{ROCKETMQ_SETTINGS, Side};
 
-const ROUNDS: usize = 3;
+pub const ROUNDS: usize = 3;
 const SYNC: &str = "flushDiskType=SYNC_FLUSH size=1024";
 const SYNC_RECORD_LEN: usize = 1171;
 
@@ -30,9 +30,16 @@ pub struct Row {
 }
 
 /// A row's name, the member of the answers that it shows, its unit and its target.
-type Figure = (&'static str, &'static str, &'static str, Target);
+pub type Figure = (&'static str, &'static str, &'static str, Target);
 
-fn figure(answers: &[Value], member: &str) -> f64 {
+impl Row {
+    pub fn of(&(name, member, unit, target): &Figure, ours: &[Value], peer: &str, theirs: &[Value]) -> Self {
+        let (ours, theirs) = (figure(ours, member), figure(theirs, member));
+        Self { name: name.to_owned(), unit: unit.to_owned(), ours, peer: peer.to_owned(), theirs, target }
+    }
+}
+
+pub fn figure(answers: &[Value], member: &str) -> f64 {
     median(answers.iter().map(|answer| answer[member].as_f64().unwrap()).collect())
 }
 
@@ -51,16 +58,9 @@ fn versus(peers: &[Side], figures: &[Figure], run: impl Fn(Side, &Path) -> Value
         ours.push(in_scratch(|dir| run(Side::Ours, dir)));
         theirs.iter_mut().for_each(|(peer, answers)| answers.push(in_scratch(|dir| run(*peer, dir))));
     }
-    let row = |shown @ &(name, member, unit, target): &Figure| {
+    let row = |shown: &Figure| {
         let (peer, answers) = best(&theirs, shown);
-        Row {
-            name: name.to_owned(),
-            unit: unit.to_owned(),
-            ours: figure(&ours, member),
-            peer: peer.name(),
-            theirs: figure(&answers, member),
-            target,
-        }
+        Row::of(shown, &ours, &peer.name(), &answers)
     };
     figures.iter().map(row).collect()
 }
@@ -143,7 +143,8 @@ pub fn measure(chosen: &[String]) -> Vec<Row> {
     ];
     let memory = [("memory that is not page cache", "memory_mib", "MiB", AtMost(1.0 / 3.0))];
 
-    let groups: [(&str, &dyn Fn() -> Vec<Row>); 15] = [
+    let groups: [(&str, &dyn Fn() -> Vec<Row>); 16] = [
+        ("broker", &crate::broker::rows),
         ("async-small-1", &|| {
             rocketmq("work=put-get count=4000000", &[put("async, 128 B, 1 producer", 4.0), get("get, 128 B")])
         }),

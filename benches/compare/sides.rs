@@ -11,7 +11,7 @@ use crate::jvm::{KAFKA, ROCKETMQ_5, Speaker};
 
 const DEFAULT_WORK: &str = "work=put size=128 producers=1 queues=8 batch=1";
 /// Enough that the collector is not what is measured, and room for the pool's five log files.
-const ROOMY_HEAP: [&str; 3] = ["-Xms2g", "-Xmx2g", "-XX:MaxDirectMemorySize=8g"];
+pub const ROOMY_HEAP: [&str; 3] = ["-Xms2g", "-Xmx2g", "-XX:MaxDirectMemorySize=8g"];
 /// For the memory row, where Java is at its best with a heap that starts small and stays so.
 const TIGHT_HEAP: [&str; 2] = ["-Xms32m", "-Xmx128m"];
 
@@ -77,7 +77,7 @@ impl Side {
     }
 }
 
-fn anonymous_mib(status: &str) -> Option<f64> {
+pub fn anonymous_mib(status: &str) -> Option<f64> {
     let text = std::fs::read_to_string(status).ok()?;
     Some(
         text.lines()

@@ -49,7 +49,11 @@ impl Host {
         // Otherwise RocketMQ unpacks native libraries there, and a killed process leaves them.
         command.arg(format!("-Djava.io.tmpdir={}", self.scratch.path().display()));
         if std::env::var_os("MQSTORE_JAVA_LOGS").is_none() {
-            command.arg(concat!("-Drmq.logback.configurationFile=", env!("CARGO_MANIFEST_DIR"), "/tests/interop/java/logback.xml"));
+            command.arg(concat!(
+                "-Drmq.logback.configurationFile=",
+                env!("CARGO_MANIFEST_DIR"),
+                "/tests/interop/java/logback.xml"
+            ));
         }
         peer.add_arguments(&mut command, self.scratch.path(), options, class);
         command.env("NAMESRV_ADDR", format!("{}:9876", self.ip));

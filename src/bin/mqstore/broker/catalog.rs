@@ -12,7 +12,7 @@ use super::wire::Refusal;
 use super::wire::codes::response;
 
 pub const TOPIC_TABLE: &str = "topicConfigTable";
-const GROUP_TABLE: &str = "subscriptionGroupTable";
+pub const GROUP_TABLE: &str = "subscriptionGroupTable";
 pub const READ: u8 = 4;
 pub const WRITE: u8 = 2;
 const INHERIT: u8 = 1;
@@ -122,7 +122,7 @@ impl Catalog {
         Ok(())
     }
 
-    fn exported(&self, file: MetadataFile) -> mqstore::Result<Value> {
+    pub fn exported(&self, file: MetadataFile) -> mqstore::Result<Value> {
         Ok(serde_json::from_str(&self.store.export_metadata(file)?).unwrap_or_default())
     }
 

@@ -4,7 +4,7 @@ use mqstore::{MetadataFile, TopicOptions};
 use serde_json::Value;
 
 use crate::broker::Broker;
-use crate::broker::catalog::TOPIC_TABLE;
+use crate::broker::catalog::{GROUP_TABLE, TOPIC_TABLE};
 use crate::broker::names;
 use crate::broker::wire::codes::{request as code, response};
 use crate::broker::wire::{Frame, Outcome, Refusal, Request};
@@ -74,9 +74,13 @@ pub fn delete_group(broker: &Broker, request: &Request<'_>) -> Outcome {
 }
 
 pub fn export(broker: &Broker, request: &Request<'_>) -> Outcome {
+    // Newer clients ask page after page, until they have as many as the reply says that there are.
+    let whole = |file: Value, table: &str, total| {
+        Ok(Frame::ok().with(total, file[table].as_object().map_or(0, serde_json::Map::len)).json(&file))
+    };
     let file = match request.code {
-        code::ALL_TOPICS => return Ok(Frame::ok().json(&broker.catalog.topics_json()?)),
-        code::ALL_GROUPS => MetadataFile::Groups,
+        code::ALL_TOPICS => return whole(broker.catalog.topics_json()?, TOPIC_TABLE, "totalTopicNum"),
+        code::ALL_GROUPS => return whole(broker.catalog.exported(MetadataFile::Groups)?, GROUP_TABLE, "totalGroupNum"),
         code::ALL_OFFSETS => MetadataFile::ConsumerOffsets,
         _ => MetadataFile::DelayOffsets,
     };

@@ -56,25 +56,26 @@ pub fn send(context: &Context<'_>, request: &Request<'_>) -> Answered {
     }
     let messages: SmallVec<[Message<'_>; 1]> =
         envelopes.iter().map(|envelope| envelope.message().wait(waits)).collect();
-    let put = broker.store.put_batch_async(&messages);
-
-    // The message has its place already, so that sends to a new topic keep their order.
-    let (created, charge) = match to_create {
-        None => (None, Some(charge)),
-        Some((topic, queues)) => {
-            (Some(blocking(broker, charge, move |broker| Ok(broker.catalog.create_topic(&topic, queues)?))), None)
-        }
+    let mut put = Box::pin(broker.store.put_batch_async(&messages));
+    let receipts = put.as_mut().now_or_never().transpose()?;
+    if let (Some(receipts), None) = (&receipts, &to_create) {
+        return Ok(Answer::Now(acknowledge(broker, receipts, queue_id, waits)));
+    }
+    // The message has its place before its topic is created, so that sends to a new topic keep their order.
+    let create = |(topic, queues): (String, u32)| {
+        blocking(broker, broker.client_memory.nothing(), move |broker| {
+            Ok(broker.catalog.create_topic(&topic, queues)?)
+        })
     };
-    let broker = broker.clone();
-    let mut outcome = Box::pin(async move {
-        let (receipts, _charge) = (put.await?, charge);
-        broker.counts.received.add(receipts.len());
+    let (created, broker) = (to_create.map(create), broker.clone());
+    Ok(Answer::Later(Box::pin(async move {
+        let _charge = charge;
+        let receipts = if let Some(receipts) = receipts { receipts } else { put.await? };
         if let Some(created) = created {
             created.await?;
         }
-        Ok(receipt_for(&receipts, queue_id, waits))
-    });
-    outcome.as_mut().now_or_never().map_or(Ok(Answer::Later(outcome)), |outcome| outcome.map(Answer::Now))
+        Ok(acknowledge(&broker, &receipts, queue_id, waits))
+    })))
 }
 
 /// Returns the topic to create and its number of queues, if it is new.
@@ -139,7 +140,8 @@ fn hold_if_asked(context: &Context<'_>, envelope: &mut Envelope<'_>) -> Result<(
     held::transactions::prepare(broker, envelope)
 }
 
-fn receipt_for(receipts: &[PutReceipt], queue_id: u32, waits: bool) -> Frame {
+fn acknowledge(broker: &Broker, receipts: &[PutReceipt], queue_id: u32, waits: bool) -> Frame {
+    broker.counts.received.add(receipts.len());
     let mut ids = String::with_capacity(33 * receipts.len());
     receipts.iter().for_each(|receipt| _ = write!(ids, "{},", receipt.message_id()));
     ids.pop();
