@@ -21,9 +21,11 @@ pub fn parse(header: &[u8]) -> Option<Request<'_>> {
         ..Request::default()
     };
     let mut fields = Cursor(rest.after_i32_len()?);
-    while !fields.0.is_empty() && request.fields.len() < MOST_FIELDS {
-        let (name, value) = (fields.after_u16_len()?, fields.after_i32_len()?);
-        request.fields.push((String::from_utf8_lossy(name), String::from_utf8_lossy(value)));
+    for _ in 0..MOST_FIELDS {
+        let Some(name) = fields.after_u16_len().map(String::from_utf8_lossy) else { break };
+        // A Java client that signs its requests writes each field twice.
+        request.fields.retain(|(other, _)| *other != name);
+        request.fields.push((name, String::from_utf8_lossy(fields.after_i32_len()?)));
     }
     fields.0.is_empty().then_some(request)
 }
