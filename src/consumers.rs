@@ -1,5 +1,7 @@
 //! Consumer offsets, held against the queues that they point into.
 
+use std::collections::BTreeMap;
+
 use crate::error::{Error, Result};
 use crate::format::topic;
 use crate::metadata::Commit;
@@ -72,6 +74,20 @@ pub(crate) fn list(parts: &Parts, is_wanted: impl Fn(&Commit) -> bool) -> Result
         Ok(ConsumerOffset { group, topic, queue_id, offset, lag: range.end.saturating_sub(offset.max(range.start)) })
     };
     parts.metadata.offsets.all()?.into_iter().filter(is_wanted).map(with_lag).collect()
+}
+
+/// Pulls back the offsets that lie beyond their queues. The messages that will get those offsets would otherwise be skipped.
+/// Returns how many there were.
+pub(crate) fn pull_back(parts: &Parts) -> Result<usize> {
+    let mut beyond: BTreeMap<(String, String), Vec<(u32, u64)>> = BTreeMap::new();
+    for Commit { group, topic, queue_id, offset } in parts.metadata.offsets.all().unwrap_or_default() {
+        let end = parts.queues.get(&topic, queue_id).map_or(0, |queue| queue.entries().end);
+        if offset > end {
+            beyond.entry((group, topic)).or_default().push((queue_id, end));
+        }
+    }
+    beyond.iter().try_for_each(|((group, topic), ends)| parts.metadata.offsets.set(group, topic, ends))?;
+    Ok(beyond.values().map(Vec::len).sum())
 }
 
 /// Writes the offsets in the background, until the store stops.

@@ -161,6 +161,34 @@ pub enum Error {
         limit: u64,
     },
 
+    /// The store is a replica, or has yet to be given a role. Nothing was stored.
+    #[error("the store is not a master")]
+    NotMaster,
+
+    /// The in-sync set is too small for puts. Nothing was stored; they resume when a replica has caught up.
+    #[error("{in_sync} of the {least} stores that must be in sync are (minInSyncReplicas)")]
+    #[non_exhaustive]
+    TooFewInSync {
+        /// How many are, the master included.
+        in_sync: usize,
+        /// How many must be.
+        least: usize,
+    },
+
+    /// A replicated store cannot yet tell which of its messages will stay: it has just been opened, or is cutting its log.
+    #[error("the store is catching up with its master or its replicas; try again later")]
+    CatchingUp,
+
+    /// Replication with another store fails.
+    #[error("replication with {peer} fails: {reason}")]
+    #[non_exhaustive]
+    Replication {
+        /// Its address, or the one that was to be listened on.
+        peer: String,
+        /// What is wrong.
+        reason: String,
+    },
+
     /// An earlier failure, such as a failed sync, ended all writing. Reads go on.
     #[error("the store refuses writes until it is reopened, after this failure: {cause}")]
     #[non_exhaustive]
@@ -206,6 +234,10 @@ impl Error {
 
     pub(crate) fn invalid_request(reason: impl Into<String>) -> Self {
         Self::InvalidRequest { reason: reason.into() }
+    }
+
+    pub(crate) fn replication(peer: impl ToString, reason: impl Into<String>) -> Self {
+        Self::Replication { peer: peer.to_string(), reason: reason.into() }
     }
 
     pub(crate) fn invalid_message(reason: String) -> Self {

@@ -86,6 +86,10 @@ impl Layout {
         self.root.join("checkpoint")
     }
 
+    pub fn epochs(&self) -> PathBuf {
+        self.root.join("epochFileCheckpoint")
+    }
+
     pub fn checkpoint(&self) -> PathBuf {
         self.root.join("mqstore.checkpoint")
     }

@@ -54,6 +54,7 @@ mod queue_map;
 mod read;
 mod recovery;
 mod removals;
+mod replication;
 mod retention;
 mod store;
 mod topics;
@@ -61,7 +62,7 @@ mod wait;
 
 pub use backup::{Backup, backup};
 pub use compaction::Compaction;
-pub use config::{Config, FlushMode};
+pub use config::{Acks, Config, FlushMode, Replication};
 pub use consumers::ConsumerOffset;
 pub use error::{Damage, Error, Result};
 pub use format::record::Record;
@@ -76,6 +77,7 @@ pub use read::{
     Batch, FileRange, GetOptions, GetStatus, Hits, Iter, OwnedRecord, QueryOptions, Records, Scan, TagFilter, TimeBound,
 };
 pub use recovery::{CutTail, RecoveryReport, Shutdown};
+pub use replication::{ReplicaStatus, Role, Term};
 pub use retention::Cleaning;
 pub use store::{QueueStatus, Status, Store};
 pub use topics::Topic;

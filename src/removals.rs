@@ -84,6 +84,15 @@ impl Removals {
         }
     }
 
+    /// Forgets the removals of each topic that has one beyond `log_offset`. Returns whether any had.
+    pub fn forget_beyond(&self, log_offset: u64) -> bool {
+        let mut by_topic = self.by_topic.write();
+        let before = by_topic.len();
+        by_topic.retain(|_, removal| removal.floor <= log_offset);
+        self.is_unsaved.fetch_or(by_topic.len() < before, SeqCst);
+        by_topic.len() < before
+    }
+
     /// Writes what has changed, once `flush_to` has made the log durable as far as it is named. Calls must not overlap.
     pub fn save(&self, disk: &Disk, layout: &Layout, flush_to: impl FnOnce(u64) -> Result<()>) -> Result<()> {
         if !self.is_unsaved.swap(false, SeqCst) {

@@ -65,6 +65,7 @@ pub(crate) fn remove(parts: &Parts, appender: &Appender, reader: &Reader, contro
     if topic::is_path_safe(name.as_bytes()) {
         appender.put_control(&control)?;
         parts.log.flush()?;
+        appender.await_replicas()?;
         reader.catch_up()?;
         parts.log.meters.notices.log(Event::Deletion, format_args!("carried out: {}", control.body()));
     }

@@ -1,5 +1,7 @@
 //! The path of a put.
 
+mod acknowledge;
+mod copied;
 mod deferred;
 mod obstacle;
 
@@ -9,7 +11,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use crate::commit_log::LogWriter;
-use crate::commit_log::flush::{commit_real_time, group_commit};
+use crate::commit_log::flush::commit_real_time;
 use crate::dispatch::{Checkpointer, Dispatcher};
 use crate::error::{Error, Result};
 use crate::format::compression;
@@ -123,14 +125,9 @@ impl Appender {
             Progress::Placed(receipts) => receipts,
             Progress::Deferred(slot) => slot.outcome(marks).await?,
         };
-        let Some(end) = receipts.last().map(PutReceipt::end).filter(|_| !self.acknowledges_at_once()) else {
-            return Ok(receipts);
-        };
-        let reached = marks.acknowledged().reached(end, || marks.is_log_halted());
-        let waits = started.wait || marks.path == WritePath::Direct;
-        if !waits || self.parts.timer.until(started.deadline, reached).await != Some(true) {
-            marks.check_log_not_failed()?;
-            receipts.iter_mut().for_each(|receipt| receipt.status = PutStatus::Accepted);
+        if let Some(end) = receipts.last().map(PutReceipt::end).filter(|_| !self.acknowledges_at_once()) {
+            let status = self.acknowledged(end, started.wait, started.deadline).await?;
+            receipts.iter_mut().for_each(|receipt| receipt.status = status);
         }
         Ok(receipts)
     }
@@ -158,8 +155,16 @@ impl Appender {
         self.place(&[Draft::unchecked(&Control::message(&body), &rules)], Turn::Control, drop)
     }
 
-    /// Moves the log on from the file that starts at `base`, if it is still there.
+    /// Moves the log on from the file that starts at `base`, if it is still there. A replica's log is its master's to roll.
     pub fn roll(&self, base: u64) -> Result<()> {
+        match self.end_file(base, || self.parts.marks.check_admitted()) {
+            Err(Error::NotMaster | Error::TooFewInSync { .. }) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// `check` runs under the append lock.
+    fn end_file(&self, base: u64, check: impl Fn() -> Result<()>) -> Result<()> {
         let (log, marks) = (&self.parts.log, &self.parts.marks);
         loop {
             marks.check_not_halted()?;
@@ -167,6 +172,7 @@ impl Appender {
             if writer.is_sealed() {
                 return Err(Error::Closed);
             }
+            check()?;
             let (shortage, end) = (writer.end_file(log, base)?, writer.position());
             marks.written.set(end);
             drop(writer);
@@ -236,6 +242,7 @@ impl Appender {
         if writer.is_sealed() {
             return Err(Error::Closed);
         }
+        marks.check_admitted()?;
         if let Some(shortage) = writer.make_room(log, len)? {
             return Ok(Some(Obstacle::Log(shortage)));
         }
@@ -281,30 +288,5 @@ impl Appender {
             }
         };
         std::mem::replace(next, *next + 1)
-    }
-
-    #[inline]
-    fn acknowledges_at_once(&self) -> bool {
-        matches!(self.parts.marks.path, WritePath::Mapped | WritePath::Pool)
-    }
-
-    fn request_commit(&self, receipts: &[PutReceipt]) {
-        if let Some(last) = receipts.last().filter(|_| !self.acknowledges_at_once()) {
-            self.parts.marks.commit_wanted.raise(last.end());
-        }
-    }
-
-    #[inline]
-    fn acknowledge(&self, end: u64, wait: bool) -> Result<PutStatus> {
-        let marks = &self.parts.marks;
-        let acknowledged = if self.acknowledges_at_once() {
-            true
-        } else if wait || marks.path == WritePath::Direct {
-            group_commit::lead_or_follow(&self.parts.log, end, self.parts.config.sync_flush_timeout)?
-        } else {
-            marks.commit_wanted.raise(end);
-            false
-        };
-        Ok(if acknowledged { PutStatus::Acknowledged } else { PutStatus::Accepted })
     }
 }

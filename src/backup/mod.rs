@@ -142,17 +142,11 @@ impl Run<'_, '_> {
             // The source has expired all of it. Once the copy has what compaction kept of that, it does so too, in one step.
             let Some(compacted_bytes) = copy::compacted(&self.source.parts, held, to)? else { return Ok(None) };
             *self.copied_bytes += compacted_bytes;
-            writable.checkpointer.amend(|checkpoint| {
-                (checkpoint.log_start, checkpoint.log_mark, checkpoint.queue_mark) =
-                    (source_start, source_start, source_start);
-                checkpoint.last_record = None;
-            })?;
+            writable.checkpointer.skip_to(source_start)?;
             return self.prepare(writable.lock, held);
         }
         if earlier.report.log_end == earlier.log_start {
-            // A queue that holds no entry can go on from any offset.
-            let queues = earlier.parts.queues.all().into_iter().filter(|queue| queue.give_up_below(u64::MAX));
-            writable.checkpointer.record_queues(&queues.collect::<Vec<_>>())?;
+            writable.checkpointer.free_queues()?;
         }
         Ok(Some((writable.lock, earlier.report.log_end)))
     }

@@ -119,6 +119,12 @@ impl LogWriter {
         self.write(draft.size, draft.head(), |rest| draft.encode_rest(placement, rest));
     }
 
+    /// The same, for a record that another store has encoded.
+    pub fn append_copy(&mut self, record: &[u8]) {
+        let (head, rest) = record.split_first_chunk().expect("a record has a head");
+        self.write(record.len(), *head, |out| out.copy_from_slice(rest));
+    }
+
     #[inline]
     fn write(&mut self, len: usize, head: [u8; HEAD_LEN], fill: impl FnOnce(&mut [u8])) {
         let file = self.file.as_ref().expect("room was made");

@@ -1,6 +1,7 @@
 //! Settings.
 
 mod by_name;
+mod replication;
 mod resources;
 mod retention;
 mod values;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use replication::{Acks, Replication};
 pub(crate) use values::period;
 
 use crate::disk::Disk;
@@ -111,6 +113,7 @@ pub struct Config {
     pub(crate) slow_threshold: Duration,
     /// The open is a backup's, of the copy that it is writing.
     pub(crate) is_for_backup: bool,
+    pub(crate) replication: Option<Replication>,
     pub(crate) hooks: Hooks,
     pub(crate) disk: Disk,
 }
@@ -171,6 +174,7 @@ impl Default for Config {
             metrics: true,
             slow_threshold: Duration::from_millis(500),
             is_for_backup: false,
+            replication: None,
             hooks: Hooks::default(),
             disk: Disk::default(),
         }
@@ -223,6 +227,8 @@ impl Config {
     setters! {
         /// Whether to create a store where there is none. On by default.
         create_if_missing: bool;
+        /// Opens the store as a master or a replica to be. It refuses puts until [`Store::lead`](crate::Store::lead).
+        replication: Replication;
         /// Bytes in each log file (`mappedFileSizeCommitLog`): 1 KiB to 4 GiB, 1 GiB by default.
         /// Java cannot open files of 2 GiB or more.
         log_file_size: u64;
@@ -327,6 +333,7 @@ impl Config {
         const JAVA_MAX: u64 = i32::MAX as u64;
         const A_WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
         let ms = |period: Duration| Some(period.as_millis().try_into().unwrap_or(u64::MAX));
+        let of_replication = |period: fn(&Replication) -> Duration| ms(period(self.replication.as_ref()?));
         let ranges = [
             ("mappedFileSizeCommitLog", self.log_file_size, LOG_FILE_LENS, " bytes"),
             ("mappedFileSizeConsumeQueue", self.queue_file_size, 20..=2_000_000_000, " bytes"),
@@ -353,6 +360,10 @@ impl Config {
             ("maxMappedBytes", self.max_mapped_size, 4 * KIB..=1 << 50, " bytes"),
             ("maxMappedFiles", self.max_mapped_files.map(u64::from), 2..=1 << 20, ""),
             ("maxOpenQueueFiles", self.max_open_queue_files.map(u64::from), 1..=1 << 20, ""),
+            ("slaveTimeout", of_replication(|options| options.ack_timeout), 1..=A_WEEK_MS, " ms"),
+            ("haMaxTimeSlaveNotCatchup", of_replication(|options| options.max_lag), 100..=A_WEEK_MS, " ms"),
+            ("haSendHeartbeatInterval", of_replication(|options| options.heartbeat_interval), 1..=A_WEEK_MS, " ms"),
+            ("haHousekeepingInterval", of_replication(|options| options.silence_timeout), 1..=A_WEEK_MS, " ms"),
             ("messageDelayLevel", Some(self.delay_levels.len() as u64), 1..=1024, " levels"),
         ];
         for (key, value, range, unit) in ranges {

@@ -1,5 +1,6 @@
 //! An open file.
 
+use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -90,6 +91,11 @@ impl File {
 
     pub fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
         self.call(Op::Write(position..position + bytes.len() as u64), |file| file.write_all_at(bytes, position))
+    }
+
+    /// Sends `head` and then `range`, straight from the page cache where the system can.
+    pub fn send(&self, socket: &TcpStream, head: &[u8], range: Range<u64>) -> io::Result<()> {
+        sys::send_file(socket, head, &self.file, range)
     }
 
     pub fn write_zeros(&self, range: Range<u64>) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::checkpoint::{self, CheckpointFiles};
 use crate::commit_log::flush::FLUSH_STEP;
 use crate::consume_queue::{Queue, QueueWriter, table};
 use crate::error::{Error, Result};
-use crate::format::checkpoint::{Checkpoint, JavaCheckpoint, RecordId};
+use crate::format::checkpoint::{Checkpoint, JavaCheckpoint, RecordId, TableState};
 use crate::index::{Snapshot, survey};
 use crate::parts::Parts;
 use crate::wait::after;
@@ -92,6 +92,24 @@ impl Checkpointer {
         let state = &mut *self.state.lock();
         change(&mut state.current);
         state.write_both_slots()
+    }
+
+    /// Gives the whole log up in one step, for one that starts at `log_start`. The store must be opened afresh.
+    pub fn skip_to(&self, log_start: u64) -> Result<()> {
+        self.amend(|checkpoint| {
+            (checkpoint.log_start, checkpoint.log_mark, checkpoint.queue_mark) = (log_start, log_start, log_start);
+            checkpoint.last_record = None;
+        })
+    }
+
+    /// For an empty log: has the queues give up their entries, so that each can go on from any offset.
+    pub fn free_queues(&self) -> Result<()> {
+        let queues = self.parts.queues.all().into_iter().filter(|queue| queue.give_up_below(u64::MAX));
+        self.record_queues(&queues.collect::<Vec<_>>())
+    }
+
+    pub fn table(&self) -> TableState {
+        self.state.lock().current.table
     }
 
     /// Queues and index on disk cover the log up to here, and no recovery will need what lies below.

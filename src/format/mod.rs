@@ -6,6 +6,7 @@ pub(crate) mod compacted;
 pub(crate) mod compression;
 pub(crate) mod control;
 pub(crate) mod draft;
+pub(crate) mod epochs;
 #[cfg(feature = "test-seam")]
 pub(crate) mod exercise;
 pub(crate) mod hash;

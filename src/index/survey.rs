@@ -116,6 +116,24 @@ pub(crate) fn as_found(dir: &IndexDir, listed: &[Listed], is_durable: impl Fn(&H
     Ok(kept)
 }
 
+/// The state of an index with these `files` before the record at `log_offset`; `None` if that cannot be told.
+pub(crate) fn as_of(dir: &IndexDir, mut files: Vec<(u64, Header)>, log_offset: u64) -> Result<Option<IndexState>> {
+    while let Some((name, header)) = files.last_mut().filter(|(_, header)| header.end_offset >= log_offset) {
+        let mut entries = EntryReader::for_scan(dir.disk.open(&dir.path(*name), Access::Read)?.into(), dir.geometry);
+        while header.count > 1 && entries.get(header.count - 1)?.log_offset >= log_offset {
+            header.count -= 1;
+        }
+        if header.count == 1 {
+            files.pop();
+            continue;
+        }
+        header.end_offset = entries.get(header.count - 1)?.log_offset;
+        let Some(slots) = slots_as_of(dir, *name, header)? else { return Ok(None) };
+        header.used_slots = used(&slots);
+    }
+    Ok(Some(state_of(&files, log_offset)))
+}
+
 fn used(slots: &Slots) -> u32 {
     slots.values().map(|number| u32::from(number != 0)).sum()
 }

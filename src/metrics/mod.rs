@@ -27,7 +27,7 @@ pub struct FailedPuts {
     pub invalid: u64,
     /// The disk was full, or at a limit.
     pub disk_full: u64,
-    /// Too many put futures were waiting.
+    /// Too many put futures were waiting, too few replicas were in sync, or the store was no master.
     pub busy: u64,
     /// The store had failed, or was closed.
     pub store_failed: u64,
@@ -131,7 +131,7 @@ impl Meters {
         let (cause, event) = match error {
             Error::InvalidMessage { .. } | Error::TooLarge { .. } | Error::Codec { .. } => (0, Event::InvalidPut),
             Error::DiskFull { .. } => (1, Event::RefusedPut),
-            Error::Busy { .. } => (2, Event::RefusedPut),
+            Error::Busy { .. } | Error::NotMaster | Error::TooFewInSync { .. } => (2, Event::RefusedPut),
             _ => (3, Event::RefusedPut),
         };
         self.failed_puts[cause].fetch_add(1, Relaxed);

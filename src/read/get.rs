@@ -107,7 +107,7 @@ impl Reader {
                 batch.status = GetStatus::Found;
             }
             self.parts.log.meters.stop(watch, Timed::Get);
-            return Ok(batch);
+            return self.parts.marks.check_confirmed().map(|()| batch);
         }
     }
 

@@ -44,7 +44,7 @@ impl Reader {
             },
         )?;
         hits.records.sort();
-        Ok(hits)
+        self.parts.marks.check_confirmed().map(|()| hits)
     }
 
     pub fn get_at(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
@@ -54,7 +54,7 @@ impl Reader {
         }
         let mut records = Records::default();
         match self.add_if(&mut records, log_offset, |_| true)? {
-            Ok(true) => Ok(Some(OwnedRecord(records))),
+            Ok(true) => self.parts.marks.check_confirmed().map(|()| Some(OwnedRecord(records))),
             // Any other flaw could as well mean that no record ever started here.
             Err(flaw @ (Flaw::BodyCrc | Flaw::RecordCrc | Flaw::NoRecordCrc | Flaw::Properties)) => {
                 Err(self.parts.log.files.damage(log_offset, flaw).into())

@@ -35,6 +35,7 @@ impl Scan {
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
         let (reader, files) = (&*self.reader, &self.reader.parts.log.files);
         reader.check_open()?;
+        reader.parts.marks.check_confirmed()?;
         let mut has_looked_again = false;
         let size = loop {
             let known_end = reader.parts.marks.visible().get();

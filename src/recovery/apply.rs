@@ -175,7 +175,8 @@ pub(super) fn assemble(
         _ if report.adopted => start.log_mark.max(end.saturating_sub(MOST_FOREIGN_REWRITE)),
         _ => start.log_mark,
     };
-    let marks = Arc::new(Marks::new(path, end, flushed, replay.queues_from.min(replay.index_from)));
+    let replication = config.replication.as_ref().filter(|_| !read_only);
+    let marks = Arc::new(Marks::new(path, end, flushed, replay.queues_from.min(replay.index_from), replication));
     let parts = Arc::new(Parts {
         config: config.clone(),
         layout: layout.clone(),

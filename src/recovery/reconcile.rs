@@ -1,10 +1,7 @@
 //! Bringing what outlives the log in line with the log that recovery found, before the first put.
 
-use std::collections::BTreeMap;
-
 use super::report::{RecoveryReport, Shutdown};
 use crate::error::Result;
-use crate::metadata::Commit;
 use crate::parts::Parts;
 
 /// A read-only store gets the same in memory.
@@ -14,7 +11,7 @@ pub(super) fn run(parts: &Parts, report: &mut RecoveryReport) -> Result<()> {
     if report.shutdown != Shutdown::Running && !parts.config.is_for_backup {
         compacted_queues(parts, report, is_writable)?;
     }
-    let pulled_back = pull_back_offsets(parts)?;
+    let pulled_back = crate::consumers::pull_back(parts)?;
     if pulled_back > 0 && report.shutdown != Shutdown::Running {
         report.notes.push(format!("{pulled_back} consumer offsets lay beyond their queues' ends, and are pulled back"));
     }
@@ -28,19 +25,6 @@ pub(super) fn run(parts: &Parts, report: &mut RecoveryReport) -> Result<()> {
         Err(error) if error.is_disk_full() => Ok(()),
         result => result,
     }
-}
-
-/// The messages that will get those offsets would otherwise be skipped. Returns how many offsets there were.
-fn pull_back_offsets(parts: &Parts) -> Result<usize> {
-    let mut beyond: BTreeMap<(String, String), Vec<(u32, u64)>> = BTreeMap::new();
-    for Commit { group, topic, queue_id, offset } in parts.metadata.offsets.all().unwrap_or_default() {
-        let end = parts.queues.get(&topic, queue_id).map_or(0, |queue| queue.entries().end);
-        if offset > end {
-            beyond.entry((group, topic)).or_default().push((queue_id, end));
-        }
-    }
-    beyond.iter().try_for_each(|((group, topic), ends)| parts.metadata.offsets.set(group, topic, ends))?;
-    Ok(beyond.values().map(Vec::len).sum())
 }
 
 fn compacted_queues(parts: &Parts, report: &mut RecoveryReport, is_writable: bool) -> Result<()> {

@@ -21,7 +21,7 @@ impl Store {
     /// # Errors
     /// An I/O error in looking at the log's directories.
     pub fn metrics(&self) -> Result<Metrics> {
-        inspect::metrics_of(&self.0.parts, &self.0.report)
+        self.with(|engine| inspect::metrics_of(&engine.parts, &self.0.report))
     }
 
     /// What is in the store, how old and how large it is, and how long the disk will last. It reads
@@ -30,14 +30,16 @@ impl Store {
     /// # Errors
     /// [`Error::Closed`](crate::Error::Closed), or an I/O error.
     pub fn overview(&self) -> Result<Overview> {
-        self.0.reader.catch_up()?;
-        inspect::overview_of(&self.0.parts, &self.0.report)
+        self.with(|engine| {
+            engine.reader.catch_up()?;
+            inspect::overview_of(&engine.parts, &self.0.report)
+        })
     }
 
     /// Walks the log from `log_offset`, which is a record's or one of the marks in [`Store::status`].
     /// It needs no queue and no index, and can follow a store that another process is writing.
     pub fn scan(&self, log_offset: u64) -> Scan {
-        Scan::new(self.0.reader.clone(), log_offset)
+        Scan::new(self.0.slot.engine().reader.clone(), log_offset)
     }
 
     /// The record that has the byte at `log_offset`, if one that can be read does.
@@ -45,6 +47,6 @@ impl Store {
     /// # Errors
     /// As for [`Store::get_at`].
     pub fn get_covering(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
-        self.0.reader.get_covering(log_offset)
+        self.with(|engine| engine.reader.get_covering(log_offset))
     }
 }

@@ -16,8 +16,10 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`](crate::Error::BadMetadata), [`Error::Closed`](crate::Error::Closed), or an I/O error.
     pub fn topics(&self) -> Result<Vec<Topic>> {
-        self.0.reader.catch_up()?;
-        topics::list(&self.0.parts)
+        self.with(|engine| {
+            engine.reader.catch_up()?;
+            topics::list(&engine.parts)
+        })
     }
 
     /// One topic, if it has settings or has been put to.
@@ -25,8 +27,10 @@ impl Store {
     /// # Errors
     /// As for [`Store::topics`].
     pub fn topic(&self, name: &str) -> Result<Option<Topic>> {
-        self.0.reader.catch_up()?;
-        topics::get(&self.0.parts, name)
+        self.with(|engine| {
+            engine.reader.catch_up()?;
+            topics::get(&engine.parts, name)
+        })
     }
 
     /// Durably changes a topic's settings, creating it if need be. A put needs no such step first.
@@ -47,9 +51,11 @@ impl Store {
     /// # Errors
     /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) for a bad name or options, and otherwise as for [`Store::topics`].
     pub fn set_topic(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
-        self.writing()?;
-        self.0.reader.catch_up()?;
-        topics::set(&self.0.parts, name, options)
+        self.with(|engine| {
+            engine.writing()?;
+            engine.reader.catch_up()?;
+            topics::set(&engine.parts, name, options)
+        })
     }
 
     /// Durably removes the messages that were put to a topic before this call. Its settings and its
@@ -71,9 +77,11 @@ impl Store {
     }
 
     fn remove(&self, control: Control<'_>) -> Result<()> {
-        let writing = self.writing()?;
-        topics::remove(&self.0.parts, &writing.appender, &self.0.reader, control)?;
-        writing.cleaner.remove_purged()
+        self.with(|engine| {
+            let writing = engine.writing()?;
+            topics::remove(&engine.parts, &writing.appender, &engine.reader, control)?;
+            writing.cleaner.remove_purged()
+        })
     }
 
     /// A file of `config/` as JSON, with the members that only RocketMQ uses. Brokers hand these to their replicas.
@@ -81,7 +89,7 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`](crate::Error::BadMetadata).
     pub fn export_metadata(&self, file: MetadataFile) -> Result<String> {
-        self.0.parts.metadata.export(file)
+        self.with(|engine| engine.parts.metadata.export(file))
     }
 
     /// Durably replaces a file of `config/` with JSON that this store, or a RocketMQ broker, exported.
@@ -91,16 +99,18 @@ impl Store {
     /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) if `json` is not such a file, and otherwise as for
     /// [`Store::create_group`].
     pub fn import_metadata(&self, file: MetadataFile, json: impl AsRef<[u8]>) -> Result<()> {
-        self.writing()?;
-        self.0.parts.metadata.import(file, json.as_ref())?;
-        self.0.parts.keep_room_for_compaction();
-        Ok(())
+        self.with(|engine| {
+            engine.writing()?;
+            engine.parts.metadata.import(file, json.as_ref())?;
+            engine.parts.keep_room_for_compaction();
+            Ok(())
+        })
     }
 
     /// Keeps retention from deleting the log from this offset on, as a broker does for the messages
     /// that it has yet to deliver. `None` lifts that. [`Config::keep_from`](crate::Config::keep_from) does so from the open.
     pub fn keep_from(&self, log_offset: Option<u64>) {
-        self.0.parts.kept_from.store(log_offset.unwrap_or(u64::MAX), SeqCst);
+        self.0.slot.engine().parts.kept_from.store(log_offset.unwrap_or(u64::MAX), SeqCst);
     }
 
     /// Runs retention now, at whatever hour. Records that readers hold stay valid.
@@ -109,7 +119,7 @@ impl Store {
     /// [`Error::Damaged`](crate::Error::Damaged) or [`Error::DiskFull`](crate::Error::DiskFull) if a compacted
     /// topic's messages cannot be saved, and their log files therefore stay; otherwise as for [`Store::topics`].
     pub fn clean(&self) -> Result<Cleaning> {
-        self.writing()?.cleaner.clean()
+        self.with(|engine| engine.writing()?.cleaner.clean())
     }
 
     /// Works out what [`Store::clean`] would delete, short of what hooks hold back. It changes
@@ -118,8 +128,10 @@ impl Store {
     /// # Errors
     /// As for [`Store::topics`].
     pub fn plan_clean(&self) -> Result<Cleaning> {
-        self.0.reader.catch_up()?;
-        retention::plan(&self.0.parts)
+        self.with(|engine| {
+            engine.reader.catch_up()?;
+            retention::plan(&engine.parts)
+        })
     }
 
     /// Compacts the compacted topics now, up to the end of the log. In the background, a message is
@@ -128,6 +140,6 @@ impl Store {
     /// # Errors
     /// As for [`Store::clean`].
     pub fn compact(&self) -> Result<Compaction> {
-        self.writing()?.cleaner.compact()
+        self.with(|engine| engine.writing()?.cleaner.compact())
     }
 }

@@ -1,8 +1,10 @@
 //! The public face of a store. It wires the parts together and holds no algorithm.
 
+mod engine;
 mod inspection;
 mod lifecycle;
 mod offsets;
+mod roles;
 mod status;
 mod threads;
 
@@ -17,28 +19,25 @@ pub use status::{QueueStatus, Status};
 
 use crate::append::{Appender, Receipts};
 use crate::config::Config;
-use crate::dispatch::{Depth, Dispatcher};
-use crate::error::{Error, Result};
+use crate::dispatch::Depth;
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
 use crate::layout::Layout;
 use crate::message::{Message, MessageId, PutReceipt};
-use crate::parts::Parts;
-use crate::progress::Meter;
-use crate::read::{Batch, GetOptions, Hits, OwnedRecord, QueryOptions, Reader, TimeBound};
-use crate::recovery::{self, Intent, Opened, RecoveryReport, Shutdown, Writable};
-use threads::{Threads, Writing};
+use crate::read::{Batch, GetOptions, Hits, OwnedRecord, QueryOptions, TimeBound};
+use crate::recovery::{self, Intent, RecoveryReport, Shutdown};
+use engine::{Engine, Slot};
+use roles::Duty;
 
 /// An open message store. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
 pub struct Store(Arc<Inner>);
 
 struct Inner {
-    parts: Arc<Parts>,
-    reader: Arc<Reader>,
-    /// Absent in a read-only store.
-    writing: Option<Writing>,
+    slot: Arc<Slot>,
+    duty: Mutex<Duty>,
     report: RecoveryReport,
-    /// Taken by the first close, which leaves its result.
-    threads: Mutex<Result<Threads, Result<()>>>,
 }
 
 impl Store {
@@ -49,10 +48,9 @@ impl Store {
     /// in the log, [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
     pub fn open(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
         let layout = Layout::checked(dir.as_ref(), &config)?;
-        let lock = recovery::lock(&config, &layout)?;
-        let (opened, writable) = recovery::open_writable(&config, &layout, lock, Intent::Write, &mut Meter::new(None))?;
-        log_recovery(&layout, &opened.report);
-        Self::start(opened, Some(writable))
+        let (engine, report) = Engine::open(&config, &layout)?;
+        log_recovery(&layout, &report);
+        Ok(Self::of(engine, report))
     }
 
     /// Opens the store in `dir` as it is at this moment, changing no byte and taking no lock.
@@ -64,16 +62,12 @@ impl Store {
     /// [`Error::NotAStore`], [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
     pub fn open_read_only(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
         let layout = Layout::checked(dir.as_ref(), &config)?;
-        Self::start(recovery::open_read_only(&config, &layout, Intent::ReadOnly)?, None)
+        let (engine, report) = Engine::start(recovery::open_read_only(&config, &layout, Intent::ReadOnly)?, None)?;
+        Ok(Self::of(engine, report))
     }
 
-    fn start(opened: Opened, writable: Option<Writable>) -> Result<Self> {
-        let Opened { parts, builder, report, index_replay, .. } = opened;
-        let dispatcher = Arc::new(Dispatcher::new(parts.clone(), builder));
-        let reader = Arc::new(Reader::new(parts.clone(), dispatcher.clone(), index_replay));
-        let threads = Threads::start(&parts, &dispatcher, &reader, writable)?;
-        let writing = threads.writing();
-        Ok(Self(Arc::new(Inner { parts, reader, writing, report, threads: Mutex::new(Ok(threads)) })))
+    fn of(engine: Engine, report: RecoveryReport) -> Self {
+        Self(Arc::new(Inner { slot: Arc::new(Slot::new(engine)), duty: Mutex::new(Duty::None), report }))
     }
 
     /// What opening the store found and did.
@@ -84,8 +78,8 @@ impl Store {
     /// Appends a message, and returns once it is acknowledged as the [`FlushMode`](crate::FlushMode) defines.
     ///
     /// # Errors
-    /// After [`Error::InvalidMessage`], [`Error::TooLarge`], [`Error::DiskFull`], [`Error::ReadOnly`]
-    /// and [`Error::Closed`], nothing was stored. After [`Error::Failed`], the message may be
+    /// After [`Error::InvalidMessage`], [`Error::TooLarge`], [`Error::DiskFull`], [`Error::NotMaster`],
+    /// [`Error::TooFewInSync`], [`Error::ReadOnly`] and [`Error::Closed`], nothing was stored. After [`Error::Failed`], the message may be
     /// there when the store is reopened.
     #[inline]
     pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
@@ -127,7 +121,8 @@ impl Store {
     }
 
     fn start_put(&self, messages: &[Message<'_>]) -> impl Future<Output = Result<Receipts>> + Send + 'static + use<> {
-        let started = self.appender().and_then(|appender| {
+        let started = self.with(|engine| {
+            let appender = engine.appender()?;
             let (watch, started) = (appender.watch(), appender.start(messages));
             appender.count(None, &started);
             Ok((appender.clone(), watch, started?))
@@ -142,10 +137,12 @@ impl Store {
 
     #[inline]
     fn counted<T>(&self, put: impl FnOnce(&Appender) -> Result<T>) -> Result<T> {
-        let appender = self.appender()?;
-        let (watch, result) = (appender.watch(), put(appender));
-        appender.count(watch, &result);
-        result
+        self.with(|engine| {
+            let appender = engine.appender()?;
+            let (watch, result) = (appender.watch(), put(appender));
+            appender.count(watch, &result);
+            result
+        })
     }
 
     /// Reads a queue from the offset `from`, without copying. It sees every message that was
@@ -155,7 +152,7 @@ impl Store {
     /// [`Error::Damaged`] if the message at `from` is damaged, with the offset to go on from;
     /// [`Error::Closed`]; or an I/O error.
     pub fn get(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
-        self.0.reader.get(topic, queue_id, from, options)
+        self.with(|engine| engine.reader.get(topic, queue_id, from, options))
     }
 
     /// Like [`Store::get`], but waits for messages without blocking. Reading one that is not in
@@ -170,8 +167,9 @@ impl Store {
         from: u64,
         options: &GetOptions,
     ) -> impl Future<Output = Result<Batch>> + Send + 'static + use<> {
-        let (reader, topic, options) = (self.0.reader.clone(), topic.to_owned(), options.clone());
-        async move { reader.get_async(&topic, queue_id, from, &options).await }
+        let (slot, topic, options) = (self.0.slot.clone(), topic.to_owned(), options.clone());
+        let reader = slot.engine().reader.clone();
+        async move { reader.get_async(&topic, queue_id, from, &options).await.map_err(|error| slot.explain(error)) }
     }
 
     /// The record that starts at `log_offset`, if one does and it is still kept.
@@ -179,7 +177,7 @@ impl Store {
     /// # Errors
     /// [`Error::Damaged`] if the record fails its checksum, [`Error::Closed`], or an I/O error.
     pub fn get_at(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
-        self.0.reader.get_at(log_offset)
+        self.with(|engine| engine.reader.get_at(log_offset))
     }
 
     /// The record with this id, if it is still kept.
@@ -200,7 +198,7 @@ impl Store {
     /// [`Error::InvalidSetting`] if the store has no usable index, [`Error::Closed`], or an I/O error.
     /// A damaged record is no error: see [`Hits::damage`].
     pub fn query(&self, topic: &str, key: &str, options: &QueryOptions) -> Result<Hits> {
-        self.0.reader.query(topic, key, options)
+        self.with(|engine| engine.reader.query(topic, key, options))
     }
 
     /// The queue offset for a store time in Unix milliseconds.
@@ -208,7 +206,7 @@ impl Store {
     /// # Errors
     /// As for [`Store::get`].
     pub fn offset_by_time(&self, topic: &str, queue_id: u32, unix_ms: i64, bound: TimeBound) -> Result<u64> {
-        self.0.reader.offset_by_time(topic, queue_id, unix_ms, bound)
+        self.with(|engine| engine.reader.offset_by_time(topic, queue_id, unix_ms, bound))
     }
 
     /// The offsets that a queue holds: RocketMQ's minimum and maximum. `0..0` if it does not exist.
@@ -216,7 +214,7 @@ impl Store {
     /// # Errors
     /// [`Error::Closed`], or an I/O error.
     pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
-        self.0.reader.queue_range(topic, queue_id)
+        self.with(|engine| engine.reader.queue_range(topic, queue_id))
     }
 
     /// Every queue, sorted by topic and id.
@@ -224,13 +222,16 @@ impl Store {
     /// # Errors
     /// [`Error::Closed`], or an I/O error.
     pub fn queues(&self) -> Result<Vec<QueueStatus>> {
-        self.0.reader.catch_up()?;
-        status::queues(&self.0.parts)
+        self.with(|engine| {
+            engine.reader.catch_up()?;
+            status::queues(&engine.parts)
+        })
     }
 
     /// Where the marks stand, and how the files are sized.
     pub fn status(&self) -> Status {
-        status::of(&self.0.parts, self.0.writing.as_ref())
+        let engine = self.0.slot.engine();
+        status::of(&engine.parts, engine.writing.as_ref())
     }
 
     /// Makes every message that has been placed so far durable, whatever the flush mode.
@@ -238,9 +239,11 @@ impl Store {
     /// # Errors
     /// [`Error::Failed`] if this or an earlier sync failed, [`Error::ReadOnly`], or [`Error::Closed`].
     pub fn flush(&self) -> Result<()> {
-        self.appender()?.await_deferred()?;
-        self.0.parts.log.flush()?;
-        self.0.parts.marks.check_not_halted()
+        self.with(|engine| {
+            engine.appender()?.await_deferred()?;
+            engine.parts.log.flush()?;
+            engine.parts.marks.check_not_halted()
+        })
     }
 
     /// Like [`Store::flush`], and then makes queues and index durable too, so that a recovery
@@ -249,9 +252,11 @@ impl Store {
     /// # Errors
     /// As for [`Store::flush`], and [`Error::DiskFull`].
     pub fn checkpoint(&self) -> Result<()> {
-        self.flush()?;
-        self.0.reader.catch_up()?;
-        self.writing()?.checkpointer.checkpoint(Depth::WithIndex)
+        self.with(|engine| {
+            self.flush()?;
+            engine.reader.catch_up()?;
+            engine.writing()?.checkpointer.checkpoint(Depth::WithIndex)
+        })
     }
 
     /// Makes everything durable, stops the threads and releases the directory, for every clone.
@@ -264,41 +269,35 @@ impl Store {
     }
 
     #[inline]
-    fn appender(&self) -> Result<&Arc<Appender>> {
-        Ok(&self.writing()?.appender)
-    }
-
-    #[inline]
-    fn writing(&self) -> Result<&Writing> {
-        self.0.writing.as_ref().ok_or(Error::ReadOnly)
+    fn with<T>(&self, work: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
+        work(&self.0.slot.engine()).map_err(|error| self.0.slot.explain(error))
     }
 }
 
 impl Inner {
     fn close(&self) -> Result<()> {
-        let mut state = self.threads.lock();
-        let result = match std::mem::replace(&mut *state, Err(Ok(()))) {
-            Ok(threads) => threads.stop(),
-            Err(earlier) => earlier,
-        };
-        *state = Err(result.clone());
-        result
+        let mut duty = self.duty.lock();
+        if let (Duty::Master(master), Ok(site)) = (&*duty, self.slot.engine().site()) {
+            master.hand_over(&site);
+        }
+        *duty = Duty::None;
+        self.slot.close()
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if self.threads.get_mut().is_ok()
+        if !self.slot.is_closed()
             && let Err(error) = self.close()
         {
-            log::error!("{} was not closed cleanly: {error}", self.parts.layout.root.display());
+            log::error!("{} was not closed cleanly: {error}", self.slot.engine().parts.layout.root.display());
         }
     }
 }
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Store").field("dir", &self.0.parts.layout.root).finish_non_exhaustive()
+        f.debug_struct("Store").field("dir", &self.0.slot.engine().parts.layout.root).finish_non_exhaustive()
     }
 }
 

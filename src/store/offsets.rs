@@ -27,8 +27,10 @@ impl Store {
     /// [`Error::BadMetadata`](crate::Error::BadMetadata), [`Error::ReadOnly`](crate::Error::ReadOnly), or
     /// [`Error::Closed`](crate::Error::Closed).
     pub fn commit_offset(&self, group: &str, topic: &str, queue_id: u32, offset: u64) -> Result<()> {
-        self.writing()?;
-        consumers::commit(&self.0.parts, &self.0.reader, group, topic, queue_id, offset)
+        self.with(|engine| {
+            engine.writing()?;
+            consumers::commit(&engine.parts, &engine.reader, group, topic, queue_id, offset)
+        })
     }
 
     /// Waits until every offset committed so far is on disk.
@@ -36,8 +38,10 @@ impl Store {
     /// # Errors
     /// [`Error::ReadOnly`](crate::Error::ReadOnly), [`Error::DiskFull`](crate::Error::DiskFull), or an I/O error.
     pub fn flush_offsets(&self) -> Result<()> {
-        self.writing()?;
-        self.0.parts.metadata.offsets.save()
+        self.with(|engine| {
+            engine.writing()?;
+            engine.parts.metadata.offsets.save()
+        })
     }
 
     /// The offset that `group` last committed for a queue.
@@ -45,7 +49,7 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`](crate::Error::BadMetadata).
     pub fn committed_offset(&self, group: &str, topic: &str, queue_id: u32) -> Result<Option<u64>> {
-        self.0.parts.metadata.offsets.get(group, topic, queue_id)
+        self.with(|engine| engine.parts.metadata.offsets.get(group, topic, queue_id))
     }
 
     /// Every committed offset with its lag, sorted by group, topic and queue.
@@ -53,8 +57,10 @@ impl Store {
     /// # Errors
     /// As for [`Store::topics`].
     pub fn consumer_offsets(&self) -> Result<Vec<ConsumerOffset>> {
-        self.0.reader.catch_up()?;
-        consumers::list(&self.0.parts, |_| true)
+        self.with(|engine| {
+            engine.reader.catch_up()?;
+            consumers::list(&engine.parts, |_| true)
+        })
     }
 
     /// Durably moves `group`, in each queue of `topic`, to the first message stored at or after a
@@ -63,8 +69,10 @@ impl Store {
     /// # Errors
     /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), and otherwise as for [`Store::commit_offset`].
     pub fn reset_offsets(&self, group: &str, topic: &str, unix_ms: i64) -> Result<Vec<ConsumerOffset>> {
-        self.writing()?;
-        consumers::reset(&self.0.parts, &self.0.reader, group, topic, unix_ms)
+        self.with(|engine| {
+            engine.writing()?;
+            consumers::reset(&engine.parts, &engine.reader, group, topic, unix_ms)
+        })
     }
 
     /// The groups that have been created or have offsets, sorted.
@@ -72,9 +80,11 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`](crate::Error::BadMetadata).
     pub fn groups(&self) -> Result<Vec<String>> {
-        let metadata = &self.0.parts.metadata;
-        let with_offsets = metadata.offsets.all()?.into_iter().map(|commit| commit.group);
-        Ok(with_offsets.chain(metadata.groups.names()?).collect::<BTreeSet<_>>().into_iter().collect())
+        self.with(|engine| {
+            let metadata = &engine.parts.metadata;
+            let with_offsets = metadata.offsets.all()?.into_iter().map(|commit| commit.group);
+            Ok(with_offsets.chain(metadata.groups.names()?).collect::<BTreeSet<_>>().into_iter().collect())
+        })
     }
 
     /// Durably enters a group in RocketMQ's list, unless it is there. A commit needs no such step first.
@@ -82,9 +92,11 @@ impl Store {
     /// # Errors
     /// As for [`Store::commit_offset`] and [`Store::flush_offsets`].
     pub fn create_group(&self, group: &str) -> Result<()> {
-        self.writing()?;
-        topic::check_group(group)?;
-        self.0.parts.metadata.groups.create(group)
+        self.with(|engine| {
+            engine.writing()?;
+            topic::check_group(group)?;
+            engine.parts.metadata.groups.create(group)
+        })
     }
 
     /// Durably removes a group and its offsets, if there are any.
@@ -92,9 +104,11 @@ impl Store {
     /// # Errors
     /// As for [`Store::create_group`].
     pub fn delete_group(&self, group: &str) -> Result<()> {
-        self.writing()?;
-        self.0.parts.metadata.offsets.forget(|other, _| other == group)?;
-        self.flush_offsets()?;
-        self.0.parts.metadata.groups.remove(group)
+        self.with(|engine| {
+            engine.writing()?;
+            engine.parts.metadata.offsets.forget(|other, _| other == group)?;
+            self.flush_offsets()?;
+            engine.parts.metadata.groups.remove(group)
+        })
     }
 }

@@ -148,6 +148,7 @@ impl Threads {
             }
             writer.appender.seal();
             parts.log.flush()?;
+            parts.marks.dispatch_unconfirmed();
             self.dispatcher.work_to(parts.marks.written.get())
         });
         self.join();

@@ -33,7 +33,7 @@ pub(crate) fn lead_or_follow(log: &CommitLog, end: u64, timeout: Duration) -> Re
         return Ok(true);
     }
     marks.commit_wanted.raise(end);
-    if marks.acknowledged().wait(end, deadline, || marks.is_log_halted()) {
+    if marks.local().wait(end, deadline, || marks.is_log_halted()) {
         return Ok(true);
     }
     marks.check_log_not_failed().map(|()| false)

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
+use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -77,6 +78,33 @@ pub fn start_writeback(file: &File, range: Range<u64>) {
             )
         };
     }
+}
+
+pub fn send_file(socket: &TcpStream, mut head: &[u8], file: &File, mut range: Range<u64>) -> io::Result<()> {
+    while !range.is_empty() {
+        let (mut offset, len) = (range.start as libc::off_t, (range.end - range.start) as usize);
+        // SAFETY: both descriptors are open, and the pointers are to `head` and `offset`.
+        let sent = unsafe {
+            match head.len() {
+                0 => libc::sendfile(socket.as_raw_fd(), file.as_raw_fd(), &mut offset, len),
+                // The head waits for the bytes that follow it, and shares their packet.
+                _ => libc::send(
+                    socket.as_raw_fd(),
+                    head.as_ptr().cast(),
+                    head.len(),
+                    libc::MSG_MORE | libc::MSG_NOSIGNAL,
+                ),
+            }
+        };
+        match usize::try_from(sent).map_err(|_| io::Error::last_os_error()) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) if head.is_empty() => range.start += count as u64,
+            Ok(count) => head = &head[count..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 pub fn sync_filesystem(dir: &File) -> io::Result<bool> {

@@ -1,8 +1,10 @@
 //! Stand-ins for Linux's calls on other Unix systems. They are slower, and no less safe.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 
@@ -28,6 +30,13 @@ pub fn sync_range(file: &File, _range: Range<u64>) -> io::Result<()> {
 }
 
 pub fn start_writeback(_file: &File, _range: Range<u64>) {}
+
+pub fn send_file(mut socket: &TcpStream, head: &[u8], file: &File, range: Range<u64>) -> io::Result<()> {
+    let mut bytes = head.to_vec();
+    bytes.resize(head.len() + (range.end - range.start) as usize, 0);
+    file.read_exact_at(&mut bytes[head.len()..], range.start)?;
+    socket.write_all(&bytes)
+}
 
 pub fn sync_filesystem(_dir: &File) -> io::Result<bool> {
     Ok(false)

@@ -1,0 +1,74 @@
+//! How a store replicates.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::setters;
+
+/// Whose copies a put waits for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Acks {
+    /// Only the master's. A failover loses what the replicas did not yet have.
+    Master,
+    /// Those of the whole in-sync set. Readers see only what all of it has.
+    #[default]
+    InSync,
+}
+
+/// The settings of a store that is a master or a replica. The defaults lose no acknowledged message in a failover.
+///
+/// ```
+/// use mqstore::{Acks, Config, Replication};
+///
+/// let config = Config::default().replication(Replication::default().acks(Acks::Master));
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Replication {
+    pub(crate) acks: Acks,
+    pub(crate) min_in_sync: usize,
+    pub(crate) ack_timeout: Duration,
+    pub(crate) max_lag: Duration,
+    pub(crate) heartbeat_interval: Duration,
+    pub(crate) silence_timeout: Duration,
+    pub(crate) resync: bool,
+    pub(crate) allowed: Vec<IpAddr>,
+}
+
+impl Default for Replication {
+    fn default() -> Self {
+        Self {
+            acks: Acks::InSync,
+            min_in_sync: 2,
+            ack_timeout: Duration::from_secs(3),
+            max_lag: Duration::from_secs(15),
+            heartbeat_interval: Duration::from_secs(5),
+            silence_timeout: Duration::from_secs(20),
+            resync: false,
+            allowed: Vec::new(),
+        }
+    }
+}
+
+impl Replication {
+    setters! {
+        /// Whose copies a put waits for: by default those of the whole in-sync set.
+        acks: Acks;
+        /// With that, puts are refused while fewer stores are in sync, the master included. 2 by default.
+        min_in_sync: usize;
+        /// How long a put waits for the replicas before it returns as accepted: 3 seconds by default.
+        ack_timeout: Duration;
+        /// A replica that is behind for this long leaves the in-sync set: 15 seconds by default.
+        max_lag: Duration;
+        /// How often an idle master tells its replicas that it is there: every 5 seconds by default.
+        heartbeat_interval: Duration;
+        /// Either side hangs up after hearing nothing for this long: 20 seconds by default.
+        silence_timeout: Duration;
+        /// Lets a replica whose master has expired what it needs next **delete its own log**, and go on
+        /// from the oldest that the master has. Off by default: it then reports the gap, and waits.
+        resync: bool;
+        /// The addresses that replicas may connect from. A master needs this unless it listens on loopback.
+        allowed: &[IpAddr];
+    }
+}

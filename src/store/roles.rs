@@ -1,0 +1,129 @@
+//! The part of [`Store`] that deals with replication.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use parking_lot::MutexGuard;
+
+use super::Store;
+use crate::config::Replication;
+use crate::error::{Error, Result};
+use crate::replication::{Master, Replica, Role, Term};
+
+/// Dropping it ends its threads.
+pub(super) enum Duty {
+    None,
+    Master(Master),
+    Replica(Replica),
+}
+
+impl Store {
+    /// Makes the store a master: it takes puts, and listens at `address` for replicas, which may be RocketMQ's.
+    /// Returns that address, with the port that the system has chosen if it was 0.
+    ///
+    /// Without a `term` it speaks RocketMQ's classic protocol, and keeps its in-sync set by itself. With one it speaks
+    /// that of Controller mode, and the set changes only by [`Store::propose_in_sync`] and [`Store::settle_in_sync`].
+    ///
+    /// ```
+    /// # let (one, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    /// use mqstore::{Config, Error, Message, Replication, Store};
+    ///
+    /// let config = Config::default().log_file_size(1 << 20).replication(Replication::default());
+    /// let (master, replica) = (Store::open(one.path(), config.clone())?, Store::open(other.path(), config)?);
+    /// let address = master.lead(([127, 0, 0, 1], 0).into(), None)?;
+    /// replica.follow(&address.to_string(), None)?;
+    ///
+    /// while let Err(Error::TooFewInSync { .. }) = master.put(&Message::new("orders", "paid")) {
+    ///     std::thread::sleep(std::time::Duration::from_millis(10)); // until the replica has joined
+    /// }
+    /// assert_eq!(replica.status().written, master.status().written);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Replication`] if it cannot listen; [`Error::InvalidSetting`] for an address that is not loopback without
+    /// [`Replication::allowed`]; [`Error::InvalidRequest`] for an epoch that is over; and otherwise as for
+    /// [`Store::follow`]. The store then neither leads nor follows.
+    pub fn lead(&self, address: SocketAddr, term: Option<&Term>) -> Result<SocketAddr> {
+        let (mut duty, options) = self.relieved()?;
+        let master = self.with(|engine| Master::start(&engine.site()?, &options, address, term))?;
+        let address = master.address;
+        *duty = Duty::Master(master);
+        Ok(address)
+    }
+
+    /// Makes the store a replica of the master at `HOST:PORT`, which may be RocketMQ. It refuses puts, and copies and
+    /// checks the master's log in the background; [`Store::role`] says how that goes.
+    ///
+    /// With an `own_id` it speaks the protocol of Controller mode, and **cuts whatever its log has that the master's
+    /// lacks**, saving those bytes aside. Calls meanwhile fail with [`Error::CatchingUp`], and records that were read
+    /// from what is cut turn to zeros; with [`Acks::InSync`](crate::Acks::InSync) none can have been.
+    ///
+    /// # Errors
+    /// [`Error::InvalidRequest`] without [`Config::replication`](crate::Config::replication), [`Error::ReadOnly`], or
+    /// [`Error::Closed`].
+    pub fn follow(&self, master: &str, own_id: Option<u64>) -> Result<()> {
+        let (mut duty, options) = self.relieved()?;
+        *duty = Duty::Replica(Replica::start(self.0.slot.clone(), &options, master, own_id)?);
+        Ok(())
+    }
+
+    /// Stops leading or following. Puts are refused from now on, and those that wait for replicas return as accepted.
+    pub fn stand_by(&self) {
+        *self.0.duty.lock() = Duty::None;
+    }
+
+    fn relieved(&self) -> Result<(MutexGuard<'_, Duty>, Replication)> {
+        let mut duty = self.0.duty.lock();
+        *duty = Duty::None;
+        let options = self.with(|engine| {
+            engine.writing()?;
+            engine.parts.marks.check_not_halted()?;
+            let not_replicated = || Error::invalid_request("the store was opened without Config::replication");
+            engine.parts.config.replication.clone().ok_or_else(not_replicated)
+        })?;
+        Ok((duty, options))
+    }
+
+    /// Whether the store leads or follows, and how that goes.
+    pub fn role(&self) -> Role {
+        match &*self.0.duty.lock() {
+            Duty::None => Role::None,
+            Duty::Master(master) => Role::Master { address: master.address, replicas: master.replicas() },
+            Duty::Replica(replica) => {
+                let (is_following, trouble) = replica.state();
+                Role::Replica { master: replica.master().to_owned(), is_following, trouble }
+            }
+        }
+    }
+
+    /// The newest epoch that the log has, by which an election ranks the stores; 0 if there is none.
+    ///
+    /// # Errors
+    /// [`Error::BadMetadata`], [`Error::ReadOnly`], or an I/O error.
+    pub fn epoch(&self) -> Result<u32> {
+        self.with(|engine| engine.site()?.epoch())
+    }
+
+    /// For a master with a [`Term`]: the ids that the in-sync set should have, its own included, if they are not those
+    /// that it has. Ask whoever holds the elections for that, until it answers, and then call [`Store::settle_in_sync`].
+    /// Until then puts wait for the old members and the new.
+    pub fn propose_in_sync(&self) -> Option<BTreeSet<u64>> {
+        if let Duty::Master(master) = &*self.0.duty.lock() { master.propose() } else { None }
+    }
+
+    /// Tells such a master which ids the in-sync set has, now that no proposal can still take effect.
+    pub fn settle_in_sync(&self, ids: impl IntoIterator<Item = u64>) {
+        if let Duty::Master(master) = &*self.0.duty.lock() {
+            master.settle(ids.into_iter().collect());
+        }
+    }
+
+    /// Waits until the in-sync set has every message that has been placed so far, if puts here wait for that.
+    ///
+    /// # Errors
+    /// [`Error::NotMaster`], [`Error::TooFewInSync`], [`Error::Replication`] if the time runs out, and otherwise as for [`Store::flush`].
+    pub fn await_replicas(&self) -> Result<()> {
+        self.with(|engine| engine.appender()?.await_replicas())
+    }
+}
