@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use mqstore::{Config, GetOptions, Message, PutStatus, Store};
+use mqstore::{Config, GetOptions, Message, PutStatus, Replication, Role, Store};
 use serde_json::json;
 
 pub const COMMAND: &str = "--as-mqstore";
@@ -25,8 +25,12 @@ pub fn run(dir: &Path, args: &[String]) {
     for (key, value) in &args {
         assert!(matches!(config.set(key, value), Ok(None) | Err(mqstore::Error::UnknownSetting { .. })), "{key}");
     }
+    let is_replicated = args.get("brokerRole") == Some(&"SYNC_MASTER");
     let started = Instant::now();
-    let store = Store::open(dir.join("store"), config).unwrap();
+    let (store, _replica) = match is_replicated {
+        true => pair(dir, config.replication(Replication::default())),
+        false => (Store::open(dir.join("store"), config).unwrap(), None),
+    };
     let bench = Bench {
         store,
         body: vec![b'x'; number("size") as usize],
@@ -59,6 +63,16 @@ pub fn run(dir: &Path, args: &[String]) {
     // Like the other side, this ends as in a kill.
     // SAFETY: the call has no preconditions.
     unsafe { libc::_exit(0) }
+}
+
+/// A master, and a replica that is in sync with it.
+fn pair(dir: &Path, config: Config) -> (Store, Option<Store>) {
+    let [master, replica] = ["store", "replica"].map(|name| Store::open(dir.join(name), config.clone()).unwrap());
+    replica.follow(&master.lead(([127, 0, 0, 1], 0).into(), None).unwrap().to_string(), None).unwrap();
+    while !matches!(master.role(), Role::Master { replicas, .. } if replicas.iter().any(|one| one.is_in_sync)) {
+        std::thread::yield_now();
+    }
+    (master, Some(replica))
 }
 
 /// Sixteen hexadecimal digits, scattered as real keys are.

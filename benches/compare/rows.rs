@@ -128,6 +128,10 @@ pub fn measure(chosen: &[String]) -> Vec<Row> {
     let synced = |work: &str, figure| {
         versus(&ROCKETMQ_SETTINGS[..2], &[figure], |side, dir| side.run(dir, &format!("{SYNC} {work}")))
     };
+    let replicated = |work: &str, name| {
+        let work = format!("brokerRole=SYNC_MASTER totalReplicas=2 inSyncReplicas=2 size=1024 {work}");
+        versus(&ROCKETMQ_SETTINGS[..1], &[put(name, 2.0)], |side, dir| side.run(dir, &work))
+    };
     let kafka = |work: &str, name| {
         versus(&[Side::Kafka], &[put(name, 1.0)], |side, dir| {
             side.run(dir, &format!("messageIndexEnable=false {work}"))
@@ -143,7 +147,7 @@ pub fn measure(chosen: &[String]) -> Vec<Row> {
     ];
     let memory = [("memory that is not page cache", "memory_mib", "MiB", AtMost(1.0 / 3.0))];
 
-    let groups: [(&str, &dyn Fn() -> Vec<Row>); 16] = [
+    let groups: [(&str, &dyn Fn() -> Vec<Row>); 18] = [
         ("broker", &crate::broker::rows),
         ("async-small-1", &|| {
             rocketmq("work=put-get count=4000000", &[put("async, 128 B, 1 producer", 4.0), get("get, 128 B")])
@@ -156,6 +160,8 @@ pub fn measure(chosen: &[String]) -> Vec<Row> {
         ("synced-1", &|| synced("count=5000", put("sync, 1 KiB, 1 producer", 2.0))),
         ("synced-bare", &against_bare_syncs),
         ("synced-64", &|| synced("count=128000 producers=64", put("sync, 1 KiB, 64 producers", 3.0))),
+        ("replicated-1", &|| replicated("count=100000", "with a sync replica, 1 KiB, 1 producer")),
+        ("replicated-64", &|| replicated("count=400000 producers=64", "with a sync replica, 1 KiB, 64 producers")),
         ("queues", &|| rocketmq("count=2000000 queues=10000", &[put("async, 128 B, 10,000 queues", 3.0)])),
         ("latency", &|| rocketmq("work=paced size=1024 rate=100000 count=1900000", &latency)),
         ("restart", &|| {

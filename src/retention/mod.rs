@@ -48,6 +48,8 @@ pub struct Cleaning {
 /// What a cleaning would do now.
 pub(crate) fn plan(parts: &Parts) -> Result<Cleaning> {
     let Plan { log_start, .. } = policy::plan(parts, &mut Ages::default(), Hours::Any, 0)?;
+    let mut held_back = None;
+    let log_start = short_of_kept(parts, log_start, &mut held_back);
     let log_files = paths_below(parts, log_start)?;
     let trimmed_topics = policy::topic_floors(parts)?.into_iter().map(|(topic, _)| topic).collect();
     Ok(Cleaning {
@@ -56,8 +58,17 @@ pub(crate) fn plan(parts: &Parts) -> Result<Cleaning> {
         log_start,
         trimmed_topics,
         uncompacted_topics: topics_of(&compaction::unwanted(parts, log_start)?),
-        held_back: None,
+        held_back,
     })
+}
+
+/// The highest start up to `wanted` that leaves the embedder what it has asked to keep.
+fn short_of_kept(parts: &Parts, wanted: u64, held_back: &mut Option<String>) -> u64 {
+    let (files, kept_from) = (&parts.log.files, parts.kept_from.load(SeqCst));
+    if kept_from < wanted && wanted > files.start() {
+        *held_back = Some(format!("the log is still needed from offset {kept_from}, as for a message that is held"));
+    }
+    files.base_of(wanted.min(kept_from)).max(files.start())
 }
 
 fn topics_of(queues: &[Arc<CompactedQueue>]) -> Vec<String> {
@@ -220,6 +231,7 @@ impl Cleaner {
     /// The highest start up to `wanted` that leaves the log to everything that still needs it.
     fn reachable(&self, wanted: u64, held_back: &mut Option<String>) -> Result<u64> {
         let (parts, files) = (&self.parts, &self.parts.log.files);
+        let wanted = short_of_kept(parts, wanted, held_back);
         if wanted <= files.start() {
             return Ok(files.start());
         }
@@ -236,10 +248,6 @@ impl Cleaner {
         if hooks < wanted {
             *held_back = Some(format!("the dispatch hooks have come only to log offset {hooks}"));
         }
-        let kept_from = parts.kept_from.load(SeqCst);
-        if kept_from < wanted.min(hooks) {
-            *held_back = Some(format!("the log is to be kept from offset {kept_from}"));
-        }
-        Ok(files.base_of(wanted.min(hooks).min(kept_from).min(self.checkpointer.covered())).max(files.start()))
+        Ok(files.base_of(wanted.min(hooks).min(self.checkpointer.covered())).max(files.start()))
     }
 }

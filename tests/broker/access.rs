@@ -61,3 +61,14 @@ fn a_bad_key_file_names_its_line_and_no_secret() {
         assert!(!feed(Server::command(dir.path(), "--access-keys keys"), "").fails(1, &[words]).err.contains("hidden"));
     }
 }
+
+#[test]
+fn a_stranger_is_refused_before_a_large_body_has_come() {
+    let dir = scratch();
+    std::fs::write(dir.path().join("keys"), "app s3cret").unwrap();
+    let server = Server::start(dir.path(), "--access-keys keys");
+    let mut client = server.client();
+    let request = client.encode(310, send_fields("t", ""), &[0; 1 << 20]);
+    std::io::Write::write_all(&mut client.socket, &request[..2000]).unwrap();
+    client.read().unwrap().fails(16, "signed");
+}

@@ -189,3 +189,30 @@ fn what_rocketmq_has_delivered_recalled_or_copied_is_not_delivered_again() {
     );
     assert!(server.errors().contains("POP consumer took and has not acknowledged are not delivered"));
 }
+
+#[test]
+fn the_last_room_on_a_full_disk_is_kept_for_deliveries() {
+    let dir = scratch();
+    let server = start(dir.path(), "mappedFileSizeCommitLog=4096 maxCommitLogBytes=8192");
+    let mut client = server.client();
+    let half = prepare(&mut client, "held");
+    client.send("filler", "", &"x".repeat(3000)).ok();
+    client.send("filler", "", &"x".repeat(1500)).ok();
+    // This one is refused in any case, and so takes no room.
+    wait_until("sends are refused", || client.send("../", "", "").code() == 14);
+    end(&mut client, half, COMMIT).ok();
+    assert_eq!(bodies(&mut client, "t", 1), ["held"]);
+}
+
+#[test]
+fn the_clean_command_keeps_what_is_held() {
+    let dir = scratch();
+    let server = start(dir.path(), "mappedFileSizeCommitLog=4096");
+    server.client().send("t", "TIMER_DELAY_SEC=3600;TIMER_OUT_MS=5", "held").ok();
+    server.stop();
+    crate::command::run(dir.path(), "clean store --older-than 0s --apply").ok();
+    assert_eq!(
+        bodies(&mut start(dir.path(), "mappedFileSizeCommitLog=4096").client(), "rmq_sys_wheel_timer", 1),
+        ["held"]
+    );
+}

@@ -125,3 +125,30 @@ fn a_client_that_stalls_holds_little_memory_and_is_dropped() {
     });
     assert!(mute.read().is_none() && std::iter::from_fn(|| deaf.read()).count() < 200);
 }
+
+#[test]
+fn replies_that_no_one_reads_are_limited_too() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--set maxBytesInFlight=4MiB");
+    let mut client = server.client();
+    client.send("t", "", &"x".repeat(1 << 20)).ok();
+    let lookups: Vec<u8> = (0..100).flat_map(|_| client.encode(33, json!({"offset": 0}), b"")).collect();
+    client.socket.write_all(&lookups).unwrap();
+    assert!((0..100).filter(|_| client.read().unwrap().code() == 2).count() > 50);
+}
+
+#[test]
+fn requests_that_would_cost_other_clients_are_refused() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--set maxAutoCreated=10");
+    let mut client = server.client();
+    client.join("one", "g", "t", &"a||".repeat(2000));
+    client.ask(11, pull_fields("g", "t", 0, 0)).fails(23, "1000 tags");
+    client
+        .ask_with(41, json!({}), json!({"consumerGroup": "g", "clientId": "c".repeat(999)}).to_string())
+        .fails(1, "client id");
+    client.send("t", "REPLY_TO_CLIENT=c", "m").fails(3, "request-reply");
+    let sends: Vec<u8> = (0..50).flat_map(|n| client.encode(310, send_fields(&format!("t{n}"), ""), b"m")).collect();
+    client.socket.write_all(&sends).unwrap();
+    assert_eq!((0..50).filter(|_| client.read().unwrap().code() == 0).count(), 8);
+}

@@ -89,7 +89,7 @@ impl Drop for Server {
         _ = self.process.kill();
         self.process.wait().unwrap();
         if std::thread::panicking() {
-            eprintln!("{} said: {}", self.address(), self.errors());
+            eprintln!("{} said: {}", self.facts["listen"], self.errors());
         }
     }
 }

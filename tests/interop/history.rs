@@ -77,3 +77,14 @@ impl History {
         }
     }
 }
+
+/// Waits until the stores' logs are as long as each other, and checks that they have the same records.
+pub fn assert_same_logs(dirs: &[&Path]) {
+    let open = |dir: &&Path| Store::open_read_only(dir, Config::default()).unwrap();
+    wait_until("the logs are as long as each other", || {
+        dirs.iter().map(|dir| open(dir).status().written).collect::<BTreeSet<_>>().len() == 1
+    });
+    let logs: Vec<_> = dirs.iter().map(|dir| crate::support::log_records(&open(dir))).collect();
+    assert!(logs.iter().all(|log| *log == logs[0]), "the logs differ");
+    assert!(open(&dirs[0]).status().written > 2 * open(&dirs[0]).status().log_file_size, "the log has hardly rolled");
+}

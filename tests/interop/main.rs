@@ -15,6 +15,8 @@ mod servers;
 
 mod admin;
 mod clients;
+mod cluster;
+mod failover;
 mod fixtures;
 mod lifecycle;
 mod same_bytes;

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::jvm::Peer;
+use crate::jvm::{self, Peer};
 
 /// A JVM that starts quickly and stays small.
 pub const MODEST: [&str; 4] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m", "-Xss512k"];
@@ -29,6 +29,38 @@ impl Host {
         let is_up = BufReader::new(holder.stdout.take().unwrap()).lines().next().is_some();
         assert!(is_up, "cannot make a network namespace; this suite needs root");
         Self { holder, ip: "127.0.0.1".to_owned(), scratch: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
+    }
+
+    /// Hosts on one bridge, which is on the first of them.
+    pub fn joined<const N: usize>() -> [Self; N] {
+        let mut hosts = [(); N].map(|()| Self::alone());
+        (1..).zip(&mut hosts).for_each(|(number, host)| host.ip = format!("10.0.0.{number}"));
+        let hub = &hosts[0];
+        hub.shell(&format!(
+            "ip link add hub type bridge && ip address add {}/24 dev hub && ip link set hub up",
+            hub.ip
+        ));
+        for (number, host) in hosts.iter().enumerate().skip(1) {
+            let (port, holder) = (format!("port{number}"), host.holder.id());
+            hub.shell(&format!(
+                "ip link add {port} type veth peer name eth0 netns {holder} && ip link set {port} master hub up"
+            ));
+            host.shell(&format!("ip address add {}/24 dev eth0 && ip link set eth0 up", host.ip));
+        }
+        hosts
+    }
+
+    fn shell(&self, script: &str) {
+        jvm::run(self.command("sh").args(["-c", script]));
+    }
+
+    /// What it sends to `other` vanishes, and so no connection between them works.
+    pub fn cut_off_from(&self, other: &Self) {
+        self.shell(&format!("ip route replace blackhole {}", other.ip));
+    }
+
+    pub fn heal(&self) {
+        self.shell("ip route flush type blackhole");
     }
 
     /// A place on the host's disk.

@@ -74,6 +74,18 @@ impl Server {
         Self::launch(host, "namesrv", command, "boot success")
     }
 
+    pub fn controller(host: &Host, settings: &str) -> Self {
+        let mut command = host.java(APACHE_5, &MODEST, "org.apache.rocketmq.controller.ControllerStartup");
+        let (ip, dir) = (&host.ip, host.path("controller"));
+        let group = format!("controllerDLegerGroup=g\ncontrollerDLegerSelfId=n0\ncontrollerDLegerPeers=n0-{ip}:9878");
+        let settings = format!(
+            "bindAddress={ip}\n{group}\ncontrollerStorePath={}\nmappedFileSize=8388608\n{settings}",
+            dir.display()
+        );
+        command.args(conf(host, "controller", &settings));
+        Self::launch(host, "controller", command, "boot success")
+    }
+
     pub fn output(&self) -> String {
         fs::read_to_string(&self.output).unwrap()
     }

@@ -19,6 +19,7 @@ mod model;
 mod offsets;
 mod reads;
 mod releases;
+mod replication;
 mod resources;
 mod retention;
 mod start_and_stop;

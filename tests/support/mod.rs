@@ -93,6 +93,12 @@ pub fn read_queue<T>(store: &Store, topic: &str, queue_id: u32, mut take: impl F
     }
 }
 
+/// The bytes of every message's record in the log.
+pub fn log_records(store: &Store) -> Vec<Vec<u8>> {
+    let mut scan = store.scan(store.status().log_start);
+    std::iter::from_fn(|| scan.next_record().unwrap().map(|record| record.as_bytes().to_vec())).collect()
+}
+
 pub fn bodies(store: &Store, topic: &str, queue_id: u32) -> Vec<String> {
     read_queue(store, topic, queue_id, |record| String::from_utf8_lossy(record.body()).into_owned())
 }

@@ -9,7 +9,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 
 use super::wire::codes::response;
-use super::wire::{Refusal, Request};
+use super::wire::{Frame, Refusal, Request};
 use crate::conf_file;
 
 const ACCESS_KEY: &str = "AccessKey";
@@ -28,6 +28,7 @@ pub enum Need {
 struct Key {
     secret: Hmac<Sha1>,
     is_admin: bool,
+    line: usize,
 }
 
 pub struct Keys(HashMap<String, Key>);
@@ -47,7 +48,10 @@ impl Keys {
                 _ => bail!("{} line {number}: expected NAME SECRET, or NAME SECRET admin", path.display()),
             };
             if keys
-                .insert(name.to_owned(), Key { secret: Hmac::new_from_slice(secret.as_bytes())?, is_admin })
+                .insert(
+                    name.to_owned(),
+                    Key { secret: Hmac::new_from_slice(secret.as_bytes())?, is_admin, line: number },
+                )
                 .is_some()
             {
                 bail!("{} line {number}: key {name} is there already", path.display());
@@ -57,6 +61,23 @@ impl Keys {
             bail!("{} has no key; a line is NAME SECRET, or NAME SECRET admin", path.display());
         }
         Ok(Self(keys))
+    }
+
+    /// Signs a replica's request to its master, which must know the same first key.
+    pub fn sign(&self, frame: Frame) -> Frame {
+        let (name, key) = self.0.iter().min_by_key(|(_, key)| key.line).expect("there is a key");
+        let frame = frame.with(ACCESS_KEY, name);
+        let digest = key.digest(frame.fields.iter().map(|(name, value)| (*name, value.as_str())), &[]);
+        frame.with(SIGNATURE, BASE64_STANDARD.encode(digest.finalize().into_bytes()))
+    }
+
+    /// As much of [`Self::check`] as can be done before the body has come.
+    pub fn check_name(&self, request: &Request<'_>) -> Result<(), Refusal> {
+        if request.field(ACCESS_KEY).is_some_and(|name| self.0.contains_key(name)) {
+            Ok(())
+        } else {
+            self.check(request, Need::Key)
+        }
     }
 
     pub fn check(&self, request: &Request<'_>, need: Need) -> Result<(), Refusal> {

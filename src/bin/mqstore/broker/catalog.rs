@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use mqstore::{Config, Message, MetadataFile, Store, TopicOptions};
 use parking_lot::{Mutex, RwLock};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX, TEMPLATE_TOPIC};
 use super::settings::BrokerSettings;
@@ -58,6 +59,8 @@ pub struct Catalog {
     groups: RwLock<HashMap<String, Group>>,
     /// Deleted since the start. They get no route until a message creates them again.
     deleted: Mutex<HashSet<String>>,
+    /// Rises when the topics may have changed.
+    pub version: watch::Sender<u64>,
     /// Held during a change to the files.
     changing: Mutex<()>,
     new_topic_queues: Option<u32>,
@@ -74,6 +77,7 @@ impl Catalog {
             topics: RwLock::default(),
             groups: RwLock::default(),
             deleted: Mutex::default(),
+            version: watch::Sender::default(),
             changing: Mutex::default(),
             new_topic_queues: settings.creates_topics.then_some(settings.new_topic_queues),
             creates_groups: settings.creates_groups,
@@ -108,6 +112,7 @@ impl Catalog {
             topics.insert(TEMPLATE_TOPIC.to_owned(), template);
         }
         *self.topics.write() = topics;
+        self.version.send_modify(|version| *version += 1);
         Ok(())
     }
 
@@ -143,7 +148,7 @@ impl Catalog {
     }
 
     pub fn existing_topic(&self, name: &str) -> Result<Topic, Refusal> {
-        self.topics.read().get(name).copied().ok_or_else(|| no_topic(name, ""))
+        self.topics.read().get(name).copied().filter(|topic| topic.exists).ok_or_else(|| no_topic(name, ""))
     }
 
     /// The topic, or what it will be once a message has created it.
@@ -172,12 +177,18 @@ impl Catalog {
         if is_gone { Err(no_topic(name, "")) } else { Ok(topic) }
     }
 
+    /// Has a topic that is about to be created count towards the limit.
+    pub fn expect_topic(&self, name: &str, queues: u32) {
+        self.topics.write().entry(name.to_owned()).or_insert(Topic::with(queues, false));
+    }
+
     /// Creates the topic unless it is there.
     pub fn create_topic(&self, name: &str, queues: u32) -> mqstore::Result<()> {
         let _turn = self.changing.lock();
-        if !self.topics.read().contains_key(name) {
+        if self.existing_topic(name).is_err() {
             self.store.set_topic(name, &TopicOptions::default().queues(queues))?;
             self.topics.write().insert(name.to_owned(), Topic::with(queues, true));
+            self.version.send_modify(|version| *version += 1);
         }
         Ok(())
     }

@@ -5,11 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::wire::codes::response;
 use super::wire::{Frame, PREFIX_LEN, Prefix, Request};
 
 const MOST_FRAME_LEN: usize = 64 << 20;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 
 /// It connects when it is first needed, and again after a failure.
 pub struct Client {
@@ -26,9 +28,39 @@ impl Client {
 
     /// The reply, whatever its code. An error leaves open whether the request was carried out.
     pub async fn ask(&mut self, request: &Frame) -> Result<Request<'static>> {
-        let answered = timeout(self.patience, self.exchange(request)).await;
-        let answered = answered.unwrap_or_else(|_| Err(anyhow!("no answer within {:?}", self.patience)));
-        answered.with_context(|| format!("cannot ask {}", self.address))
+        let (patience, address) = (self.patience, self.address.clone());
+        within(patience, self.exchange(request)).await.with_context(|| format!("cannot ask {address}"))
+    }
+
+    pub async fn ask_ok(&mut self, request: &Frame) -> Result<Request<'static>> {
+        let reply = self.ask(request).await?;
+        self.check(reply)
+    }
+
+    pub fn check(&self, reply: Request<'static>) -> Result<Request<'static>> {
+        if reply.code != response::OK {
+            bail!("{} answers: {} (code {})", self.address, reply.remark, reply.code);
+        }
+        Ok(reply)
+    }
+
+    /// Makes a one-way request.
+    pub async fn tell(&mut self, request: &Frame) -> Result<()> {
+        within(self.patience, async {
+            let mut socket = self.connected().await?;
+            socket.write_all(&request.to_request(None)).await?;
+            self.socket = Some(socket);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Resolves a moment after the server has closed the connection, and never if there is none.
+    pub async fn closed(&mut self) {
+        let Some(socket) = &mut self.socket else { return std::future::pending().await };
+        _ = tokio::io::copy(socket, &mut tokio::io::sink()).await;
+        self.socket = None;
+        sleep(RECONNECT_PAUSE).await;
     }
 
     /// The socket is put back only after a whole exchange, so that one that is cut short spoils no other.
@@ -53,6 +85,10 @@ impl Client {
         socket.set_nodelay(true)?;
         Ok(socket)
     }
+}
+
+async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(patience, work).await.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}")))
 }
 
 async fn read_frame(socket: &mut TcpStream) -> Result<Request<'static>> {

@@ -10,7 +10,7 @@ use mqstore::TagFilter;
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
 
-use super::budget::Charge;
+use super::budget::{Budget, Charge};
 use super::counts::Meter;
 use super::identity::Address;
 use super::wire::Frame;
@@ -18,6 +18,7 @@ use super::wire::codes::request;
 
 /// A member whose heartbeats stop for this long has left.
 const MEMBER_EXPIRY: Duration = Duration::from_secs(120);
+const MOST_UNREAD: usize = 64 << 20;
 
 /// One connection, as the rest of the broker knows it.
 pub struct Peer {
@@ -25,6 +26,8 @@ pub struct Peer {
     pub address: SocketAddr,
     /// Ours, as it sees it.
     pub broker: Address,
+    /// For its replies that are made, and wait for their turn.
+    pub unread: Budget,
     notices: mpsc::Sender<Notice>,
 }
 
@@ -38,7 +41,7 @@ impl Peer {
     pub fn new(address: SocketAddr, broker: Address, notices: mpsc::Sender<Notice>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        Self { id: NEXT_ID.fetch_add(1, Relaxed), address, broker, notices }
+        Self { id: NEXT_ID.fetch_add(1, Relaxed), address, broker, unread: Budget::new(MOST_UNREAD), notices }
     }
 
     /// Returns false if the client has left, or has too many unread.

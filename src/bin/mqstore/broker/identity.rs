@@ -45,6 +45,11 @@ impl Identity {
         Ok(Self { listen, advertised: Some(Address { text: with_port(advertise, port)?.into(), store_host }) })
     }
 
+    /// The address for other servers.
+    pub fn address(&self) -> Address {
+        self.seen_from(self.listen)
+    }
+
     /// The address for a client that has reached this machine at `local`.
     pub fn seen_from(&self, local: SocketAddr) -> Address {
         self.advertised.clone().unwrap_or_else(|| SocketAddr::new(local.ip().to_canonical(), self.listen.port()).into())

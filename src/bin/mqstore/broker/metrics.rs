@@ -12,7 +12,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use mqstore::{Histogram, Metrics};
+use mqstore::{Histogram, Metrics, Role};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -53,6 +53,7 @@ fn scrape(broker: &Broker) -> anyhow::Result<String> {
     let mut families = Families::default();
     families.add_store(&store, broker.store.status().trouble.is_some());
     families.add_broker(broker)?;
+    families.add_role(broker, store.written);
     registry.register_collector(Box::new(families));
     text::encode(&mut text, &registry)?;
     Ok(text)
@@ -118,6 +119,27 @@ impl Families {
             ("get_seconds", "The time that a read of a queue takes", store.get_latency.clone()),
             ("sync_seconds", "The time that a sync of the log takes", store.sync_latency.clone()),
         ];
+    }
+
+    fn add_role(&mut self, broker: &Broker, log_end: u64) {
+        let (replicas, is_following) = match broker.store.role() {
+            Role::Master { replicas, .. } => (replicas, false),
+            role => (Vec::new(), matches!(role, Role::Replica { is_following: true, .. })),
+        };
+        let lag = replicas.iter().map(|replica| log_end.saturating_sub(replica.acknowledged)).max();
+        self.plain(
+            Gauge,
+            &[
+                ("master", "1 while this broker takes messages as the master", broker.cluster.is_master().into()),
+                ("following", "1 while it copies a master's log", is_following.into()),
+                (
+                    "in_sync_replicas",
+                    "A master's replicas that are in sync",
+                    replicas.iter().filter(|one| one.is_in_sync).count() as u64,
+                ),
+                ("replica_lag_bytes", "How far its slowest replica is behind", lag.unwrap_or(0)),
+            ],
+        );
     }
 
     fn add_broker(&mut self, broker: &Broker) -> mqstore::Result<()> {

@@ -5,6 +5,7 @@ mod budget;
 mod catalog;
 pub mod client;
 mod clients;
+pub mod cluster;
 mod connection;
 mod counts;
 mod envelope;
@@ -20,7 +21,8 @@ pub mod settings;
 pub mod wire;
 
 use std::fmt;
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -28,10 +30,13 @@ use mqstore::Store;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+pub use held::oldest_needed;
+
 use access::Keys;
 use budget::Budget;
 use catalog::Catalog;
 use clients::Clients;
+use cluster::Cluster;
 use counts::Counts;
 use held::Held;
 use identity::Identity;
@@ -41,16 +46,29 @@ use settings::BrokerSettings;
 
 /// As in RocketMQ, unless a message may be larger.
 const USUAL_FRAME_LEN: usize = 16 << 20;
-/// For members, subscriptions, locks and the requests that wait for the disk.
-const MOST_CLIENT_MEMORY: usize = 128 << 20;
+/// For members, subscriptions and locks, and as much again for the requests that wait for the disk.
+const MOST_CLIENT_MEMORY: usize = 64 << 20;
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What a broker is made of.
+pub struct Setup {
+    pub dir: PathBuf,
+    pub store: Store,
+    pub settings: BrokerSettings,
+    pub identity: Identity,
+    pub keys: Option<Keys>,
+    /// Where it listens for replicas, if its store replicates.
+    pub ha_address: Option<SocketAddr>,
+}
 
 /// What all connections share.
 struct Broker {
+    dir: PathBuf,
     store: Store,
     settings: BrokerSettings,
     identity: Identity,
     keys: Option<Keys>,
+    cluster: Cluster,
     catalog: Catalog,
     clients: Clients,
     locks: Locks,
@@ -63,6 +81,7 @@ struct Broker {
     /// Bytes of large requests that are coming in, and of replies that are going out.
     in_flight: Budget,
     client_memory: Budget,
+    waiting_memory: Budget,
     /// Has the held pulls look whether they were reset, or the broker is stopping.
     wake_pulls: Notify,
     is_stopping: watch::Sender<bool>,
@@ -71,10 +90,11 @@ struct Broker {
 }
 
 impl Broker {
-    fn new(dir: &Path, store: Store, settings: BrokerSettings, identity: Identity, keys: Option<Keys>) -> Result<Self> {
+    fn new(Setup { dir, store, settings, identity, keys, ha_address }: Setup) -> Result<Self> {
         Ok(Self {
             catalog: Catalog::open(&store, &settings)?,
-            held: Held::new(dir, &store),
+            held: Held::new(&store),
+            cluster: Cluster::new(ha_address, settings.cluster.waits()),
             clients: Clients::default(),
             locks: Locks::default(),
             resets: Resets::default(),
@@ -84,10 +104,12 @@ impl Broker {
             held_pulls: Budget::new(settings.most_held_pulls),
             in_flight: Budget::new(settings.most_bytes_in_flight),
             client_memory: Budget::new(MOST_CLIENT_MEMORY),
+            waiting_memory: Budget::new(MOST_CLIENT_MEMORY),
             wake_pulls: Notify::new(),
             is_stopping: watch::Sender::new(false),
             started: crate::time::now(),
             last_warning: Mutex::default(),
+            dir,
             store,
             settings,
             identity,

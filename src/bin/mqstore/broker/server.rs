@@ -2,23 +2,18 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mqstore::Store;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::access::Keys;
 use super::budget::Budget;
-use super::identity::Identity;
-use super::settings::BrokerSettings;
-use super::{Broker, connection, held, metrics};
+use super::{Broker, Setup, cluster, connection, held, metrics};
 
 /// How long clients get to take their last replies.
 const DRAIN_TIME: Duration = Duration::from_secs(6);
@@ -30,6 +25,8 @@ pub struct Listeners {
     pub main: TcpListener,
     /// It serves the same requests, at the port where clients expect a NameServer.
     pub routes: Option<TcpListener>,
+    /// So does this, two ports below the main one, where Apache's replicas ask for their master's topics.
+    pub vip: Option<TcpListener>,
     pub metrics: Option<TcpListener>,
 }
 
@@ -66,26 +63,27 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(
-        dir: &Path,
-        store: Store,
-        settings: BrokerSettings,
-        identity: Identity,
-        keys: Option<Keys>,
-    ) -> Result<Self> {
-        let broker = Arc::new(Broker::new(dir, store, settings, identity, keys)?);
+    pub fn start(setup: Setup) -> Result<Self> {
+        let broker = Arc::new(Broker::new(setup)?);
+        cluster::assume_fixed_role(&broker)?;
         Ok(Self { deliveries: held::start(&broker)?, broker })
+    }
+
+    /// Where a master listens for replicas.
+    pub fn ha_address(&self) -> Option<SocketAddr> {
+        self.broker.cluster.ha_address().filter(|_| self.broker.cluster.require_role().map_or(true, |id| id == 0))
     }
 
     /// Serves until a signal comes, and then until the requests under way are answered. The caller closes the store.
     pub async fn run(self, listeners: Listeners, mut signals: StopSignals) {
         let (Self { broker, deliveries }, mut tasks) = (self, JoinSet::new());
-        for listener in [listeners.main].into_iter().chain(listeners.routes) {
+        for listener in [listeners.main].into_iter().chain(listeners.routes).chain(listeners.vip) {
             tasks.spawn(accept(broker.clone(), listener, broker.connections.clone(), connection::serve));
         }
         if let Some(listener) = listeners.metrics {
             tasks.spawn(accept(broker.clone(), listener, Budget::new(MOST_SCRAPES), metrics::serve));
         }
+        cluster::start(&broker, &mut tasks);
         while timeout(TIDY_PERIOD, signals.next()).await.is_err() {
             broker.clients.tidy();
             broker.locks.tidy();

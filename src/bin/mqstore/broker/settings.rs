@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::cluster::settings::{ClusterSettings, FixedRole};
+use super::identity::with_port;
 use crate::settings::MoreSettings;
 use crate::time;
 
@@ -30,6 +32,7 @@ pub struct BrokerSettings {
     pub transaction_check_interval: Duration,
     pub most_transaction_checks: u32,
     pub most_open_transactions: usize,
+    pub cluster: ClusterSettings,
 }
 
 impl Default for BrokerSettings {
@@ -58,6 +61,7 @@ impl Default for BrokerSettings {
             transaction_check_interval: Duration::from_secs(30),
             most_transaction_checks: 15,
             most_open_transactions: 1_000_000,
+            cluster: ClusterSettings::default(),
         }
     }
 }
@@ -67,6 +71,14 @@ type Setter = fn(&mut BrokerSettings, &str) -> Result<(), String>;
 macro_rules! plain {
     ($($field:ident).+, $parse:expr) => {
         |settings, text| $parse(text).map(|value| settings.$($field).+ = value)
+    };
+}
+
+macro_rules! of_replication {
+    ($setter:ident, $parse:expr) => {
+        |settings, text| {
+            $parse(text).map(|value| settings.cluster.replication = settings.cluster.replication.clone().$setter(value))
+        }
     };
 }
 
@@ -94,6 +106,28 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("transactionCheckInterval", plain!(transaction_check_interval, millis)),
     ("transactionCheckMax", plain!(most_transaction_checks, count)),
     ("maxOpenTransactions", plain!(most_open_transactions, count)),
+    ("namesrvAddr", plain!(cluster.name_servers, |text| servers(text, 9876))),
+    ("registerNameServerPeriod", plain!(cluster.register_period, millis)),
+    ("brokerId", plain!(cluster.broker_id, |text| whole(text).map(|id| id as u64))),
+    ("brokerRole", plain!(cluster.role, |text| role(text).map(Some))),
+    ("haListenPort", plain!(cluster.ha_port, |text| port(text).map(Some))),
+    ("brokerIP2", plain!(cluster.ha_host, |text: &str| server(text, 0).map(|_| Some(text.to_owned())))),
+    ("haMasterAddress", plain!(cluster.ha_master, |text| server(text, 10912).map(Some))),
+    ("haAllowedAddresses", plain!(cluster.allowed, |text| items(text).map(ip_address).collect::<Result<_, _>>())),
+    ("slaveCopyPeriod", plain!(cluster.copy_period, millis)),
+    ("minInSyncReplicas", of_replication!(min_in_sync, count)),
+    ("slaveTimeout", of_replication!(ack_timeout, millis)),
+    ("haMaxTimeSlaveNotCatchup", of_replication!(max_lag, millis)),
+    ("haSendHeartbeatInterval", of_replication!(heartbeat_interval, millis)),
+    ("haHousekeepingInterval", of_replication!(silence_timeout, millis)),
+    ("haResyncOnGap", of_replication!(resync, boolean)),
+    ("enableControllerMode", plain!(cluster.has_controller, boolean)),
+    ("controllerAddr", plain!(cluster.controllers, |text| servers(text, 9878))),
+    ("allAckInSyncStateSet", plain!(cluster.waits_for_all, boolean)),
+    ("brokerHeartbeatInterval", plain!(cluster.heartbeat_interval, millis)),
+    ("controllerHeartBeatTimeoutMills", plain!(cluster.heartbeat_timeout, millis)),
+    ("syncBrokerMetadataPeriod", plain!(cluster.poll_period, millis)),
+    ("brokerElectionPriority", plain!(cluster.election_priority, whole)),
 ];
 
 impl MoreSettings for BrokerSettings {
@@ -118,6 +152,31 @@ fn boolean(text: &str) -> Result<bool, String> {
 fn count<T: TryFrom<i32>>(text: &str) -> Result<T, String> {
     let count = text.parse::<i32>().ok().filter(|count| *count > 0).and_then(|count| count.try_into().ok());
     count.ok_or_else(|| "a whole number above 0, and within reason".to_owned())
+}
+
+fn whole(text: &str) -> Result<i32, String> {
+    text.parse().ok().filter(|number| *number >= 0).ok_or_else(|| "a whole number".to_owned())
+}
+
+fn role(text: &str) -> Result<FixedRole, String> {
+    match text.to_ascii_uppercase().as_str() {
+        "ASYNC_MASTER" => Ok(FixedRole::AsyncMaster),
+        "SYNC_MASTER" => Ok(FixedRole::SyncMaster),
+        "SLAVE" => Ok(FixedRole::Replica),
+        _ => Err("ASYNC_MASTER, SYNC_MASTER or SLAVE".to_owned()),
+    }
+}
+
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split([';', ',', ' ']).filter(|item| !item.is_empty())
+}
+
+fn server(text: &str, usual_port: u16) -> Result<String, String> {
+    with_port(text, usual_port).map_err(|_| "HOST:PORT".to_owned())
+}
+
+fn servers(text: &str, usual_port: u16) -> Result<Vec<String>, String> {
+    items(text).map(|item| server(item, usual_port).map_err(|one| format!("a list of {one}, with ; between"))).collect()
 }
 
 fn port(text: &str) -> Result<u16, String> {

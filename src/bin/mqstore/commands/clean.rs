@@ -30,10 +30,15 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     if let Some(age) = args.older_than {
         config = config.retention(Some(age)).roll_interval(age);
     }
+    let with_held_kept = |store: &Store, clean: fn(&Store) -> mqstore::Result<Cleaning>| {
+        let needed = crate::broker::oldest_needed(store, &args.dir, &mut 0)?;
+        store.keep_from(Some(needed).filter(|needed| *needed < store.status().dispatched));
+        clean(store)
+    };
     let cleaning = if args.apply {
-        change_store(&args.dir, config, Store::clean)?
+        change_store(&args.dir, config, |store| with_held_kept(store, Store::clean))?
     } else {
-        Store::open_read_only(&args.dir, config)?.plan_clean()?
+        with_held_kept(&Store::open_read_only(&args.dir, config)?, Store::plan_clean)?
     };
     let Cleaning { log_files, log_bytes, log_start, trimmed_topics, uncompacted_topics, held_back, .. } = &cleaning;
     if out.is_json {

@@ -9,6 +9,7 @@ use mqstore::{Config, Message, Store, TopicOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
+use crate::broker::Setup;
 use crate::broker::access::Keys;
 use crate::broker::identity::Identity;
 use crate::broker::server::{Listeners, Server, StopSignals, listen};
@@ -28,7 +29,7 @@ pub struct Args {
     /// Where to serve clients [default: 127.0.0.1:10911]
     #[arg(long, value_name = "ADDR", value_parser = Place::parse)]
     listen: Option<Place>,
-    /// Where to answer as their NameServer, or off [default: port 9876 of the same address]
+    /// Where to answer as their NameServer, or off [default: port 9876 of the same address, or off with namesrvAddr]
     #[arg(long, value_name = "ADDR", value_parser = Place::parse_or_off)]
     route_listen: Option<Place>,
     /// The address that clients are told to dial, where it is not the one listened on
@@ -104,16 +105,21 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
 
     let signals = StopSignals::catch()?;
     let keys = args.access_keys.as_deref().map(Keys::read).transpose()?;
+    let replication = own.cluster.replication(args.main_address(&own))?;
     let (listeners, identity) = args.bind(&own)?;
-    let store_host = identity.seen_from(identity.listen).store_host;
     // Nothing may expire before the broker has seen what it has yet to deliver.
-    let config = config.store_host(store_host).keep_from(0);
+    let mut config = config.store_host(identity.address().store_host).keep_from(0);
+    let (ha_address, replication) = replication.unzip();
+    config = replication.into_iter().fold(config, Config::replication);
     let store = Store::open(&dir, if args.no_expire { config.expire(false) } else { config })?;
     for (name, queues) in &args.topic {
         store.set_topic(name, &TopicOptions::default().queues(*queues))?;
     }
-    let facts = Facts::of(&dir, &store, &listeners, &identity, keys.is_some())?;
-    let server = Server::start(&dir, store.clone(), own, identity, keys)?;
+    let mut facts = Facts::of(&dir, &store, &listeners, &identity, keys.is_some())?;
+    let name_servers = Some(own.cluster.name_servers.join(";")).filter(|list| !list.is_empty());
+    let server = Server::start(Setup { dir, store: store.clone(), settings: own, identity, keys, ha_address })?;
+    facts.0.push(("ha_listen", "replicas", server.ha_address().map(|address| address.to_string())));
+    facts.0.push(("name_servers", "NameServer", name_servers));
     // A broker outlives whoever reads its output.
     _ = facts.print(out);
     runtime.block_on(server.run(listeners, signals));
@@ -124,10 +130,16 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
 }
 
 impl Args {
-    fn bind(&self, own: &BrokerSettings) -> Result<(Listeners, Identity)> {
+    fn main_address(&self, own: &BrokerSettings) -> SocketAddr {
         let usual = SocketAddr::new(own.bind_address, own.listen_port);
-        let main = self.listen.and_then(|place| place.on(usual.ip())).unwrap_or(usual);
-        let routes = self.route_listen.unwrap_or(Place::Port(ROUTE_PORT)).on(main.ip());
+        self.listen.and_then(|place| place.on(usual.ip())).unwrap_or(usual)
+    }
+
+    fn bind(&self, own: &BrokerSettings) -> Result<(Listeners, Identity)> {
+        let (main, is_in_cluster) = (self.main_address(own), !own.cluster.name_servers.is_empty());
+        let routes =
+            self.route_listen.unwrap_or(if is_in_cluster { Place::Off } else { Place::Port(ROUTE_PORT) }).on(main.ip());
+        let vip_port = main.port().checked_sub(2).filter(|_| is_in_cluster);
         let metrics = self.metrics.and_then(|place| place.on(main.ip()));
         if own.wants_keys && self.access_keys.is_none() {
             bail!(UsageError("the settings ask for authentication; give the keys with --access-keys FILE".to_owned()));
@@ -140,13 +152,20 @@ impl Args {
             )));
         }
         let advertise = self.advertise.as_deref().or(own.advertised_host.as_deref());
+        if is_in_cluster && advertise.is_none() && main.ip().is_unspecified() {
+            bail!(UsageError(format!(
+                "a NameServer cannot send clients to {main}; give --advertise, or set brokerIP1"
+            )));
+        }
         let listeners = Listeners {
             main: listen(main)?,
             routes: routes.filter(|routes| *routes != main || main.port() == 0).map(listen).transpose()?,
             metrics: metrics.map(listen).transpose()?,
+            vip: vip_port
+                .and_then(|port| listen((main.ip(), port).into()).inspect_err(|error| log::warn!("{error:#}")).ok()),
         };
         let identity = Identity::new(listeners.main.local_addr()?, advertise)?;
-        let told = identity.seen_from(identity.listen);
+        let told = identity.address();
         if main.ip().is_loopback() && !told.store_host.ip().is_loopback() {
             log::warn!("clients are told to dial {}, but the broker listens only on {main}; see --listen", told.text);
         }

@@ -1,7 +1,9 @@
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Properties;
 import java.util.concurrent.atomic.AtomicLong;
 import org.apache.rocketmq.store.DefaultMessageStore;
@@ -15,6 +17,8 @@ public final class RocketBench {
     private static final int LEAST_WARM_UP = 40_000;
     private static final int MOST_WARM_UP = 300_000;
     private static final int BODY_AT = 88;
+
+    private static final List<DefaultMessageStore> STARTED = new ArrayList<>();
 
     private final DefaultMessageStore store;
     private final byte[] body;
@@ -45,7 +49,7 @@ public final class RocketBench {
             warmUp(arguments, count);
         }
         long started = System.nanoTime();
-        DefaultMessageStore store = Stores.start(arguments.dir + "/store", arguments.settings);
+        DefaultMessageStore store = start(arguments.dir + "/store", arguments.settings);
         RocketBench bench = new RocketBench(store, arguments.number("size"), arguments.number("queues"));
         if ("restart".equals(work)) {
             bench.awaitDispatch(count);
@@ -60,6 +64,26 @@ public final class RocketBench {
         }
     }
 
+    /** A synchronous master gets a replica, in this process too. */
+    private static DefaultMessageStore start(String dir, Properties settings) throws Exception {
+        DefaultMessageStore store = Stores.start(dir, settings);
+        STARTED.add(store);
+        if ("SYNC_MASTER".equals(settings.getProperty("brokerRole"))) {
+            int port = store.getMessageStoreConfig().getHaListenPort();
+            Properties ofReplica = new Properties();
+            ofReplica.putAll(settings);
+            ofReplica.setProperty("brokerRole", "SLAVE");
+            ofReplica.setProperty("haListenPort", Integer.toString(port + 1));
+            DefaultMessageStore replica = Stores.start(dir + "-replica", ofReplica);
+            STARTED.add(replica);
+            replica.updateHaMasterAddress("127.0.0.1:" + port);
+            while (store.getHaService().getConnectionCount().get() == 0) {
+                Thread.sleep(10);
+            }
+        }
+        return store;
+    }
+
     /** Gives the JIT the same code paths, on a store of its own with small files. */
     private static void warmUp(Arguments arguments, int count) throws Exception {
         Properties settings = new Properties();
@@ -67,15 +91,15 @@ public final class RocketBench {
         settings.setProperty("mappedFileSizeCommitLog", Integer.toString(32 << 20));
         settings.setProperty("haListenPort", "10922");
         String dir = arguments.settings.getProperty("warmUpIn");
-        DefaultMessageStore store = Stores.start(dir, settings);
+        DefaultMessageStore store = start(dir + "/store", settings);
         int few = Math.min(Math.max(count, LEAST_WARM_UP), MOST_WARM_UP);
         RocketBench bench = new RocketBench(store, 128, 8);
         bench.put(few, arguments.number("producers"));
         for (int round = 0; round < 3; round++) {
             bench.get(few);
         }
-        store.shutdown();
-        store.destroy();
+        STARTED.forEach(DefaultMessageStore::shutdown);
+        STARTED.forEach(DefaultMessageStore::destroy);
     }
 
     private long put(long number) {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
 
+use crate::broker::access::Keys;
 use crate::broker::budget::{Budget, Charge};
 use crate::broker::wire::codes::response;
 use crate::broker::wire::{PREFIX_LEN, Prefix, Refusal, Request};
@@ -62,7 +63,7 @@ impl Inbox {
     }
 
     /// The next frame, if enough of it has come. An error says why the connection must end.
-    pub fn next(&mut self) -> Result<Option<Arrival<'_>>, String> {
+    pub fn next(&mut self, keys: Option<&Keys>) -> Result<Option<Arrival<'_>>, String> {
         let skipped = self.to_skip.min(self.bytes.len() - self.start);
         (self.start, self.to_skip) = (self.start + skipped, self.to_skip - skipped);
         let available = self.bytes.len() - self.start;
@@ -72,19 +73,26 @@ impl Inbox {
         };
         let Prefix { header_end, frame_len, .. } = prefix;
         let is_too_large = frame_len > self.most_frame_len;
-        let wanted = if is_too_large { header_end } else { frame_len };
+        let mut refusal = is_too_large.then(|| {
+            Refusal::new(
+                response::BAD_MESSAGE,
+                format!("the request takes {frame_len} bytes, over the limit of {}", self.most_frame_len),
+            )
+        });
+        // A stranger gets no room beyond a header's.
+        if let Some(keys) = keys.filter(|_| frame_len > OWN_LEN && (header_end..frame_len).contains(&available)) {
+            refusal = refusal.or(keys.check_name(&Request::parse(prefix, &self.bytes[self.start..])?).err());
+        }
+        let wanted = if refusal.is_some() || available < header_end { header_end } else { frame_len };
         if available < wanted && self.make_room(wanted) {
             return Ok(None);
         }
         if available < header_end {
             return Err("too many bytes are in flight to read its header (maxBytesInFlight)".to_owned());
         }
-        let refusal = if is_too_large {
-            let reason = format!("the request takes {frame_len} bytes, over the limit of {}", self.most_frame_len);
-            Some(Refusal::new(response::BAD_MESSAGE, reason))
-        } else {
+        refusal = refusal.or_else(|| {
             (available < frame_len).then(|| Refusal::busy("too many bytes are in flight (maxBytesInFlight)"))
-        };
+        });
         let frame = &self.bytes[self.start..][..frame_len.min(available)];
         (self.start, self.to_skip) = (self.start + frame.len(), frame_len - frame.len());
         self.unfinished_since = None;

@@ -110,7 +110,9 @@ impl Connection {
     /// Handles the requests that have come. Returns false if some must wait for the client to read.
     fn take_requests(&mut self) -> io::Result<bool> {
         while self.outbox.has_room() {
-            let Some((request, refusal)) = self.inbox.next().map_err(io::Error::other)? else { return Ok(true) };
+            let Some((request, refusal)) = self.inbox.next(self.broker.keys.as_ref()).map_err(io::Error::other)? else {
+                return Ok(true);
+            };
             let (to, waiting) = (request.return_address(), self.waiting.len());
             self.has_heard = true;
             if request.is_response() {

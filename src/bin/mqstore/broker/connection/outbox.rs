@@ -1,4 +1,4 @@
-//! What waits to be written to a connection. Records go from their mapping to the socket in vectored writes.
+//! What waits to be written to a connection. Records go from the page cache to the socket with no copy of ours.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -12,6 +12,8 @@ use crate::broker::wire::{Body, Frame, ReturnAddress};
 /// With this much unsent, a connection's next request waits.
 const FULL_LEN: usize = 1 << 20;
 const MOST_SLICES: usize = 256;
+/// From about this length on, `sendfile` for each run of records beats one vectored write from their mapping.
+const LONG_RUN_LEN: usize = 64 << 10;
 
 pub struct Outbox {
     /// Each with its length.
@@ -56,8 +58,9 @@ impl Outbox {
     pub fn flush(&mut self, socket: &TcpStream) -> io::Result<bool> {
         let before = self.len;
         while !self.is_empty() {
-            let count = match socket.try_write_vectored(&self.slices()) {
+            let count = match self.write(socket) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 result => result?,
             };
             (self.len, self.sent) = (self.len - count, self.sent + count);
@@ -70,13 +73,38 @@ impl Outbox {
         Ok(self.len < before)
     }
 
+    fn write(&self, socket: &TcpStream) -> io::Result<usize> {
+        #[cfg(target_os = "linux")]
+        if let Some(batch) = self.chunks.front().and_then(in_long_runs) {
+            let mut to_skip = self.sent as u64;
+            for mqstore::FileRange { file, range, .. } in batch.records().file_ranges() {
+                if to_skip < range.end - range.start {
+                    let (mut from, len) = (range.start + to_skip, (range.end - range.start - to_skip) as usize);
+                    let send = || Ok(rustix::fs::sendfile(socket, file, Some(&mut from), len)?);
+                    return socket.try_io(tokio::io::Interest::WRITABLE, send);
+                }
+                to_skip -= range.end - range.start;
+            }
+        }
+        socket.try_write_vectored(&self.slices())
+    }
+
     fn slices(&self) -> SmallVec<[IoSlice<'_>; 40]> {
         let mut to_skip = self.sent;
-        let unsent = self.chunks.iter().flat_map(|(body, _)| body.pieces()).filter_map(|piece| {
+        let chunks = self.chunks.iter().take_while(|chunk| in_long_runs(chunk).is_none());
+        let unsent = chunks.flat_map(|(body, _)| body.pieces()).filter_map(|piece| {
             let skipped = to_skip.min(piece.len());
             to_skip -= skipped;
             (skipped < piece.len()).then(|| IoSlice::new(&piece[skipped..]))
         });
         unsent.take(MOST_SLICES).collect()
     }
+}
+
+fn in_long_runs((body, len): &(Body, usize)) -> Option<&mqstore::Batch> {
+    let Body::Cached(batch) = body else { return None };
+    let is_long = cfg!(target_os = "linux")
+        && *len >= LONG_RUN_LEN
+        && len / batch.records().file_ranges().count() >= LONG_RUN_LEN;
+    is_long.then_some(batch)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use mqstore::Result;
+use mqstore::{Result, Store};
 
 use super::progress::Progress;
 use super::{deliver, millis, read_on};
@@ -46,14 +46,14 @@ impl Delays {
             next: saved.delays.get(&(queue_id + 1)).copied().unwrap_or(0),
             due: 0,
         };
-        Ok(Self((0..queue_count(broker)?).map(level).collect()))
+        Ok(Self((0..queue_count(&broker.store)?).map(level).collect()))
     }
 
     /// Returns whether more may be due.
     pub fn deliver(&mut self, broker: &Broker) -> Result<bool> {
         let (now, mut is_behind) = (time::now(), false);
         for (queue_id, level) in (0..).zip(&mut self.0).filter(|(_, level)| level.due < now) {
-            is_behind |= read_on(broker, (DELAY_TOPIC, queue_id), &mut level.next, |record| {
+            is_behind |= read_on(&broker.store, (DELAY_TOPIC, queue_id), &mut level.next, |record| {
                 level.due = record.store_timestamp().saturating_add(level.delay_ms);
                 if level.due < now { deliver(broker, record).map(|()| true) } else { Ok(false) }
             })?;
@@ -73,8 +73,8 @@ impl Delays {
 }
 
 /// The store may have been used with more levels than there are now.
-pub fn queue_count(broker: &Broker) -> Result<u32> {
+pub fn queue_count(store: &Store) -> Result<u32> {
     const MOST_LEVELS: u32 = 1024;
-    let used = broker.store.topic(DELAY_TOPIC)?.map_or(0, |topic| topic.queues.min(MOST_LEVELS));
-    Ok(used.max(broker.held.delay_levels.len() as u32))
+    let used = store.topic(DELAY_TOPIC)?.map_or(0, |topic| topic.queues.min(MOST_LEVELS));
+    Ok(used.max(store.status().delay_levels.len() as u32))
 }

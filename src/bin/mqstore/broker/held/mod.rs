@@ -8,21 +8,23 @@ mod progress;
 mod timers;
 pub mod transactions;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use mqstore::{Error, GetOptions, GetStatus, Record, Result, Store};
+use parking_lot::Mutex;
 
 use super::Broker;
 use super::envelope::Envelope;
 use super::names::DELAY_LEVEL;
 use super::wire::Refusal;
+use super::wire::codes::response;
 use delays::Delays;
-use progress::Progress;
+use progress::{Progress, TimerProgress};
+pub use progress::{oldest_needed, with_timer_checkpoint};
 use timers::Timers;
 use transactions::Transactions;
 
@@ -40,24 +42,58 @@ const NOT_DELIVERED: [(&str, &str); 2] = [
 ];
 
 pub struct Held {
-    dir: PathBuf,
     delay_levels: Vec<Duration>,
+    /// Only a master has one.
+    courier: Mutex<Option<Courier>>,
+    /// What an Apache replica may take for delivered.
+    timers_safe: Mutex<Option<TimerProgress>>,
     transactions: Transactions,
+    /// The disk has no room for another log file, and what is left of this one is kept for deliveries.
+    is_short_of_room: AtomicBool,
     pub pending_delays: AtomicUsize,
     pub pending_timers: AtomicUsize,
     pub open_transactions: AtomicUsize,
 }
 
 impl Held {
-    pub fn new(dir: &Path, store: &Store) -> Self {
+    pub fn new(store: &Store) -> Self {
         Self {
-            dir: dir.to_owned(),
+            courier: Mutex::default(),
+            timers_safe: Mutex::default(),
             delay_levels: store.status().delay_levels,
             transactions: Transactions::default(),
+            is_short_of_room: false.into(),
             pending_delays: 0.into(),
             pending_timers: 0.into(),
             open_transactions: 0.into(),
         }
+    }
+
+    /// Has `lead` make the store a master, and forgets what was known of its log before.
+    pub fn start_afresh(&self, lead: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut courier = self.courier.lock();
+        let led = lead();
+        (*courier, *self.timers_safe.lock()) = (None, None);
+        self.transactions.forget();
+        led
+    }
+
+    /// A held message keeps its log file until it is delivered, which takes room. Without any, neither could ever happen.
+    pub fn check_room(&self) -> Result<(), Refusal> {
+        let reason = "the disk is nearly full, and its last room is kept for the messages that are held";
+        if self.is_short_of_room.load(Relaxed) { Err(Refusal::new(response::UNAVAILABLE, reason)) } else { Ok(()) }
+    }
+
+    fn watch_room(&self, store: &Store) {
+        let holds_any = [&self.pending_delays, &self.pending_timers, &self.open_transactions]
+            .iter()
+            .any(|count| count.load(Relaxed) > 0);
+        self.is_short_of_room
+            .store(holds_any && matches!(store.status().trouble, Some(Error::DiskFull { .. })), Relaxed);
+    }
+
+    pub fn timer_checkpoint(&self) -> Option<Vec<u8>> {
+        self.timers_safe.lock().map(TimerProgress::encode_for_java)
     }
 }
 
@@ -67,7 +103,7 @@ pub fn divert_if_delayed(broker: &Broker, envelope: &mut Envelope<'_>) -> Result
 }
 
 pub fn remove_delay(envelope: &mut Envelope<'_>) {
-    envelope.remove(&[DELAY_LEVEL]);
+    envelope.remove(&[DELAY_LEVEL, timers::DUE]);
     envelope.remove(&timers::REQUESTS);
 }
 
@@ -96,28 +132,41 @@ pub fn start(broker: &Arc<Broker>) -> anyhow::Result<Deliveries> {
         }
     }
     // Without it every delayed message that is still kept would be delivered again.
-    Progress::load(broker)?;
+    Progress::load(&broker.store, &broker.dir)?;
     let (broker, (stop, stopped)) = (broker.clone(), mpsc::channel());
     let thread = thread::Builder::new().name("held".to_owned()).spawn(move || run(&broker, &stopped))?;
     Ok(Deliveries { stop, thread })
 }
 
 fn run(broker: &Broker, stopped: &mpsc::Receiver<()>) {
-    let (mut courier, mut was_failing) = (None, false);
+    let (mut was_failing, mut timers_seen) = (false, 0);
     loop {
-        let worked = match &mut courier {
+        let mut courier = broker.held.courier.lock();
+        let worked = match &mut *courier {
+            _ if !broker.cluster.is_master() => {
+                oldest_needed(&broker.store, &broker.dir, &mut timers_seen).map(|needed| {
+                    // A replica may be the next to deliver.
+                    broker.store.keep_from(Some(needed));
+                    false
+                })
+            }
             None => Courier::load(broker).map(|loaded| courier.replace(loaded).is_none()),
             Some(courier) => courier.work(broker),
         };
-        if let Some(error) = worked.as_ref().err().filter(|_| !was_failing) {
+        drop(courier);
+        let failure = worked.as_ref().err().filter(|error| !matches!(error, Error::CatchingUp | Error::NotMaster));
+        if let Some(error) = failure.filter(|_| !was_failing) {
             log::warn!("held messages wait: {error}");
         }
-        was_failing = worked.is_err();
-        let pause = if matches!(worked, Ok(true)) { Duration::ZERO } else { TICK };
-        if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+        was_failing = failure.is_some();
+        let rest = if broker.cluster.is_master() { TICK } else { SAVE_PERIOD };
+        if stopped.recv_timeout(if matches!(worked, Ok(true)) { Duration::ZERO } else { rest })
+            != Err(RecvTimeoutError::Timeout)
+        {
             break;
         }
     }
+    let courier = broker.held.courier.lock().take().filter(|_| broker.cluster.is_master());
     if let Some(Err(error)) = courier.map(|mut courier| courier.save(broker)) {
         log::warn!("some held messages will be delivered again: {error}");
     }
@@ -132,7 +181,7 @@ struct Courier {
 
 impl Courier {
     fn load(broker: &Broker) -> Result<Self> {
-        let saved = Progress::load(broker)?;
+        let saved = Progress::load(&broker.store, &broker.dir)?;
         Ok(Self {
             delays: Delays::load(broker, &saved)?,
             timers: Timers::load(broker, &saved)?,
@@ -144,6 +193,7 @@ impl Courier {
     /// Returns whether more is due at once. One kind's failure holds up no other, nor the saving.
     fn work(&mut self, broker: &Broker) -> Result<bool> {
         let is_behind = [self.delays.deliver(broker), self.timers.deliver(broker)];
+        broker.held.watch_room(&broker.store);
         if self.saved_at.elapsed() >= SAVE_PERIOD {
             self.saved_at = Instant::now();
             transactions::check(broker).and(self.save(broker))?;
@@ -153,25 +203,27 @@ impl Courier {
 
     fn save(&mut self, broker: &Broker) -> Result<()> {
         let (delays, timers) = (self.delays.progress(broker)?, self.timers.progress());
-        let now = Progress { delays, timers, transactions: transactions::progress(broker)? };
+        let now = Progress { delays, timers, javas: self.saved.javas, transactions: transactions::progress(broker)? };
         if now != self.saved {
-            broker.store.flush()?;
+            broker.store.flush().and_then(|()| broker.store.await_replicas())?;
             now.save(broker, &self.saved)?;
             self.saved = now;
         }
-        self.saved.keep_log(broker)
+        *broker.held.timers_safe.lock() = Some(TimerProgress { through: self.timers.quiet_until(), ..timers });
+        broker.store.keep_from(Some(self.saved.oldest_needed(&broker.store)?));
+        Ok(())
     }
 }
 
 /// Offers `take` a queue's next records until it declines one, and moves `from` past those that it took.
 /// Returns whether it may want more.
 fn read_on(
-    broker: &Broker,
+    store: &Store,
     (topic, queue_id): (&str, u32),
     from: &mut u64,
     mut take: impl FnMut(&Record<'_>) -> Result<bool>,
 ) -> Result<bool> {
-    let batch = match broker.store.get(topic, queue_id, *from, &GetOptions::default().max_count(READ_AT_ONCE)) {
+    let batch = match store.get(topic, queue_id, *from, &GetOptions::default().max_count(READ_AT_ONCE)) {
         Err(error @ Error::Damaged { resume_at: Some(resume_at), .. }) => {
             log::error!("a held message cannot be delivered: {error}");
             *from = resume_at;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use mqstore::{MetadataFile, Result};
+use mqstore::{MetadataFile, Result, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::delays;
+use super::{delays, read_on, timers};
 use crate::broker::Broker;
 use crate::broker::names::{DELAY_TOPIC, HALF_TOPIC, SETTLED_TOPIC, TIMER_TOPIC, TRANSACTION_GROUP};
 use crate::broker::requests::lookup::first_from;
@@ -15,6 +15,7 @@ use crate::broker::wire::Cursor;
 
 /// Our member of `delayOffset.json`.
 const TIMERS: &str = "mqstoreTimers";
+const MASTERS_TIMERS: &str = "mqstoreMastersTimers";
 const TRANSACTION_TOPICS: [&str; 2] = [HALF_TOPIC, SETTLED_TOPIC];
 
 #[derive(PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub struct Progress {
     /// The next queue offset, by level.
     pub delays: BTreeMap<u32, u64>,
     pub timers: TimerProgress,
+    /// What RocketMQ has delivered in this directory, and as this replica's master.
+    pub javas: [TimerProgress; 2],
     /// The oldest open transaction, and the oldest note that may settle it or a later one.
     pub transactions: [u64; 2],
 }
@@ -40,7 +43,7 @@ impl TimerProgress {
     }
 
     /// From RocketMQ's `config/timercheck`. Without that file, nothing counts as delivered.
-    pub fn of_java(dir: &Path) -> Self {
+    fn of_java(dir: &Path) -> Self {
         std::fs::read(dir.join("config/timercheck")).ok().and_then(|bytes| Self::decode(&bytes)).unwrap_or_default()
     }
 
@@ -53,11 +56,27 @@ impl TimerProgress {
             through: next_slot?.saturating_sub(1),
         })
     }
+
+    /// RocketMQ reads on from a whole second, and takes a message for due a second after its own time says.
+    pub fn encode_for_java(self) -> Vec<u8> {
+        let (next_slot, offset) = ((self.through / 1000 - 1) * 1000, self.scanned as i64);
+        [next_slot, 0, offset, offset, 0, next_slot, 0].map(i64::to_be_bytes).concat()
+    }
+}
+
+/// A master's `delayOffset.json`, with its timer checkpoint added if it is RocketMQ, which keeps that apart.
+pub fn with_timer_checkpoint(mut file: Vec<u8>, checkpoint: Option<&[u8]>) -> Vec<u8> {
+    let is_ours = file.windows(TIMERS.len()).any(|window| window == TIMERS.as_bytes());
+    let javas = checkpoint.and_then(TimerProgress::decode).filter(|javas| javas.scanned > 0 && !is_ours);
+    // Its integer keys keep it from being parsed here.
+    if let (Some(javas), Some(at)) = (javas, file.iter().position(|&byte| byte == b'{')) {
+        file.splice(at + 1..at + 1, format!("{MASTERS_TIMERS:?}:{},", json!(javas)).into_bytes());
+    }
+    file
 }
 
 impl Progress {
-    pub fn load(broker: &Broker) -> Result<Self> {
-        let store = &broker.store;
+    pub fn load(store: &Store, dir: &Path) -> Result<Self> {
         let file: Value = serde_json::from_str(&store.export_metadata(MetadataFile::DelayOffsets)?).unwrap_or_default();
         let level = |(level, next): (&String, &Value)| Some((level.parse().ok()?, next.as_u64()?));
         let [half, settled] = TRANSACTION_TOPICS.map(|topic| store.committed_offset(TRANSACTION_GROUP, topic, 0));
@@ -66,6 +85,7 @@ impl Progress {
         Ok(Self {
             delays: file["offsetTable"].as_object().into_iter().flatten().filter_map(level).collect(),
             timers,
+            javas: [TimerProgress::of_java(dir), TimerProgress::deserialize(&file[MASTERS_TIMERS]).unwrap_or_default()],
             transactions: [half?.unwrap_or(0), settled?.unwrap_or(0)],
         })
     }
@@ -85,17 +105,25 @@ impl Progress {
         Ok(())
     }
 
-    /// Keeps retention from every record that a start from here would need.
-    pub fn keep_log(&self, broker: &Broker) -> Result<()> {
-        let mut needed = broker.store.status().dispatched;
+    /// The log offset of the oldest record that a start from here would need.
+    pub fn oldest_needed(&self, store: &Store) -> Result<u64> {
+        let mut needed = store.status().dispatched;
         let level = |queue_id: u32| (DELAY_TOPIC, queue_id, self.delays.get(&(queue_id + 1)).copied().unwrap_or(0));
         let transactions = TRANSACTION_TOPICS.into_iter().zip(self.transactions).map(|(topic, next)| (topic, 0, next));
-        let queues = (0..delays::queue_count(broker)?).map(level).chain([(TIMER_TOPIC, 0, self.timers.oldest)]);
+        let queues = (0..delays::queue_count(store)?).map(level).chain([(TIMER_TOPIC, 0, self.timers.oldest)]);
         for (topic, queue_id, next) in queues.chain(transactions) {
             needed =
-                needed.min(first_from(broker, topic, queue_id, next, |record| record.log_offset())?.unwrap_or(needed));
+                needed.min(first_from(store, topic, queue_id, next, |record| record.log_offset())?.unwrap_or(needed));
         }
-        broker.store.keep_from(Some(needed));
-        Ok(())
+        Ok(needed)
     }
+}
+
+/// The same for a store that nothing delivers from now. Below `timers_seen`, no timer is known to wait.
+pub fn oldest_needed(store: &Store, dir: &Path, timers_seen: &mut u64) -> Result<u64> {
+    let mut saved = Progress::load(store, dir)?;
+    *timers_seen = saved.timers.oldest.max(*timers_seen);
+    while read_on(store, (TIMER_TOPIC, 0), timers_seen, |record| Ok(timers::is_delivered(&saved, record)))? {}
+    saved.timers.oldest = *timers_seen;
+    saved.oldest_needed(store)
 }

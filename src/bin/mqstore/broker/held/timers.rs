@@ -17,7 +17,7 @@ use crate::time;
 
 /// The properties that ask for it. The first that a message has counts.
 pub const REQUESTS: [&str; 3] = ["TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
-const DUE: &str = "TIMER_OUT_MS";
+pub const DUE: &str = "TIMER_OUT_MS";
 /// On a record that takes an earlier one back: its unique key, perhaps after its topic and a `+`.
 const RECALLED_KEY: &str = "TIMER_DEL_UNIQKEY";
 /// On the copy that RocketMQ makes of a message that waits for days.
@@ -28,8 +28,7 @@ const JAVA_STEP_MS: (i64, i64) = (100, 1000);
 pub fn divert(broker: &Broker, envelope: &mut Envelope<'_>) -> Result<(), Refusal> {
     let refuse = |reason: String| Refusal::new(response::BAD_MESSAGE, reason);
     let asked = REQUESTS.iter().zip([1000, 1, 0]).find_map(|(name, unit)| Some((name, envelope.get(name)?, unit)));
-    // With a due time it has been held already, and is being sent on.
-    let Some((name, text, unit)) = asked.filter(|_| envelope.get(DUE).is_none()) else { return Ok(()) };
+    let Some((name, text, unit)) = asked else { return Ok(()) };
     let (now, value) = (time::now(), text.parse::<i64>().map_err(|_| refuse(format!("{name} cannot be {text:.40?}")))?);
     let due = if unit == 0 { value } else { now.saturating_add(value.saturating_mul(unit)) };
     let longest = broker.settings.longest_timer;
@@ -57,6 +56,12 @@ fn due_time(record: &Record<'_>) -> i64 {
     if stated % JAVA_STEP_MS.0 == 0 { stated.saturating_add(JAVA_STEP_MS.1) } else { stated }
 }
 
+pub fn is_delivered(saved: &Progress, record: &Record<'_>) -> bool {
+    let offset = record.queue_offset();
+    saved.timers.covers(offset, due_time(record))
+        || saved.javas.iter().any(|javas| javas.covers(offset, stated_time(record)))
+}
+
 pub struct Timers {
     /// Due times and queue offsets.
     waiting: BinaryHeap<Reverse<(i64, u64)>>,
@@ -68,19 +73,14 @@ pub struct Timers {
 
 impl Timers {
     pub fn load(broker: &Broker, saved: &Progress) -> Result<Self> {
-        let (saved, javas) = (saved.timers, TimerProgress::of_java(&broker.held.dir));
-        let progress = TimerProgress { scanned: saved.oldest, ..saved };
+        let progress = TimerProgress { scanned: saved.timers.oldest, ..saved.timers };
         let mut timers = Self { waiting: BinaryHeap::new(), superseded: HashMap::new(), progress, has_changed: true };
-        let is_delivered = |record: &Record<'_>| {
-            saved.covers(record.queue_offset(), due_time(record))
-                || javas.covers(record.queue_offset(), stated_time(record))
-        };
-        while timers.scan(broker, is_delivered)? {}
+        while timers.scan(broker, |record| is_delivered(saved, record))? {}
         Ok(timers)
     }
 
     fn scan(&mut self, broker: &Broker, is_delivered: impl Fn(&Record<'_>) -> bool) -> Result<bool> {
-        read_on(broker, (TIMER_TOPIC, 0), &mut self.progress.scanned, |record| {
+        read_on(&broker.store, (TIMER_TOPIC, 0), &mut self.progress.scanned, |record| {
             if !is_delivered(record) {
                 let (due, offset) = (due_time(record), record.queue_offset());
                 let voided =
@@ -124,10 +124,14 @@ impl Timers {
                 .is_some_and(|key| [key.to_owned(), format!("{topic}+{key}")].into_iter().any(is_superseded))
     }
 
+    /// No timer that is known of, and yet to be delivered, is due by then.
+    pub fn quiet_until(&self) -> i64 {
+        self.waiting.peek().map_or(i64::MAX, |Reverse((due, _))| due.saturating_sub(1)).min(time::now())
+    }
+
     pub fn progress(&mut self) -> TimerProgress {
         if std::mem::take(&mut self.has_changed) {
-            let first_due = self.waiting.peek().map_or(i64::MAX, |Reverse((due, _))| *due);
-            self.progress.through = self.progress.through.min(first_due.saturating_sub(1));
+            self.progress.through = self.progress.through.min(self.quiet_until());
             self.progress.oldest =
                 self.waiting.iter().map(|Reverse((_, offset))| *offset).min().unwrap_or(self.progress.scanned);
             self.waiting.shrink_to(2 * self.waiting.len());

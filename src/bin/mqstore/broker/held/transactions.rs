@@ -33,6 +33,12 @@ const MOST_CHECKS_AT_ONCE: usize = 1000;
 #[derive(Default)]
 pub struct Transactions(Mutex<Option<State>>);
 
+impl Transactions {
+    pub fn forget(&self) {
+        *self.0.lock() = None;
+    }
+}
+
 #[derive(Default)]
 struct State {
     /// By queue offset, of the half messages below `scanned`.
@@ -59,7 +65,7 @@ fn with_state<T>(broker: &Broker, work: impl FnOnce(&mut State) -> Result<T>) ->
 
 impl State {
     fn load(broker: &Broker) -> Result<Self> {
-        let [scanned, mut notes_from] = Progress::load(broker)?.transactions;
+        let [scanned, mut notes_from] = Progress::load(&broker.store, &broker.dir)?.transactions;
         let mut state = Self { scanned, notes_from, ..Self::default() };
         let mut take_note = |note: &Record<'_>| {
             let offsets = str::from_utf8(note.body()).ok().filter(|_| note.tag() == Some(SETTLED_TAG));
@@ -68,7 +74,7 @@ impl State {
                 .extend(offsets.unwrap_or_default().split(',').filter_map(|offset| offset.parse::<u64>().ok()));
             Ok(true)
         };
-        while read_on(broker, (SETTLED_TOPIC, 0), &mut notes_from, &mut take_note)? {}
+        while read_on(&broker.store, (SETTLED_TOPIC, 0), &mut notes_from, &mut take_note)? {}
         state.scan(broker).map(|()| state)
     }
 
@@ -88,7 +94,7 @@ impl State {
             }
             Ok(true)
         };
-        while read_on(broker, (HALF_TOPIC, 0), &mut self.scanned, &mut take_half)? {}
+        while read_on(&broker.store, (HALF_TOPIC, 0), &mut self.scanned, &mut take_half)? {}
         self.settled_ahead = self.settled_ahead.split_off(&self.scanned);
         if self.ends.back() != Some(&[self.scanned, notes_end]) {
             self.ends.push_back([self.scanned, notes_end]);
@@ -142,12 +148,14 @@ pub fn end(broker: &Broker, group: &str, log_offset: u64, queue_offset: u64, com
 /// Asks producers about the transactions that are overdue, and gives up on those that have been asked about enough.
 pub fn check(broker: &Broker) -> Result<()> {
     let now = time::now();
-    let overdue: Vec<(u64, u32)> = with_state(broker, |state| {
+    let mut overdue: Vec<_> = with_state(broker, |state| {
         state.scan(broker)?;
-        let overdue = state.open.iter().filter(|(_, open)| open.check_at < now).take(MOST_CHECKS_AT_ONCE);
-        Ok(overdue.map(|(offset, open)| (*offset, open.checks)).collect())
+        let overdue = state.open.iter().filter(|(_, open)| open.check_at < now);
+        Ok(overdue.map(|(offset, open)| (open.check_at, *offset, open.checks)).collect())
     })?;
-    for (offset, checks) in overdue {
+    // The longest overdue go first, so that abandoned ones do not take every turn.
+    overdue.sort_unstable();
+    for (_, offset, checks) in overdue.into_iter().take(MOST_CHECKS_AT_ONCE) {
         let found = record_in(broker, HALF_TOPIC, offset)?;
         let Some(half) = found.as_ref().and_then(|found| found.iter().next()) else {
             with_state(broker, |state| state.settle(broker, offset, None))?;

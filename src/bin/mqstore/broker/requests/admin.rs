@@ -3,6 +3,7 @@
 use mqstore::{MetadataFile, TopicOptions};
 use serde_json::Value;
 
+use super::Context;
 use crate::broker::Broker;
 use crate::broker::catalog::{GROUP_TABLE, TOPIC_TABLE};
 use crate::broker::names;
@@ -22,6 +23,7 @@ fn users_topic<'a>(request: &'a Request<'_>) -> Result<&'a str, Refusal> {
 }
 
 pub fn set_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
+    broker.cluster.require_master()?;
     let (name, permission) = (users_topic(request)?, request.number::<u8>("perm")?);
     let (read_queues, write_queues): (u32, u32) = (request.number("readQueueNums")?, request.number("writeQueueNums")?);
     if read_queues.max(write_queues) > MOST_QUEUES {
@@ -54,12 +56,16 @@ pub fn get_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
     Ok(Frame::ok().json(&broker.catalog.topics_json()?[TOPIC_TABLE][name]))
 }
 
+/// Tools ask replicas too, which get the deletion from their master.
 pub fn delete_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
-    broker.catalog.delete_topic(users_topic(request)?)?;
+    if broker.cluster.require_role()? == 0 {
+        broker.catalog.delete_topic(users_topic(request)?)?;
+    }
     Ok(Frame::ok())
 }
 
 pub fn set_group(broker: &Broker, request: &Request<'_>) -> Outcome {
+    broker.cluster.require_master()?;
     let settings: Value = request.json()?;
     let name = settings["groupName"].as_str().ok_or_else(|| Refusal::error("the body has no groupName"))?;
     broker.catalog.set_group(name, settings.clone())?;
@@ -85,4 +91,15 @@ pub fn export(broker: &Broker, request: &Request<'_>) -> Outcome {
         _ => MetadataFile::DelayOffsets,
     };
     Ok(Frame::ok().bytes(broker.store.export_metadata(file)?))
+}
+
+pub fn timer_checkpoint(context: &Context<'_>, _: &Request<'_>) -> Outcome {
+    let checkpoint = context.broker.held.timer_checkpoint();
+    Ok(Frame::ok()
+        .bytes(checkpoint.ok_or_else(|| Refusal::new(response::UNAVAILABLE, "this broker delivers no timers"))?))
+}
+
+pub fn role_changed(context: &Context<'_>, _: &Request<'_>) -> Outcome {
+    context.broker.cluster.role_has_changed.notify_one();
+    Ok(Frame::ok())
 }

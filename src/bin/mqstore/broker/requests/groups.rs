@@ -17,6 +17,9 @@ const ENTRY_LEN: usize = 256;
 /// A filter takes up to this many bytes for each of its expression.
 const FILTER_GROWTH: usize = 16;
 
+const MOST_TAGS: usize = 1000;
+const MOST_CLIENT_ID_LEN: usize = 512;
+
 const CONSUME_TYPES: &[&str] = &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY", "CONSUME_POP"];
 const MESSAGE_MODELS: &[&str] = &["BROADCASTING", "CLUSTERING"];
 const STARTS: &[&str] = &[
@@ -78,13 +81,17 @@ fn one_of(names: &[&'static str], given: Option<&Loose>, usual: usize) -> &'stat
     found.unwrap_or(&names[usual])
 }
 
-/// `None` for an expression that is not a list of tags.
+/// `None` for an expression that is not a list of tags, or so long that matching it would hold other clients up.
 pub fn filter_of(expression_type: Option<&str>, expression: &str) -> Option<TagFilter> {
-    matches!(expression_type, None | Some("" | "TAG")).then(|| TagFilter::parse(expression))
+    let is_tags = matches!(expression_type, None | Some("" | "TAG")) && expression.split("||").nth(MOST_TAGS).is_none();
+    is_tags.then(|| TagFilter::parse(expression))
 }
 
 pub fn no_sql() -> Refusal {
-    Refusal::new(response::BAD_SUBSCRIPTION, "mqstore does not serve SQL92 filters; subscribe by tags")
+    Refusal::new(
+        response::BAD_SUBSCRIPTION,
+        format!("mqstore does not serve SQL92 filters; subscribe by up to {MOST_TAGS} tags"),
+    )
 }
 
 pub fn check_subscription(_: &Context<'_>, request: &Request<'_>) -> Outcome {
@@ -115,7 +122,7 @@ pub fn heartbeat(context: &Context<'_>, request: &Request<'_>) -> Answered {
             to_create.push(name);
         }
     }
-    if to_create.is_empty() {
+    if to_create.is_empty() || !broker.cluster.is_master() {
         return Ok(Answer::Now(Frame::ok()));
     }
     Ok(Answer::Later(Box::pin(blocking(broker, context.room_to_wait(request.size())?, move |broker| {
@@ -205,8 +212,12 @@ pub fn lock(context: &Context<'_>, request: &Request<'_>) -> Outcome {
     let (broker, Locking { consumer_group, client_id, mq_set }) = (context.broker, request.json()?);
     broker.catalog.group(&consumer_group)?;
     let mut queues = mq_set.unwrap_or_default();
-    queues.retain(|queue| {
-        broker.locks.lock(&consumer_group, &queue.topic, queue.queue_id, &client_id, &broker.client_memory)
+    if client_id.len() > MOST_CLIENT_ID_LEN {
+        return Err(Refusal::error(format!("a client id has at most {MOST_CLIENT_ID_LEN} bytes")));
+    }
+    queues.retain(|Queue { topic, queue_id, .. }| {
+        broker.catalog.topic(topic).is_ok_and(|found| *queue_id < found.read_queues)
+            && broker.locks.lock(&consumer_group, topic, *queue_id, &client_id, &broker.client_memory)
     });
     Ok(Frame::ok().json(&json!({"lockOKMQSet": queues})))
 }

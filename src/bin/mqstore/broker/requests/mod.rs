@@ -16,7 +16,7 @@ use futures_util::future::BoxFuture;
 
 use super::Broker;
 use super::access::Need;
-use super::budget::Charge;
+use super::budget::{Budget, Charge};
 use super::clients::Peer;
 use super::wire::codes::{request as code, response};
 use super::wire::{Frame, Outcome, Refusal, Request};
@@ -78,6 +78,8 @@ fn handler(code: i32) -> Option<(Need, Handler)> {
         code::TOPIC_NAMES => (Key, Quick(routes::topic_names)),
         code::GET_KEY_VALUE => (Key, Quick(routes::key_value)),
         code::DELETE_ROUTE => (AdminKey, Quick(routes::delete_route)),
+        code::ROLE_CHANGED => (Nothing, Quick(admin::role_changed)),
+        code::TIMER_CHECKPOINT => (Key, Quick(admin::timer_checkpoint)),
         code::STATUS => (Key, Blocking(stats::broker)),
         code::TOPIC_STATUS => (Key, Blocking(stats::topic)),
         code::CONSUMER_PROGRESS => (Key, Blocking(stats::consumer_progress)),
@@ -104,7 +106,15 @@ pub fn answer(context: &Context<'_>, request: &Request<'_>) -> Answered {
         Handler::Either(handle) => handle(context, request),
         Handler::Blocking(handle) => {
             let (charge, request) = (context.room_to_wait(request.size())?, request.to_owned());
-            Ok(Answer::Later(Box::pin(blocking(context.broker, charge, move |broker| handle(broker, &request)))))
+            let unread = context.peer.unread.clone();
+            let handled = blocking(context.broker, charge, move |broker| {
+                // A small one is covered by what the request was charged.
+                let frame = handle(broker, &request)?;
+                let len = Some(frame.body.len()).filter(|len| *len > WAITING_LEN).unwrap_or(0);
+                let charges = unread.charge(len).zip(broker.in_flight.charge(len));
+                Ok((frame, charges.ok_or_else(|| Refusal::busy("too many replies wait to be read"))?))
+            });
+            Ok(Answer::Later(Box::pin(async move { handled.await.map(|(frame, _charges)| frame) })))
         }
     }
 }
@@ -112,8 +122,11 @@ pub fn answer(context: &Context<'_>, request: &Request<'_>) -> Answered {
 impl Context<'_> {
     /// `len` is what the request keeps while it waits.
     fn room_to_wait(&self, len: usize) -> Result<Charge, Refusal> {
-        let charge = self.broker.client_memory.charge(WAITING_LEN + len).filter(|_| self.waiting < MOST_WAITING);
-        charge.ok_or_else(|| Refusal::busy("too many requests are waiting"))
+        self.charge_to_wait(&self.broker.waiting_memory, WAITING_LEN + len, "too many requests are waiting")
+    }
+
+    fn charge_to_wait(&self, budget: &Budget, amount: usize, otherwise: &str) -> Result<Charge, Refusal> {
+        budget.charge(amount).filter(|_| self.waiting < MOST_WAITING).ok_or_else(|| Refusal::busy(otherwise))
     }
 }
 
@@ -124,16 +137,16 @@ fn blocking<T: Send + 'static, W: FnOnce(&Broker) -> Result<T, Refusal> + Send +
     work: W,
 ) -> impl Future<Output = Result<T, Refusal>> + Send + use<T, W> {
     let broker = broker.clone();
-    let task = tokio::task::spawn_blocking(move || (work(&broker), charge).0);
-    async move { task.await.unwrap_or_else(|failure| Err(Refusal::error(failure.to_string()))) }
+    let task = tokio::task::spawn_blocking(move || (work(&broker), charge));
+    async move { task.await.map_or_else(|failure| Err(Refusal::error(failure.to_string())), |(done, _charge)| done) }
 }
 
-fn not_served(code: i32) -> Refusal {
+pub(super) fn not_served(code: i32) -> Refusal {
     let remark = match code {
         400 | 401 | 200_050..=200_199 => {
             "mqstore does not serve POP consumption; use a push, pull or lite pull consumer"
         }
-        324..=326 => "mqstore does not serve request-reply messages",
+        code::SEND_REPLY..=326 => "mqstore does not serve request-reply messages",
         370 => "mqstore does not recall timed messages",
         3001..=3010 => "mqstore keeps no users or ACLs; its access keys are in a file",
         _ => &format!("mqstore does not serve request {code}"),

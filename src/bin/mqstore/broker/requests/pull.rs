@@ -29,8 +29,12 @@ struct Pull {
 }
 
 pub fn pull(context: &Context<'_>, request: &Request<'_>) -> Answered {
+    context.broker.cluster.require_role()?;
     let (flags, pull): (i32, _) = (request.number("sysFlag")?, Pull::of(context.broker, request)?);
-    let from = request.number::<i64>("queueOffset")?.try_into().unwrap_or(u64::MAX);
+    let Ok(from) = request.number::<i64>("queueOffset")?.try_into() else {
+        let held = pull.broker.store.queue_range(&pull.topic, pull.queue_id)?;
+        return Ok(Answer::Now(with_offsets(response::OFFSET_MOVED, held.start, held)));
+    };
     if let Some(reset) = pull.reset()? {
         return Ok(Answer::Now(reset));
     }
@@ -40,13 +44,16 @@ pub fn pull(context: &Context<'_>, request: &Request<'_>) -> Answered {
     }
     let hold = Duration::from_millis(request.optional("suspendTimeoutMillis")?.unwrap_or(0)).min(LONGEST_HOLD);
     let batch = pull.broker.store.get(&pull.topic, pull.queue_id, from, &pull.options)?;
+    // A consumer that has read further on the master must not be sent back.
+    if batch.status() == GetStatus::BeyondEnd {
+        context.broker.cluster.require_master()?;
+    }
     let is_held = flags & MAY_BE_HELD != 0 && !hold.is_zero() && is_at_end(&batch);
     if !is_held && batch.status() != GetStatus::NotCached {
-        return Ok(Answer::Now(pull.reply(batch)));
+        return Ok(Answer::Now(pull.reply(batch, Body::Cached)));
     }
-    let too_many = || Refusal::busy("too many pulls are held (maxHeldPulls)");
-    let charges = (context.room_to_wait(request.size())?, pull.broker.held_pulls.charge(1).ok_or_else(too_many)?);
-    Ok(Answer::Later(Box::pin(async move { (pull.finish(batch, Instant::now() + hold).await, charges).0 })))
+    let charge = context.charge_to_wait(&pull.broker.held_pulls, 1, "too many pulls are held (maxHeldPulls)")?;
+    Ok(Answer::Later(Box::pin(async move { (pull.finish(batch, Instant::now() + hold).await, charge).0 })))
 }
 
 fn is_at_end(batch: &Batch) -> bool {
@@ -120,14 +127,14 @@ impl Pull {
             }
         }
         if batch.status() != GetStatus::NotCached {
-            return Ok(self.reply(batch));
+            return Ok(self.reply(batch, Body::Cached));
         }
         // One at a time for each connection would slow a replay down, so their memory is counted instead.
         let charge =
             broker.in_flight.charge(MOST_BYTES).ok_or_else(|| Refusal::busy("too many bytes are in flight"))?;
         let from_disk = move |broker: &Broker| {
             let options = self.options.clone().cached_only(false);
-            Ok(self.reply(broker.store.get(&self.topic, self.queue_id, batch.next_offset(), &options)?))
+            Ok(self.reply(broker.store.get(&self.topic, self.queue_id, batch.next_offset(), &options)?, Body::Batch))
         };
         blocking(&broker, charge, from_disk).await
     }
@@ -142,7 +149,7 @@ impl Pull {
         )))
     }
 
-    fn reply(&self, batch: Batch) -> Frame {
+    fn reply(&self, batch: Batch, body: fn(Batch) -> Body) -> Frame {
         let code = match batch.status() {
             GetStatus::Found => response::OK,
             GetStatus::NothingNew => response::NOTHING_NEW,
@@ -155,7 +162,7 @@ impl Pull {
             .chain([&self.broker.counts.delivered])
             .for_each(|meter| meter.add(batch.len()));
         let frame = with_offsets(code, batch.next_offset(), batch.queue_range());
-        Frame { body: Body::Batch(batch), ..frame }
+        Frame { body: body(batch), ..frame }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::broker::{Broker, held};
 const FIRST_RETRY_LEVEL: i32 = 3;
 
 pub fn send_back(broker: &Broker, request: &Request<'_>) -> Outcome {
+    broker.cluster.require_master()?;
     let name = request.text("group")?;
     let group = broker.catalog.group(name)?;
     let found = lookup::record_at(broker, request.number("offset")?)?;

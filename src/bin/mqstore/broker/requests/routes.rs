@@ -6,25 +6,26 @@ use super::Context;
 use crate::broker::wire::codes::response;
 use crate::broker::wire::{Frame, Outcome, Refusal, Request};
 
-fn broker_data(context: &Context<'_>) -> Value {
-    let settings = &context.broker.settings;
-    json!({"cluster": settings.cluster_name, "brokerName": settings.broker_name, "brokerAddrs": {"0": *context.peer.broker.text}})
+fn broker_data(context: &Context<'_>) -> Result<Value, Refusal> {
+    let (settings, id) = (&context.broker.settings, context.broker.cluster.require_role()?);
+    let addresses = json!({id.to_string(): *context.peer.broker.text});
+    Ok(json!({"cluster": settings.cluster_name, "brokerName": settings.broker_name, "brokerAddrs": addresses}))
 }
 
 pub fn route(context: &Context<'_>, request: &Request<'_>) -> Outcome {
+    let broker_data = broker_data(context)?;
     let topic = context.broker.catalog.route(request.text("topic")?)?;
     let queues = json!({
         "brokerName": context.broker.settings.broker_name, "perm": topic.permission, "topicSysFlag": 0,
         "readQueueNums": topic.read_queues, "writeQueueNums": topic.write_queues,
     });
-    Ok(Frame::ok()
-        .json(&json!({"brokerDatas": [broker_data(context)], "queueDatas": [queues], "filterServerTable": {}})))
+    Ok(Frame::ok().json(&json!({"brokerDatas": [broker_data], "queueDatas": [queues], "filterServerTable": {}})))
 }
 
 pub fn cluster(context: &Context<'_>, _: &Request<'_>) -> Outcome {
     let (cluster, name) = (&context.broker.settings.cluster_name, &context.broker.settings.broker_name);
     Ok(Frame::ok()
-        .json(&json!({"brokerAddrTable": {name: broker_data(context)}, "clusterAddrTable": {cluster: [name]}})))
+        .json(&json!({"brokerAddrTable": {name: broker_data(context)?}, "clusterAddrTable": {cluster: [name]}})))
 }
 
 pub fn topic_names(context: &Context<'_>, _: &Request<'_>) -> Outcome {

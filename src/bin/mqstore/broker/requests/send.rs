@@ -24,6 +24,7 @@ type Envelopes<'a> = SmallVec<[Envelope<'a>; 1]>;
 
 pub fn send(context: &Context<'_>, request: &Request<'_>) -> Answered {
     let broker = context.broker;
+    broker.cluster.require_master().and_then(|()| broker.held.check_room())?;
     let name = |long: &'static str, short: &'static str| if request.code == code::SEND_V1 { long } else { short };
     let mut envelope = Envelope {
         topic: request.text(name("topic", "b"))?.into(),
@@ -38,6 +39,9 @@ pub fn send(context: &Context<'_>, request: &Request<'_>) -> Answered {
         reconsume_times: request.optional(name("reconsumeTimes", "j"))?.unwrap_or(0),
     };
     envelope.add_properties(request.field(name("properties", "i")).unwrap_or_default());
+    if envelope.get("REPLY_TO_CLIENT").is_some() {
+        return Err(super::not_served(code::SEND_REPLY));
+    }
     let waits = envelope.get(WAIT) != Some("false");
     let mut queue_id: i32 = request.number(name("queueId", "e"))?;
     if retry::gives_up_on(broker, &mut envelope, request.optional(name("maxReconsumeTimes", "l"))?)? {
@@ -67,6 +71,7 @@ pub fn send(context: &Context<'_>, request: &Request<'_>) -> Answered {
             Ok(broker.catalog.create_topic(&topic, queues)?)
         })
     };
+    to_create.iter().for_each(|(topic, queues)| broker.catalog.expect_topic(topic, *queues));
     let (created, broker) = (to_create.map(create), broker.clone());
     Ok(Answer::Later(Box::pin(async move {
         let _charge = charge;
@@ -146,12 +151,14 @@ fn acknowledge(broker: &Broker, receipts: &[PutReceipt], queue_id: u32, waits: b
     receipts.iter().for_each(|receipt| _ = write!(ids, "{},", receipt.message_id()));
     ids.pop();
     let is_late = waits && receipts[0].status != PutStatus::Acknowledged;
-    let mut frame = Frame::new(if is_late { response::FLUSH_TIMEOUT } else { response::OK });
+    let late = if broker.cluster.waits_for_replicas { response::REPLICA_TIMEOUT } else { response::FLUSH_TIMEOUT };
+    let mut frame = Frame::new(if is_late { late } else { response::OK });
     frame.fields.push(("msgId", ids));
     frame.with("queueId", queue_id).with("queueOffset", receipts[0].queue_offset)
 }
 
 pub fn end_transaction(broker: &Broker, request: &Request<'_>) -> Outcome {
+    broker.cluster.require_master()?;
     let verdict = request.number("commitOrRollback")?;
     if matches!(verdict, COMMIT | ROLL_BACK) {
         let (log_offset, queue_offset) = (request.number("commitLogOffset")?, request.number("tranStateTableOffset")?);

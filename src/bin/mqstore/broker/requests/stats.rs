@@ -23,7 +23,7 @@ pub fn broker(broker: &Broker, _: &Request<'_>) -> Outcome {
         ("brokerVersion", VERSION.0.to_string()),
         ("brokerVersionDesc", VERSION.1.to_owned()),
         ("mqstoreVersion", env!("CARGO_PKG_VERSION").to_owned()),
-        ("brokerActive", true.to_string()),
+        ("brokerActive", broker.cluster.is_master().to_string()),
         ("bootTimestamp", broker.started.to_string()),
         ("runtime", time::rough(time::between(broker.started, time::now()))),
         ("putTps", format!("{:.2}", counts.received.rate())),
@@ -56,8 +56,9 @@ pub fn broker(broker: &Broker, _: &Request<'_>) -> Outcome {
 /// The store time of the message before `offset`, or 0.
 fn time_before(broker: &Broker, topic: &str, queue_id: u32, offset: u64) -> mqstore::Result<i64> {
     let Some(last) = offset.checked_sub(1) else { return Ok(0) };
-    let time =
-        lookup::first_from(broker, topic, queue_id, last, |record| (record.queue_offset(), record.store_timestamp()))?;
+    let time = lookup::first_from(&broker.store, topic, queue_id, last, |record| {
+        (record.queue_offset(), record.store_timestamp())
+    })?;
     Ok(time.filter(|(found, _)| *found == last).map_or(0, |(_, time)| time))
 }
 

@@ -26,7 +26,10 @@ pub mod request {
     pub const ALL_OFFSETS: i32 = 43;
     pub const ALL_DELAY_OFFSETS: i32 = 45;
     pub const CHECK_SUBSCRIPTION: i32 = 46;
+    pub const TIMER_CHECKPOINT: i32 = 60;
     pub const GET_KEY_VALUE: i32 = 101;
+    pub const REGISTER_BROKER: i32 = 103;
+    pub const UNREGISTER_BROKER: i32 = 104;
     pub const ROUTE: i32 = 105;
     pub const CLUSTER: i32 = 106;
     pub const SET_GROUP: i32 = 200;
@@ -42,8 +45,18 @@ pub mod request {
     pub const GROUPS_OF_TOPIC: i32 = 300;
     pub const SEND: i32 = 310;
     pub const SEND_BATCH: i32 = 320;
+    pub const SEND_REPLY: i32 = 324;
     pub const GET_TOPIC: i32 = 351;
     pub const LITE_PULL: i32 = 361;
+    pub const BROKER_HEARTBEAT: i32 = 904;
+    pub const CHANGE_IN_SYNC: i32 = 1001;
+    pub const ELECT_MASTER: i32 = 1002;
+    pub const REGISTER_WITH_CONTROLLER: i32 = 1003;
+    pub const GET_ROLE: i32 = 1004;
+    pub const CONTROLLER_LEADER: i32 = 1005;
+    pub const ROLE_CHANGED: i32 = 1008;
+    pub const NEXT_BROKER_ID: i32 = 1012;
+    pub const CLAIM_BROKER_ID: i32 = 1013;
 }
 
 pub mod response {
@@ -52,6 +65,7 @@ pub mod response {
     pub const BUSY: i32 = 2;
     pub const NOT_SERVED: i32 = 3;
     pub const FLUSH_TIMEOUT: i32 = 10;
+    pub const REPLICA_TIMEOUT: i32 = 12;
     pub const BAD_MESSAGE: i32 = 13;
     pub const UNAVAILABLE: i32 = 14;
     pub const DENIED: i32 = 16;
@@ -63,4 +77,7 @@ pub mod response {
     pub const BAD_SUBSCRIPTION: i32 = 23;
     pub const NO_GROUP: i32 = 26;
     pub const CONSUMER_OFFLINE: i32 = 206;
+    pub const BROKER_ID_TAKEN: i32 = 2014;
+    /// With these, a Controller has refused an in-sync set before it began to record it.
+    pub const SET_REFUSALS: [i32; 6] = [2000, 2001, 2002, 2003, 2006, 2013];
 }

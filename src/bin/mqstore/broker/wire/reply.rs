@@ -26,6 +26,8 @@ pub struct Frame {
 pub enum Body {
     Bytes(Vec<u8>),
     Batch(Batch),
+    /// Its records are in the page cache.
+    Cached(Batch),
     Hits(Hits),
 }
 
@@ -39,7 +41,7 @@ impl Body {
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         let (bytes, records): (_, Option<&Records>) = match self {
             Self::Bytes(bytes) => (Some(bytes.as_slice()), None),
-            Self::Batch(batch) => (None, Some(batch.records())),
+            Self::Batch(batch) | Self::Cached(batch) => (None, Some(batch.records())),
             Self::Hits(hits) => (None, Some(hits.records())),
         };
         bytes.into_iter().chain(records.into_iter().flatten().map(|record| record.as_bytes()))
@@ -145,6 +147,7 @@ impl From<Error> for Refusal {
             Error::InvalidMessage { .. } | Error::TooLarge { .. } => response::BAD_MESSAGE,
             Error::Busy { .. } => response::BUSY,
             Error::DiskFull { .. } | Error::Failed { .. } | Error::Closed => response::UNAVAILABLE,
+            Error::NotMaster | Error::TooFewInSync { .. } | Error::CatchingUp => response::UNAVAILABLE,
             Error::UnknownTopic { .. } => response::NO_TOPIC,
             _ => response::ERROR,
         };

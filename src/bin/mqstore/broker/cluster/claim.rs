@@ -1,0 +1,71 @@
+//! The id that a Controller gives a broker, kept in RocketMQ's files so that it stays with the directory.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use crate::broker::Broker;
+use crate::broker::client::Client;
+use crate::broker::wire::Frame;
+use crate::broker::wire::codes::{request, response};
+use crate::time;
+
+const KEPT: &str = "brokerIdentity";
+/// It adds the code by which a claim that was interrupted can be made again.
+const CLAIMED: &str = "brokerIdentity-temp";
+
+pub fn named(broker: &Broker, code: i32) -> Frame {
+    Frame::new(code).with("clusterName", &broker.settings.cluster_name).with("brokerName", &broker.settings.broker_name)
+}
+
+fn prefix(broker: &Broker) -> String {
+    format!("{}#{}#", broker.settings.cluster_name, broker.settings.broker_name)
+}
+
+/// The id in a file, and what follows it.
+fn read(broker: &Broker, name: &str) -> Result<Option<(u64, String)>> {
+    let path = broker.dir.join(name);
+    let text = match fs::read_to_string(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        text => text.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let rest = text.trim().strip_prefix(&prefix(broker)).map(|rest| rest.split_once('#').unwrap_or((rest, "")));
+    match rest.and_then(|(id, code)| Some((id.parse().ok()?, code.to_owned()))) {
+        None => bail!("{} says {text:.200?}, which is not this broker's cluster and name with an id", path.display()),
+        found => Ok(found),
+    }
+}
+
+fn write_durably(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+    let aside = dir.join(format!("{name}.tmp"));
+    File::create(&aside).and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))?;
+    fs::rename(aside, dir.join(name))?;
+    File::open(dir)?.sync_all()
+}
+
+pub fn kept_id(broker: &Broker) -> Result<Option<u64>> {
+    Ok(read(broker, KEPT)?.map(|(id, _)| id))
+}
+
+pub async fn claim_id(broker: &Broker, controller: &mut Client) -> Result<u64> {
+    let (id, code) = match read(broker, CLAIMED)? {
+        Some(claimed) => claimed,
+        None => {
+            let id = controller.ask_ok(&named(broker, request::NEXT_BROKER_ID)).await?.number("nextBrokerId")?;
+            let code = format!("{};{}", broker.identity.address().text, time::now());
+            write_durably(&broker.dir, CLAIMED, &format!("{}{id}#{code}", prefix(broker)))?;
+            (id, code)
+        }
+    };
+    let claim = named(broker, request::CLAIM_BROKER_ID).with("appliedBrokerId", id).with("registerCheckCode", code);
+    let reply = controller.ask(&claim).await?;
+    if reply.code == response::OK {
+        write_durably(&broker.dir, KEPT, &format!("{}{id}", prefix(broker)))?;
+    }
+    if matches!(reply.code, response::OK | response::BROKER_ID_TAKEN) {
+        fs::remove_file(broker.dir.join(CLAIMED))?;
+    }
+    controller.check(reply).map(|_| id)
+}

@@ -1,0 +1,201 @@
+//! Controller mode: Apache's Controller elects the master, and keeps the in-sync set that it elects from.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use mqstore::{Error, Term};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::claim::{claim_id, kept_id, named};
+use super::{PATIENCE, Standing, Trouble, blocking, demote, promote};
+use crate::broker::Broker;
+use crate::broker::client::Client;
+use crate::broker::wire::codes::{request, response};
+use crate::broker::wire::{Frame, Request};
+
+/// How often a master looks whether its in-sync set should change.
+const TICK: Duration = Duration::from_millis(20);
+const RETRY_PERIOD: Duration = Duration::from_millis(300);
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct InSync {
+    sync_state_set: BTreeSet<u64>,
+    sync_state_set_epoch: u32,
+}
+
+struct Session {
+    broker: Arc<Broker>,
+    id: u64,
+    /// The Controllers' leader, once this broker has registered with it.
+    leader: Option<Client>,
+    in_sync: InSync,
+    /// A set that has been asked for, and may have taken effect.
+    proposal: Option<BTreeSet<u64>>,
+    poll_due: Instant,
+}
+
+pub async fn run(broker: Arc<Broker>) {
+    let (mut trouble, mut heartbeats, task) = (Trouble::default(), JoinSet::new(), "asking the Controller");
+    let id = loop {
+        match trouble.note(task, own_id(&broker).await) {
+            Some(id) => break id,
+            None => sleep(RETRY_PERIOD).await,
+        }
+    };
+    for address in &broker.settings.cluster.controllers {
+        heartbeats.spawn(beat(broker.clone(), address.clone(), id));
+    }
+    let mut session = Session {
+        broker: broker.clone(),
+        id,
+        leader: None,
+        in_sync: InSync::default(),
+        proposal: None,
+        poll_due: Instant::now(),
+    };
+    loop {
+        let pause = trouble.note(task, session.step().await).map_or(RETRY_PERIOD, |()| TICK);
+        // The notice is only a hint, so anyone may send it.
+        if timeout(pause, broker.cluster.role_has_changed.notified()).await.is_ok() {
+            session.poll_due = Instant::now();
+            sleep(TICK / 4).await;
+        }
+    }
+}
+
+async fn own_id(broker: &Broker) -> Result<u64> {
+    match kept_id(broker)? {
+        Some(id) => Ok(id),
+        None => claim_id(broker, &mut find_leader(broker).await?).await,
+    }
+}
+
+async fn find_leader(broker: &Broker) -> Result<Client> {
+    let mut failure = anyhow!("the Controllers have no leader");
+    for address in &broker.settings.cluster.controllers {
+        match Client::new(address, PATIENCE).ask_ok(&Frame::new(request::CONTROLLER_LEADER)).await {
+            Ok(reply) => match reply.field("controllerLeaderAddress") {
+                Some(leader) => return Ok(Client::new(leader, PATIENCE)),
+                None => continue,
+            },
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+/// An election ranks the live members of the set by what this says. A store that has failed falls silent, and so is replaced.
+async fn beat(broker: Arc<Broker>, address: String, id: u64) {
+    let (settings, mut client) = (&broker.settings.cluster, Client::new(&address, PATIENCE));
+    loop {
+        let state = blocking(&broker, |broker| Ok((broker.store.epoch()?, broker.store.status()))).await;
+        if let Some((epoch, status)) =
+            state.ok().filter(|(_, status)| !matches!(status.trouble, Some(Error::Failed { .. })))
+        {
+            let frame = named(&broker, request::BROKER_HEARTBEAT)
+                .with("brokerAddr", broker.identity.address().text)
+                .with("brokerId", id)
+                .with("epoch", epoch)
+                .with("maxOffset", status.written)
+                .with("confirmOffset", status.dispatched)
+                .with("heartbeatTimeoutMills", settings.heartbeat_timeout.as_millis())
+                .with("electionPriority", settings.election_priority);
+            client.tell(&frame).await.unwrap_or_else(|error| log::debug!("{error:#}"));
+        }
+        _ = timeout(settings.heartbeat_interval, client.closed()).await;
+    }
+}
+
+impl Session {
+    async fn step(&mut self) -> Result<()> {
+        if self.proposal.is_none() && self.broker.cluster.is_master() {
+            // The Controller refuses a set with a newcomer that it cannot reach, which must not hold a removal up.
+            let members = &self.in_sync.sync_state_set;
+            let removals_first =
+                |wanted: BTreeSet<u64>| if members.is_subset(&wanted) { wanted } else { &wanted & members };
+            self.proposal = self.broker.store.propose_in_sync().map(removals_first);
+        }
+        if self.proposal.is_none() && Instant::now() < self.poll_due {
+            return Ok(());
+        }
+        let mut leader = match self.leader.take() {
+            Some(leader) => leader,
+            None => self.register().await?,
+        };
+        let refusal = self.propose(&mut leader).await?;
+        self.poll(&mut leader).await?;
+        self.leader = Some(leader);
+        refusal.map_or(Ok(()), |reason| Err(anyhow!(reason)))
+    }
+
+    async fn register(&self) -> Result<Client> {
+        let mut leader = find_leader(&self.broker).await?;
+        let frame = named(&self.broker, request::REGISTER_WITH_CONTROLLER).with("brokerId", self.id);
+        leader.ask_ok(&frame.with("brokerAddress", self.broker.identity.address().text)).await?;
+        Ok(leader)
+    }
+
+    /// After this the proposal has taken effect, or never will. Returns why not.
+    async fn propose(&mut self, leader: &mut Client) -> Result<Option<String>> {
+        let Some(proposal) = &self.proposal else { return Ok(None) };
+        let frame = named(&self.broker, request::CHANGE_IN_SYNC)
+            .with("masterBrokerId", self.id)
+            .with("masterEpoch", self.broker.cluster.standing().epoch)
+            .json(&json!({"syncStateSet": proposal, "syncStateSetEpoch": self.in_sync.sync_state_set_epoch}));
+        let reply = leader.ask(&frame).await?;
+        if response::SET_REFUSALS.contains(&reply.code) {
+            return Ok(Some(reply.remark.into_owned()));
+        }
+        leader.check(reply).map(|_| None)
+    }
+
+    async fn poll(&mut self, leader: &mut Client) -> Result<()> {
+        let ask_role = named(&self.broker, request::GET_ROLE);
+        let mut role = leader.ask_ok(&ask_role).await?;
+        if master_in(&role).is_none() {
+            let election =
+                named(&self.broker, request::ELECT_MASTER).with("brokerId", self.id).with("designateElect", false);
+            leader.ask(&election).await?;
+            role = leader.ask_ok(&ask_role).await?;
+        }
+        let (master_id, address) = master_in(&role).context("no broker of the in-sync set is there to be elected")?;
+        let (epoch, in_sync, before) =
+            (role.number("masterEpoch")?, role.json::<InSync>()?, self.broker.cluster.standing());
+        if (epoch, in_sync.sync_state_set_epoch) < (before.epoch, self.in_sync.sync_state_set_epoch) {
+            return Err(anyhow!("it is out of date, at epoch {epoch}"));
+        }
+        let (id, members, is_ours) = (self.id, in_sync.sync_state_set.clone(), master_id == self.id);
+        let is_news = epoch > before.epoch || !is_ours && before.master.as_deref() != Some(address);
+        let replica = Standing { route_id: Some(id), epoch, master: Some(address.to_owned()), followed: None };
+        if is_ours && (is_news || members != self.in_sync.sync_state_set) {
+            log::warn!("epoch {epoch}: the master is this broker, and in sync are {members:?}");
+        } else if is_news {
+            log::warn!("epoch {epoch}: the master is {address}");
+        }
+        blocking(&self.broker, move |broker| {
+            match (is_news, is_ours) {
+                (true, true) => promote(broker, epoch, Some(&Term::new(epoch, id, members)))?,
+                (true, false) => demote(broker, replica),
+                (false, _) => broker.store.settle_in_sync(members),
+            }
+            Ok(())
+        })
+        .await?;
+        (self.in_sync, self.proposal) = (in_sync, None);
+        self.poll_due = Instant::now() + self.broker.settings.cluster.poll_period;
+        Ok(())
+    }
+}
+
+fn master_in<'a>(role: &'a Request<'_>) -> Option<(u64, &'a str)> {
+    Some((
+        role.field("masterBrokerId")?.parse().ok()?,
+        role.field("masterAddress").filter(|address| !address.is_empty())?,
+    ))
+}
