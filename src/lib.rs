@@ -84,7 +84,8 @@ pub use topics::Topic;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct ReadmeExamples;
+#[doc = include_str!("../docs/embedding.md")]
+struct ManualExamples;
 
 /// For this package's own tests. Not a stable interface.
 #[cfg(feature = "test-seam")]

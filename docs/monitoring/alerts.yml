@@ -34,3 +34,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Puts, retention or the saving of offsets fail on {{ $labels.instance }}; its log says why"
+      - alert: MqstoreReplicaLag
+        expr: mqstore_replica_lag_bytes > 256 * 1024 * 1024 or (mqstore_master + mqstore_following == 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a replica that is far behind, or is one that follows no master"

@@ -128,3 +128,40 @@ fn the_dashboard_and_the_alerts_use_only_metrics_that_exist() {
     }
     assert!(page.contains(r#"mqstore_put_seconds_bucket{le="0.1"}"#));
 }
+
+#[test]
+fn the_manual_lists_every_setting_of_the_broker() {
+    let pages = [include_str!("../../docs/broker.md"), include_str!("../../docs/cluster.md")].concat();
+    let table = include_str!("../../src/bin/mqstore/broker/settings.rs")
+        .lines()
+        .filter_map(|line| line.strip_prefix("    (\""));
+    let names: Vec<_> = table.map(|line| line.split('"').next().unwrap()).collect();
+    assert!(names.len() > 40);
+    assert_eq!(names.into_iter().find(|name| !pages.contains(&format!("`{name}`"))), None);
+}
+
+#[test]
+fn a_replica_serves_what_its_master_has_acknowledged_and_takes_nothing_itself() {
+    let dirs = [scratch(), scratch()];
+    let master = Server::start(dirs[0].path(), "--set brokerRole=SYNC_MASTER");
+    let mut client = master.client();
+    client.send("t", "", "m").fails(14, "minInSyncReplicas");
+    let follow = format!(
+        "--set brokerRole=SLAVE --set brokerId=1 --set haMasterAddress={}",
+        master.facts["ha_listen"].as_str().unwrap()
+    );
+    let replica = Server::start(dirs[1].path(), &follow);
+    wait_until("it is in sync", || master.metric("in_sync_replicas") == 1.0);
+    client.send("t", "", "m").ok();
+    drop(master);
+    assert_eq!(replica.client().pull("t", 0).bodies(), ["m"]);
+    replica.client().pull("t", 2).fails(14, "not the master");
+    replica.client().send("t", "", "m").fails(14, "not the master");
+    for (settings, words) in [
+        ("brokerRole=SLAVE", "haMasterAddress"),
+        ("brokerId=1", "brokerId=0"),
+        ("enableControllerMode=true", "controllerAddr"),
+    ] {
+        run(dirs[0].path(), &format!("serve --set {settings}")).fails(2, &[words]);
+    }
+}

@@ -13,6 +13,7 @@ final class Stores {
         MessageStoreConfig config = new MessageStoreConfig();
         MixAll.properties2Object(settings, config);
         config.setFlushDiskType(FlushDiskType.valueOf(settings.getProperty("flushDiskType", "ASYNC_FLUSH")));
+        config.setBrokerRole(settings.getProperty("brokerRole", "ASYNC_MASTER"));
         config.setStorePathRootDir(dir);
         config.setStorePathCommitLog(settings.getProperty("storePathCommitLog", dir + "/commitlog"));
         config.setCleanFileForciblyEnable(false);
