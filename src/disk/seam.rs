@@ -22,6 +22,7 @@ pub trait Seam: Send + Sync {
 }
 
 /// One system call.
+#[derive(Debug)]
 pub struct Call<'a> {
     /// What it does.
     pub op: Op,

@@ -1,11 +1,11 @@
 //! One open of a store, and the slot that holds the current one. Only a replica's rewind ever replaces it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use arc_swap::{ArcSwap, Guard};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::threads::{Threads, Writing};
 use crate::append::Appender;
@@ -71,7 +71,9 @@ impl Engine {
 }
 
 pub(super) struct Slot {
-    engine: ArcSwap<Engine>,
+    current: RwLock<Arc<Engine>>,
+    /// The same, in a store that does not replicate, whose calls thus pay for no lock.
+    fixed: Option<Arc<Engine>>,
     is_closed: AtomicBool,
     /// Why a rewind has left the store without an open.
     failure: OnceLock<Arc<Error>>,
@@ -79,12 +81,14 @@ pub(super) struct Slot {
 
 impl Slot {
     pub fn new(engine: Engine) -> Self {
-        Self { engine: ArcSwap::from_pointee(engine), is_closed: false.into(), failure: OnceLock::new() }
+        let engine = Arc::new(engine);
+        let fixed = engine.parts.config.replication.is_none().then(|| engine.clone());
+        Self { current: engine.into(), fixed, is_closed: false.into(), failure: OnceLock::new() }
     }
 
     #[inline]
-    pub fn engine(&self) -> Guard<Arc<Engine>> {
-        self.engine.load()
+    pub fn engine(&self) -> Cow<'_, Arc<Engine>> {
+        self.fixed.as_ref().map_or_else(|| Cow::Owned(self.current.read().clone()), Cow::Borrowed)
     }
 
     pub fn is_closed(&self) -> bool {
@@ -116,12 +120,12 @@ impl Host for Slot {
     }
 
     fn rewind(&self, rewind: Rewind) -> Result<()> {
-        let old = self.engine.load_full();
+        let old = self.engine();
         let (mut config, layout) = (old.parts.config.clone(), &old.parts.layout);
         config.keep_from = Some(old.parts.kept_from.load(SeqCst));
         let rewound = old.close().and_then(|()| recovery::rewind(&config, layout, rewind));
         match Engine::open(&config, layout) {
-            Ok((engine, _)) => self.engine.store(engine.into()),
+            Ok((engine, _)) => *self.current.write() = engine.into(),
             Err(error) => return Err(Error::Failed { cause: self.failure.get_or_init(|| error.into()).clone() }),
         }
         rewound

@@ -140,11 +140,9 @@ fn records_that_are_not_in_the_page_cache_are_served_too() {
     #[cfg(target_os = "linux")]
     {
         let file = std::fs::File::open(crate::support::log_place(&dir.path().join("store"), 0).0).unwrap();
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file);
         // SAFETY: the call has no preconditions.
-        assert_eq!(
-            unsafe { libc::posix_fadvise(std::os::fd::AsRawFd::as_raw_fd(&file), 0, 0, libc::POSIX_FADV_DONTNEED) },
-            0
-        );
+        assert_eq!(unsafe { libc::posix_fadvise(descriptor, 0, 0, libc::POSIX_FADV_DONTNEED) }, 0);
     }
     let (mut client, mut pulled) = (server.client(), Vec::new());
     while pulled.len() < bodies.len() {

@@ -1,7 +1,7 @@
 //! `mqstore serve`, through its sockets and signals. The interop suite does the same with Apache's clients.
 
 #[path = "../support/command.rs"]
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the suite of the other commands uses the rest")]
 mod command;
 #[path = "../support/mod.rs"]
 mod support;
@@ -15,3 +15,4 @@ mod held;
 mod limits;
 mod operating;
 mod producing;
+mod releases;

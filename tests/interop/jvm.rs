@@ -1,5 +1,5 @@
 //! Building the Java harness against a peer from Maven Central, and running it where it can reach nothing.
-#![allow(dead_code)]
+#![allow(dead_code, reason = "the benchmarks use only a part of it")]
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -109,7 +109,7 @@ impl Peer {
     /// What follows `java`. RocketMQ keeps its logs and its clients' offsets in `home`.
     pub fn add_arguments(self, command: &mut Command, home: &Path, options: &[&str], class: &str) {
         command.args(
-            ["java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc"]
+            ["java.lang", "java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc"]
                 .map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")),
         );
         command.args([format!("-Duser.home={}", home.display()), format!("-Dpeer.version={}", self.version)]);

@@ -1,5 +1,5 @@
 //! Hosts that are network namespaces of the suite's own. They reach nothing but each other.
-#![allow(dead_code)]
+#![allow(dead_code, reason = "the benchmarks use only a part of it")]
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};

@@ -1,5 +1,5 @@
 //! Brokers, ours and Apache's, and Apache's other servers and tools, as processes on a host.
-#![allow(dead_code)]
+#![allow(dead_code, reason = "the benchmarks use only a part of it")]
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -62,7 +62,11 @@ impl Server {
             }
         };
         if kind == Kind::Ours {
-            command.arg("serve").args(more).env("RUST_LOG", "info");
+            command
+                .arg("serve")
+                .args(more)
+                .args((ip != "127.0.0.1").then_some("--allow-anonymous"))
+                .env("RUST_LOG", "info");
         }
         command.args(conf);
         Self::launch(host, name, command, ready)

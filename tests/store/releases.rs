@@ -1,7 +1,5 @@
 //! Stores that earlier releases wrote must open whole.
 
-use std::fs::File;
-
 use mqstore::{Config, QueryOptions, Shutdown, Store};
 
 use crate::support::*;
@@ -9,9 +7,7 @@ use crate::support::*;
 /// It holds `m0` to `m199` in topic `t`, with the keys `k0` to `k199`, and its writer was killed.
 #[test]
 fn a_store_from_before_retention_opens_whole() {
-    let dir = scratch();
-    let archive = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases/before-retention.tar.gz")).unwrap();
-    tar::Archive::new(flate2::read::GzDecoder::new(archive)).unpack(dir.path()).unwrap();
+    let dir = released("before-retention");
     let (dir, config) = (dir.path().join("store"), on_demand(Config::default()));
     let store = Store::open(&dir, config.clone()).unwrap();
     let report = store.recovery();

@@ -129,6 +129,13 @@ pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
+/// A directory with what is in one of the archives in `tests/releases`.
+pub fn released(name: &str) -> TempDir {
+    let (dir, path) = (scratch(), format!("{}/tests/releases/{name}.tar.gz", env!("CARGO_MANIFEST_DIR")));
+    tar::Archive::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap())).unpack(dir.path()).unwrap();
+    dir
+}
+
 /// A copy of a directory. Of an idle open store, it is what a kill would leave.
 pub fn copy_of(dir: &Path) -> TempDir {
     let copy = scratch();

@@ -93,7 +93,8 @@ final class Consuming {
 
     private static Set<Integer> queuesOf(DefaultMQPushConsumer consumer) {
         return consumer.getDefaultMQPushConsumerImpl().getRebalanceImpl().getProcessQueueTable().keySet().stream()
-            .filter(queue -> queue.getTopic().equals("shared")).map(MessageQueue::getQueueId).collect(Collectors.toSet());
+            .filter(queue ->
+                queue.getTopic().equals("shared")).map(MessageQueue::getQueueId).collect(Collectors.toSet());
     }
 
     private static Set<Integer> sentTo(Queue<MessageExt> received) {
@@ -124,7 +125,8 @@ final class Consuming {
                 }
             }
             if (!Clients.text(message).equals("first")) {
-                received.computeIfAbsent(message.getQueueId(), id -> new CopyOnWriteArrayList<>()).add(Clients.text(message));
+                received.computeIfAbsent(message.getQueueId(), id ->
+                    new CopyOnWriteArrayList<>()).add(Clients.text(message));
             }
             return ConsumeOrderlyStatus.SUCCESS;
         });

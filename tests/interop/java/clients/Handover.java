@@ -18,11 +18,13 @@ final class Handover {
     static void consume(String topic, int from, int to) throws Exception {
         DefaultMQPushConsumer consumer = Clients.consumer(topic, topic, "*");
         Clients.expect(Clients.collect(consumer), Clients.numbered(from, to));
-        var observer = Clients.configured(new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer(topic, Clients.SIGNER));
+        var observer =
+            Clients.configured(new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer(topic, Clients.SIGNER));
         consumer.shutdown();
         observer.start();
         for (MessageQueue queue : observer.fetchSubscribeMessageQueues(topic)) {
-            Clients.await("stored offsets", () -> Math.max(0, observer.fetchConsumeOffset(queue, true)) == observer.maxOffset(queue));
+            Clients.await("stored offsets", () ->
+                Math.max(0, observer.fetchConsumeOffset(queue, true)) == observer.maxOffset(queue));
         }
         observer.shutdown();
     }
@@ -41,8 +43,10 @@ final class Handover {
         String topic = "held" + TURN;
         DefaultMQProducer producer = Clients.fill(topic, List.of("plain"));
         Clients.send(producer, Holding.held(topic, "TIMER_DELAY_SEC", 1, 1000));
-        Clients.expect(Clients.collect(Clients.consumer("first" + TURN, topic, "*")), List.of("plain", "TIMER_DELAY_SEC"));
-        Holding.transactions(message -> false).sendMessageInTransaction(Clients.message(topic, "UNKNOW COMMIT_MESSAGE"), null);
+        Clients.expect(Clients.collect(Clients.consumer("first" + TURN, topic, "*")),
+            List.of("plain", "TIMER_DELAY_SEC"));
+        Holding.transactions(message ->
+            false).sendMessageInTransaction(Clients.message(topic, "UNKNOW COMMIT_MESSAGE"), null);
         Clients.send(producer, Holding.held(topic, "DELAY", 5, DELAY_MS));
         Clients.send(producer, Holding.held(topic, "TIMER_DELAY_MS", DELAY_MS, DELAY_MS));
     }

@@ -28,7 +28,8 @@ final class Holding {
     static void noneEarly(Queue<MessageExt> received) {
         for (MessageExt message : received) {
             String earliest = message.getUserProperty("earliest");
-            long early = earliest == null ? 0 : Long.parseLong(earliest) - Long.parseLong(message.getUserProperty("received"));
+            long early =
+                earliest == null ? 0 : Long.parseLong(earliest) - Long.parseLong(message.getUserProperty("received"));
             if (early > Long.getLong("mayBeEarlyMs", 0)) {
                 throw new AssertionError(Clients.text(message) + " came " + early + " ms early");
             }
@@ -59,7 +60,8 @@ final class Holding {
 
             @Override
             public LocalTransactionState checkLocalTransaction(MessageExt message) {
-                return LocalTransactionState.valueOf(answers.apply(message) ? Clients.text(message).split(" ")[1] : "UNKNOW");
+                return LocalTransactionState.valueOf(
+                    answers.apply(message) ? Clients.text(message).split(" ")[1] : "UNKNOW");
             }
         });
         producer.start();
@@ -76,7 +78,8 @@ final class Holding {
         for (String body : bodies) {
             producer.sendMessageInTransaction(Clients.message("deals", body), null);
         }
-        Clients.await("two checks", () -> Clients.sortedBodies(asked).containsAll(List.of(bodies.get(1), bodies.get(3))));
+        Clients.await("two checks", () ->
+            Clients.sortedBodies(asked).containsAll(List.of(bodies.get(1), bodies.get(3))));
         Clients.same("deals", asked.peek().getTopic());
         List<String> committed = new ArrayList<>(List.of(bodies.get(2), bodies.get(3), "plain"));
         Clients.await("the commits", () -> Clients.sortedBodies(received).containsAll(committed));

@@ -42,7 +42,8 @@ final class Load {
 
     public static void main(String[] args) throws Exception {
         DefaultMQProducer producer = Clients.producer();
-        Clients.await("the queues", () -> producer.fetchPublishMessageQueues("load").size() == Integer.parseInt(args[0]));
+        Clients.await("the queues", () ->
+            producer.fetchPublishMessageQueues("load").size() == Integer.parseInt(args[0]));
         var reader = Clients.configured(new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer("readers"));
         reader.setConsumerPullTimeoutMillis(TIMEOUT_MS);
         reader.start();

@@ -56,7 +56,8 @@ final class Producing {
         message.setKeys(List.of("order-7", "customer-3"));
         SendResult sent = Clients.send(producer, message);
         Clients.await("the key", () -> Clients.sortedBodies(
-            producer.queryMessage("lookups", "order-7", 32, 0, Long.MAX_VALUE).getMessageList()).equals(List.of("wanted")));
+            producer.queryMessage("lookups", "order-7", 32, 0, Long.MAX_VALUE).getMessageList())
+            .equals(List.of("wanted")));
         Clients.same("wanted", Clients.text(producer.viewMessage("lookups", sent.getOffsetMsgId())));
         Clients.same("wanted", Clients.text(producer.viewMessage("lookups", sent.getMsgId())));
         Clients.refused("no message", () -> producer.queryMessage("lookups", "order-8", 32, 0, Long.MAX_VALUE));
