@@ -34,6 +34,7 @@ pub struct Replication {
     pub(crate) silence_timeout: Duration,
     pub(crate) resync: bool,
     pub(crate) allowed: Vec<IpAddr>,
+    pub(crate) source: Option<IpAddr>,
 }
 
 impl Default for Replication {
@@ -47,6 +48,7 @@ impl Default for Replication {
             silence_timeout: Duration::from_secs(20),
             resync: false,
             allowed: Vec::new(),
+            source: None,
         }
     }
 }
@@ -70,5 +72,7 @@ impl Replication {
         resync: bool;
         /// The addresses that replicas may connect from. A master needs this unless it listens on loopback.
         allowed: &[IpAddr];
+        /// The address that a replica connects from, where that can reach its master. By default the system chooses.
+        source: IpAddr;
     }
 }

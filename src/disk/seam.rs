@@ -8,6 +8,7 @@ use std::{fs, io};
 /// Stands between the store and the system.
 pub trait Seam: Send + Sync {
     /// Makes the call with `run`, or fails in its place.
+    #[allow(clippy::missing_errors_doc)]
     fn call(&self, call: &Call<'_>, run: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 
     /// The room that the store is to see where `dir` is.

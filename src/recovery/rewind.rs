@@ -46,9 +46,7 @@ fn cut_at(parts: &Parts, checkpointer: &Checkpointer, offset: u64) -> Result<()>
     if offset < files.start()
         || matches!(Cursor::at(offset).next(files, parts.marks.written.get(), Check::Frame)?, Step::Invalid(_))
     {
-        return Err(Error::invalid_request(format!(
-            "the log has diverged at offset {offset}, where it has no record; empty its directory"
-        )));
+        return Err(Error::invalid_request(format!("the log has diverged at offset {offset}, where it has no record")));
     }
     for queue in queues.all() {
         let is_kept = |at| queue.entry(&queues.files, at).map(|entry| entry.log_offset < offset);

@@ -73,9 +73,7 @@ impl Intake {
                     (self.position, self.overlap) = (record.end(), Vec::new());
                 }
                 _ if !self.overlap.is_empty() => {
-                    break Err(junk(format!(
-                        "its log differs from ours at offset {at}; empty this replica's directory"
-                    )));
+                    break Err(junk(format!("its log differs from ours at offset {at}")));
                 }
                 Ok(Next::Record(record)) => {
                     self.position = record.end();

@@ -136,7 +136,9 @@ fn configure(socket: &TcpStream, options: &Replication) -> io::Result<()> {
 
 fn in_words(error: &io::Error) -> String {
     match error.kind() {
-        io::ErrorKind::UnexpectedEof => "it has closed the connection".to_owned(),
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => {
+            "it has closed the connection".to_owned()
+        }
         io::ErrorKind::WouldBlock => "it has been silent for too long".to_owned(),
         _ => error.to_string(),
     }

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Write};
-use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use socket2::{Domain, Socket, Type};
 
 use super::intake::Intake;
 use super::wire::{self, Protocol, junk};
@@ -103,8 +104,7 @@ impl Shared {
     }
 
     fn connect(&self) -> io::Result<TcpStream> {
-        let mut attempts =
-            self.master.to_socket_addrs()?.map(|address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+        let mut attempts = self.master.to_socket_addrs()?.map(|address| connect_from(self.options.source, address));
         let first = attempts.next().unwrap_or(Err(io::ErrorKind::NotFound.into()));
         let socket = first.or_else(|error| attempts.flatten().next().ok_or(error))?;
         configure(&socket, &self.options)?;
@@ -123,24 +123,13 @@ impl Shared {
         if let Some(id) = self.id {
             output.write_all(&wire::replica_hello(id))?;
             let (masters, masters_end) = wire::read_master_hello(&mut input)?;
-            epochs = epoch_file::load(parts).map_err(io::Error::other)?;
-            if masters.last_number() < epochs.last_number() {
-                return Err(junk(format!(
-                    "its epoch, {}, is older than our {}",
-                    masters.last_number(),
-                    epochs.last_number()
-                )));
-            }
-            let unrelated = || junk("its log has no epoch in common with ours; empty this replica's directory");
-            let common_end = epochs.common_end(log_end, &masters, masters_end).ok_or_else(unrelated)?;
+            let common_end =
+                common_end(&epoch_file::load(parts).map_err(io::Error::other)?, log_end, &masters, masters_end)?;
             if common_end < log_end {
                 return Ok(Rewind::CutAt(common_end));
             }
-            // They are cut after the log, which they would otherwise no longer show to have diverged.
-            if epochs.0.last().is_some_and(|last| last.start >= log_end && !masters.0.contains(last)) {
-                epochs.cut_at(log_end);
-                epoch_file::save(parts, &epochs).map_err(io::Error::other)?;
-            }
+            epochs = masters;
+            epochs.cut_at(log_end + 1);
         }
         let protocol = if self.id.is_some() { Protocol::WithEpochs } else { Protocol::Classic };
         let (from, overlap) = last_record(&site).map_err(io::Error::other)?.unwrap_or((log_end, Vec::new()));
@@ -152,14 +141,22 @@ impl Shared {
             if head.offset != intake.expected() {
                 return self.bridge(&site, intake.expected(), head.offset, is_first);
             }
-            intake.take(&site, &mut input, head.len as usize)?;
+            // The last record comes first and alone, so that the master's epochs are ours before any of its new records is.
+            let repeated = log_end.saturating_sub(head.offset).min(head.len.into()) as usize;
+            intake.take(&site, &mut input, repeated)?;
             let has_caught_on = intake.expected() >= log_end;
-            if head
-                .epoch
-                .is_some_and(|(epoch, _)| has_caught_on && epoch.start <= intake.expected() && epochs.begin(epoch))
-            {
-                epoch_file::save(parts, &epochs).map_err(io::Error::other)?;
+            let save = |epochs: &Epochs| epoch_file::save(parts, epochs).map_err(io::Error::other);
+            if has_caught_on && is_first && self.id.is_some() {
+                save(&epochs)?;
             }
+            let mut note_epoch = |position: u64| match head.epoch {
+                Some((epoch, _)) if has_caught_on && epoch.start <= position && epochs.begin(epoch) => save(&epochs),
+                _ => Ok(()),
+            };
+            note_epoch(intake.expected())?;
+            intake.take(&site, &mut input, head.len as usize - repeated)?;
+            // RocketMQ's last frame of an epoch may already name the next.
+            note_epoch(intake.expected())?;
             // Frames that have come together share a sync.
             let written = marks.written.get().min(intake.expected());
             if input.buffer().is_empty() || written >= acked + BUFFER_LEN as u64 {
@@ -198,6 +195,30 @@ impl Shared {
             )))
         }
     }
+}
+
+/// How far our log agrees with the master's, unless it is not ours to cut.
+fn common_end(ours: &Epochs, log_end: u64, masters: &Epochs, masters_end: u64) -> io::Result<u64> {
+    let (epoch, masters_epoch) = (ours.last_number(), masters.last_number());
+    match ours.common_end(log_end, masters, masters_end) {
+        _ if masters_epoch < epoch => Err(junk(format!("its epoch, {masters_epoch}, is older than our {epoch}"))),
+        None => Err(junk("its log has no epoch in common with ours")),
+        // What a master has sent in its own epoch may have been acknowledged.
+        Some(end) if end < log_end && masters_epoch == epoch => Err(junk(format!(
+            "it has lost its log from offset {end} on, which we have; another must become the master"
+        ))),
+        Some(end) => Ok(end),
+    }
+}
+
+fn connect_from(source: Option<IpAddr>, master: SocketAddr) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(master), Type::STREAM, None)?;
+    if let Some(ip) =
+        source.filter(|ip| (ip.is_ipv4(), ip.is_loopback()) == (master.is_ipv4(), master.ip().is_loopback()))
+    {
+        socket.bind(&SocketAddr::new(ip, 0).into())?;
+    }
+    socket.connect_timeout(&master.into(), CONNECT_TIMEOUT).map(|()| socket.into())
 }
 
 /// The offset and bytes of our last record, if it can be asked for again: 0 would mean something else.

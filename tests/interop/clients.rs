@@ -116,9 +116,17 @@ fn every_client_signs_its_requests_as_we_check_them() {
 #[ignore = "needs a JVM and root"]
 fn every_acknowledged_message_is_consumed_across_kills() {
     let host = Host::alone();
-    let start =
-        || Server::broker(Kind::Ours, &host, "store", "mappedFileSizeCommitLog=65536", &["--topic", "load:4"]).ready();
-    let (mut broker, mut load) = (start(), Load::start(&host, 4));
+    let start = || {
+        Server::broker(
+            Kind::Ours,
+            &host,
+            "store",
+            "mappedFileSizeCommitLog=65536\ntransactionTimeOut=1000\ntransactionCheckInterval=1000",
+            &["--topic", "load:4"],
+        )
+        .ready()
+    };
+    let (mut broker, mut load) = (start(), Load::with_held(&host, 4));
     for _ in 0..8 {
         load.await_more(300);
         drop(broker);

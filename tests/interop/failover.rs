@@ -1,9 +1,12 @@
 //! Three of our brokers and Apache's Controller, each on a host of its own, under a real client's load and seeded faults.
 //! `MQSTORE_SEED` and `MQSTORE_FAILOVERS` choose another run.
 
+use std::process::Command;
+
 use mqstore::Config;
 
 use crate::history::{Load, assert_same_logs};
+use crate::jvm;
 use crate::network::Host;
 use crate::servers::{Kind, Server, wait_until};
 use crate::support::assert_verifies;
@@ -12,7 +15,8 @@ use crate::support::assert_verifies;
 pub const CLUSTER: &str = "enableControllerMode=true\nnamesrvAddr=10.0.0.1:9876\ncontrollerAddr=10.0.0.2:9878\n\
     haAllowedAddresses=10.0.0.3;10.0.0.4;10.0.0.5\nmappedFileSizeCommitLog=131072\nbrokerHeartbeatInterval=200\n\
     haSendHeartbeatInterval=200\nsyncBrokerMetadataPeriod=500";
-const QUICK: &str = "controllerHeartBeatTimeoutMills=1200\nhaMaxTimeSlaveNotCatchup=800\nhaHousekeepingInterval=1500\nslaveTimeout=1000";
+const QUICK: &str = "controllerHeartBeatTimeoutMills=1200\nhaMaxTimeSlaveNotCatchup=800\nhaHousekeepingInterval=1500\nslaveTimeout=1000\n\
+    transactionTimeOut=1000\ntransactionCheckInterval=1000\nmaxHashSlotNum=1009\nmaxIndexNum=20000";
 pub const CONTROLLER: &str = "scanNotActiveBrokerInterval=200\nscanInactiveMasterInterval=500";
 
 #[derive(Clone, Copy, Debug)]
@@ -68,8 +72,22 @@ impl Cluster {
         if size == 3 { (epoch, master) } else { self.await_whole(load) }
     }
 
+    /// The master loses what it has written of late, and is back before the Controller has noticed anything.
+    fn cut_masters_power(&mut self, at: usize, load: &mut Load) {
+        let (store, earlier) = (self.hosts[at].path("store"), self.hosts[at].path("earlier"));
+        self.suffer(at, Fault::Pause, |_| jvm::run(Command::new("cp").arg("-a").args([&store, &earlier])));
+        self.suffer(CONTROLLER_AT, Fault::Kill, |cluster| {
+            load.await_more(100);
+            cluster.suffer(at, Fault::Kill, |_| {
+                std::fs::rename(&store, store.with_extension("lost"))
+                    .and_then(|()| std::fs::rename(&earlier, &store))
+                    .unwrap();
+            });
+        });
+    }
+
     /// Keeps the fault up for as long as `meanwhile` runs.
-    fn suffer(&mut self, at: usize, fault: Fault, meanwhile: impl FnOnce(&Self)) {
+    fn suffer(&mut self, at: usize, fault: Fault, meanwhile: impl FnOnce(&mut Self)) {
         let cut = |others: &[usize]| {
             others
                 .iter()
@@ -102,7 +120,7 @@ fn fifty_failovers_in_a_row_lose_nothing() {
     let (mut random, hosts) = (fastrand::Rng::with_seed(number("MQSTORE_SEED", 1)), Host::joined());
     let servers: Vec<_> = (0..5).map(|at| start(&hosts, at)).collect();
     let mut cluster = Cluster { servers: servers.into_iter().map(Server::ready).collect(), hosts };
-    let mut load = Load::start(&cluster.hosts[0], 4);
+    let mut load = Load::with_held(&cluster.hosts[0], 4);
     for round in 1..=number("MQSTORE_FAILOVERS", 50) {
         let (epoch, master) = cluster.await_whole(&mut load);
         let harsh = [Fault::Kill, Fault::Pause, Fault::CutFromAll];
@@ -112,6 +130,9 @@ fn fifty_failovers_in_a_row_lose_nothing() {
                 wait_until("the replica has left the set", || cluster.term().1 < 3 || cluster.term().0 > epoch);
                 load.await_more(40);
             });
+        } else if round == 5 {
+            cluster.cut_masters_power(master, &mut load);
+            wait_until("another broker is the master", || cluster.term().0 > epoch);
         } else if round % 8 == 2 {
             // Sends need no Controller.
             cluster.suffer(CONTROLLER_AT, harsh[round as usize / 8 % 3], |_| load.await_more(400));

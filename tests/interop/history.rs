@@ -26,8 +26,20 @@ pub struct History {
 impl Load {
     /// It starts once topic `load` has so many queues.
     pub fn start(host: &Host, queues: usize) -> Self {
-        let mut command =
-            host.java(APACHE_5, &[&MODEST[..], &["-DrouteInterval=200", "-DheartbeatInterval=1000"]].concat(), "Load");
+        Self::with_option(host, queues, "-Dheld=false")
+    }
+
+    /// The same with delayed, timed and transactional messages, each of which must be consumed in the end.
+    pub fn with_held(host: &Host, queues: usize) -> Self {
+        Self::with_option(host, queues, "-Dheld=true")
+    }
+
+    fn with_option(host: &Host, queues: usize, option: &str) -> Self {
+        let mut command = host.java(
+            APACHE_5,
+            &[&MODEST[..], &["-DrouteInterval=200", "-DheartbeatInterval=1000", option]].concat(),
+            "Load",
+        );
         command.arg(queues.to_string());
         Self(Speaker::start(command))
     }

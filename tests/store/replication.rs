@@ -309,3 +309,40 @@ fn a_clean_stop_hands_the_whole_log_over_even_without_acks() {
     master.store.close().unwrap();
     assert_eq!(bodies(&replica.store, "t", 0), numbered(0..300));
 }
+
+#[test]
+fn a_replica_keeps_what_its_master_has_lost_within_an_epoch() {
+    let (master, replica) = (Node::new(), Node::new());
+    let lead = |node: &Node| node.store.lead(ANY_PORT, Some(&Term::new(1, 1, []))).unwrap().to_string();
+    let mut after_power_cut = None;
+    for round in 0..2 {
+        replica.store.follow(&lead(&master), Some(2)).unwrap();
+        master.await_in_sync(1);
+        put_numbered(&master.store, 10 * round..10 * round + 10);
+        replica.await_copy_of(&master);
+        after_power_cut.get_or_insert_with(|| master.crashed());
+    }
+    replica.store.follow(&lead(after_power_cut.as_ref().unwrap()), Some(2)).unwrap();
+    replica.await_trouble("it has lost its log");
+    assert_eq!(bodies(&replica.store, "t", 0), numbered(0..20));
+}
+
+#[test]
+fn a_replica_that_starts_from_a_backup_learns_the_earlier_epochs() {
+    let (master, early) = (Node::unacked(), Node::unacked());
+    let lead =
+        |node: &Node, epoch| node.store.lead(ANY_PORT, Some(&Term::new(epoch, epoch.into(), []))).unwrap().to_string();
+    early.store.follow(&lead(&master, 1), Some(9)).unwrap();
+    put_numbered(&master.store, 0..10);
+    early.await_copy_of(&master);
+    early.store.stand_by();
+    let (address, dir) = (lead(&master, 2), scratch());
+    put_numbered(&master.store, 10..20);
+    mqstore::backup(master.dir.path(), dir.path(), &master.config, |_| ()).unwrap();
+    let seeded =
+        Node { store: Store::open(dir.path(), master.config.clone()).unwrap(), dir, config: master.config.clone() };
+    seeded.store.follow(&address, Some(3)).unwrap();
+    seeded.await_copy_of(&master);
+    early.store.follow(&lead(&seeded, 3), Some(9)).unwrap();
+    early.await_copy_of(&seeded);
+}

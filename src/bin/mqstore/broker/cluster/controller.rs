@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use mqstore::{Error, Term};
+use mqstore::{Error, FlushMode, Shutdown, Term};
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -38,6 +39,9 @@ struct Session {
     /// A set that has been asked for, and may have taken effect.
     proposal: Option<BTreeSet<u64>>,
     poll_due: Instant,
+    /// Its log may have lost a tail that its replicas have, since it has not had a role after a crash.
+    is_suspect: bool,
+    is_silent: watch::Sender<bool>,
 }
 
 pub async fn run(broker: Arc<Broker>) {
@@ -48,8 +52,9 @@ pub async fn run(broker: Arc<Broker>) {
             None => sleep(RETRY_PERIOD).await,
         }
     };
+    let is_silent = watch::Sender::new(false);
     for address in &broker.settings.cluster.controllers {
-        heartbeats.spawn(beat(broker.clone(), address.clone(), id));
+        heartbeats.spawn(beat_unless_silent(broker.clone(), address.clone(), id, is_silent.subscribe()));
     }
     let mut session = Session {
         broker: broker.clone(),
@@ -58,6 +63,9 @@ pub async fn run(broker: Arc<Broker>) {
         in_sync: InSync::default(),
         proposal: None,
         poll_due: Instant::now(),
+        is_silent,
+        is_suspect: broker.store.recovery().shutdown == Shutdown::Crashed
+            && broker.store.status().flush_mode != FlushMode::Sync,
     };
     loop {
         let pause = trouble.note(task, session.step().await).map_or(RETRY_PERIOD, |()| TICK);
@@ -90,9 +98,19 @@ async fn find_leader(broker: &Broker) -> Result<Client> {
     Err(failure)
 }
 
+/// Falling silent closes the connection, which the Controller takes for the broker's death.
+async fn beat_unless_silent(broker: Arc<Broker>, address: String, id: u64, mut is_silent: watch::Receiver<bool>) {
+    while is_silent.wait_for(|is_silent| !is_silent).await.is_ok() {
+        tokio::select! {
+            () = beat(broker.clone(), &address, id) => {}
+            _ = is_silent.wait_for(|is_silent| *is_silent) => {}
+        }
+    }
+}
+
 /// An election ranks the live members of the set by what this says. A store that has failed falls silent, and so is replaced.
-async fn beat(broker: Arc<Broker>, address: String, id: u64) {
-    let (settings, mut client) = (&broker.settings.cluster, Client::new(&address, PATIENCE));
+async fn beat(broker: Arc<Broker>, address: &str, id: u64) {
+    let (settings, mut client) = (&broker.settings.cluster, Client::new(address, PATIENCE));
     loop {
         let state = blocking(&broker, |broker| Ok((broker.store.epoch()?, broker.store.status()))).await;
         if let Some((epoch, status)) =
@@ -159,6 +177,7 @@ impl Session {
         let ask_role = named(&self.broker, request::GET_ROLE);
         let mut role = leader.ask_ok(&ask_role).await?;
         if master_in(&role).is_none() {
+            self.is_silent.send_replace(false);
             let election =
                 named(&self.broker, request::ELECT_MASTER).with("brokerId", self.id).with("designateElect", false);
             leader.ask(&election).await?;
@@ -173,10 +192,10 @@ impl Session {
         let (id, members, is_ours) = (self.id, in_sync.sync_state_set.clone(), master_id == self.id);
         let is_news = epoch > before.epoch || !is_ours && before.master.as_deref() != Some(address);
         let replica = Standing { route_id: Some(id), epoch, master: Some(address.to_owned()), followed: None };
-        if is_ours && (is_news || members != self.in_sync.sync_state_set) {
-            log::warn!("epoch {epoch}: the master is this broker, and in sync are {members:?}");
-        } else if is_news {
-            log::warn!("epoch {epoch}: the master is {address}");
+        let steps_aside = self.is_suspect && is_ours && members.len() > 1;
+        self.is_silent.send_replace(steps_aside);
+        if steps_aside {
+            return Err(anyhow!("this broker has crashed as the master, and waits until another is elected"));
         }
         blocking(&self.broker, move |broker| {
             match (is_news, is_ours) {
@@ -187,7 +206,12 @@ impl Session {
             Ok(())
         })
         .await?;
-        (self.in_sync, self.proposal) = (in_sync, None);
+        if is_ours && (is_news || in_sync.sync_state_set != self.in_sync.sync_state_set) {
+            log::warn!("epoch {epoch}: the master is this broker, and in sync are {:?}", in_sync.sync_state_set);
+        } else if is_news {
+            log::warn!("epoch {epoch}: the master is {address}");
+        }
+        (self.in_sync, self.proposal, self.is_suspect) = (in_sync, None, false);
         self.poll_due = Instant::now() + self.broker.settings.cluster.poll_period;
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! A replica's copies of what is not in the log: topics, groups, offsets, and how far held messages are delivered.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use mqstore::MetadataFile;
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{PATIENCE, Standing, Trouble, blocking};
@@ -12,6 +14,7 @@ use crate::broker::wire::Frame;
 use crate::broker::wire::codes::{request, response};
 use crate::broker::{Broker, held};
 
+const CATCH_UP_STEP: Duration = Duration::from_millis(200);
 const FILES: [(i32, MetadataFile); 4] = [
     (request::ALL_TOPICS, MetadataFile::Topics),
     (request::ALL_GROUPS, MetadataFile::Groups),
@@ -41,15 +44,42 @@ async fn keep_copying(broker: &Arc<Broker>, standing: &Standing) -> Option<()> {
 
 async fn copy(broker: &Arc<Broker>, standing: &Standing, client: &mut Client, last: &mut [Vec<u8>; 4]) -> Result<()> {
     let signed = |code| broker.keys.iter().fold(Frame::new(code), |frame, keys| keys.sign(frame));
-    for ((code, file), last) in FILES.into_iter().zip(last) {
-        let mut body = client.ask_ok(&signed(code)).await?.body.into_owned();
-        if file == MetadataFile::DelayOffsets {
-            let timers = client.ask(&signed(request::TIMER_CHECKPOINT)).await?;
-            body = held::with_timer_checkpoint(body, Some(&*timers.body).filter(|_| timers.code == response::OK));
+    let mut bodies = Vec::new();
+    for (code, _) in FILES {
+        bodies.push(client.ask_ok(&signed(code)).await?.body.into_owned());
+    }
+    let timers = client.ask(&signed(request::TIMER_CHECKPOINT)).await?;
+    let timers = Some(&*timers.body).filter(|_| timers.code == response::OK);
+    let status: Value = client.ask_ok(&signed(request::STATUS)).await?.json()?;
+    for (((_, file), mut body), last) in FILES.into_iter().zip(bodies).zip(last) {
+        match file {
+            MetadataFile::ConsumerOffsets => catch_up(broker, &status["table"]).await?,
+            MetadataFile::DelayOffsets => body = held::with_timer_checkpoint(body, timers),
+            _ => {}
         }
         if body != *last {
             let standing = standing.clone();
             *last = blocking(broker, move |broker| import(broker, &standing, file, &body).map(|()| body)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Waits for the log that the master had after its offsets were fetched: they count as delivered what is in it.
+async fn catch_up(broker: &Broker, masters: &Value) -> Result<()> {
+    let offset = |name: &str| masters[name].as_str().and_then(|text| text.parse().ok()).unwrap_or(0);
+    let (start, end) = (offset("commitLogMinOffset"), offset("commitLogMaxOffset"));
+    let mut written = broker.store.status().written;
+    while written < end {
+        let before = written;
+        sleep(CATCH_UP_STEP).await;
+        written = broker.store.status().written;
+        match written == before {
+            true if written < start => {
+                bail!("there is a gap: our log ends at offset {written}, and its own starts at {start}")
+            }
+            true => bail!("our log stays behind the master's"),
+            false => {}
         }
     }
     Ok(())

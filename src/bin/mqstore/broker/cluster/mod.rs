@@ -97,7 +97,11 @@ impl Cluster {
 pub(super) fn assume_fixed_role(broker: &Broker) -> Result<()> {
     let settings = &broker.settings.cluster;
     match settings.role {
-        _ if settings.has_controller => claim::kept_id(broker).map(drop),
+        _ if settings.has_controller => {
+            // Once it is elected, no other can be, so what would keep it from leading must show now.
+            broker.cluster.ha_address().map(super::server::listen).transpose()?;
+            claim::kept_id(broker).map(drop)
+        }
         Some(FixedRole::Replica) => {
             demote(broker, Standing { route_id: Some(settings.broker_id), ..Standing::default() });
             settings.ha_master.iter().try_for_each(|address| follow(broker, None, address))
@@ -142,6 +146,7 @@ fn promote(broker: &Broker, epoch: u32, term: Option<&Term>) -> Result<()> {
         if let Some(address) = cluster.ha_address() {
             *cluster.ha_address.lock() = Some(broker.store.lead(address, term)?);
         }
+        super::held::pull_back(&broker.store)?;
         broker.catalog.change(|_| Ok(()))
     })?;
     cluster.publish(Standing { route_id: Some(0), epoch, ..Standing::default() });

@@ -87,8 +87,12 @@ impl ClusterSettings {
             log::warn!("no replica can connect, since haAllowedAddresses lists none");
         }
         let port = self.ha_port.unwrap_or(if main.port() == 0 { 0 } else { main.port().wrapping_add(1) });
-        let options =
-            self.replication.clone().acks(if waits { Acks::InSync } else { Acks::Master }).allowed(&self.allowed);
+        let options = self
+            .replication
+            .clone()
+            .acks(if waits { Acks::InSync } else { Acks::Master })
+            .allowed(&self.allowed)
+            .source(main.ip());
         Ok((is_wanted && (can_admit || is_replica)).then(|| ((main.ip(), port).into(), options)))
     }
 }

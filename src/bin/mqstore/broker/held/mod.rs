@@ -24,7 +24,7 @@ use super::wire::Refusal;
 use super::wire::codes::response;
 use delays::Delays;
 use progress::{Progress, TimerProgress};
-pub use progress::{oldest_needed, with_timer_checkpoint};
+pub use progress::{oldest_needed, pull_back, with_timer_checkpoint};
 use timers::Timers;
 use transactions::Transactions;
 

@@ -80,11 +80,9 @@ impl Progress {
         let file: Value = serde_json::from_str(&store.export_metadata(MetadataFile::DelayOffsets)?).unwrap_or_default();
         let level = |(level, next): (&String, &Value)| Some((level.parse().ok()?, next.as_u64()?));
         let [half, settled] = TRANSACTION_TOPICS.map(|topic| store.committed_offset(TRANSACTION_GROUP, topic, 0));
-        let mut timers = TimerProgress::deserialize(&file[TIMERS]).unwrap_or_default();
-        timers.scanned = timers.scanned.min(store.queue_range(TIMER_TOPIC, 0)?.end);
         Ok(Self {
             delays: file["offsetTable"].as_object().into_iter().flatten().filter_map(level).collect(),
-            timers,
+            timers: TimerProgress::deserialize(&file[TIMERS]).unwrap_or_default(),
             javas: [TimerProgress::of_java(dir), TimerProgress::deserialize(&file[MASTERS_TIMERS]).unwrap_or_default()],
             transactions: [half?.unwrap_or(0), settled?.unwrap_or(0)],
         })
@@ -126,4 +124,25 @@ pub fn oldest_needed(store: &Store, dir: &Path, timers_seen: &mut u64) -> Result
     while read_on(store, (TIMER_TOPIC, 0), timers_seen, |record| Ok(timers::is_delivered(&saved, record)))? {}
     saved.timers.oldest = *timers_seen;
     saved.oldest_needed(store)
+}
+
+/// Before a broker takes messages: what is noted must not cover offsets that its queues lack, and new messages will get.
+pub fn pull_back(store: &Store) -> Result<()> {
+    let before: Value = serde_json::from_str(&store.export_metadata(MetadataFile::DelayOffsets)?).unwrap_or_default();
+    let (mut file, timers_end) = (before.clone(), store.queue_range(TIMER_TOPIC, 0)?.end);
+    let mut ends = vec![];
+    for queue_id in 0..delays::queue_count(store)? {
+        ends.push((format!("/offsetTable/{}", queue_id + 1), store.queue_range(DELAY_TOPIC, queue_id)?.end));
+    }
+    ends.extend(
+        [(TIMERS, "oldest"), (TIMERS, "scanned"), (MASTERS_TIMERS, "scanned")]
+            .map(|(of, name)| (format!("/{of}/{name}"), timers_end)),
+    );
+    for (pointer, end) in ends {
+        file.pointer_mut(&pointer)
+            .into_iter()
+            .filter(|offset| offset.as_u64() > Some(end))
+            .for_each(|offset| *offset = end.into());
+    }
+    if file == before { Ok(()) } else { store.import_metadata(MetadataFile::DelayOffsets, file.to_string()) }
 }
