@@ -21,6 +21,7 @@
 //!
 //! [`FlushMode`] says what an acknowledged put survives. Puts and waiting gets also come as
 //! futures that need no particular runtime: see [`Store::put_async`] and [`Store::get_async`].
+//! [`Store::lead`] and [`Store::follow`] replicate a store, and [`verify`], [`repair`] and [`backup`] work on its directory.
 
 #![deny(unsafe_code)]
 

@@ -6,16 +6,18 @@ use super::get::Filled;
 use super::{Batch, GetOptions, GetStatus, Reader, Records};
 use crate::consume_queue::Queue;
 use crate::error::{Error, Result};
-use crate::format::queue_entry::{ENTRY_LEN, Entry};
+use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
 use crate::format::record::{self, Flaw, Frame, PEEK_LEN, Record};
 use crate::parts::Extent;
 
 const ENTRIES_PER_READ: usize = 128;
 /// A filtered get gives up after this many entries, so that no call takes long.
 const MOST_PASSED_OVER: u64 = 16_000;
-/// A queue's records lie scattered over the log, so they are fetched this far ahead.
-const PREFETCH_DISTANCE: usize = 4;
+/// A queue's records lie scattered over the log, so they are fetched this far ahead. Further is slower.
+const PREFETCH_DISTANCE: usize = 6;
 const PREFETCH_LEN: u32 = 2048;
+/// Asking whether this much more is cached costs less than asking once more.
+const ASKING_LEN: u64 = 128 << 10;
 /// An entry that claims more than this is checked against the record's head before it is believed.
 const TRUSTED_SIZE: u32 = 1 << 20;
 
@@ -55,6 +57,7 @@ impl Reader {
             }
             let count = queue.read(queue_files, batch.next_offset, &mut raw[..wanted])?;
             let mut prefetched = 1;
+            let may_be_uncached = options.cached_only && !self.are_all_cached(&raw[..count])?;
             for (at, entry) in raw[..count].iter().map(Entry::decode).enumerate() {
                 if entry == Entry::FILLER || entry.is_present() && !options.tags.may_pass(&entry) {
                     batch.next_offset += 1;
@@ -65,7 +68,7 @@ impl Reader {
                 if is_full && !batch.records.is_empty() {
                     break 'read;
                 }
-                if options.cached_only && entry.is_present() && !self.is_cached(&entry)? {
+                if may_be_uncached && entry.is_present() && !self.is_cached(&entry)? {
                     batch.status = GetStatus::NotCached;
                     break 'read;
                 }
@@ -108,6 +111,17 @@ impl Reader {
             }
         }
         Ok(Filled::Enough)
+    }
+
+    /// Asks once for a stretch of log that has all the entries' records, which costs less than asking for each.
+    fn are_all_cached(&self, raw: &[RawEntry]) -> Result<bool> {
+        let (Some(first), Some(last)) = (raw.first().map(Entry::decode), raw.last().map(Entry::decode)) else {
+            return Ok(true);
+        };
+        let (files, len) = (&self.parts.log.files, last.end().wrapping_sub(first.log_offset));
+        let is_near = len <= (raw.len() as u64 * ASKING_LEN).min(u32::MAX.into())
+            && files.base_of(first.log_offset) == files.base_of(last.log_offset);
+        Ok(is_near && first.is_present() && self.is_cached(&Entry { size: len as u32, ..first })?)
     }
 
     /// The newest records are taken to be cached, which spares a tailing reader the system calls.

@@ -32,7 +32,7 @@ pub enum FileKind {
     Segment,
     /// A backup's `mqstore/backup`.
     BackupOrigin,
-    /// `lock`, `abort`, or a JSON file.
+    /// `lock`, `abort`, the epochs, the broker's id, or a JSON file.
     Text,
 }
 
