@@ -67,7 +67,7 @@ pub(super) fn of(file: &File, len: u64) -> Result<Option<FileKind>> {
         () if is_text
             && (name == "lock"
                 || name == "log-dirs"
-                || name.starts_with("abort")
+                || ["abort", "epochFileCheckpoint", "brokerIdentity"].iter().any(|known| name.starts_with(known))
                 || name.contains(".json")
                 || start.trim_ascii().starts_with(b"{")) =>
         {
