@@ -161,7 +161,7 @@ impl Run<'_, '_> {
         if report.log_end != log.end {
             return Err(parts.log.files.damage(report.log_end, "the copy does not read back as it was written").into());
         }
-        seed_ends(&self.source.parts, &parts);
+        seed_ends(&self.source.parts, &parts)?;
         parts.log.flush()?;
         writable.checkpointer.checkpoint(Depth::WithIndex)?;
         Expiry::default().advance(&parts, &writable.checkpointer, log.start)?;
@@ -171,11 +171,20 @@ impl Run<'_, '_> {
 }
 
 /// A queue whose records have all expired keeps its next offset.
-fn seed_ends(source: &Parts, copy: &Parts) {
+fn seed_ends(source: &Parts, copy: &Parts) -> Result<()> {
     for queue in source.queues.all().iter().filter(|queue| queue.entries().end > 0) {
-        let copied = copy.queues.get_or_create(&queue.topic, queue.id);
-        if copied.entries().end < queue.entries().end {
-            copied.restart_at(&copy.queues, queue.entries().end);
+        let (copied, end) = (copy.queues.get_or_create(&queue.topic, queue.id), queue.entries().end);
+        if copied.entries().end < end {
+            copied.restart_at(&copy.queues, end);
+        }
+        // Only its last entry says that a deleted queue has been put to since.
+        if copy.is_deleted(&copied)? && !queue.entries().is_empty() {
+            let last = queue.entry(&source.queues.files, end - 1)?;
+            if last.log_offset >= copy.removals.of(&queue.topic).deleted_at {
+                copied.restart_at(&copy.queues, end - 1);
+                copy.queues.count_pushed(copied.push(&copy.queues, end - 1, &last, &mut Vec::new()).into());
+            }
         }
     }
+    Ok(())
 }

@@ -42,7 +42,7 @@ fn a_backup_follows_its_store_through_retention_compaction_and_deletions() {
     };
     assert_eq!(run(), 0);
     store.set_topic("table", &TopicOptions::default().compact(true)).unwrap();
-    for topic in ["table", "early", "doomed"] {
+    for topic in ["table", "early", "doomed", "reborn"] {
         (0..30).for_each(|n| _ = store.put(&Message::new(topic, "x").key(&format!("k{}", n % 7))).unwrap());
     }
     put_numbered(&store, 0..100);
@@ -54,6 +54,8 @@ fn a_backup_follows_its_store_through_retention_compaction_and_deletions() {
     clock.set_time(NOON + HOUR_MS);
     put_numbered(&store, 101..200);
     store.delete_topic("doomed").and_then(|()| store.compact()).unwrap();
+    // It still exists once its one new message has expired.
+    store.delete_topic("reborn").and_then(|()| store.put(&Message::new("reborn", "x"))).unwrap();
     run();
     clock.set_time(NOON + 2 * HOUR_MS);
     put_numbered(&store, 200..210);
