@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::jvm::{APACHE_5, Speaker};
 use crate::network::Host;
 use crate::rows::{ROUNDS, Row, Target, figure};
-use crate::servers::{Kind, Server};
+use crate::servers::{Kind, Server, await_registration};
 use crate::sides::{ROOMY_HEAP, anonymous_mib};
 
 /// Count, threads and rate: a warm-up at each pace, for both JITs, and then the two that count.
@@ -32,6 +32,7 @@ fn run(kind: Kind) -> Value {
     let (ready_ms, process) = (started.elapsed().as_secs_f64() * 1e3, broker.process.id());
     let memory = || anonymous_mib(&format!("/proc/{process}/status")).unwrap();
     let idle_mib = memory();
+    await_registration(kind, &host);
 
     let mut command =
         host.java(APACHE_5, &["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-DrouteInterval=1000"], "BrokerBench");

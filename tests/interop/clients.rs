@@ -34,7 +34,7 @@ pub fn java(host: &Host, kind: Kind, peer: Peer, options: &[&str], scenarios: &s
     pass(host.java(peer, &[&MODEST[..], for_kind, options].concat(), "Scenarios"), scenarios);
 }
 
-fn go(host: &Host, kind: Kind, key: &str, scenarios: &str) {
+fn go(host: &Host, key: &str, scenarios: &str) {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
     let program = PROGRAM.get_or_init(|| {
         let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-scenarios");
@@ -44,7 +44,6 @@ fn go(host: &Host, kind: Kind, key: &str, scenarios: &str) {
     });
     let mut command = host.command(program);
     command.env("NAMESRV_ADDR", "127.0.0.1:9876").env("ACCESS_KEY", key).env("HOME", host.path("."));
-    command.env("ROUTES_MAY_LAG", (kind == Kind::Apaches).to_string());
     pass(command, scenarios);
 }
 
@@ -83,7 +82,7 @@ fn java_4_scenarios_hold_for_apaches_broker() {
 fn go_clients_work_with_our_broker() {
     let host = Host::alone();
     let _servers = single(Kind::Ours, &host, SETTINGS);
-    go(&host, Kind::Ours, "", &format!("{GO} beforeItsTopic"));
+    go(&host, "", &format!("{GO} beforeItsTopic"));
 }
 
 #[test]
@@ -91,7 +90,7 @@ fn go_clients_work_with_our_broker() {
 fn go_scenarios_hold_for_apaches_broker() {
     let host = Host::alone();
     let _servers = single(Kind::Apaches, &host, SETTINGS);
-    go(&host, Kind::Apaches, "", GO);
+    go(&host, "", GO);
 }
 
 #[test]
@@ -108,7 +107,7 @@ fn every_client_signs_its_requests_as_we_check_them() {
             "Producing.everyWay Producing.lookups Producing.withoutTheRightKey Consuming.inOrder Holding.transaction";
         java(&host, Kind::Ours, peer, &["-Dkey=app:app-secret", form], scenarios);
         if peer == APACHE_5 {
-            go(&host, Kind::Ours, "app:app-secret", "everyWay inOrder");
+            go(&host, "app:app-secret", "everyWay inOrder");
         }
     }
 }

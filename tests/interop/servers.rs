@@ -131,7 +131,18 @@ impl Drop for Server {
 /// A broker that is found at port 9876 of its host: ours by itself, and Apache's through its NameServer.
 pub fn single(kind: Kind, host: &Host, settings: &str) -> (Server, Option<Server>) {
     let name_server = (kind == Kind::Apaches).then(|| Server::name_server(host, "").ready());
-    (Server::broker(kind, host, "store", settings, &[]).ready(), name_server)
+    let broker = Server::broker(kind, host, "store", settings, &[]).ready();
+    await_registration(kind, host);
+    (broker, name_server)
+}
+
+/// Apache's broker skips its first registration if it has not yet connected to the NameServer, and says that it has started all the same.
+pub fn await_registration(kind: Kind, host: &Host) {
+    if kind == Kind::Apaches {
+        wait_until("the NameServer knows the broker", || {
+            mqadmin(host, APACHE_5, "topicRoute -t TBW102").contains("broker-a")
+        });
+    }
 }
 
 /// What `mqadmin` prints, with single spaces between the words of each line.

@@ -90,17 +90,9 @@ func message(topic, body string) *primitive.Message {
 }
 
 func send(sender rocketmq.Producer, messages ...*primitive.Message) {
-	await("a route", func() bool {
-		result, err := sender.SendSync(context.Background(), messages...)
-		// On a busy machine Apache's NameServer may have no route yet. Nothing has been sent then.
-		if err != nil && os.Getenv("ROUTES_MAY_LAG") == "true" && strings.Contains(err.Error(), "route info not found") {
-			return false
-		}
-		if must(result, err).Status != primitive.SendOK {
-			panic(result)
-		}
-		return true
-	})
+	if result := must(sender.SendSync(context.Background(), messages...)); result.Status != primitive.SendOK {
+		panic(result)
+	}
 }
 
 // inbox holds what a push consumer has been given.

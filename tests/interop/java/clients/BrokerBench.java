@@ -28,7 +28,6 @@ final class BrokerBench {
     }
 
     public static void main(String[] phases) throws Exception {
-        Clients.awaitBroker();
         DefaultMQProducer producer = Clients.fill("bench", List.of("first"));
         DefaultMQPushConsumer consumer = Clients.consumer("bench", "bench", "*");
         consumer.setConsumeMessageBatchMaxSize(32);

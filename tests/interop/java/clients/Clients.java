@@ -54,12 +54,6 @@ final class Clients {
         return producer;
     }
 
-    /** Apache's broker says that it has started before its NameServer knows. */
-    static void awaitBroker() throws Exception {
-        DefaultMQProducer producer = producer();
-        await("a broker", () -> !producer.fetchPublishMessageQueues("TBW102").isEmpty());
-    }
-
     static DefaultMQPushConsumer consumer(String group, String topic, String tags) throws Exception {
         DefaultMQPushConsumer consumer =
             configured(new DefaultMQPushConsumer(group, SIGNER, new AllocateMessageQueueAveragely()));

@@ -10,7 +10,6 @@ final class Scenarios {
     }
 
     public static void main(String[] names) throws Exception {
-        Clients.awaitBroker();
         ExecutorService threads = Executors.newFixedThreadPool(6);
         List<Future<Object>> runs = new ArrayList<>();
         for (String name : names) {
