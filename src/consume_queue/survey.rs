@@ -77,6 +77,16 @@ fn one(files: &QueueFiles, topic: String, queue_id: u32, limit: u64) -> Result<F
     Ok(found)
 }
 
+/// The entry before `row.end`, if its file is whole.
+pub(crate) fn last_entry(files: &QueueFiles, row: &Row) -> Result<Option<Entry>> {
+    let (path, mut raw) = (files.path(&row.topic, row.queue_id, row.end - 1), [0; ENTRY_LEN]);
+    if files.disk.file_len(&path)? != Some(files.file_len) {
+        return Ok(None);
+    }
+    files.disk.open(&path, Access::Read)?.read(files.position(row.end - 1), &mut raw)?;
+    Ok(Some(Entry::decode(&raw)))
+}
+
 /// The first file or directory that `rows` call for and that is missing or has the wrong length.
 pub(crate) fn first_lost(files: &QueueFiles, rows: &[Row]) -> Result<Option<PathBuf>> {
     let mut checked_topic = "";

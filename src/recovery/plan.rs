@@ -157,7 +157,8 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
     let bases = listed.iter().map(|file| file.0).collect();
     let mut planner = Planner { config, intent, signs: &signs, trusted, crashed, files: &files, bases, start, report };
 
-    let (queues, checked_from, table_is_current) = planner.queues(&queue_files, are_removals_lost)?;
+    let (queues, checked_from, table_is_current) =
+        planner.queues(&queue_files, (!are_removals_lost).then_some(&removals))?;
     let tail = planner.tail(&listed, checked_from, meter)?;
     let index = planner.index(tail.end)?;
     planner.hook_mark(tail.end)?;
@@ -196,7 +197,8 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     /// The queues, the offset from which the log must be checked, and whether the table holds these rows.
-    fn queues(&mut self, queue_files: &QueueFiles, are_removals_lost: bool) -> Result<(QueueStart, u64, bool)> {
+    /// `removals` is absent if their file is lost.
+    fn queues(&mut self, queue_files: &QueueFiles, removals: Option<&Removals>) -> Result<(QueueStart, u64, bool)> {
         let Self { signs, files, start, .. } = self;
         let (mut queues, mut checked_from, mut table_is_current);
         if let Some(ours) = self.trusted {
@@ -218,7 +220,7 @@ impl Planner<'_> {
                 queues.rebuild(files, format!("{} or {} is missing or damaged", checkpoint.display(), lock.display()));
             }
         }
-        if are_removals_lost {
+        if removals.is_none() {
             queues.rebuild(files, format!("{} is missing or damaged", files.layout.removals().display()));
         }
         if self.intent == Intent::FillGap {
@@ -232,6 +234,7 @@ impl Planner<'_> {
         }
         if queues.rebuild_reason.is_some() {
             (self.report.queues_rebuilt, start.untrimmed, table_is_current) = (true, true, false);
+            removals.map_or(Ok(()), |removals| queues.keep_signs_of_life(files, queue_files, removals))?;
         }
         // A rebuild forgets where the queues end, which a repair would need. So all damage must show before it begins.
         if queues.rebuild_reason.is_some() || signs.is_being_repaired {

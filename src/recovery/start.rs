@@ -10,6 +10,7 @@ use crate::format::queue_table::Row;
 use crate::format::record::Record;
 use crate::index::IndexDir;
 use crate::index::survey::{self as index_survey, Kept, Listed};
+use crate::removals::Removals;
 
 /// Java itself allows this much for its checkpoint's times being taken a little early.
 const JAVA_TIME_MARGIN_MS: i64 = 3000;
@@ -37,6 +38,18 @@ impl QueueStart {
             row.first = row.end;
         }
         (self.mark, self.rebuild_reason) = (files.start(), Some(reason));
+    }
+
+    /// Only its last entry says that a deleted queue has been put to since. If that has expired, the log cannot give it back.
+    pub fn keep_signs_of_life(&mut self, files: &LogFiles, queues: &QueueFiles, removals: &Removals) -> Result<()> {
+        for row in self.rows.iter_mut().filter(|row| row.end > 0) {
+            let deleted_at = removals.of(&row.topic).deleted_at;
+            let is_sign = |last: Entry| last.is_present() && (deleted_at..files.start()).contains(&last.log_offset);
+            if deleted_at > 0 && survey::last_entry(queues, row)?.is_some_and(is_sign) {
+                row.first = row.end - 1;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -138,6 +138,26 @@ fn a_deleted_topic_loses_its_directory_with_its_log_files() {
 }
 
 #[test]
+fn a_queue_that_was_used_after_its_deletion_outlives_its_messages_and_a_rebuild() {
+    let (dir, clock) = (scratch(), Steered::at(NOON));
+    let config = on_demand(tiny()).retention(Some(HOUR)).seam(clock.clone());
+    let store = Store::open(dir.path(), config.clone()).unwrap();
+    put_numbered(&store, 0..25);
+    store.put(&Message::new("t", "x").queue(1)).and_then(|_| store.delete_topic("t")).unwrap();
+    put_numbered(&store, 25..28);
+    clock.set_time(NOON + HOUR_MS);
+    store.clean().unwrap();
+    let queues = store.queues().and_then(|queues| store.close().map(|()| queues)).unwrap();
+    assert_eq!(queues.len(), 1);
+    for _ in 0..2 {
+        mqstore::rebuild(dir.path(), &config, |_| ()).unwrap();
+        assert_verifies(dir.path(), &config);
+        let store = Store::open(dir.path(), config.clone()).unwrap();
+        assert_eq!((store.queues().unwrap(), store.queue_range("t", 0).unwrap()), (queues.clone(), 28..28));
+    }
+}
+
+#[test]
 fn deleting_in_a_loop_under_puts_and_gets_does_no_harm() {
     let (dir, is_done) = (scratch(), AtomicBool::new(false));
     let config = tiny().retention_size(4 * LOG_FILE).delete_interval(std::time::Duration::ZERO);
