@@ -61,14 +61,9 @@ impl CheckpointFiles {
 
 /// Creates `abort` if it is missing. Its presence tells either program that the last stop was not clean.
 pub(crate) fn mark_running(disk: &Disk, layout: &Layout) -> Result<()> {
-    if !disk.exists(&layout.abort())? {
-        disk.open(&layout.abort(), Access::Create)?;
-        disk.sync_dir(&layout.root)?;
-    }
-    Ok(())
+    if disk.exists(&layout.abort())? { Ok(()) } else { disk.create_durably(&layout.abort()) }
 }
 
 pub(crate) fn mark_stopped(disk: &Disk, layout: &Layout) -> Result<()> {
-    disk.remove(&layout.abort())?;
-    disk.sync_dir(&layout.root)
+    disk.remove_durably(&layout.abort())
 }

@@ -1,7 +1,5 @@
 //! Consumer offsets, held against the queues that they point into.
 
-use std::collections::BTreeMap;
-
 use crate::error::{Error, Result};
 use crate::format::topic;
 use crate::metadata::Commit;
@@ -37,8 +35,8 @@ pub(crate) fn commit(
     if queue_id > i32::MAX as u32 {
         return Err(Error::invalid_request(format!("queue id {queue_id} is outside 0..={}", i32::MAX)));
     }
-    if offset > end_of(parts, topic, queue_id) {
-        let end = reader.catch_up().map(|()| end_of(parts, topic, queue_id))?;
+    if offset > parts.queues.end_of(topic, queue_id) {
+        let end = reader.catch_up().map(|()| parts.queues.end_of(topic, queue_id))?;
         if offset > end {
             let reason =
                 format!("offset {offset} lies beyond queue {queue_id} of topic {topic:?}, which ends at {end}");
@@ -76,20 +74,6 @@ pub(crate) fn list(parts: &Parts, is_wanted: impl Fn(&Commit) -> bool) -> Result
     parts.metadata.offsets.all()?.into_iter().filter(is_wanted).map(with_lag).collect()
 }
 
-/// Pulls back the offsets that lie beyond their queues. The messages that will get those offsets would otherwise be skipped.
-/// Returns how many there were.
-pub(crate) fn pull_back(parts: &Parts) -> Result<usize> {
-    let mut beyond: BTreeMap<(String, String), Vec<(u32, u64)>> = BTreeMap::new();
-    for Commit { group, topic, queue_id, offset } in parts.metadata.offsets.all().unwrap_or_default() {
-        let end = parts.queues.get(&topic, queue_id).map_or(0, |queue| queue.entries().end);
-        if offset > end {
-            beyond.entry((group, topic)).or_default().push((queue_id, end));
-        }
-    }
-    beyond.iter().try_for_each(|((group, topic), ends)| parts.metadata.offsets.set(group, topic, ends))?;
-    Ok(beyond.values().map(Vec::len).sum())
-}
-
 /// Writes the offsets in the background, until the store stops.
 pub(crate) fn keep_saving(parts: &Parts) {
     let mut was_failing = false;
@@ -104,8 +88,4 @@ pub(crate) fn keep_saving(parts: &Parts) {
         }
         was_failing = failure.is_some();
     }
-}
-
-fn end_of(parts: &Parts, topic: &str, queue_id: u32) -> u64 {
-    parts.queues.get(topic, queue_id).map_or(0, |queue| queue.entries().end)
 }

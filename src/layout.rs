@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::config::Config;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::format::offset_name;
+use crate::format::{offset_name, topic};
 
 #[derive(Clone)]
 pub(crate) struct Layout {
@@ -103,7 +103,7 @@ impl Layout {
         self.own_dir().join(format!("queues.{file}"))
     }
 
-    /// Log files are prepared here, and keep a second name here until they are full and flushed.
+    /// Log files are prepared here, and keep a second name here until they are full and committed.
     pub fn staging_dir(&self) -> PathBuf {
         self.own_dir().join("staging")
     }
@@ -144,4 +144,14 @@ impl Layout {
     pub fn saved_dir(&self) -> PathBuf {
         self.own_dir().join("saved")
     }
+}
+
+/// The topic and id of each directory `TOPIC/ID` in `dir`.
+pub(crate) fn queue_names(disk: &Disk, dir: &Path) -> Result<Vec<(String, u32)>> {
+    let mut names = Vec::new();
+    for topic in disk.list(dir)?.into_iter().filter(|name| topic::is_path_safe(name.as_bytes())) {
+        let is_id = |name: &String| name.parse::<i32>().ok().filter(|id| *id >= 0 && id.to_string() == *name);
+        names.extend(disk.list(&dir.join(&topic))?.iter().filter_map(is_id).map(|id| (topic.clone(), id as u32)));
+    }
+    Ok(names)
 }

@@ -26,6 +26,7 @@
 #![deny(unsafe_code)]
 
 mod append;
+mod background;
 mod backup;
 mod checkpoint;
 mod clock;

@@ -1,5 +1,6 @@
 //! The kinds of file that make up an open store, and what they say together.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,7 +14,7 @@ use crate::format::queue_entry::ENTRY_LEN;
 use crate::index::Index;
 use crate::layout::Layout;
 use crate::marks::Marks;
-use crate::metadata::Metadata;
+use crate::metadata::{Commit, Metadata};
 use crate::removals::Removals;
 use crate::wait::Timer;
 
@@ -103,6 +104,20 @@ impl Parts {
             self.metadata.topics.all().is_ok_and(|topics| topics.values().any(|topic| topic.compact == Some(true)));
         let is_needed = is_stated || !self.compacted.all().is_empty();
         self.log.files.keep_free(if is_needed { 2 * self.log.files.file_len } else { 0 });
+    }
+
+    /// Pulls back the consumer offsets that lie beyond their queues, and returns how many there were.
+    /// The messages that will get those offsets would otherwise be skipped.
+    pub fn pull_back_offsets(&self) -> Result<usize> {
+        let mut beyond: BTreeMap<(String, String), Vec<(u32, u64)>> = BTreeMap::new();
+        for Commit { group, topic, queue_id, offset } in self.metadata.offsets.all().unwrap_or_default() {
+            let end = self.queues.end_of(&topic, queue_id);
+            if offset > end {
+                beyond.entry((group, topic)).or_default().push((queue_id, end));
+            }
+        }
+        beyond.iter().try_for_each(|((group, topic), ends)| self.metadata.offsets.set(group, topic, ends))?;
+        Ok(beyond.values().map(Vec::len).sum())
     }
 
     pub fn save_removals(&self) -> Result<()> {

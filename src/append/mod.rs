@@ -283,7 +283,7 @@ impl Appender {
             Some(next) => next,
             None => {
                 // Nothing has been put to this queue since the open, so nothing of it awaits dispatch.
-                let end = self.parts.queues.get(topic, queue_id).map_or(0, |queue| queue.entries().end);
+                let end = self.parts.queues.end_of(topic, queue_id);
                 writer.queue_ends.get_or_insert_with(topic.as_bytes(), queue_id, || end)
             }
         };

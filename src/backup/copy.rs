@@ -42,8 +42,7 @@ pub(super) fn hold(source: &Parts, log: &Range<u64>) -> Result<Option<Held>> {
     {
         segments.extend(source.compacted.open(queue, segment)?);
     }
-    let end_of =
-        |queue: &CompactedQueue| source.queues.get(&queue.topic, queue.queue_id).map_or(0, |found| found.entries().end);
+    let end_of = |queue: &CompactedQueue| source.queues.end_of(&queue.topic, queue.queue_id);
     Ok(queues.iter().all(|queue| queue.manifest.end <= end_of(queue)).then_some(Held { queues, segments }))
 }
 

@@ -1,7 +1,7 @@
 //! Making sure that a backup overwrites nothing but an earlier backup of the same store.
 
 use crate::commit_log::LogFiles;
-use crate::disk::{Access, Disk};
+use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::backup_origin::Origin;
 use crate::layout::Layout;
@@ -24,14 +24,12 @@ pub(super) fn claim(disk: &Disk, from: &Layout, to: &Layout) -> Result<()> {
         return refusal("it is neither an empty directory nor an earlier backup");
     }
     disk.create_dir_durably(&to.own_dir())?;
-    disk.open(&to.backup_origin(), Access::Create)?;
-    disk.sync_dir(&to.own_dir())
+    disk.create_durably(&to.backup_origin())
 }
 
 /// Marks the copy as unfinished, and notes which store it follows and how far its log may reach.
 pub(super) fn begin(disk: &Disk, to: &Layout, source: &Opened) -> Result<()> {
-    disk.open(&to.backup_marker(), Access::Create)?;
-    disk.sync_dir(&to.own_dir())?;
+    disk.create_durably(&to.backup_marker())?;
     let origin = Origin { copied_to: source.report.log_end, token: source.token };
     disk.replace(&to.backup_origin(), &origin.encode())
 }

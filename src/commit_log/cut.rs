@@ -53,6 +53,19 @@ impl Cut {
 }
 
 impl LogFiles {
+    /// Leaves the file that holds `offset` to the readers that have records from it, and puts a copy in its place.
+    pub fn detach_readers(&self, offset: u64, log_end: u64) -> Result<()> {
+        self.release();
+        let base = self.base_of(offset);
+        match self.open(base, Access::Read)? {
+            Some(file) if file.may_be_mapped()? => self.disk.replace_with(file.path(), |copy| {
+                copy.reserve(self.file_len)?;
+                file.copy_to(0..self.file_len.min(log_end - base), copy, 0)
+            }),
+            _ => Ok(()),
+        }
+    }
+
     /// Stretches of log, none across files, that together hold every nonzero byte in `range`.
     pub fn nonzero_spans(&self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
         let mut spans = Vec::new();

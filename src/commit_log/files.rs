@@ -9,7 +9,7 @@ use super::cold::Cold;
 use crate::config::Config;
 use crate::disk::{Access, Cache, Disk, File, Plan, ReadMap};
 use crate::error::{Damage, Result};
-use crate::format::{offset_name, parse_number_name};
+use crate::format::{offset_name, parse_offset_name};
 use crate::layout::Layout;
 
 pub(crate) struct LogFiles {
@@ -113,7 +113,7 @@ impl LogFiles {
     pub fn bases_on_disk(&self) -> Result<Vec<u64>> {
         let mut bases: Vec<u64> = self.rescued.iter().copied().filter(|&base| base >= self.start()).collect();
         for dir in &self.layout.log_dirs {
-            bases.extend(self.disk.list(dir)?.iter().filter_map(|name| parse_number_name(name, 20)));
+            bases.extend(self.disk.list(dir)?.iter().filter_map(|name| parse_offset_name(name)));
         }
         bases.retain(|&base| base == self.base_of(base));
         bases.sort_unstable();

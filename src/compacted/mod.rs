@@ -14,12 +14,12 @@ use parking_lot::RwLock;
 
 pub(crate) use segment::{OpenSegment, SegmentWriter};
 
-use crate::consume_queue::survey::queue_names;
 use crate::disk::{Access, Cache, Disk};
 use crate::error::{Damage, Error, Result};
 use crate::format::compacted::{MANIFEST_MAGIC, Manifest, Segment};
 use crate::format::sealed::{self, Unreadable};
-use crate::format::{offset_name, parse_number_name};
+use crate::format::{offset_name, parse_offset_name};
+use crate::layout::queue_names;
 
 pub(crate) const MANIFEST: &str = "manifest";
 const MOST_MANIFEST_BYTES: u64 = 64 << 20;
@@ -161,8 +161,7 @@ impl Compacted {
             return self.disk.remove_dir_if_empty(&self.dir.join(topic));
         };
         let is_named = |id| queue.manifest.segments.iter().any(|segment| segment.id == id);
-        for name in
-            self.disk.list(&dir)?.iter().filter(|name| parse_number_name(name, 20).is_some_and(|id| !is_named(id)))
+        for name in self.disk.list(&dir)?.iter().filter(|name| parse_offset_name(name).is_some_and(|id| !is_named(id)))
         {
             self.disk.remove(&dir.join(name))?;
             self.open.forget(&dir.join(name));

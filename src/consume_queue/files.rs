@@ -8,7 +8,7 @@ use super::Queue;
 use crate::disk::{Access, Cache, Disk, File};
 use crate::error::Result;
 use crate::format::queue_entry::{ENTRY_LEN, RawEntry};
-use crate::format::{offset_name, parse_number_name};
+use crate::format::{offset_name, parse_offset_name};
 
 pub(crate) struct QueueFiles {
     pub disk: Disk,
@@ -58,12 +58,7 @@ impl QueueFiles {
     /// The byte offset that names each of a queue's files, in order, with its path.
     pub fn list(&self, topic: &str, queue_id: u32) -> Result<Vec<(u64, PathBuf)>> {
         let dir = self.queue_dir(topic, queue_id);
-        Ok(self
-            .disk
-            .list(&dir)?
-            .iter()
-            .filter_map(|name| Some((parse_number_name(name, 20)?, dir.join(name))))
-            .collect())
+        Ok(self.disk.list(&dir)?.iter().filter_map(|name| Some((parse_offset_name(name)?, dir.join(name)))).collect())
     }
 
     #[inline]

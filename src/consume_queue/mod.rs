@@ -61,6 +61,11 @@ impl Queues {
         self.by_name.read().get(topic.as_bytes(), queue_id).cloned()
     }
 
+    /// The offset that a queue's next entry will have.
+    pub fn end_of(&self, topic: &str, queue_id: u32) -> u64 {
+        self.get(topic, queue_id).map_or(0, |queue| queue.entries().end)
+    }
+
     pub fn get_or_create(&self, topic: &str, queue_id: u32) -> Arc<Queue> {
         let mut by_name = self.by_name.write();
         let create = || {

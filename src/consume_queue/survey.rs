@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use super::{QueueFiles, partition_point};
 use crate::disk::{Access, Disk};
 use crate::error::Result;
+use crate::format::parse_offset_name;
 use crate::format::queue_entry::{ENTRY_LEN, Entry};
 use crate::format::queue_table::Row;
-use crate::format::{parse_number_name, topic};
+use crate::layout::queue_names;
 
 /// With more queues than this, a start looks only for their topics' directories. A get that
 /// then meets a lost file finds its entries in the log.
@@ -22,22 +23,12 @@ pub(crate) struct Found {
     pub is_whole: bool,
 }
 
-/// The topic and id of each queue directory.
-pub(crate) fn queue_names(disk: &Disk, dir: &Path) -> Result<Vec<(String, u32)>> {
-    let mut names = Vec::new();
-    for topic in disk.list(dir)?.into_iter().filter(|name| topic::is_path_safe(name.as_bytes())) {
-        let is_id = |name: &String| name.parse::<i32>().ok().filter(|id| *id >= 0 && id.to_string() == *name);
-        names.extend(disk.list(&dir.join(&topic))?.iter().filter_map(is_id).map(|id| (topic.clone(), id as u32)));
-    }
-    Ok(names)
-}
-
 /// The paths and lengths of some queue files, from which their size setting can be told.
 pub(crate) fn sample_files(disk: &Disk, dir: &Path) -> Result<Vec<(PathBuf, u64)>> {
     let mut sample = Vec::new();
     for (topic, queue_id) in queue_names(disk, dir)?.into_iter().take(32) {
         let dir = dir.join(topic).join(queue_id.to_string());
-        for name in disk.list(&dir)?.iter().filter(|name| parse_number_name(name, 20).is_some()).take(4) {
+        for name in disk.list(&dir)?.iter().filter(|name| parse_offset_name(name).is_some()).take(4) {
             sample.extend(disk.file_len(&dir.join(name))?.map(|len| (dir.join(name), len)));
         }
     }

@@ -55,6 +55,11 @@ impl File {
         self.call(Op::Stat, |file| Ok(file.metadata()?.nlink() > 0))
     }
 
+    /// Whether some reader still has a [`ReadMap`](super::ReadMap) of the file, perhaps from an earlier open of the store.
+    pub fn may_be_mapped(&self) -> Result<bool> {
+        self.call(Op::Lock, |file| Ok(file.try_lock().is_err() || file.unlock().is_err()))
+    }
+
     /// Fills `out` from `position`, with zeros past the file's end. Returns the bytes that were there.
     pub fn read(&self, position: u64, out: &mut [u8]) -> Result<usize> {
         self.call(Op::Read, |file| {

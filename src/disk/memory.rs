@@ -21,6 +21,8 @@ pub(crate) struct ReadMap {
 impl ReadMap {
     /// Maps the file at its present length, so that a truncated one gives errors and no SIGBUS.
     pub fn new(file: File) -> Result<Self> {
+        // It tells `File::may_be_mapped`, for as long as the mapping lives.
+        _ = file.call(Op::Lock, |file| Ok(file.try_lock_shared()));
         let map = file.call(Op::Map, |file| MmapOptions::new().map_raw_read_only(file))?;
         Ok(Self { map, file })
     }
@@ -39,7 +41,8 @@ impl ReadMap {
     pub fn bytes(&self, range: Range<usize>) -> Option<&[u8]> {
         let in_bounds = range.start <= range.end && range.end <= self.map.len();
         // SAFETY: the range is inside the mapping, which lives as long as `self`. The log is
-        // append-only and the directory locked, so nothing writes below the visible mark.
+        // append-only and the directory locked, so nothing writes below the visible mark. A replica
+        // that cuts its log there does so in a copy of the file.
         in_bounds.then(|| unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(range.start), range.len()) })
     }
 

@@ -133,6 +133,12 @@ impl Disk {
         }
     }
 
+    /// Creates an empty file, unless there is one, and syncs its directory.
+    pub fn create_durably(&self, path: &Path) -> Result<()> {
+        self.open(path, Access::Create)?;
+        self.sync_parent(path)
+    }
+
     /// Removes a file, if it is there.
     pub fn remove(&self, path: &Path) -> Result<()> {
         present(self.call(Op::Remove, path, None, || fs::remove_file(path))).map(drop)
@@ -175,6 +181,13 @@ impl Disk {
 
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.call(Op::Rename, to, None, || fs::rename(from, to))
+    }
+
+    /// Moves something to another directory, and syncs both.
+    pub fn move_durably(&self, from: &Path, to: &Path) -> Result<()> {
+        self.rename(from, to)?;
+        self.sync_parent(to)?;
+        self.sync_parent(from)
     }
 
     pub fn sync_dir(&self, dir: &Path) -> Result<()> {

@@ -6,6 +6,9 @@ use super::{Access, Disk, File};
 use crate::error::Result;
 
 impl Disk {
+    /// A crash can leave a file with this after its name.
+    pub const SPARE_EXTENSION: &str = "tmp";
+
     /// Durably gives `path` this content. Its directory must exist.
     pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         self.replace_with(path, |file| file.write(0, bytes))
@@ -13,7 +16,7 @@ impl Disk {
 
     /// The same, with whatever `fill` writes.
     pub fn replace_with(&self, path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        let spare = Self::sibling(path, "tmp");
+        let spare = Self::sibling(path, Self::SPARE_EXTENSION);
         // After a crash, one that is left may be a second name of the file itself.
         self.remove(&spare)?;
         let file = self.open(&spare, Access::Create)?;

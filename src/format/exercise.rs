@@ -43,6 +43,8 @@ pub fn decode_everything(bytes: &[u8]) -> usize {
     taken += usize::from(super::removals::decode(bytes).is_some());
     taken += usize::from(super::compacted::Manifest::decode(bytes).is_some());
     taken += usize::from(super::loose_json::parse(bytes).is_ok());
+    black_box((super::epochs::Epochs::decode(bytes), super::backup_origin::Origin::decode(bytes)));
+    black_box(super::compacted::decode_blocks(bytes));
     black_box((super::sealed::open(super::removals::MAGIC, bytes).is_ok(), super::compacted::records(bytes).count()));
     let header = index::Header::decode(&super::field(bytes, 0));
     let entry = index::Entry::decode(&super::field(bytes, index::HEADER_LEN));

@@ -25,6 +25,10 @@ pub(crate) fn offset_name(offset: u64) -> String {
     format!("{offset:020}")
 }
 
+pub(crate) fn parse_offset_name(name: &str) -> Option<u64> {
+    parse_number_name(name, 20)
+}
+
 /// The number that a file name of exactly `digits` digits spells.
 pub(crate) fn parse_number_name(name: &str, digits: usize) -> Option<u64> {
     let well_formed = name.len() == digits && name.bytes().all(|b| b.is_ascii_digit());

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::is_in_hole;
-use super::verify::Mismatch;
+use super::{Mismatch, is_in_hole};
 use crate::error::Result;
 use crate::format::hash::JavaHash;
 use crate::format::index::{Entry, Header, Key};

@@ -3,15 +3,16 @@
 mod fill;
 mod index_check;
 mod losses;
+mod queue_check;
 mod repair;
 mod verify;
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use losses::LostMessages;
 pub use repair::{Hole, Repair};
-pub use verify::{Mismatch, Verification};
+pub use verify::Verification;
 
 use crate::commit_log::{Check, Cursor, Step};
 use crate::config::Config;
@@ -23,6 +24,16 @@ use crate::progress::{Meter, Progress};
 use crate::recovery::{self, Intent, RecoveryReport, Sequence};
 
 const MOST_CHECKS: usize = 10;
+
+/// A queue or index file that disagrees with the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// The file, or its directory.
+    pub path: PathBuf,
+    /// The first thing that is wrong with it.
+    pub reason: String,
+}
 
 /// Checks every record, and every queue and index entry against the log.
 ///

@@ -146,8 +146,7 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
         }
     }
     [&layout.own_dir()].into_iter().chain(&layout.log_dirs).try_for_each(|dir| disk.create_dir_durably(dir))?;
-    disk.open(&layout.repair_marker(), Access::Create)?;
-    disk.sync_dir(&layout.own_dir())?;
+    disk.create_durably(&layout.repair_marker())?;
     files.restore_rescued()?;
     set_lengths(files)?;
     fill.write(files, config)?;
@@ -155,8 +154,7 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
 
     let (opened, mut writable) = recovery::open_writable(config, layout, lock, Intent::FinishRepair, meter)?;
     recovery::close(&opened.parts, &writable.checkpointer, &mut writable.allocator)?;
-    disk.remove(&layout.repair_marker())?;
-    disk.sync_dir(&layout.own_dir())?;
+    disk.remove_durably(&layout.repair_marker())?;
     repair.torn_tail = opened.report.cut;
     Ok(repair)
 }
@@ -171,11 +169,7 @@ fn mend_compacted(parts: &Parts, damage: &[Damage]) -> Result<()> {
         let saved = saved_dir.join(format!("compacted-{}-{number}", disk.now_ms()));
         match (path.parent(), disk.open_if_present(path, Access::Read)?) {
             // Without its manifest nothing says which segments count.
-            (Some(dir), _) if path.ends_with(compacted::MANIFEST) => {
-                disk.rename(dir, &saved)
-                    .and_then(|()| disk.sync_dir(&saved_dir))
-                    .and_then(|()| disk.sync_parent(dir))?;
-            }
+            (Some(dir), _) if path.ends_with(compacted::MANIFEST) => disk.move_durably(dir, &saved)?,
             (_, Some(file)) => disk.replace_with(&saved, |copy| file.copy_to(0..file.len()?, copy, 0))?,
             (_, None) => {}
         }

@@ -1,52 +1,29 @@
 //! Carrying out a plan. Every step can be interrupted, and the next start plans afresh.
 
-use std::sync::Arc;
-
+use super::assemble::{Opened, assemble};
+use super::listing::is_unfinished_copy;
 use super::log_dirs;
 use super::plan::{Intent, Plan};
-use super::report::{RecoveryReport, Shutdown};
+use super::report::Shutdown;
 use crate::checkpoint;
 use crate::commit_log::flush::SYNC_GROUP_CAP;
-use crate::commit_log::{CommitLog, Cut, LogFiles};
-use crate::compacted::Compacted;
+use crate::commit_log::{Cut, LogFiles};
 use crate::config::{Config, FlushMode};
-use crate::consume_queue::{Queues, table};
+use crate::consume_queue::table;
 use crate::disk::DirLock;
-use crate::dispatch::{Builder, Checkpointer, Depth, Replay};
+use crate::dispatch::{Builder, Checkpointer, Depth};
 use crate::error::Result;
-use crate::format::checkpoint::{Checkpoint, RecordId};
-use crate::index::{Index, survey as index_survey};
+use crate::format::checkpoint::Checkpoint;
+use crate::index::survey as index_survey;
 use crate::layout::Layout;
-use crate::marks::{Marks, WritePath};
-use crate::metadata::Metadata;
+use crate::marks::WritePath;
 use crate::parts::Parts;
 use crate::progress::Meter;
-use crate::wait::Timer;
 
-/// Another writer's unsynced pages fit in memory, so no more than this is written again after its crash.
-const MOST_FOREIGN_REWRITE: u64 = 4 << 30;
 /// More than puts are allowed by default, so that the replay of their tail needs no checkpoint.
 const REPLAY_BACKLOG: u64 = 48 << 20;
 /// On a full disk, a replay gives up when its entries take this much memory.
 const MOST_REPLAY_BACKLOG: u64 = 1 << 30;
-
-/// A recovered store whose threads have yet to be started.
-pub(crate) struct Opened {
-    pub parts: Arc<Parts>,
-    pub builder: Builder,
-    pub report: RecoveryReport,
-    /// For a read-only store: what its index lacks.
-    pub index_replay: Option<Replay>,
-    pub index_enabled: bool,
-    /// The queues were known to cover the log up to here.
-    pub queue_mark: u64,
-    /// What is wrong with the queues' files, if they cannot be used.
-    pub queue_trouble: Option<String>,
-    /// As the open found them.
-    pub log_start: u64,
-    pub token: [u8; 4],
-    pub last_record: Option<RecordId>,
-}
 
 /// The last value is false if the queues turned out to have a gap that only the whole log can fill.
 pub(super) fn apply(
@@ -116,6 +93,10 @@ fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
         if !disk.exists(dir)? {
             disk.create_dir_durably(dir)?;
         }
+        disk.list(dir)?
+            .iter()
+            .filter(|name| is_unfinished_copy(name))
+            .try_for_each(|name| disk.remove(&dir.join(name)))?;
     }
     [layout.queue_dir(), layout.index_dir(), layout.staging_dir()].iter().try_for_each(|dir| disk.create_dir(dir))?;
     files.restore_rescued()?;
@@ -125,90 +106,10 @@ fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
     let staged: Vec<_> = disk
         .list(&layout.staging_dir())?
         .into_iter()
-        .filter(|name| crate::format::parse_number_name(name, 20).is_some())
+        .filter(|name| crate::format::parse_offset_name(name).is_some())
         .collect();
     staged.iter().try_for_each(|name| disk.remove(&layout.staging_dir().join(name)))?;
     disk.sync_dir(&layout.staging_dir())
-}
-
-pub(super) fn assemble(
-    config: &Config,
-    layout: &Layout,
-    plan: Plan,
-    path: WritePath,
-    intent: Intent,
-) -> Result<(Opened, Checkpoint, bool)> {
-    let Plan {
-        files,
-        queue_files,
-        start,
-        rows,
-        table_is_current,
-        index,
-        checked_from,
-        last_store_time,
-        mut report,
-        queue_trouble,
-        removals,
-        ..
-    } = plan;
-    let (compacted, read_only) = (Compacted::new(&config.disk, layout.compacted_dir()), intent.is_read_only());
-    report.damage.extend(compacted.load()?);
-    if let Some(damage) = report.damage.first().filter(|_| !read_only) {
-        return Err(damage.clone().into());
-    }
-    removals.lower_to(report.log_end);
-    let metadata = Metadata::load(&config.disk, layout, &mut report.notes);
-    let end = report.log_end;
-    let index_from = if index.is_ok() { start.index.mark } else { u64::MAX };
-    let mut replay =
-        Replay { queues_from: start.queue_mark, index_from, unchecked_to: checked_from, tolerate_damage: read_only };
-    if read_only && !report.damage.is_empty() {
-        replay.unchecked_to = end;
-    }
-    let index_replay = read_only.then_some(Replay { queues_from: u64::MAX, ..replay });
-    if read_only {
-        replay.index_from = u64::MAX;
-    }
-    let flushed = match intent {
-        Intent::Backup => end,
-        _ if report.adopted => start.log_mark.max(end.saturating_sub(MOST_FOREIGN_REWRITE)),
-        _ => start.log_mark,
-    };
-    let replication = config.replication.as_ref().filter(|_| !read_only);
-    let marks = Arc::new(Marks::new(path, end, flushed, replay.queues_from.min(replay.index_from), replication));
-    let parts = Arc::new(Parts {
-        config: config.clone(),
-        layout: layout.clone(),
-        log: CommitLog::new(files, marks.clone(), config, last_store_time)?,
-        queues: Queues::new(queue_files, &rows, start.untrimmed),
-        index: index.map(|(dir, kept)| Index::new(dir, kept, start.index.mark)),
-        compacted,
-        removals,
-        metadata,
-        timer: Timer::new(),
-        usual_backlog_cap: 0.into(),
-        kept_from: config.keep_from.unwrap_or(u64::MAX).into(),
-        marks,
-    });
-    let builder = Builder::new(&parts, replay);
-    let Checkpoint { index_enabled, queue_mark, log_start, token, last_record, .. } = start;
-    Ok((
-        Opened {
-            builder,
-            parts,
-            report,
-            index_replay,
-            index_enabled,
-            queue_mark,
-            queue_trouble,
-            log_start,
-            token,
-            last_record,
-        },
-        start,
-        table_is_current,
-    ))
 }
 
 /// Dispatches the log from the marks on. A long replay takes checkpoints, so that its memory is

@@ -5,9 +5,10 @@ use super::report::RecoveryReport;
 use super::sizes;
 use crate::commit_log::{Limits, LogFiles};
 use crate::config::Config;
+use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::checkpoint::Checkpoint;
-use crate::format::parse_number_name;
+use crate::format::parse_offset_name;
 use crate::layout::Layout;
 
 /// The log's files, and the base and length of each. `ours` is `stored`, unless Java has run since.
@@ -25,10 +26,11 @@ pub(super) fn log_files(
         for name in disk.list(dir)? {
             let path = dir.join(&name);
             let is_on_grid = |base: &u64| ours.is_none_or(|ours| base.is_multiple_of(ours.log_file_len));
-            match (parse_number_name(&name, 20).filter(is_on_grid), disk.file_len(&path)?) {
+            match (parse_offset_name(&name).filter(is_on_grid), disk.file_len(&path)?) {
                 // Retention has given it up, and will delete it.
                 (Some(base), _) if ours.is_some_and(|ours| base < ours.log_start) => {}
                 (Some(base), Some(len)) => listed.push((base, len)),
+                _ if is_unfinished_copy(&name) => {}
                 _ => report
                     .notes
                     .push(format!("{} is no log file, and keeps RocketMQ from opening the store", path.display())),
@@ -44,7 +46,7 @@ pub(super) fn log_files(
     if let Some(ours) = ours {
         for name in disk.list(&layout.staging_dir())? {
             let path = layout.staging_dir().join(&name);
-            let base = parse_number_name(&name, 20)
+            let base = parse_offset_name(&name)
                 .filter(|&base| base >= ours.log_start && listed.iter().all(|file| file.0 != base));
             if let (Some(base), Some(len)) = (base, disk.file_len(&path)?)
                 && disk.read_start(&path, 8)?.iter().any(|&byte| byte != 0)
@@ -70,4 +72,9 @@ pub(super) fn log_files(
     }
     let log_start = listed.first().map(|file| file.0).or(ours.map(|ours| ours.log_start)).unwrap_or(0);
     Ok((LogFiles::new(config, layout.clone(), file_len, log_start, rescued, !intent.is_read_only()), listed))
+}
+
+/// What a crash leaves of [`LogFiles::detach_readers`].
+pub(super) fn is_unfinished_copy(name: &str) -> bool {
+    name.split_once('.').is_some_and(|(stem, rest)| rest == Disk::SPARE_EXTENSION && parse_offset_name(stem).is_some())
 }

@@ -1,6 +1,7 @@
-//! Start-up. A *plan* only reads, and is all that a read-only open needs; *apply* carries it out.
+//! Start-up. A *plan* only reads, and a read-only open assembles the parts from it; *apply* carries it out.
 
 mod apply;
+mod assemble;
 mod features;
 mod listing;
 mod log_dirs;
@@ -14,7 +15,7 @@ mod sizes;
 mod start;
 mod tail;
 
-pub(crate) use apply::Opened;
+pub(crate) use assemble::Opened;
 pub(crate) use open::{Writable, close, lock, open_read_only, open_writable};
 pub(crate) use plan::Intent;
 pub(crate) use report::in_log_order;

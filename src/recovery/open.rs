@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use super::apply::{Opened, apply, assemble};
+use super::apply::apply;
+use super::assemble::{Opened, assemble};
 use super::plan::{self, Intent};
 use super::report::{RecoveryReport, in_log_order};
 use super::{features, reconcile};

@@ -11,7 +11,7 @@ pub(super) fn run(parts: &Parts, report: &mut RecoveryReport) -> Result<()> {
     if report.shutdown != Shutdown::Running && !parts.config.is_for_backup {
         compacted_queues(parts, report, is_writable)?;
     }
-    let pulled_back = crate::consumers::pull_back(parts)?;
+    let pulled_back = parts.pull_back_offsets()?;
     if pulled_back > 0 && report.shutdown != Shutdown::Running {
         report.notes.push(format!("{pulled_back} consumer offsets lay beyond their queues' ends, and are pulled back"));
     }
@@ -51,8 +51,7 @@ fn compacted_queues(parts: &Parts, report: &mut RecoveryReport, is_writable: boo
         parts.compacted.forget(&compacted.topic, compacted.queue_id);
         if is_writable {
             disk.create_dir_durably(&saved_dir)?;
-            disk.rename(&compacted.dir, &saved)?;
-            disk.sync_dir(&saved_dir).and_then(|()| disk.sync_parent(&compacted.dir))?;
+            disk.move_durably(&compacted.dir, &saved)?;
         }
     }
     Ok(())

@@ -48,6 +48,7 @@ fn cut_at(parts: &Parts, checkpointer: &Checkpointer, offset: u64) -> Result<()>
     {
         return Err(Error::invalid_request(format!("the log has diverged at offset {offset}, where it has no record")));
     }
+    files.detach_readers(offset, parts.marks.written.get())?;
     for queue in queues.all() {
         let is_kept = |at| queue.entry(&queues.files, at).map(|entry| entry.log_offset < offset);
         let entries = queue.entries();

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::in_sync::InSync;
-use super::{ReplicaStatus, Site, Term, epoch_file, sender, spawn};
+use super::{ReplicaStatus, Site, Term, epoch_file, sender};
+use crate::background;
 use crate::config::Replication;
 use crate::error::{Error, Result};
 use crate::format::epochs::{Epoch, Epochs};
@@ -68,8 +69,7 @@ impl Master {
         });
         shared.change(|_| ());
         site.prepare_to_lead()?;
-        let for_keeper = shared.clone();
-        let keeper = Some(spawn("ha-master", move || for_keeper.keep(&listener))?);
+        let keeper = Some(shared.spawn("ha-master", move |shared| shared.keep(&listener))?);
         shared.change(|_| shared.is_serving.store(true, SeqCst));
         Ok(Self { shared, address, keeper })
     }
@@ -213,10 +213,21 @@ impl Shared {
         } else if open >= MOST_LINKS {
             return Err(io::Error::other(format!("{MOST_LINKS} are connected")));
         }
-        let (shared, kept) = (self.clone(), socket.try_clone()?);
-        Ok((
-            kept,
-            spawn("ha-send", move || sender::serve(&shared, &socket, address, number)).map_err(io::Error::other)?,
-        ))
+        let kept = socket.try_clone()?;
+        let thread = self.spawn("ha-send", move |shared| sender::serve(&shared, &socket, address, number));
+        Ok((kept, thread.map_err(io::Error::other)?))
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        name: &'static str,
+        work: impl FnOnce(Arc<Self>) + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let (shared, marks) = (self.clone(), self.parts.marks.clone());
+        let work = move || {
+            work(shared);
+            Ok(())
+        };
+        background::spawn(name, work, move |error| drop(marks.fail(error)))
     }
 }

@@ -12,14 +12,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
 pub(crate) use master::Master;
 pub(crate) use replica::Replica;
 
 use crate::append::Appender;
 use crate::config::Replication;
-use crate::consumers;
 use crate::dispatch::{Checkpointer, Dispatcher};
 use crate::error::{Error, Result};
 use crate::parts::Parts;
@@ -99,7 +97,7 @@ impl Site {
         self.dispatcher.catch_up()?;
         self.appender.learn_queue_ends()?;
         // They were copied from a master that may have had more.
-        consumers::pull_back(&self.parts).map(drop)
+        self.parts.pull_back_offsets().map(drop)
     }
 
     fn prepare_to_follow(&self) -> Result<()> {
@@ -120,11 +118,6 @@ impl Site {
     pub fn epoch(&self) -> Result<u32> {
         Ok(epoch_file::load(&self.parts)?.last_number())
     }
-}
-
-fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let spawned = thread::Builder::new().name(name.to_owned()).spawn(work);
-    spawned.map_err(|error| Error::Background { thread: name, reason: error.to_string() })
 }
 
 fn configure(socket: &TcpStream, options: &Replication) -> io::Result<()> {

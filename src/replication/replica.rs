@@ -12,7 +12,8 @@ use socket2::{Domain, Socket, Type};
 
 use super::intake::Intake;
 use super::wire::{self, Protocol, junk};
-use super::{Host, Site, configure, epoch_file, in_words, spawn};
+use super::{Host, Site, configure, epoch_file, in_words};
+use crate::background;
 use crate::config::Replication;
 use crate::error::{Error, Result};
 use crate::format::epochs::Epochs;
@@ -52,8 +53,9 @@ impl Replica {
     pub fn start(host: Arc<dyn Host>, options: &Replication, master: &str, id: Option<u64>) -> Result<Self> {
         let (master, options) = (master.to_owned(), options.clone());
         let shared = Arc::new(Shared { master, id, options, host, state: Mutex::default(), stopping: Condvar::new() });
-        let for_thread = shared.clone();
-        Ok(Self { thread: Some(spawn("ha-replica", move || for_thread.run())?), shared })
+        let (for_work, for_failure) = (shared.clone(), shared.clone());
+        let thread = background::spawn("ha-replica", move || for_work.run(), move |error| for_failure.fail(error))?;
+        Ok(Self { thread: Some(thread), shared })
     }
 
     pub fn master(&self) -> &str {
@@ -80,7 +82,13 @@ impl Drop for Replica {
 }
 
 impl Shared {
-    fn run(&self) {
+    fn fail(&self, error: Error) {
+        let error = self.host.site().parts.marks.fail(error);
+        let state = &mut *self.state.lock();
+        (state.socket, state.is_following, state.trouble) = (None, false, Some(error));
+    }
+
+    fn run(&self) -> Result<()> {
         let mut pause = RETRY_PERIODS.0;
         loop {
             let ended = self.follow().and_then(|rewind| self.host.rewind(rewind).map_err(io::Error::other));
@@ -89,7 +97,7 @@ impl Shared {
             pause =
                 if std::mem::take(&mut state.is_following) { RETRY_PERIODS.0 } else { RETRY_PERIODS.1.min(pause * 2) };
             if state.is_stopping {
-                return;
+                return Ok(());
             }
             let Err(error) = ended else { continue };
             let error = Error::replication(&self.master, in_words(&error));
@@ -98,7 +106,7 @@ impl Shared {
             }
             self.stopping.wait_for(&mut state, pause);
             if state.is_stopping {
-                return;
+                return Ok(());
             }
         }
     }

@@ -10,6 +10,7 @@ use super::in_sync::LinkId;
 use super::master::Shared;
 use super::wire::{self, Head, Protocol, junk};
 use super::{configure, in_words};
+use crate::background;
 use crate::wait::Mark;
 
 /// RocketMQ's replicas take a frame whole into a buffer of 4 MiB.
@@ -75,15 +76,17 @@ fn greet_and_send(shared: &Shared, socket: &TcpStream, address: SocketAddr, numb
     thread::scope(|scope| {
         let acks = thread::Builder::new()
             .name("ha-acks".to_owned())
-            .spawn_scoped(scope, || link.end(link.read_acks(&mut input)));
-        let sent = link.end(if acks.is_ok() { link.send_from(from) } else { Ok(()) });
+            .spawn_scoped(scope, || link.run("ha-acks", || link.read_acks(&mut input)));
+        let sent = link.run("ha-send", || if acks.is_ok() { link.send_from(from) } else { Ok(()) });
         sent.and(acks?.join().unwrap_or(Ok(())))
     })
 }
 
 impl Link<'_> {
     /// Whichever thread ends first ends the other, and has the reason.
-    fn end(&self, result: io::Result<()>) -> io::Result<()> {
+    fn run(&self, thread: &'static str, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let fail = |panic| Err(io::Error::other(self.shared.parts.marks.fail(panic)));
+        let result = background::catching(thread, work).unwrap_or_else(fail);
         if self.has_ended.swap(true, SeqCst) {
             return Ok(());
         }

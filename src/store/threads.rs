@@ -1,18 +1,18 @@
 //! Starting a store's background threads, and stopping them in an order that loses nothing.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 
 use crate::append::Appender;
+use crate::background;
 use crate::commit_log::flush::{commit_real_time, flush_real_time, group_commit};
 use crate::commit_log::{Allocator, warmer};
 use crate::consumers;
 use crate::disk::DirLock;
 use crate::dispatch::{Checkpointer, Dispatcher, hooks};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::marks::WritePath;
 use crate::parts::Parts;
 use crate::read::Reader;
@@ -105,22 +105,8 @@ impl Threads {
 
     /// An error or a panic in `work` ends all writing, as a failed sync does.
     fn spawn(&mut self, name: &'static str, work: impl FnOnce(&Parts) -> Result<()> + Send + 'static) -> Result<()> {
-        let parts = self.parts.clone();
-        let guarded = move || {
-            let result = catch_unwind(AssertUnwindSafe(|| work(&parts))).unwrap_or_else(|panic| {
-                let message =
-                    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                Err(Error::Background {
-                    thread: name,
-                    reason: format!("it panicked: {}", message.unwrap_or("no message")),
-                })
-            });
-            if let Err(error) = result {
-                parts.marks.fail(error);
-            }
-        };
-        let spawned = thread::Builder::new().name(name.to_owned()).spawn(guarded);
-        self.handles.push(spawned.map_err(|error| Error::Background { thread: name, reason: error.to_string() })?);
+        let (parts, marks) = (self.parts.clone(), self.parts.marks.clone());
+        self.handles.push(background::spawn(name, move || work(&parts), move |error| drop(marks.fail(error)))?);
         Ok(())
     }
 

@@ -32,6 +32,7 @@ fn corpus() -> Vec<Vec<u8>> {
     corpus.extend(
         contents(&dir.path().join("mqstore")).into_values().chain(contents(&dir.path().join("index")).into_values()),
     );
+    corpus.push(b"2\n0\n1-0\n2-4096\n".to_vec());
     corpus
 }
 

@@ -2,8 +2,10 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
+use mqstore::seam::{Call, Seam};
 use mqstore::{Acks, Config, Error, GetOptions, Message, PutStatus, QueryOptions, Replication, Role, Store, Term};
 use tempfile::TempDir;
 
@@ -345,4 +347,52 @@ fn a_replica_that_starts_from_a_backup_learns_the_earlier_epochs() {
     seeded.await_copy_of(&master);
     early.store.follow(&lead(&seeded, 3), Some(9)).unwrap();
     early.await_copy_of(&seeded);
+}
+
+#[test]
+fn records_that_a_reader_holds_keep_their_bytes_when_they_are_cut() {
+    let (old, new) = (Node::unacked(), Node::unacked());
+    let lead =
+        |node: &Node, epoch| node.store.lead(ANY_PORT, Some(&Term::new(epoch, epoch.into(), []))).unwrap().to_string();
+    new.store.follow(&lead(&old, 1), Some(2)).unwrap();
+    put_numbered(&old.store, 0..10);
+    new.await_copy_of(&old);
+    let address = lead(&new, 2);
+    put_numbered(&old.store, 10..20);
+    put_numbered(&new.store, 20..30);
+    let held = old.store.get("t", 0, 0, &GetOptions::default()).unwrap();
+    old.store.follow(&address, Some(1)).unwrap();
+    old.await_copy_of(&new);
+    assert_eq!(held.iter().map(|record| String::from_utf8_lossy(record.body())).collect::<Vec<_>>(), numbered(0..20));
+    assert_eq!(bodies(&old.store, "t", 0), [numbered(0..10), numbered(20..30)].concat());
+
+    // As after a crash in the middle of that.
+    let unfinished = log_place(old.dir.path(), 0).0.with_extension("tmp");
+    old.store.close().unwrap();
+    std::fs::write(&unfinished, "half").unwrap();
+    assert!(
+        Store::open(old.dir.path(), old.config.clone()).unwrap().recovery().notes.is_empty() && !unfinished.exists()
+    );
+    old.close_and_verify();
+}
+
+#[test]
+fn a_panic_in_a_replication_thread_fails_its_store() {
+    struct PanicIn(&'static str);
+    impl Seam for PanicIn {
+        fn call(&self, _: &Call<'_>, run: &mut dyn FnMut() -> std::io::Result<()>) -> std::io::Result<()> {
+            assert_ne!(std::thread::current().name(), Some(self.0), "on purpose");
+            run()
+        }
+    }
+    let doomed = |thread| Node::with(tiny().seam(Arc::new(PanicIn(thread))), Replication::default().acks(Acks::Master));
+    let (master, replica) = (Node::unacked(), doomed("ha-replica"));
+    replica.store.follow(&master.lead(), None).unwrap();
+    replica.await_trouble("the ha-replica thread stopped: it panicked");
+
+    let master = doomed("ha-send");
+    let _replica = peer(&master.lead(), 0);
+    wait_until("the master has failed", || {
+        matches!(master.store.put(&Message::new("t", "m")), Err(Error::Failed { .. }))
+    });
 }

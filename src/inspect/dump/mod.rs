@@ -94,5 +94,5 @@ impl fmt::Debug for Dump {
 
 /// The number that a file's name starts with, if it has 20 digits there.
 fn number_in_name(file: &File) -> Option<u64> {
-    crate::format::parse_number_name(file.path().file_name()?.to_str()?.get(..20)?, 20)
+    crate::format::parse_offset_name(file.path().file_name()?.to_str()?.get(..20)?)
 }
