@@ -112,10 +112,9 @@ impl Checkpointer {
         self.state.lock().current.table
     }
 
-    /// Queues and index on disk cover the log up to here, and no recovery will need what lies below.
-    pub fn covered(&self) -> u64 {
-        let current = &self.state.lock().current;
-        current.queue_mark.min(if self.parts.index.is_ok() { current.index.mark } else { u64::MAX })
+    /// The queues on disk cover the log up to here. No recovery needs more of what lies below than its keys, which expire with it.
+    pub fn queue_mark(&self) -> u64 {
+        self.state.lock().current.queue_mark
     }
 
     /// Durably gives up the index files that have only expired keys, and returns their paths.
@@ -171,7 +170,7 @@ impl Checkpointer {
                 }
                 marks.dispatched.wait(u64::MAX, after(RETRY_PERIOD), || marks.is_halted());
             } else if !is_pressed() {
-                let behind = seen.saturating_sub(self.state.lock().current.queue_mark) >= CHECKPOINT_BYTES;
+                let behind = seen.saturating_sub(self.queue_mark()) >= CHECKPOINT_BYTES;
                 let due = self.state.lock().last_checkpoint + if behind { Duration::ZERO } else { interval };
                 let due = due.max(Instant::now() + BUSY_PERIOD.min(interval));
                 // No record gives more than its own size in entries, so this much log cannot overshoot the cap.

@@ -141,7 +141,17 @@ impl Cleaner {
     }
 
     pub fn clean(&self) -> Result<Cleaning> {
-        self.clean_within(Hours::Any)
+        let mut all = self.clean_within(Hours::Any)?;
+        // The room that one round frees may be what held the rest back.
+        let mut has_freed = !all.log_files.is_empty();
+        while has_freed && all.held_back.is_some() {
+            let more = self.clean_within(Hours::Any)?;
+            has_freed = !more.log_files.is_empty();
+            all.log_files.extend(more.log_files);
+            (all.log_bytes, all.log_start, all.held_back) =
+                (all.log_bytes + more.log_bytes, more.log_start, more.held_back);
+        }
+        Ok(all)
     }
 
     pub fn compact(&self) -> Result<Compaction> {
@@ -235,11 +245,13 @@ impl Cleaner {
         if wanted <= files.start() {
             return Ok(files.start());
         }
-        if self.checkpointer.covered() < wanted {
+        if self.checkpointer.queue_mark() < wanted {
             let settled = parts.log.flush().and_then(|()| self.reader.catch_up());
-            match settled.and_then(|()| self.checkpointer.checkpoint(Depth::WithIndex)) {
+            match settled.and_then(|()| self.checkpointer.checkpoint(Depth::Routine)) {
                 Err(error) if error.is_disk_full() => {
-                    *held_back = Some(format!("queues and index are behind: {error}"))
+                    if self.checkpointer.queue_mark() < wanted {
+                        *held_back = Some(format!("the queues are behind: {error}"));
+                    }
                 }
                 result => result?,
             }
@@ -248,6 +260,6 @@ impl Cleaner {
         if hooks < wanted {
             *held_back = Some(format!("the dispatch hooks have come only to log offset {hooks}"));
         }
-        Ok(files.base_of(wanted.min(hooks).min(self.checkpointer.covered())).max(files.start()))
+        Ok(files.base_of(wanted.min(hooks).min(self.checkpointer.queue_mark())).max(files.start()))
     }
 }

@@ -166,6 +166,33 @@ fn a_real_full_disk_gives_errors_and_puts_resume_when_there_is_room() {
 
 #[test]
 #[ignore = "needs root, to mount filesystems"]
+fn a_store_whose_own_queues_and_index_have_taken_the_last_room_can_be_cleaned() {
+    for filesystem in FILESYSTEMS {
+        let (volume, clock) = (Volume::new(filesystem), Steered::at(NOON));
+        let (dir, config) = (volume.mounted.join("store"), mqstore::Config::default().log_file_size(4 << 20));
+        let config = on_demand(config).delete_interval(Duration::ZERO).seam(clock.clone());
+        let store = Store::open(&dir, config.clone()).unwrap();
+        let put = |store: &Store, number: u64| store.put(&Message::new("t", "x").key(&number.to_string()));
+        let stored = (0..).find(|&number| put(&store, number).is_err()).unwrap();
+        assert!(matches!(store.close(), Err(Error::DiskFull { .. })));
+
+        clock.set_time(NOON + 72 * HOUR_MS);
+        let store = Store::open(&dir, config.clone()).unwrap();
+        assert!(store.clean().unwrap().log_start + (4 << 20) >= store.status().written);
+        wait_until("puts resume", || put(&store, stored).is_ok());
+        store.flush().unwrap();
+        volume.cut_power();
+        drop(store);
+        volume.remount("loop");
+        let store = Store::open(&dir, config.clone()).unwrap();
+        assert_eq!(store.query("t", &stored.to_string(), &Default::default()).unwrap().len(), 1);
+        store.close().unwrap();
+        assert_verifies(&dir, &config);
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount filesystems"]
 fn a_store_that_has_filled_its_disk_frees_it_by_itself_and_keeps_its_compacted_topic() {
     for filesystem in FILESYSTEMS {
         let (volume, clock) = (Volume::new(filesystem), Steered::at(NOON));
