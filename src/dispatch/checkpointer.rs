@@ -184,8 +184,15 @@ impl Checkpointer {
     fn work(&self, is_pressed: bool) -> Result<()> {
         let (parts, marks) = (&self.parts, &self.parts.marks);
         let state = &mut *self.state.lock();
+        let spill = || parts.index.as_ref().map_or(Ok(()), |index| index.spill());
+        // Retention cannot pass the queues, so on a small disk they must get ahead while there is room for them.
+        let (dispatched, room) = (marks.dispatched.get(), parts.config.disk.space(&parts.layout.root)?.free);
+        if dispatched.saturating_sub(state.current.queue_mark) > room / 2 {
+            parts.log.flush_to(dispatched)?;
+            return self.take(state, Depth::Routine).and_then(|()| spill());
+        }
         if is_pressed {
-            parts.index.as_ref().map_or(Ok(()), |index| index.spill())?;
+            spill()?;
             self.drain(state)?;
             if parts.backlog() > parts.backlog_cap() / 2 {
                 parts.log.flush_to(marks.dispatched.get().min(marks.flushed.get() + FLUSH_STEP / 4))?;

@@ -178,7 +178,8 @@ fn a_store_whose_own_queues_and_index_have_taken_the_last_room_can_be_cleaned() 
 
         clock.set_time(NOON + 72 * HOUR_MS);
         let store = Store::open(&dir, config.clone()).unwrap();
-        assert!(store.clean().unwrap().log_start + (4 << 20) >= store.status().written);
+        let cleaning = store.clean().unwrap();
+        assert!(cleaning.log_start + (4 << 20) >= store.status().written, "{filesystem}: {:?}", cleaning.held_back);
         wait_until("puts resume", || put(&store, stored).is_ok());
         store.flush().unwrap();
         volume.cut_power();
