@@ -8,7 +8,10 @@ use std::sync::Arc;
 /// The result of a store operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an operation failed. Each variant carries the path, offset or limit concerned.
+/// Why an operation failed, with the path, offset or limit concerned.
+///
+/// The message is whole in itself, so a cause is a field and not a [`source`](std::error::Error::source).
+/// Match on variants and numbers: fields that are text are for people, and their wording may change.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -65,7 +68,7 @@ pub enum Error {
         text: String,
     },
 
-    /// A request about topics, groups, offsets or a backup cannot be carried out. Nothing was changed.
+    /// A call that is no put, such as one about topics, offsets, roles or a backup, cannot be carried out. Nothing was changed.
     #[error("{reason}")]
     #[non_exhaustive]
     InvalidRequest {
@@ -163,16 +166,17 @@ pub enum Error {
 
     /// The store is a replica, or has yet to be given a role. Nothing was stored.
     #[error("the store is not a master")]
+    #[non_exhaustive]
     NotMaster,
 
     /// The in-sync set is too small for puts. Nothing was stored; they resume when a replica has caught up.
-    #[error("{in_sync} of the {least} stores that must be in sync are (minInSyncReplicas)")]
+    #[error("{in_sync} of the {min_in_sync} stores that must be in sync are (minInSyncReplicas)")]
     #[non_exhaustive]
     TooFewInSync {
         /// How many are, the master included.
         in_sync: usize,
         /// How many must be.
-        least: usize,
+        min_in_sync: usize,
     },
 
     /// A replicated store cannot yet tell which of its messages will stay: it has just been opened, or is cutting its log.
@@ -265,19 +269,19 @@ pub struct Damage {
     pub path: PathBuf,
     /// The position in that file.
     pub file_offset: u64,
-    /// The same position as a log offset; `u64::MAX` in a compacted topic's file.
-    pub log_offset: u64,
+    /// The same position as a log offset; `None` in a compacted topic's file.
+    pub log_offset: Option<u64>,
     /// What is wrong there.
     pub reason: String,
 }
 
 impl Damage {
     pub(crate) fn outside_log(path: PathBuf, file_offset: u64, reason: impl ToString) -> Self {
-        Self { path, file_offset, log_offset: u64::MAX, reason: reason.to_string() }
+        Self { path, file_offset, log_offset: None, reason: reason.to_string() }
     }
 
     pub(crate) fn is_outside_log(&self) -> bool {
-        self.log_offset == u64::MAX
+        self.log_offset.is_none()
     }
 }
 
@@ -285,10 +289,10 @@ impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { path, file_offset, log_offset, reason } = self;
         let path = path.display();
-        if self.is_outside_log() {
-            return write!(f, "compacted data is damaged at byte {file_offset} of {path}: {reason}");
+        match log_offset {
+            Some(offset) => write!(f, "the log is damaged at offset {offset} (byte {file_offset} of {path}): {reason}"),
+            None => write!(f, "compacted data is damaged at byte {file_offset} of {path}: {reason}"),
         }
-        write!(f, "the log is damaged at offset {log_offset} (byte {file_offset} of {path}): {reason}")
     }
 }
 

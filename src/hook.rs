@@ -10,6 +10,29 @@ use crate::format::record::Record;
 /// put or get. Closing the store waits until they have seen what was put before the close.
 /// The first hook a store ever has starts at the beginning of the log. Across a crash a record is
 /// seen at least once. An error or a panic ends all writing until the store is reopened.
+/// A hook that holds a [`Store`](crate::Store) keeps it open, so that it must be [closed](crate::Store::close).
+///
+/// ```
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let dir = scratch.path();
+/// use std::sync::mpsc::{Sender, channel};
+/// use mqstore::{Config, DispatchHook, Message, Record, Store};
+///
+/// struct Topics(Sender<String>);
+///
+/// impl DispatchHook for Topics {
+///     fn dispatch(&self, record: &Record<'_>) -> std::io::Result<()> {
+///         self.0.send(record.topic().to_owned()).map_err(std::io::Error::other)
+///     }
+/// }
+///
+/// let (sender, topics) = channel();
+/// let store = Store::open(dir, Config::default().hook(Topics(sender)))?;
+/// store.put(&Message::new("orders", "paid"))?;
+/// assert_eq!(topics.recv().unwrap(), "orders");
+/// # store.close()?;
+/// # Ok::<(), mqstore::Error>(())
+/// ```
 pub trait DispatchHook: Send + Sync + 'static {
     /// Comes once after each open, with the log offset from which records will be offered.
     ///

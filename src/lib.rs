@@ -19,9 +19,18 @@
 //! # Ok::<(), mqstore::Error>(())
 //! ```
 //!
+//! **Messages are deleted after 72 hours**, unless [`Config::retention`] says otherwise.
+//!
 //! [`FlushMode`] says what an acknowledged put survives. Puts and waiting gets also come as
 //! futures that need no particular runtime: see [`Store::put_async`] and [`Store::get_async`].
 //! [`Store::lead`] and [`Store::follow`] replicate a store, and [`verify`], [`repair`] and [`backup`] work on its directory.
+//!
+//! # Features and systems
+//!
+//! - `compression`, on by default: zlib, LZ4 and zstd for bodies.
+//! - `cli`, on by default: the `mqstore` command. Turn it off in a dependency, since it brings in tokio and much else.
+//!
+//! The crate needs a Unix system, and is tested on Linux.
 
 #![deny(unsafe_code)]
 
@@ -69,7 +78,9 @@ pub use consumers::ConsumerOffset;
 pub use error::{Damage, Error, Result};
 pub use format::record::Record;
 pub use hook::DispatchHook;
-pub use inspect::{DiskUse, Dump, DumpField, DumpItem, DumpValue, Durable, FileKind, Lag, Metrics, Overview, TopicUse};
+pub use inspect::{
+    DiskUse, Dump, DumpFault, DumpField, DumpItem, DumpValue, Durable, FileKind, Lag, Metrics, Overview, TopicUse,
+};
 pub use maintenance::{Hole, LostMessages, Mismatch, Repair, Verification, plan_repair, rebuild, repair, verify};
 pub use message::{Compression, Message, MessageId, PutReceipt, PutStatus, Transaction};
 pub use metadata::{MetadataFile, TopicOptions};
@@ -78,7 +89,7 @@ pub use progress::Progress;
 pub use read::{
     Batch, FileRange, GetOptions, GetStatus, Hits, Iter, OwnedRecord, QueryOptions, Records, Scan, TagFilter, TimeBound,
 };
-pub use recovery::{CutTail, RecoveryReport, Shutdown};
+pub use recovery::{RecoveryReport, Shutdown, TornTail};
 pub use replication::{ReplicaStatus, Role, Term};
 pub use retention::Cleaning;
 pub use store::{QueueStatus, Status, Store};

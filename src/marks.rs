@@ -162,7 +162,7 @@ impl Marks {
         match *self.admission.lock() {
             Admission::Open => Ok(()),
             Admission::NotMaster => Err(Error::NotMaster),
-            Admission::TooFew { in_sync, least } => Err(Error::TooFewInSync { in_sync, least }),
+            Admission::TooFew { in_sync, least } => Err(Error::TooFewInSync { in_sync, min_in_sync: least }),
         }
     }
 

@@ -167,15 +167,15 @@ impl<'a> Message<'a> {
     }
 
     /// Has the put compress the body and flag it, so that RocketMQ's clients decompress it. An empty
-    /// body, or one that the system flag calls compressed already, stays as it is.
+    /// body, or one that the system flag calls compressed already, stays as it is. This needs the `compression` feature.
     #[cfg(feature = "compression")]
     pub fn compress(mut self, codec: Compression) -> Self {
         self.fields.compression = Some(codec);
         self
     }
 
-    /// With `false`, a put in sync mode returns [`PutStatus::Accepted`] at once and does not wait
-    /// for the disk. A batch waits if any of its messages does.
+    /// With `false`, a put that would wait for the disk or for replicas returns [`PutStatus::Accepted`]
+    /// at once. A batch waits if any of its messages does.
     pub fn wait(mut self, wait: bool) -> Self {
         self.fields.wait = wait;
         self
@@ -183,7 +183,7 @@ impl<'a> Message<'a> {
 }
 
 /// A codec of RocketMQ's clients.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compression {
     /// Their default, and the only one before release 4.9.4.
@@ -195,7 +195,7 @@ pub enum Compression {
 }
 
 /// A message's part in a transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transaction {
     /// A plain message.
     None = 0,
@@ -223,7 +223,7 @@ impl Transaction {
 }
 
 /// Whether a put met its flush mode's condition before it returned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PutStatus {
     /// The message is as safe as the [`FlushMode`](crate::FlushMode) promises, and readable.

@@ -1,10 +1,10 @@
 //! How far a long pass over the log has come.
 
-/// A report from [`verify`](crate::verify), [`rebuild`](crate::rebuild) or [`repair`](crate::repair).
+/// A report from [`verify`](crate::verify), [`rebuild`](crate::rebuild), [`repair`](crate::repair), [`backup`](crate::backup) and the like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// What the pass does, in a word or two.
+    /// What the pass does, in a word or two for people to read.
     pub pass: &'static str,
     /// The bytes of log that it has covered.
     pub done: u64,

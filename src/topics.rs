@@ -50,7 +50,7 @@ pub(crate) fn list(parts: &Parts) -> Result<Vec<Topic>> {
 
 pub(crate) fn set(parts: &Parts, name: &str, options: &TopicOptions) -> Result<Topic> {
     topic::check_name(name)?;
-    parts.metadata.topics.set(name, options, get(parts, name)?.map_or(0, |topic| topic.queues).max(USUAL_QUEUES))?;
+    parts.metadata.topics.set(name, options, get(parts, name)?.map_or(USUAL_QUEUES, |topic| topic.queues))?;
     parts.keep_room_for_compaction();
     require(parts, name)
 }

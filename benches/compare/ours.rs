@@ -68,7 +68,7 @@ pub fn run(dir: &Path, args: &[String]) {
 /// A master, and a replica that is in sync with it.
 fn pair(dir: &Path, config: Config) -> (Store, Option<Store>) {
     let [master, replica] = ["store", "replica"].map(|name| Store::open(dir.join(name), config.clone()).unwrap());
-    replica.follow(&master.lead(([127, 0, 0, 1], 0).into(), None).unwrap().to_string(), None).unwrap();
+    replica.follow(&master.lead(([127, 0, 0, 1], 0).into()).unwrap().to_string()).unwrap();
     while !matches!(master.role(), Role::Master { replicas, .. } if replicas.iter().any(|one| one.is_in_sync)) {
         std::thread::yield_now();
     }

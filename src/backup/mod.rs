@@ -38,6 +38,20 @@ pub struct Backup {
 /// backup of it, which then gets only what is new, and loses what has expired. A backup that is
 /// interrupted can be run again. The copy is a store, with its log in one directory.
 ///
+/// ```
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+/// # store.put(&mqstore::Message::new("orders", "paid"))?;
+/// # store.close()?;
+/// # let dir = scratch.path();
+/// # let other = tempfile::tempdir().unwrap();
+/// # let dest = other.path();
+/// let config = mqstore::Config::default();
+/// mqstore::backup(dir, dest, &config, |_| ())?;
+/// assert_eq!(mqstore::backup(dir, dest, &config, |_| ())?.copied_bytes, 0);
+/// # Ok::<(), mqstore::Error>(())
+/// ```
+///
 /// # Errors
 /// [`Error::InvalidRequest`] if `dest` holds anything else, [`Error::Damaged`] or [`Error::BadMetadata`] if what is to be
 /// copied is damaged, [`Error::Locked`] while `dest` is open, and otherwise as for

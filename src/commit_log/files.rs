@@ -137,7 +137,12 @@ impl LogFiles {
 
     pub fn damage(&self, log_offset: u64, reason: impl ToString) -> Damage {
         let base = self.base_of(log_offset);
-        Damage { path: self.path(base), file_offset: log_offset - base, log_offset, reason: reason.to_string() }
+        Damage {
+            path: self.path(base),
+            file_offset: log_offset - base,
+            log_offset: Some(log_offset),
+            reason: reason.to_string(),
+        }
     }
 
     pub fn open(&self, base: u64, access: Access) -> Result<Option<File>> {

@@ -53,7 +53,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("maxMappedFiles", plain!(max_mapped_files, count)),
     ("maxOpenQueueFiles", plain!(max_open_queue_files, count)),
     ("flushConsumerOffsetInterval", plain!(offset_flush_interval, period)),
-    ("retentionEnable", plain!(expire, boolean)),
+    ("retentionEnable", plain!(clean_in_background, boolean)),
     ("fileReservedTime", plain!(retention, retention)),
     ("retentionBytes", plain!(retention_size, size)),
     ("deleteWhen", plain!(delete_hours, hours)),

@@ -36,7 +36,7 @@ const DEFAULT_DELAY_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
 /// When a put is acknowledged. What survives a crash is always a prefix of the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FlushMode {
     /// Once the record is on disk. Neither `kill -9` nor a power cut loses it.
@@ -50,6 +50,9 @@ pub enum FlushMode {
 }
 
 /// How to open a store. The defaults suit most uses, and an existing store brings its own file sizes.
+///
+/// **By default messages are deleted after 72 hours**: see [`Config::retention`]. A value that is out of range fails the
+/// open. The names in parentheses are those of `broker.conf`, which [`Config::set`] takes and errors give.
 ///
 /// ```
 /// use mqstore::{Config, FlushMode};
@@ -89,7 +92,7 @@ pub struct Config {
     pub(crate) checkpoint_interval: Duration,
     pub(crate) index_checkpoint_interval: Duration,
     pub(crate) max_backlog_size: Option<u64>,
-    pub(crate) expire: bool,
+    pub(crate) clean_in_background: bool,
     pub(crate) retention: Option<Duration>,
     pub(crate) keep_from: Option<u64>,
     pub(crate) retention_size: Option<u64>,
@@ -151,7 +154,7 @@ impl Default for Config {
             checkpoint_interval: Duration::from_secs(1),
             index_checkpoint_interval: Duration::from_secs(30),
             max_backlog_size: None,
-            expire: true,
+            clean_in_background: true,
             retention: Some(Duration::from_secs(72 * 3600)),
             keep_from: None,
             retention_size: None,
@@ -200,13 +203,7 @@ impl Config {
         self
     }
 
-    /// Keeps the log outside the store's directory (`storePathCommitLog`).
-    pub fn log_dir(mut self, log_dir: impl Into<PathBuf>) -> Self {
-        self.log_dirs = vec![log_dir.into()];
-        self
-    }
-
-    /// Spreads the log over several directories, which take turns (`storePathCommitLog` as a list).
+    /// Keeps the log in these directories, which take turns, and not in the store's own (`storePathCommitLog`).
     pub fn log_dirs(mut self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.log_dirs = dirs.into_iter().map(Into::into).collect();
         self
@@ -232,11 +229,11 @@ impl Config {
         /// Bytes in each log file (`mappedFileSizeCommitLog`): 1 KiB to 4 GiB, 1 GiB by default.
         /// Java cannot open files of 2 GiB or more.
         log_file_size: u64;
-        /// Bytes in each queue file, rounded up to whole entries (`mappedFileSizeConsumeQueue`).
+        /// Bytes in each queue file, rounded up to whole entries (`mappedFileSizeConsumeQueue`), 6,000,000 by default.
         queue_file_size: u64;
-        /// Hash slots in each index file (`maxHashSlotNum`).
+        /// Hash slots in each index file (`maxHashSlotNum`), 5 million by default.
         index_slots: u32;
-        /// Entries in each index file (`maxIndexNum`).
+        /// Entries in each index file (`maxIndexNum`), 20 million by default.
         index_entries: u32;
         /// Whether to keep the key index (`messageIndexEnable`). A store remembers this. Turned
         /// on again, the index catches up during the open.
@@ -247,11 +244,11 @@ impl Config {
         max_message_size: u64;
         /// Whether records carry a checksum of all their bytes (`enabledAppendPropCRC`). On by default.
         record_crc: bool;
-        /// The broker address in records and message ids (`storeHost`).
+        /// The broker address in records and message ids (`storeHost`), `127.0.0.1:10911` by default.
         store_host: SocketAddr;
-        /// The delay of each level in `SCHEDULE_TOPIC_XXXX` (`messageDelayLevel`).
+        /// The delay of each level in `SCHEDULE_TOPIC_XXXX` (`messageDelayLevel`), by default RocketMQ's 18, from a second to two hours.
         delay_levels: &[Duration];
-        /// Warms each log file whole, not just a window ahead of the writer (`warmMapedFileEnable`).
+        /// Warms each log file whole, not just a window ahead of the writer (`warmMapedFileEnable`), off by default.
         warm_whole_file: bool;
         /// Pins the log file being written in memory until it is full (`mlockCommitLog`). If the
         /// system refuses, that is a warning.
@@ -259,26 +256,26 @@ impl Config {
         /// Makes async mode write with `pwrite` (`writeWithoutMmap`), as it does anyway on
         /// copy-on-write filesystems.
         write_without_mmap: bool;
-        /// How long a put waits for its sync before it returns as accepted (`syncFlushTimeout`).
+        /// How long a put waits for its sync before it returns as accepted (`syncFlushTimeout`), 5 seconds by default.
         sync_flush_timeout: Duration;
-        /// How often async and pool modes consider a flush (`flushIntervalCommitLog`).
+        /// How often async and pool modes consider a flush (`flushIntervalCommitLog`), every 500 ms by default.
         flush_interval: Duration;
-        /// The fewest unflushed 4 KiB pages worth a flush (`flushCommitLogLeastPages`).
+        /// The fewest unflushed 4 KiB pages worth a flush (`flushCommitLogLeastPages`), 4 by default.
         flush_least_pages: u32;
-        /// How often even less is flushed (`flushCommitLogThoroughInterval`).
+        /// How often even less is flushed (`flushCommitLogThoroughInterval`), every 10 seconds by default.
         flush_thorough_interval: Duration;
         /// Bytes in the transient pool, which sync and pool modes stage records in
         /// (`transientStorePoolBytes`). 64 MiB by default; puts wait while it is full.
         pool_size: u64;
-        /// How often pool mode considers a commit to the page cache (`commitIntervalCommitLog`).
+        /// How often pool mode considers a commit to the page cache (`commitIntervalCommitLog`), every 200 ms by default.
         commit_interval: Duration;
-        /// The fewest uncommitted 4 KiB pages worth a commit (`commitCommitLogLeastPages`).
+        /// The fewest uncommitted 4 KiB pages worth a commit (`commitCommitLogLeastPages`), 4 by default.
         commit_least_pages: u32;
-        /// How often even less is committed (`commitCommitLogThoroughInterval`).
+        /// How often even less is committed (`commitCommitLogThoroughInterval`), every 200 ms by default.
         commit_thorough_interval: Duration;
-        /// How often queues are written and a checkpoint is taken (`flushIntervalConsumeQueue`).
+        /// How often queues are written and a checkpoint is taken (`flushIntervalConsumeQueue`), every second by default.
         checkpoint_interval: Duration;
-        /// How often a checkpoint includes the index (`flushIntervalIndex`).
+        /// How often a checkpoint includes the index (`flushIntervalIndex`), every 30 seconds by default.
         index_checkpoint_interval: Duration;
         /// Whether puts, gets and syncs are counted and timed (`metricsEnable`). On by default.
         metrics: bool;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::setters;
 
 /// Whose copies a put waits for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Acks {
     /// Only the master's. A failover loses what the replicas did not yet have.
@@ -57,20 +57,20 @@ impl Replication {
     setters! {
         /// Whose copies a put waits for: by default those of the whole in-sync set.
         acks: Acks;
-        /// With that, puts are refused while fewer stores are in sync, the master included. 2 by default.
+        /// With that, puts are refused while fewer stores are in sync, the master included (`minInSyncReplicas`). 2 by default.
         min_in_sync: usize;
-        /// How long a put waits for the replicas before it returns as accepted: 3 seconds by default.
+        /// How long a put waits for the replicas before it returns as accepted (`slaveTimeout`): 3 seconds by default.
         ack_timeout: Duration;
-        /// A replica that is behind for this long leaves the in-sync set: 15 seconds by default.
+        /// A replica that is behind for this long leaves the in-sync set (`haMaxTimeSlaveNotCatchup`): 15 seconds by default.
         max_lag: Duration;
-        /// How often an idle master tells its replicas that it is there: every 5 seconds by default.
+        /// How often an idle master tells its replicas that it is there (`haSendHeartbeatInterval`): every 5 seconds by default.
         heartbeat_interval: Duration;
-        /// Either side hangs up after hearing nothing for this long: 20 seconds by default.
+        /// Either side hangs up after hearing nothing for this long (`haHousekeepingInterval`): 20 seconds by default.
         silence_timeout: Duration;
         /// Lets a replica whose master has expired what it needs next **delete its own log**, and go on
-        /// from the oldest that the master has. Off by default: it then reports the gap, and waits.
+        /// from the oldest that the master has (`haResyncOnGap`). Off by default: it then reports the gap, and waits.
         resync: bool;
-        /// The addresses that replicas may connect from. A master needs this unless it listens on loopback.
+        /// The addresses that replicas may connect from (`haAllowedAddresses`). A master needs this unless it listens on loopback.
         allowed: &[IpAddr];
         /// The address that a replica connects from, where that can reach its master. By default the system chooses.
         source: IpAddr;

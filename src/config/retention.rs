@@ -8,10 +8,10 @@ impl Config {
     setters! {
         /// Whether retention and compaction run in the background (`retentionEnable`). On by default.
         /// [`Store::clean`](crate::Store::clean) works either way.
-        expire: bool;
+        clean_in_background: bool;
         /// How long messages are kept (`fileReservedTime`): 72 hours by default, and for ever with `None`.
         /// A log file is deleted once its newest record is this old.
-        retention: Option<Duration>;
+        retention: impl Into<Option<Duration>>;
         /// Keeps the log from this offset on, until [`Store::keep_from`](crate::Store::keep_from) says otherwise.
         keep_from: u64;
         /// Deletes the oldest log files, whatever their age, while the log has more bytes than this (`retentionBytes`).

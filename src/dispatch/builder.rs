@@ -211,7 +211,7 @@ impl Entries {
         let padding = match last_damage {
             _ if offset <= held.end => None,
             Some(damage) if could_be_lost => {
-                Some(Entry { log_offset: damage.log_offset, size: FIXED_LEN as u32, tag_code: i64::MAX })
+                damage.log_offset.map(|log_offset| Entry { log_offset, size: FIXED_LEN as u32, tag_code: i64::MAX })
             }
             _ if held.is_empty() => None,
             _ if could_be_lost => Some(Entry::FILLER),

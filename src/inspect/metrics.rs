@@ -58,7 +58,7 @@ pub struct Metrics {
     /// The bytes in each.
     pub group_bytes: Histogram,
     /// The bytes that wait in the transient pool.
-    pub pool_used: u64,
+    pub pool_used_bytes: u64,
     /// Its size; 0 where puts go straight into the mapping.
     pub pool_size: u64,
     /// The bytes of queue and index entries that wait in memory for the disk.
@@ -129,7 +129,7 @@ pub(crate) fn of(parts: &Parts, recovery: &RecoveryReport) -> Result<Metrics> {
         commit_latency: meters.latency(Timed::Commit),
         group_records: meters.group_records.snapshot(),
         group_bytes: meters.group_bytes.snapshot(),
-        pool_used: written.saturating_sub(committed).min(pool_size),
+        pool_used_bytes: written.saturating_sub(committed).min(pool_size),
         pool_size,
         backlog_bytes: parts.backlog(),
         disk,

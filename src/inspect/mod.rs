@@ -6,7 +6,7 @@ mod metrics;
 mod overview;
 
 pub use disk_use::DiskUse;
-pub use dump::{Dump, DumpField, DumpItem, DumpValue, FileKind};
+pub use dump::{Dump, DumpFault, DumpField, DumpItem, DumpValue, FileKind};
 pub(crate) use metrics::of as metrics_of;
 pub use metrics::{Lag, Metrics};
 pub(crate) use overview::of as overview_of;

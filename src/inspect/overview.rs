@@ -24,14 +24,14 @@ const SAMPLE_LEN: usize = 128;
 #[non_exhaustive]
 pub struct Overview {
     /// The store time of the log's first record, in Unix milliseconds.
-    pub oldest: Option<i64>,
+    pub oldest_timestamp: Option<i64>,
     /// That of its last.
-    pub newest: Option<i64>,
+    pub newest_timestamp: Option<i64>,
     /// The room that the store takes, and has left.
     pub disk: DiskUse,
     /// The bytes that the log has grown by each second: in the last hour, or in a stopped store's
     /// last. `None` if it was written for less than a second.
-    pub growth: Option<f64>,
+    pub growth_bytes_per_s: Option<f64>,
     /// How long the disk lasts at that rate, with queues and index; `None` if retention comes first, or nothing grows.
     pub full_in: Option<Duration>,
     /// The retention period that this assumes.
@@ -112,7 +112,16 @@ pub(crate) fn of(parts: &Parts, report: &RecoveryReport) -> Result<Overview> {
                 Durable::Times { log: times.log_time, queues: times.queue_time, index: times.index_time }
             }
         };
-    Ok(Overview { oldest, newest, disk, growth, full_in, retention: config.retention, durable, topics: topics(parts)? })
+    Ok(Overview {
+        oldest_timestamp: oldest,
+        newest_timestamp: newest,
+        disk,
+        growth_bytes_per_s: growth,
+        full_in,
+        retention: config.retention,
+        durable,
+        topics: topics(parts)?,
+    })
 }
 
 fn full_in(parts: &Parts, disk: &DiskUse, log: &Range<u64>, growth: f64) -> Option<Duration> {

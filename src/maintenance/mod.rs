@@ -40,6 +40,21 @@ pub struct Mismatch {
 /// It changes nothing, and works on a store that is running or has crashed. What recovery would
 /// put right after a crash does not count against the store.
 ///
+/// ```
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+/// # store.put(&mqstore::Message::new("orders", "paid"))?;
+/// # store.close()?;
+/// # let dir = scratch.path();
+/// let config = mqstore::Config::default();
+/// let found = mqstore::verify(dir, &config, |progress| println!("{} of {} bytes", progress.done, progress.total))?;
+/// if !found.damage.is_empty() {
+///     println!("a repair would lose {:?}", mqstore::plan_repair(dir, &config, |_| ())?.lost);
+/// }
+/// assert!(found.is_clean());
+/// # Ok::<(), mqstore::Error>(())
+/// ```
+///
 /// # Errors
 /// As for [`Store::open_read_only`](crate::Store::open_read_only). Damage is no error, but part of the result.
 pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Verification> {

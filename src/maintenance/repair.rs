@@ -15,7 +15,7 @@ use crate::format::offset_name;
 use crate::layout::Layout;
 use crate::parts::Parts;
 use crate::progress::Meter;
-use crate::recovery::{self, CutTail, Intent, Opened, in_log_order};
+use crate::recovery::{self, Intent, Opened, TornTail, in_log_order};
 use crate::{compacted, compaction};
 
 /// What [`repair`](crate::repair) did, or [`plan_repair`](crate::plan_repair) found that it would do.
@@ -31,7 +31,7 @@ pub struct Repair {
     pub lost: Vec<LostMessages>,
     /// What lies beyond the last whole record after a crash. Like any open, a repair saves it and
     /// cuts it; none of it is known to have been durable.
-    pub torn_tail: Option<CutTail>,
+    pub torn_tail: Option<TornTail>,
     /// The good records before that, which all stay where they are.
     pub intact_records: u64,
 }
@@ -54,7 +54,7 @@ pub(super) fn plan(opened: &Opened, meter: &mut Meter<'_>) -> Result<(Repair, Fi
         damage: report.damage.clone(),
         holes: Vec::new(),
         lost: lost_before_the_start(opened)?,
-        torn_tail: report.cut.clone(),
+        torn_tail: report.torn_tail.clone(),
         intact_records: 0,
     };
     let mut losses = Losses::new(opened)?;
@@ -114,7 +114,7 @@ pub(super) fn plan(opened: &Opened, meter: &mut Meter<'_>) -> Result<(Repair, Fi
 fn lost_before_the_start(opened: &Opened) -> Result<Vec<LostMessages>> {
     let (queues, log_start) = (&opened.parts.queues, opened.parts.log.files.start());
     let Some(old_start) =
-        opened.report.damage.first().map(|damage| damage.log_offset).filter(|&offset| offset < log_start)
+        opened.report.damage.first().and_then(|damage| damage.log_offset).filter(|&offset| offset < log_start)
     else {
         return Ok(Vec::new());
     };
@@ -155,7 +155,7 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Re
     let (opened, mut writable) = recovery::open_writable(config, layout, lock, Intent::FinishRepair, meter)?;
     recovery::close(&opened.parts, &writable.checkpointer, &mut writable.allocator)?;
     disk.remove_durably(&layout.repair_marker())?;
-    repair.torn_tail = opened.report.cut;
+    repair.torn_tail = opened.report.torn_tail;
     Ok(repair)
 }
 

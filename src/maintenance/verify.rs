@@ -10,11 +10,12 @@ use crate::error::{Damage, Result};
 use crate::format::control::Control;
 use crate::parts::Parts;
 use crate::progress::Meter;
-use crate::recovery::{CutTail, Opened, Shutdown, in_log_order};
+use crate::recovery::{Opened, Shutdown, TornTail, in_log_order};
 
 /// What [`verify`](crate::verify) found.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[must_use]
 pub struct Verification {
     /// How the store had been left.
     pub shutdown: Shutdown,
@@ -27,7 +28,7 @@ pub struct Verification {
     /// The log offsets that were checked.
     pub log_range: Range<u64>,
     /// What lies beyond them after a crash, which recovery will cut. That is no damage.
-    pub torn_tail: Option<CutTail>,
+    pub torn_tail: Option<TornTail>,
     /// Damage in the log or in compacted data, which [`repair`](crate::repair) mends.
     pub damage: Vec<Damage>,
     /// Where queues or index disagree with the log, which [`rebuild`](crate::rebuild) mends. Each
@@ -52,7 +53,7 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
         placeholders: 0,
         compacted_records: 0,
         log_range: parts.log.files.start()..report.log_end,
-        torn_tail: report.cut.clone(),
+        torn_tail: report.torn_tail.clone(),
         damage: report.damage.clone(),
         mismatches: Vec::new(),
         is_unfinished_backup: false,
@@ -105,7 +106,7 @@ pub(super) fn was_overtaken(opened: &Opened, found: Option<&Verification>) -> Re
     let before = manifests();
     log.files.notice_expiry()?;
     compacted.all().iter().try_for_each(|queue| compacted.reload(&queue.topic, queue.queue_id))?;
-    let is_real = |damage: &Damage| !damage.is_outside_log() && damage.log_offset >= log.files.start();
+    let is_real = |damage: &Damage| damage.log_offset >= Some(log.files.start());
     let has_changed = log.files.start() > opened.log_start || manifests() != before;
     Ok(opened.report.shutdown == Shutdown::Running && has_changed && !damage.iter().any(is_real))
 }

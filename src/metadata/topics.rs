@@ -38,8 +38,8 @@ impl TopicOptions {
         self
     }
 
-    /// Keeps the newest message of each key in each queue for ever. Turned off, what has outlived
-    /// the log is deleted.
+    /// Keeps the newest message of each key in each queue for ever; one with an empty body removes its key.
+    /// This rules out a retention of the topic's own. Turned off, what has outlived the log is deleted.
     pub fn compact(mut self, compact: bool) -> Self {
         self.compact = Some(compact);
         self

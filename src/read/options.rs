@@ -77,7 +77,7 @@ pub struct TagFilter(Option<Arc<[CodedTag]>>);
 type CodedTag = (i64, Box<str>);
 
 impl TagFilter {
-    /// Lets through the messages whose tag is one of these.
+    /// Lets through the messages whose tag is one of these; with no tags, none.
     pub fn any_of(tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self(Some(tags.into_iter().map(|tag| (tag_code(tag.as_ref().as_bytes()), tag.as_ref().into())).collect()))
     }
@@ -147,7 +147,7 @@ impl QueryOptions {
 }
 
 /// Which end of a run of equal store times a lookup by time gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TimeBound {
     /// The first message stored at or after the time; the queue's end if there is none.
     Lower,

@@ -11,7 +11,7 @@ use crate::error::{Damage, Result};
 use crate::format::record::Record;
 
 /// Some records, and a hold on the mapped files that they lie in. They outlive the store's close.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Records {
     views: SmallVec<[View; 1]>,
     places: Vec<Place>,
@@ -144,7 +144,7 @@ impl fmt::Debug for Iter<'_> {
 }
 
 /// How a get went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum GetStatus {
     /// There is at least one message.
@@ -162,7 +162,7 @@ pub enum GetStatus {
 }
 
 /// The result of a get.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Batch {
     pub(super) records: Records,
     pub(super) status: GetStatus,
@@ -188,7 +188,7 @@ impl Batch {
 }
 
 /// The result of a query by key.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Hits {
     pub(super) records: Records,
     pub(super) has_more: bool,
@@ -251,7 +251,7 @@ macro_rules! iterates {
 iterates!(Records, Batch, Hits);
 
 /// One record, and a hold on the mapped file that it lies in.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OwnedRecord(pub(super) Records);
 
 impl OwnedRecord {

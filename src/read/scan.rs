@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::format::record::{Flaw, Record};
 
 /// A walk along the log, from [`Store::scan`](crate::Store::scan).
+#[must_use]
 pub struct Scan {
     reader: Arc<Reader>,
     cursor: Cursor,
@@ -21,7 +22,7 @@ impl Scan {
     }
 
     /// The log offset at which the next call goes on.
-    pub fn position(&self) -> u64 {
+    pub fn log_offset(&self) -> u64 {
         self.cursor.position()
     }
 
@@ -32,6 +33,7 @@ impl Scan {
     ///
     /// # Errors
     /// After [`Error::Damaged`](crate::Error::Damaged), the next call goes on from the next good record.
+    /// Otherwise as for [`Store::get`](crate::Store::get).
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
         let (reader, files) = (&*self.reader, &self.reader.parts.log.files);
         reader.check_open()?;
@@ -78,8 +80,8 @@ impl Scan {
     pub fn skip_to_good_record(&mut self) -> Result<bool> {
         let parts = &self.reader.parts;
         let limit = if parts.log.files.is_foreign() { u64::MAX } else { parts.marks.visible().get() };
-        let next = parts.log.files.next_good_record(self.position(), limit)?;
-        self.cursor = Cursor::at(next.unwrap_or(self.position()));
+        let next = parts.log.files.next_good_record(self.log_offset(), limit)?;
+        self.cursor = Cursor::at(next.unwrap_or(self.log_offset()));
         Ok(next.is_some())
     }
 }
@@ -100,7 +102,7 @@ fn step_over(cursor: &mut Cursor, reader: &Reader, flaw: Flaw, known_end: u64) -
 
 impl fmt::Debug for Scan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scan").field("position", &self.position()).finish_non_exhaustive()
+        f.debug_struct("Scan").field("position", &self.log_offset()).finish_non_exhaustive()
     }
 }
 

@@ -19,6 +19,6 @@ pub(crate) use assemble::Opened;
 pub(crate) use open::{Writable, close, lock, open_read_only, open_writable};
 pub(crate) use plan::Intent;
 pub(crate) use report::in_log_order;
-pub use report::{CutTail, RecoveryReport, Shutdown};
+pub use report::{RecoveryReport, Shutdown, TornTail};
 pub(crate) use rewind::{Rewind, rewind};
 pub(crate) use sequence::Sequence;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::report::{CutTail, RecoveryReport, Shutdown, in_log_order};
+use super::report::{RecoveryReport, Shutdown, TornTail, in_log_order};
 use super::start::{self, IndexStart, QueueStart};
 use super::tail::{self, Evidence, Expect, Tail};
 use super::{features, listing, log_dirs, sizes};
@@ -282,8 +282,7 @@ impl Planner<'_> {
         }
         (report.log_end, report.checked_bytes) = (tail.end, tail.end - start.log_mark.clamp(files.start(), tail.end));
         let torn = tail.cut.as_ref().filter(|cut| cut.end() > cut.from);
-        report.cut =
-            torn.map(|cut| CutTail { log_offset: cut.from, len: cut.end() - cut.from, saved_to: cut.saved_to.clone() });
+        report.torn_tail = torn.map(|cut| TornTail { log_range: cut.from..cut.end(), saved_to: cut.saved_to.clone() });
         Ok(tail)
     }
 

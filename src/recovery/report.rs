@@ -1,12 +1,13 @@
 //! What a start found and did.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::error::Damage;
 
 /// How the store was left by whoever had it last.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Shutdown {
     /// There was no store.
@@ -35,7 +36,7 @@ pub struct RecoveryReport {
     /// How many records were dispatched again.
     pub replayed_records: u64,
     /// The torn tail, if there was one.
-    pub cut: Option<CutTail>,
+    pub torn_tail: Option<TornTail>,
     /// The queues were built again from the whole log.
     pub queues_rebuilt: bool,
     /// Index files were built again from the log.
@@ -48,20 +49,18 @@ pub struct RecoveryReport {
     pub elapsed: Duration,
 }
 
-/// Bytes beyond the last whole record, which were never durable and have been taken off the log.
+/// Bytes beyond the last whole record, which were never durable. A writable open saves them, and takes them off the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct CutTail {
-    /// Where they began.
-    pub log_offset: u64,
-    /// How far they reached from there.
-    pub len: u64,
-    /// The file that they were saved to.
+pub struct TornTail {
+    /// Their log offsets.
+    pub log_range: Range<u64>,
+    /// The file that they are saved to. Calls that change nothing only name it.
     pub saved_to: PathBuf,
 }
 
 /// Sorts `damage`, and lists each place once.
 pub(crate) fn in_log_order(damage: &mut Vec<Damage>) {
-    damage.sort_by_key(|damage| damage.log_offset);
+    damage.sort_by_key(|damage| damage.log_offset.unwrap_or(u64::MAX));
     damage.dedup_by(|next, kept| next.log_offset == kept.log_offset && (!next.is_outside_log() || next == kept));
 }

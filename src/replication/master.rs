@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::JoinHandle;
@@ -35,6 +35,8 @@ pub(super) struct Shared {
     /// In Controller mode: our own id, and the epochs.
     pub term: Option<(u64, Epochs)>,
     pub in_sync: Mutex<InSync>,
+    /// Whose disconnection was last logged, and when.
+    pub last_warned: Mutex<Option<(IpAddr, Instant)>>,
     is_stopping: AtomicBool,
     /// Set under the lock of the set, once puts may come.
     is_serving: AtomicBool,
@@ -64,6 +66,7 @@ impl Master {
             options: options.clone(),
             term: term.map(|term| term.own_id).zip(epochs),
             in_sync: Mutex::new(InSync::new(members, epoch_start, options.max_lag)),
+            last_warned: Mutex::default(),
             is_stopping: false.into(),
             is_serving: false.into(),
         });

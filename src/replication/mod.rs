@@ -23,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::parts::Parts;
 use crate::recovery::Rewind;
 
-/// What an election has decided, for [`Store::lead`](crate::Store::lead).
+/// What an election has decided, for [`Store::lead_with_epochs`](crate::Store::lead_with_epochs).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Term {
     epoch: u32,

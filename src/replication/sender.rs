@@ -21,6 +21,7 @@ const WATERMARK_DELAY: Duration = Duration::from_millis(20);
 const FULL_FRAME_LEN: u64 = 64 << 10;
 /// It waits for no longer than this, so that a long way to the replica is not travelled twice.
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
+const WARNING_PERIOD: Duration = Duration::from_secs(30);
 
 struct Link<'a> {
     shared: &'a Shared,
@@ -35,7 +36,12 @@ pub(super) fn serve(shared: &Shared, socket: &TcpStream, address: SocketAddr, nu
     let ended = greet_and_send(shared, socket, address, number);
     _ = socket.shutdown(Shutdown::Both);
     if let Some(error) = ended.err().filter(|_| !shared.is_stopping()) {
-        log::warn!("the replica at {address} is disconnected: {}", in_words(&error));
+        // One that cannot follow tries again every moment.
+        let mut last_warned = shared.last_warned.lock();
+        if last_warned.is_none_or(|(ip, at)| ip != address.ip() || at.elapsed() > WARNING_PERIOD) {
+            *last_warned = Some((address.ip(), Instant::now()));
+            log::warn!("the replica at {address} is disconnected: {}; its own log may say why", in_words(&error));
+        }
     }
 }
 

@@ -38,6 +38,17 @@ impl Store {
 
     /// Walks the log from `log_offset`, which is a record's or one of the marks in [`Store::status`].
     /// It needs no queue and no index, and can follow a store that another process is writing.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// # store.put(&mqstore::Message::new("orders", "paid"))?;
+    /// let mut scan = store.scan(store.status().log_start);
+    /// while let Some(record) = scan.next_record()? {
+    ///     println!("{} has {} bytes", record.topic(), record.body().len());
+    /// }
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
     pub fn scan(&self, log_offset: u64) -> Scan {
         Scan::new(self.0.slot.engine().reader.clone(), log_offset)
     }

@@ -49,7 +49,8 @@ impl Store {
     /// ```
     ///
     /// # Errors
-    /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) for a bad name or options, and otherwise as for [`Store::topics`].
+    /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) for a bad name or options, [`Error::ReadOnly`](crate::Error::ReadOnly),
+    /// and otherwise as for [`Store::topics`].
     pub fn set_topic(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
         self.with(|engine| {
             engine.writing()?;
@@ -62,7 +63,8 @@ impl Store {
     /// groups' offsets stay, and its queues go on from their ends. The space returns with the log files.
     ///
     /// # Errors
-    /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), and otherwise as for [`Store::put`].
+    /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), [`Error::BadMetadata`](crate::Error::BadMetadata), and otherwise as for
+    /// [`Store::put`]. After [`Error::Replication`](crate::Error::Replication) the messages are gone here, but perhaps not on the replicas.
     pub fn purge_topic(&self, name: &str) -> Result<()> {
         self.remove(Control::Purge(name))
     }
@@ -117,7 +119,8 @@ impl Store {
     ///
     /// # Errors
     /// [`Error::Damaged`](crate::Error::Damaged) or [`Error::DiskFull`](crate::Error::DiskFull) if a compacted
-    /// topic's messages cannot be saved, and their log files therefore stay; otherwise as for [`Store::topics`].
+    /// topic's messages cannot be saved, and their log files therefore stay; [`Error::ReadOnly`](crate::Error::ReadOnly);
+    /// otherwise as for [`Store::topics`].
     pub fn clean(&self) -> Result<Cleaning> {
         self.with(|engine| engine.writing()?.cleaner.clean())
     }

@@ -26,7 +26,7 @@ use crate::error::Result;
 use crate::layout::Layout;
 use crate::message::{Message, MessageId, PutReceipt};
 use crate::read::{Batch, GetOptions, Hits, OwnedRecord, QueryOptions, TimeBound};
-use crate::recovery::{self, Intent, RecoveryReport, Shutdown};
+use crate::recovery::{self, Intent, RecoveryReport, Shutdown, TornTail};
 use engine::{Engine, Slot};
 use roles::Duty;
 
@@ -45,7 +45,8 @@ impl Store {
     ///
     /// # Errors
     /// [`Error::Locked`] while another writer has it, [`Error::Damaged`] if recovery meets damage
-    /// in the log, [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
+    /// in the log, [`Error::NotAStore`] if none was to be created, [`Error::Unsupported`],
+    /// [`Error::InvalidSetting`], or an I/O error.
     pub fn open(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
         let layout = Layout::checked(dir.as_ref(), &config)?;
         let (engine, report) = Engine::open(&config, &layout)?;
@@ -57,6 +58,19 @@ impl Store {
     ///
     /// This works on a read-only mount and while another process writes the store. A crashed store
     /// shows what recovery would keep, and damage is stepped over and listed in [`Store::recovery`].
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// # store.put(&mqstore::Message::new("orders", "paid"))?;
+    /// # let dir = scratch.path();
+    /// use mqstore::{Config, Store};
+    ///
+    /// for queue in Store::open_read_only(dir, Config::default())?.queues()? {
+    ///     println!("{} {}: {:?}", queue.topic, queue.queue_id, queue.offsets);
+    /// }
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
     ///
     /// # Errors
     /// [`Error::NotAStore`], [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
@@ -75,12 +89,25 @@ impl Store {
         &self.0.report
     }
 
-    /// Appends a message, and returns once it is acknowledged as the [`FlushMode`](crate::FlushMode) defines.
+    /// Appends a message, and waits for its acknowledgement, as the [`FlushMode`](crate::FlushMode) defines it.
+    ///
+    /// **If the wait for the disk or for replicas times out, the result is still `Ok`**, with
+    /// [`PutStatus::Accepted`](crate::PutStatus::Accepted).
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// use mqstore::{Message, PutStatus};
+    ///
+    /// let receipt = store.put(&Message::new("orders", "paid").key("order-7"))?;
+    /// assert_eq!((receipt.status, receipt.queue_offset), (PutStatus::Acknowledged, 0));
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// After [`Error::InvalidMessage`], [`Error::TooLarge`], [`Error::DiskFull`], [`Error::NotMaster`],
-    /// [`Error::TooFewInSync`], [`Error::ReadOnly`] and [`Error::Closed`], nothing was stored. After [`Error::Failed`], the message may be
-    /// there when the store is reopened.
+    /// After [`Error::InvalidMessage`], [`Error::TooLarge`], [`Error::Codec`], [`Error::DiskFull`], [`Error::NotMaster`],
+    /// [`Error::TooFewInSync`], [`Error::ReadOnly`] and [`Error::Closed`], nothing was stored. After [`Error::Failed`],
+    /// the message may be there when the store is reopened.
     #[inline]
     pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
         self.counted(|appender| appender.put(message))
@@ -88,6 +115,16 @@ impl Store {
 
     /// Appends messages one after another in one log file, with one store time and one wait.
     /// They may be for any queues. A crash can keep part of a batch that was not acknowledged.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// use mqstore::Message;
+    ///
+    /// let receipts = store.put_batch(&[Message::new("orders", "created"), Message::new("orders", "paid")])?;
+    /// assert_eq!(receipts[1].queue_offset, 1);
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As for [`Store::put`]. If one message is refused, none is stored.
@@ -97,6 +134,19 @@ impl Store {
 
     /// Like [`Store::put`], but never blocks. The message takes its turn during this call, so puts
     /// keep their call order however they are polled, and dropping the future does not undo one.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// use mqstore::Message;
+    ///
+    /// let first = store.put_async(&Message::new("orders", "created"));
+    /// let second = store.put_async(&Message::new("orders", "paid"));
+    /// # pollster::block_on(async {
+    /// assert_eq!((second.await?.queue_offset, first.await?.queue_offset), (1, 0));
+    /// # Ok::<(), mqstore::Error>(()) })?;
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As for [`Store::put`], and [`Error::Busy`] when too many puts are waiting for room.
@@ -148,15 +198,48 @@ impl Store {
     /// Reads a queue from the offset `from`, without copying. It sees every message that was
     /// acknowledged before the call. A queue that does not exist reads as empty.
     ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// # for tag in ["eu", "us", "eu"] { store.put(&mqstore::Message::new("orders", "paid").tag(tag))?; }
+    /// use mqstore::{GetOptions, GetStatus, TagFilter};
+    ///
+    /// let options = GetOptions::default().tags(TagFilter::parse("eu || asia"));
+    /// let (mut from, mut count) = (0, 0);
+    /// loop {
+    ///     let batch = store.get("orders", 0, from, &options)?;
+    ///     if batch.status() == GetStatus::NothingNew {
+    ///         break;
+    ///     }
+    ///     count += batch.len();
+    ///     from = batch.next_offset();
+    /// }
+    /// assert_eq!(count, 2);
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// [`Error::Damaged`] if the message at `from` is damaged, with the offset to go on from;
-    /// [`Error::Closed`]; or an I/O error.
+    /// [`Error::CatchingUp`] in a replicated store; [`Error::Closed`]; or an I/O error.
     pub fn get(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
         self.with(|engine| engine.reader.get(topic, queue_id, from, options))
     }
 
     /// Like [`Store::get`], but waits for messages without blocking. Reading one that is not in
     /// the page cache still blocks, unless [`GetOptions::cached_only`] is set.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// use mqstore::{GetOptions, Message};
+    ///
+    /// let pull = store.get_async("orders", 0, 0, &GetOptions::default().wait(std::time::Duration::from_secs(15)));
+    /// store.put(&Message::new("orders", "paid"))?;
+    /// # pollster::block_on(async {
+    /// assert_eq!(pull.await?.len(), 1);
+    /// # Ok::<(), mqstore::Error>(()) })?;
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As for [`Store::get`].
@@ -175,7 +258,7 @@ impl Store {
     /// The record that starts at `log_offset`, if one does and it is still kept.
     ///
     /// # Errors
-    /// [`Error::Damaged`] if the record fails its checksum, [`Error::Closed`], or an I/O error.
+    /// [`Error::Damaged`] if the record fails its checksum, and otherwise as for [`Store::get`].
     pub fn get_at(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
         self.with(|engine| engine.reader.get_at(log_offset))
     }
@@ -194,8 +277,20 @@ impl Store {
 
     /// The newest messages of `topic` that have `key` among their keys or as their `UNIQ_KEY`, each once.
     ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// use mqstore::{Message, QueryOptions};
+    ///
+    /// store.put(&Message::new("orders", "created").key("order-7"))?;
+    /// store.put(&Message::new("orders", "paid").key("order-7"))?;
+    /// let newest = store.query("orders", "order-7", &QueryOptions::default().max_count(1))?;
+    /// assert!(newest.iter().all(|record| record.body() == b"paid") && newest.has_more());
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// [`Error::InvalidSetting`] if the store has no usable index, [`Error::Closed`], or an I/O error.
+    /// [`Error::InvalidSetting`] if the store has no usable index, [`Error::CatchingUp`], [`Error::Closed`], or an I/O error.
     /// A damaged record is no error: see [`Hits::damage`].
     pub fn query(&self, topic: &str, key: &str, options: &QueryOptions) -> Result<Hits> {
         self.with(|engine| engine.reader.query(topic, key, options))
@@ -303,13 +398,9 @@ impl fmt::Debug for Store {
 
 fn log_recovery(layout: &Layout, report: &RecoveryReport) {
     report.notes.iter().for_each(|note| log::warn!("{note}"));
-    if let Some(cut) = &report.cut {
-        log::warn!(
-            "cut a torn tail of {} bytes at log offset {}; it is saved in {}",
-            cut.len,
-            cut.log_offset,
-            cut.saved_to.display()
-        );
+    if let Some(TornTail { log_range: Range { start, end }, saved_to }) = &report.torn_tail {
+        let (len, saved_to) = (end - start, saved_to.display());
+        log::warn!("cut a torn tail of {len} bytes at log offset {start}; it is saved in {saved_to}");
     }
     if report.shutdown == Shutdown::Crashed {
         let (root, records) = (layout.root.display(), report.replayed_records);

@@ -21,8 +21,7 @@ impl Store {
     /// Makes the store a master: it takes puts, and listens at `address` for replicas, which may be RocketMQ's.
     /// Returns that address, with the port that the system has chosen if it was 0.
     ///
-    /// Without a `term` it speaks RocketMQ's classic protocol, and keeps its in-sync set by itself. With one it speaks
-    /// that of Controller mode, and the set changes only by [`Store::propose_in_sync`] and [`Store::settle_in_sync`].
+    /// It speaks RocketMQ's classic protocol, and keeps its in-sync set by itself. For failover, see [`Store::lead_with_epochs`].
     ///
     /// ```
     /// # let (one, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
@@ -30,8 +29,8 @@ impl Store {
     ///
     /// let config = Config::default().log_file_size(1 << 20).replication(Replication::default());
     /// let (master, replica) = (Store::open(one.path(), config.clone())?, Store::open(other.path(), config)?);
-    /// let address = master.lead(([127, 0, 0, 1], 0).into(), None)?;
-    /// replica.follow(&address.to_string(), None)?;
+    /// let address = master.lead(([127, 0, 0, 1], 0).into())?;
+    /// replica.follow(&address.to_string())?;
     ///
     /// while let Err(Error::TooFewInSync { .. }) = master.put(&Message::new("orders", "paid")) {
     ///     std::thread::sleep(std::time::Duration::from_millis(10)); // until the replica has joined
@@ -42,9 +41,21 @@ impl Store {
     ///
     /// # Errors
     /// [`Error::Replication`] if it cannot listen; [`Error::InvalidSetting`] for an address that is not loopback without
-    /// [`Replication::allowed`]; [`Error::InvalidRequest`] for an epoch that is over; and otherwise as for
-    /// [`Store::follow`]. The store then neither leads nor follows.
-    pub fn lead(&self, address: SocketAddr, term: Option<&Term>) -> Result<SocketAddr> {
+    /// [`Replication::allowed`]; and otherwise as for [`Store::follow`]. The store then neither leads nor follows.
+    pub fn lead(&self, address: SocketAddr) -> Result<SocketAddr> {
+        self.become_master(address, None)
+    }
+
+    /// Like [`Store::lead`], for the winner of an election. It speaks the protocol of RocketMQ's Controller mode, and
+    /// its in-sync set changes only by [`Store::propose_in_sync`] and [`Store::settle_in_sync`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidRequest`] for an epoch that is over, and otherwise as for [`Store::lead`].
+    pub fn lead_with_epochs(&self, address: SocketAddr, term: &Term) -> Result<SocketAddr> {
+        self.become_master(address, Some(term))
+    }
+
+    fn become_master(&self, address: SocketAddr, term: Option<&Term>) -> Result<SocketAddr> {
         let (mut duty, options) = self.relieved()?;
         let master = self.with(|engine| Master::start(&engine.site()?, &options, address, term))?;
         let address = master.address;
@@ -53,16 +64,27 @@ impl Store {
     }
 
     /// Makes the store a replica of the master at `HOST:PORT`, which may be RocketMQ. It refuses puts, and copies and
-    /// checks the master's log in the background; [`Store::role`] says how that goes.
-    ///
-    /// With an `own_id` it speaks the protocol of Controller mode, and **cuts whatever its log has that the master's
-    /// lacks**, saving those bytes aside. Calls meanwhile fail with [`Error::CatchingUp`], and records that were read
-    /// from what is cut turn to zeros; with [`Acks::InSync`](crate::Acks::InSync) none can have been.
+    /// checks the master's log in the background; [`Store::role`] says how that goes. Nothing is ever cut
+    /// from its log: where that has diverged, it reports so and waits.
     ///
     /// # Errors
     /// [`Error::InvalidRequest`] without [`Config::replication`](crate::Config::replication), [`Error::ReadOnly`], or
     /// [`Error::Closed`].
-    pub fn follow(&self, master: &str, own_id: Option<u64>) -> Result<()> {
+    pub fn follow(&self, master: &str) -> Result<()> {
+        self.become_replica(master, None)
+    }
+
+    /// Like [`Store::follow`], behind [`Store::lead_with_epochs`]. It **cuts whatever its log has that the master's
+    /// lacks**, and saves those bytes aside. Calls meanwhile fail with [`Error::CatchingUp`]. With
+    /// [`Acks::InSync`](crate::Acks::InSync), nothing that is cut was acknowledged or read.
+    ///
+    /// # Errors
+    /// As for [`Store::follow`].
+    pub fn follow_with_epochs(&self, master: &str, own_id: u64) -> Result<()> {
+        self.become_replica(master, Some(own_id))
+    }
+
+    fn become_replica(&self, master: &str, own_id: Option<u64>) -> Result<()> {
         let (mut duty, options) = self.relieved()?;
         *duty = Duty::Replica(Replica::start(self.0.slot.clone(), &options, master, own_id)?);
         Ok(())
@@ -108,6 +130,7 @@ impl Store {
     /// For a master with a [`Term`]: the ids that the in-sync set should have, its own included, if they are not those
     /// that it has. Ask whoever holds the elections for that, until it answers, and then call [`Store::settle_in_sync`].
     /// Until then puts wait for the old members and the new.
+    #[must_use]
     pub fn propose_in_sync(&self) -> Option<BTreeSet<u64>> {
         if let Duty::Master(master) = &*self.0.duty.lock() { master.propose() } else { None }
     }

@@ -73,7 +73,7 @@ pub(super) fn of(parts: &Parts, writing: Option<&Writing>) -> Status {
         queue_file_size: parts.queues.files.file_len,
         max_message_size: parts.config.max_message_size,
         max_mapped_size: parts.config.mapped_size_cap(),
-        retention: parts.config.retention.filter(|_| parts.config.expire),
+        retention: parts.config.retention.filter(|_| parts.config.clean_in_background),
         delay_levels: parts.config.delay_levels.clone(),
         index_files: index_files.len(),
         index_keys: index_files.iter().map(|(_, header)| u64::from(header.count) - 1).sum(),

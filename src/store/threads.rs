@@ -75,7 +75,7 @@ impl Threads {
         self.spawn("checkpoint", move |_| checkpointer.run())?;
         self.spawn_loop("deferred-puts", move |_| appender.run_deferred())?;
         self.spawn_loop("offsets", consumers::keep_saving)?;
-        if self.parts.config.expire {
+        if self.parts.config.clean_in_background {
             self.spawn_loop("clean", move |_| cleaner.run())?;
         }
         if warmer::is_needed(path, &self.parts.config) {

@@ -11,7 +11,7 @@ use crate::support::{assert_verifies, bodies, numbered, on_demand, released};
 fn a_store_with_every_kind_of_file_opens_whole() {
     let scratch = released("0.1-every-file");
     let (dir, config) =
-        (scratch.path().join("store"), on_demand(Config::default()).log_dir(scratch.path().join("store/log")));
+        (scratch.path().join("store"), on_demand(Config::default()).log_dirs([scratch.path().join("store/log")]));
     let store =
         Store::open(&dir, config.clone().replication(Replication::default().acks(mqstore::Acks::Master))).unwrap();
     let report = store.recovery();

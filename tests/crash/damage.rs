@@ -171,7 +171,11 @@ fn read_around_damage(store: &Store, ledger: &Ledger) -> (BTreeSet<Address>, BTr
                     batch.next_offset()
                 }
                 Err(Error::Damaged { damage, resume_at: Some(resume_at), .. }) => {
-                    assert!(damage.path.ends_with(format!("commitlog/{:020}", damage.log_offset - damage.file_offset)));
+                    assert!(
+                        damage
+                            .path
+                            .ends_with(format!("commitlog/{:020}", damage.log_offset.unwrap() - damage.file_offset))
+                    );
                     reported.insert((queue.topic.clone(), queue.queue_id, resume_at - 1));
                     resume_at
                 }

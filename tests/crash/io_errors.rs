@@ -1,6 +1,9 @@
 //! Errors injected at each kind of call, a simulated full disk, and steps of the clock.
 
+use std::fs::File;
 use std::mem::discriminant;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -97,9 +100,16 @@ fn needs_room(call: &Call<'_>) -> bool {
     match call.op {
         Op::Create | Op::CreateDir | Op::Link => !call.path.exists(),
         Op::Reserve => call.path.metadata().is_ok_and(|metadata| metadata.len() == 0),
+        // An open must be able to roll back the slots of a publish that was interrupted.
+        Op::Write(ref range) if call.path.parent().unwrap().ends_with("index") => has_hole(call.file.unwrap(), range),
         Op::Write(_) => !is_reserved,
         _ => false,
     }
+}
+
+fn has_hole(file: &File, range: &Range<u64>) -> bool {
+    // SAFETY: the descriptor is open.
+    unsafe { libc::lseek(file.as_raw_fd(), range.start as i64, libc::SEEK_HOLE) < range.end as i64 }
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn a_last_record_with_a_whole_body_and_zeroed_properties_is_cut() {
             &vec![0; properties_len],
         );
         let store = Store::open(dir.path(), tiny()).unwrap();
-        assert_eq!((bodies(&store, "t", 0), store.recovery().cut.is_some()), (numbered(0..2), true));
+        assert_eq!((bodies(&store, "t", 0), store.recovery().torn_tail.is_some()), (numbered(0..2), true));
     }
 }
 

@@ -72,7 +72,7 @@ impl Tally {
         self.cuts += 1;
         self.lost_sectors += u64::from(lost_something);
         self.lost_messages += u64::from(outcome.lost > 0);
-        self.torn_tails += u64::from(report.cut.is_some());
+        self.torn_tails += u64::from(report.torn_tail.is_some());
     }
 
     fn check_all(&mut self, simulator: &Simulator, config: &Config) {

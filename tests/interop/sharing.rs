@@ -251,6 +251,6 @@ fn a_scan_follows_java_as_it_writes() {
                 wait_until("Java has put it", || scan.next_record().unwrap().map(is_sample).is_some());
             }
         });
-        assert!(scan.position() > 5 * LOG_FILE);
+        assert!(scan.log_offset() > 5 * LOG_FILE);
     }
 }

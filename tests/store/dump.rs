@@ -19,7 +19,7 @@ fn try_items(dir: &Path, bytes: &[u8], kind: Option<FileKind>) -> mqstore::Resul
 }
 
 fn faults(items: &[DumpItem]) -> Vec<u64> {
-    items.iter().filter_map(|item| Some(item.fault.as_ref()?.0)).collect()
+    items.iter().filter_map(|item| Some(item.fault.as_ref()?.file_offset)).collect()
 }
 
 /// The second file of a log, and where its third record is.
@@ -110,7 +110,7 @@ fn every_kind_of_file_is_recognised_without_its_name_and_no_damage_makes_a_dump_
             match try_items(dir.path(), &harmed, Some(kind)) {
                 Ok(items) => assert!(items.iter().all(|item| {
                     item.fields.iter().all(|field| field.range.end <= item.bytes.len())
-                        && item.fault.as_ref().is_none_or(|fault| fault.0 >= item.position)
+                        && item.fault.as_ref().is_none_or(|fault| fault.file_offset >= item.file_offset)
                 })),
                 Err(error) => assert!(kind == Index && matches!(error, Error::InvalidSetting { .. }), "{error}"),
             }

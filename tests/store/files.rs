@@ -109,7 +109,7 @@ fn mlock_pins_the_file_being_written_until_it_is_full() {
 #[test]
 fn the_log_can_live_on_another_filesystem() {
     let (dir, elsewhere) = (scratch(), scratch_on_disk());
-    let config = tiny().log_dir(elsewhere.path().join("log"));
+    let config = tiny().log_dirs([elsewhere.path().join("log")]);
     put_numbered(&Store::open(dir.path(), config.clone()).unwrap(), 0..200);
     assert!(names_in(elsewhere.path().join("log")).len() > 2);
     // Forgetting where the log is must not look like an empty store.

@@ -69,7 +69,7 @@ fn lags_and_the_pool_show_what_waits_and_for_how_long() {
     let metrics = store.metrics().unwrap();
     assert_eq!((metrics.flush_lag.bytes, metrics.flush_lag.time), (first + second, Duration::from_secs(6)));
     assert_eq!((metrics.dispatch_lag.bytes, metrics.dispatch_lag.time), (second, Duration::from_secs(4)));
-    assert_eq!((metrics.pool_used, metrics.pool_size), (second, 64 << 20));
+    assert_eq!((metrics.pool_used_bytes, metrics.pool_size), (second, 64 << 20));
     assert_eq!(metrics.group_records.buckets().collect::<Vec<_>>(), [(1, 1), (3, 1)]);
     assert!((3 * first..4 * first).contains(&metrics.group_bytes.quantile(1.0)));
     store.flush().unwrap();

@@ -36,7 +36,7 @@ impl Node {
     }
 
     fn lead(&self) -> String {
-        self.store.lead(ANY_PORT, None).unwrap().to_string()
+        self.store.lead(ANY_PORT).unwrap().to_string()
     }
 
     /// As after `kill -9`.
@@ -106,10 +106,10 @@ fn a_replica_builds_the_same_store_in_every_mode_across_rolls_and_restarts() {
         let options = Replication::default().ack_timeout(PATIENCE);
         let (master, mut replica) =
             (Node::with(tiny().flush_mode(mode), options.clone()), Node::with(tiny().flush_mode(other_mode), options));
-        assert!(matches!(master.store.put(&Message::new("t", "m")), Err(Error::NotMaster)));
+        assert!(matches!(master.store.put(&Message::new("t", "m")), Err(Error::NotMaster { .. })));
         let address = master.lead();
         for round in 0..3 {
-            replica.store.follow(&address, None).unwrap();
+            replica.store.follow(&address).unwrap();
             master.await_in_sync(1);
             for receipt in put_numbered(&master.store, 100 * round..100 * round + 100) {
                 assert!(
@@ -122,11 +122,11 @@ fn a_replica_builds_the_same_store_in_every_mode_across_rolls_and_restarts() {
         }
         assert!(matches!(
             master.store.put(&Message::new("t", "m")),
-            Err(Error::TooFewInSync { in_sync: 1, least: 2, .. })
+            Err(Error::TooFewInSync { in_sync: 1, min_in_sync: 2, .. })
         ));
-        replica.store.follow(&address, None).unwrap();
+        replica.store.follow(&address).unwrap();
         replica.await_copy_of(&master);
-        assert!(matches!(replica.store.put(&Message::new("t", "m")), Err(Error::NotMaster)));
+        assert!(matches!(replica.store.put(&Message::new("t", "m")), Err(Error::NotMaster { .. })));
         assert_eq!(
             (bodies(&replica.store, "t", 0), replica.store.query("t", "k7", &QueryOptions::default()).unwrap().len()),
             (numbered(0..300), 1)
@@ -139,7 +139,7 @@ fn a_replica_builds_the_same_store_in_every_mode_across_rolls_and_restarts() {
 fn a_put_waits_for_the_whole_set_until_a_laggard_has_left_it_and_readers_wait_too() {
     let master = Node::with(tiny(), Replication::default().ack_timeout(PATIENCE).max_lag(Duration::from_secs(1)));
     let (address, replica) = (master.lead(), Node::new());
-    replica.store.follow(&address, None).unwrap();
+    replica.store.follow(&address).unwrap();
     let mut laggard = peer(&address, 0);
     master.await_in_sync(2);
     let put = master.store.put_async(&Message::new("t", "m0"));
@@ -171,7 +171,7 @@ fn a_peer_that_lies_or_sends_junk_is_dropped_and_acknowledges_nothing() {
 #[test]
 fn only_listed_addresses_are_admitted() {
     let (closed, replica) = (Node::with(tiny(), Replication::default().allowed(&[[192, 0, 2, 1].into()])), Node::new());
-    assert!(replica.store.lead(([0, 0, 0, 0], 0).into(), None).unwrap_err().to_string().contains("haAllowedAddresses"));
+    assert!(replica.store.lead(([0, 0, 0, 0], 0).into()).unwrap_err().to_string().contains("haAllowedAddresses"));
     assert!(!matches!(peer(&closed.lead(), 0).read(&mut [0]), Ok(1)));
 }
 
@@ -185,7 +185,7 @@ fn a_replica_takes_records_in_any_pieces_and_none_that_is_damaged() {
     log.truncate(store.status().written as usize);
     log[receipts[90].log_offset as usize + 45] ^= 1;
     let listener = TcpListener::bind(ANY_PORT).unwrap();
-    replica.store.follow(&listener.local_addr().unwrap().to_string(), None).unwrap();
+    replica.store.follow(&listener.local_addr().unwrap().to_string()).unwrap();
     let (mut socket, mut random, mut offset) = (listener.accept().unwrap().0, fastrand::Rng::with_seed(3), 0);
     while offset < log.len() {
         let piece = &log[offset..log.len().min(offset + random.usize(..200))];
@@ -203,19 +203,19 @@ fn a_replica_of_another_log_or_file_size_says_so() {
     let addresses = [&one, &other].map(Node::lead);
     put_numbered(&one.store, 0..5);
     put_numbered(&other.store, 5..200);
-    replica.store.follow(&addresses[0], None).unwrap();
+    replica.store.follow(&addresses[0]).unwrap();
     replica.await_copy_of(&one);
-    replica.store.follow(&addresses[1], None).unwrap();
+    replica.store.follow(&addresses[1]).unwrap();
     replica.await_trouble("differs from ours");
     let larger = Node::with(tiny().log_file_size(2 * LOG_FILE), Replication::default());
-    larger.store.follow(&addresses[1], None).unwrap();
+    larger.store.follow(&addresses[1]).unwrap();
     larger.await_trouble("mappedFileSizeCommitLog");
 }
 
 #[test]
 fn a_deleted_topic_is_gone_on_the_replica_too_and_goes_on_from_its_end() {
     let (master, replica) = (Node::new(), Node::new());
-    replica.store.follow(&master.lead(), None).unwrap();
+    replica.store.follow(&master.lead()).unwrap();
     master.await_in_sync(1);
     put_numbered(&master.store, 0..50);
     master.store.delete_topic("t").unwrap();
@@ -237,17 +237,17 @@ fn a_replica_whose_place_has_expired_reports_the_gap_and_resyncs_if_it_may() {
         (master.lead(), [false, true].map(|resync| Node::with(tiny(), options.clone().resync(resync))));
     put_numbered(&master.store, 0..10);
     for replica in [&waiting, &resyncing] {
-        replica.store.follow(&address, None).unwrap();
+        replica.store.follow(&address).unwrap();
         replica.await_copy_of(&master);
         replica.store.stand_by();
     }
     put_numbered(&master.store, 10..500);
     assert!(master.store.clean().unwrap().log_start > LOG_FILE);
-    waiting.store.follow(&address, None).unwrap();
+    waiting.store.follow(&address).unwrap();
     waiting.await_trouble("there is a gap");
     assert_eq!(bodies(&waiting.store, "t", 0), numbered(0..10));
     for replica in [resyncing, Node::unacked()] {
-        replica.store.follow(&address, None).unwrap();
+        replica.store.follow(&address).unwrap();
         replica.await_copy_of(&master);
         assert_eq!(bodies(&replica.store, "t", 0), bodies(&master.store, "t", 0));
         replica.close_and_verify();
@@ -261,8 +261,8 @@ fn a_deposed_master_acknowledges_nothing_shows_nothing_unconfirmed_and_cuts_its_
     for epoch in 1..=12 {
         let (old_id, new_id) = (u64::from(epoch % 2), u64::from(1 - epoch % 2));
         let [master, replica] = &nodes;
-        let address = master.store.lead(ANY_PORT, Some(&Term::new(epoch, old_id, []))).unwrap().to_string();
-        replica.store.follow(&address, Some(new_id)).unwrap();
+        let address = master.store.lead_with_epochs(ANY_PORT, &Term::new(epoch, old_id, [])).unwrap().to_string();
+        replica.store.follow_with_epochs(&address, new_id).unwrap();
         master.await_in_sync(1);
         // The first master's log may be all tail.
         let acknowledged = next..next + if epoch == 1 { 0 } else { random.usize(..90) };
@@ -278,7 +278,7 @@ fn a_deposed_master_acknowledges_nothing_shows_nothing_unconfirmed_and_cuts_its_
 
         // The replica is cut off. The master starts again within its term, and so still waits for it.
         replica.store.stand_by();
-        master.store.lead(ANY_PORT, Some(&Term::new(epoch, old_id, [new_id]))).unwrap();
+        master.store.lead_with_epochs(ANY_PORT, &Term::new(epoch, old_id, [new_id])).unwrap();
         let lost = |n: usize| master.store.put_async(&Message::new(["t", "only-lost"][n % 2], "lost").key("lost"));
         let puts: Vec<_> = (0..random.usize(1..150)).map(lost).collect();
         let purge = std::thread::scope(|scope| {
@@ -292,7 +292,7 @@ fn a_deposed_master_acknowledges_nothing_shows_nothing_unconfirmed_and_cuts_its_
         });
         assert!(!matches!(purge, Some(Ok(()))));
         assert!(puts.into_iter().all(|put| pollster::block_on(put).unwrap().status == PutStatus::Accepted));
-        assert!(master.store.lead(ANY_PORT, Some(&Term::new(epoch - 1, old_id, []))).is_err());
+        assert!(master.store.lead_with_epochs(ANY_PORT, &Term::new(epoch - 1, old_id, [])).is_err());
         if random.bool() {
             nodes[0] = master.crashed();
             assert!(matches!(get(&nodes[0]), Err(Error::CatchingUp)));
@@ -305,7 +305,7 @@ fn a_deposed_master_acknowledges_nothing_shows_nothing_unconfirmed_and_cuts_its_
 #[test]
 fn a_clean_stop_hands_the_whole_log_over_even_without_acks() {
     let (master, replica) = (Node::unacked(), Node::unacked());
-    replica.store.follow(&master.lead(), None).unwrap();
+    replica.store.follow(&master.lead()).unwrap();
     master.await_in_sync(1);
     put_numbered(&master.store, 0..300);
     master.store.close().unwrap();
@@ -315,16 +315,16 @@ fn a_clean_stop_hands_the_whole_log_over_even_without_acks() {
 #[test]
 fn a_replica_keeps_what_its_master_has_lost_within_an_epoch() {
     let (master, replica) = (Node::new(), Node::new());
-    let lead = |node: &Node| node.store.lead(ANY_PORT, Some(&Term::new(1, 1, []))).unwrap().to_string();
+    let lead = |node: &Node| node.store.lead_with_epochs(ANY_PORT, &Term::new(1, 1, [])).unwrap().to_string();
     let mut after_power_cut = None;
     for round in 0..2 {
-        replica.store.follow(&lead(&master), Some(2)).unwrap();
+        replica.store.follow_with_epochs(&lead(&master), 2).unwrap();
         master.await_in_sync(1);
         put_numbered(&master.store, 10 * round..10 * round + 10);
         replica.await_copy_of(&master);
         after_power_cut.get_or_insert_with(|| master.crashed());
     }
-    replica.store.follow(&lead(after_power_cut.as_ref().unwrap()), Some(2)).unwrap();
+    replica.store.follow_with_epochs(&lead(after_power_cut.as_ref().unwrap()), 2).unwrap();
     replica.await_trouble("it has lost its log");
     assert_eq!(bodies(&replica.store, "t", 0), numbered(0..20));
 }
@@ -332,9 +332,10 @@ fn a_replica_keeps_what_its_master_has_lost_within_an_epoch() {
 #[test]
 fn a_replica_that_starts_from_a_backup_learns_the_earlier_epochs() {
     let (master, early) = (Node::unacked(), Node::unacked());
-    let lead =
-        |node: &Node, epoch| node.store.lead(ANY_PORT, Some(&Term::new(epoch, epoch.into(), []))).unwrap().to_string();
-    early.store.follow(&lead(&master, 1), Some(9)).unwrap();
+    let lead = |node: &Node, epoch| {
+        node.store.lead_with_epochs(ANY_PORT, &Term::new(epoch, epoch.into(), [])).unwrap().to_string()
+    };
+    early.store.follow_with_epochs(&lead(&master, 1), 9).unwrap();
     put_numbered(&master.store, 0..10);
     early.await_copy_of(&master);
     early.store.stand_by();
@@ -343,25 +344,26 @@ fn a_replica_that_starts_from_a_backup_learns_the_earlier_epochs() {
     mqstore::backup(master.dir.path(), dir.path(), &master.config, |_| ()).unwrap();
     let seeded =
         Node { store: Store::open(dir.path(), master.config.clone()).unwrap(), dir, config: master.config.clone() };
-    seeded.store.follow(&address, Some(3)).unwrap();
+    seeded.store.follow_with_epochs(&address, 3).unwrap();
     seeded.await_copy_of(&master);
-    early.store.follow(&lead(&seeded, 3), Some(9)).unwrap();
+    early.store.follow_with_epochs(&lead(&seeded, 3), 9).unwrap();
     early.await_copy_of(&seeded);
 }
 
 #[test]
 fn records_that_a_reader_holds_keep_their_bytes_when_they_are_cut() {
     let (old, new) = (Node::unacked(), Node::unacked());
-    let lead =
-        |node: &Node, epoch| node.store.lead(ANY_PORT, Some(&Term::new(epoch, epoch.into(), []))).unwrap().to_string();
-    new.store.follow(&lead(&old, 1), Some(2)).unwrap();
+    let lead = |node: &Node, epoch| {
+        node.store.lead_with_epochs(ANY_PORT, &Term::new(epoch, epoch.into(), [])).unwrap().to_string()
+    };
+    new.store.follow_with_epochs(&lead(&old, 1), 2).unwrap();
     put_numbered(&old.store, 0..10);
     new.await_copy_of(&old);
     let address = lead(&new, 2);
     put_numbered(&old.store, 10..20);
     put_numbered(&new.store, 20..30);
     let held = old.store.get("t", 0, 0, &GetOptions::default()).unwrap();
-    old.store.follow(&address, Some(1)).unwrap();
+    old.store.follow_with_epochs(&address, 1).unwrap();
     old.await_copy_of(&new);
     assert_eq!(held.iter().map(|record| String::from_utf8_lossy(record.body())).collect::<Vec<_>>(), numbered(0..20));
     assert_eq!(bodies(&old.store, "t", 0), [numbered(0..10), numbered(20..30)].concat());
@@ -387,10 +389,14 @@ fn a_panic_in_a_replication_thread_fails_its_store() {
     }
     let doomed = |thread| Node::with(tiny().seam(Arc::new(PanicIn(thread))), Replication::default().acks(Acks::Master));
     let (master, replica) = (Node::unacked(), doomed("ha-replica"));
-    replica.store.follow(&master.lead(), None).unwrap();
+    replica.store.follow(&master.lead()).unwrap();
     replica.await_trouble("the ha-replica thread stopped: it panicked");
 
+    // Once it is reopened, the sender is the first to open the oldest file.
     let master = doomed("ha-send");
+    master.lead();
+    put_numbered(&master.store, 0..300);
+    let master = master.crashed();
     let _replica = peer(&master.lead(), 0);
     wait_until("the master has failed", || {
         matches!(master.store.put(&Message::new("t", "m")), Err(Error::Failed { .. }))

@@ -99,7 +99,7 @@ fn expired_files_wait_for_their_hour_unless_the_disk_is_filling() {
         let (dir, clock) = (scratch(), Steered::at(NOON));
         clock.set_space(Space { used: used << 30, free: (100 - used) << 30 });
         let later = NOON + 2 * HOUR_MS;
-        let config = keeping_an_hour(&clock).expire(true).clean_interval(Duration::from_millis(1));
+        let config = keeping_an_hour(&clock).clean_in_background(true).clean_interval(Duration::from_millis(1));
         let store = Store::open(dir.path(), config.delete_hours(&[local_hour(later + HOUR_MS)])).unwrap();
         put_numbered(&store, 0..100);
         clock.set_time(later);
@@ -272,8 +272,10 @@ fn put_until_refused(store: &Store) -> Error {
 #[test]
 fn at_a_limit_in_bytes_puts_are_refused_with_the_figures_until_files_expire() {
     let (dir, clock) = (scratch(), Steered::at(NOON));
-    let config =
-        keeping_an_hour(&clock).expire(true).clean_interval(Duration::from_millis(1)).max_log_size(3 * LOG_FILE);
+    let config = keeping_an_hour(&clock)
+        .clean_in_background(true)
+        .clean_interval(Duration::from_millis(1))
+        .max_log_size(3 * LOG_FILE);
     let store = Store::open(dir.path(), config).unwrap();
     let refusal = put_until_refused(&store);
     assert!(matches!(refusal, Error::DiskFull { limit: Some(_), .. }));

@@ -66,9 +66,12 @@ fn recovery_replays_only_what_follows_the_checkpoint_and_saves_a_torn_tail() {
     let recovered = Store::open(crashed.path(), Config::default()).unwrap();
     for report in [preview.recovery(), recovered.recovery()] {
         assert_eq!((report.shutdown, report.replayed_records, report.log_end), (Shutdown::Crashed, 3, torn.log_offset));
-        assert_eq!(report.cut.as_ref().map(|cut| (cut.log_offset, cut.len)), Some((torn.log_offset, torn.size.into())));
+        assert_eq!(
+            report.torn_tail.as_ref().map(|cut| cut.log_range.clone()),
+            Some(torn.log_offset..torn.log_offset + u64::from(torn.size))
+        );
     }
-    assert_eq!(fs::read(&recovered.recovery().cut.as_ref().unwrap().saved_to).unwrap(), torn_bytes);
+    assert_eq!(fs::read(&recovered.recovery().torn_tail.as_ref().unwrap().saved_to).unwrap(), torn_bytes);
     assert_eq!(put_numbered(&recovered, 13..14)[0].log_offset, torn.log_offset);
     assert_eq!(recovered.query("t", "k12", &QueryOptions::default()).unwrap().len(), 1);
 }

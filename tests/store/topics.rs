@@ -183,3 +183,13 @@ fn deleting_in_a_loop_under_puts_and_gets_does_no_harm() {
     store.close().unwrap();
     assert_verifies(dir.path(), &config);
 }
+
+#[test]
+fn a_setting_leaves_a_topic_the_queues_that_it_has() {
+    let dir = scratch();
+    let store = Store::open(dir.path(), tiny()).unwrap();
+    store.put(&Message::new("used", "x").queue(2)).unwrap();
+    let queues =
+        ["used", "new"].map(|name| store.set_topic(name, &TopicOptions::default().retention(HOUR)).unwrap().queues);
+    assert_eq!(queues, [3, 8]);
+}

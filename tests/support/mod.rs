@@ -1,5 +1,5 @@
 //! What the test suites share. Each uses a part of it.
-#![allow(dead_code)]
+#![allow(dead_code, reason = "each suite uses only a part of it")]
 
 pub mod answers;
 pub mod java_stores;
@@ -38,7 +38,7 @@ pub fn untimed(config: Config) -> Config {
 
 /// Nothing expires unless the test asks, and then at once.
 pub fn on_demand(config: Config) -> Config {
-    config.expire(false).delete_interval(Duration::ZERO)
+    config.clean_in_background(false).delete_interval(Duration::ZERO)
 }
 
 #[track_caller]

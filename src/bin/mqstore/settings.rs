@@ -75,7 +75,7 @@ impl Settings {
     /// The settings for the store in `dir`: the file's, then `--set`, then `--flush`. Of the commands that use
     /// this, only `clean --apply` expires files, and it says so itself.
     pub fn config(&self, dir: &Path) -> Result<Config> {
-        Ok(self.config_with(dir, &mut ())?.expire(false))
+        Ok(self.config_with(dir, &mut ())?.clean_in_background(false))
     }
 
     pub fn config_with(&self, dir: &Path, more: &mut dyn MoreSettings) -> Result<Config> {
@@ -108,8 +108,10 @@ impl Settings {
             match config.set(key, value) {
                 Ok(advice) => advice.iter().for_each(|advice| log::warn!("{advice}")),
                 Err(error @ Error::UnknownSetting { .. }) => {
-                    let hint = nearest_setting(key, more, 0.8)
-                        .map_or("docs/settings.md lists them".to_owned(), |name| format!("did you mean {name}?"));
+                    let hint = nearest_setting(key, more, 0.8).map_or(
+                        "docs/settings.md lists them, and docs/broker.md those that only `serve` takes".to_owned(),
+                        |name| format!("did you mean {name}?"),
+                    );
                     bail!(UsageError(format!("{error}; {hint}")));
                 }
                 Err(error) => bail!(UsageError(error.to_string())),

@@ -5,7 +5,7 @@ use std::ops::Range;
 /// Any time since 2001, for a thousand years.
 pub(super) const TIMES: Range<i64> = 1_000_000_000_000..32_000_000_000_000;
 
-/// A record, an entry, a header or the like.
+/// A record, an entry, a header or the like. Items and fields follow the file formats, and later releases may add some.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DumpItem {
@@ -14,13 +14,23 @@ pub struct DumpItem {
     /// Its log offset, queue offset or number, if it has one.
     pub number: Option<u64>,
     /// Where it starts in the file.
-    pub position: u64,
+    pub file_offset: u64,
     /// Its bytes, as far as the file has them.
     pub bytes: Vec<u8>,
     /// Its fields, as far as they can be told.
     pub fields: Vec<DumpField>,
-    /// The position in the file of the first byte that is known to be bad, and what is wrong.
-    pub fault: Option<(u64, String)>,
+    /// The first thing that is wrong with it.
+    pub fault: Option<DumpFault>,
+}
+
+/// What is wrong with an item.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DumpFault {
+    /// The first byte in the file that is known to be bad.
+    pub file_offset: u64,
+    /// What is wrong there, for people to read.
+    pub reason: String,
 }
 
 /// One field of an item.
@@ -60,7 +70,8 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn new(name: &'static str, number: Option<u64>, position: u64, bytes: impl Into<Vec<u8>>) -> Self {
-        let item = DumpItem { name, number, position, bytes: bytes.into(), fields: Vec::new(), fault: None };
+        let item =
+            DumpItem { name, number, file_offset: position, bytes: bytes.into(), fields: Vec::new(), fault: None };
         Self { item, at: 0, is_cut_short: false }
     }
 
@@ -116,7 +127,9 @@ impl Decoder {
 
     /// Notes a fault at a place in the item's bytes, unless it has one.
     pub fn fault(&mut self, at: usize, reason: impl Into<String>) {
-        self.item.fault.get_or_insert_with(|| (self.item.position + at as u64, reason.into()));
+        self.item
+            .fault
+            .get_or_insert_with(|| DumpFault { file_offset: self.item.file_offset + at as u64, reason: reason.into() });
     }
 
     /// Notes a fault if `covered` does not have the CRC-32 `stated`, of which `mask` is known.
@@ -136,7 +149,7 @@ impl Decoder {
             self.fault(self.item.bytes.len(), "the file ends here");
         } else {
             let shown =
-                self.item.fault.as_ref().map_or(0, |(position, _)| (position - self.item.position) as usize + 1);
+                self.item.fault.as_ref().map_or(0, |fault| (fault.file_offset - self.item.file_offset) as usize + 1);
             self.item.bytes.truncate(self.at.max(shown));
         }
         self.item
@@ -150,7 +163,10 @@ pub(super) fn number(bytes: &[u8]) -> i64 {
 
 /// An item that says no more than what is wrong at `position`.
 pub(super) fn complaint(name: &'static str, position: u64, reason: impl Into<String>) -> DumpItem {
-    DumpItem { fault: Some((position, reason.into())), ..Decoder::new(name, None, position, []).item }
+    DumpItem {
+        fault: Some(DumpFault { file_offset: position, reason: reason.into() }),
+        ..Decoder::new(name, None, position, []).item
+    }
 }
 
 pub(super) fn first_difference(found: &[u8], expected: &[u8]) -> usize {

@@ -9,7 +9,7 @@ use crate::format::queue_entry::{ENTRY_LEN, Entry};
 use crate::format::{compacted, index, parse_number_name, queue_table, removals};
 
 /// A kind of file in a store. `store-layout/` describes each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FileKind {
     /// A file of the log, or bytes that were saved from one.

@@ -141,8 +141,8 @@ pub(super) fn log_file(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
 fn zeros(dump: &Dump, position: u64, offset: Option<u64>, next_record: Option<u64>) -> Result<DumpItem> {
     if !dump.file.read_vec(position, PEEK_LEN)?.iter().all(|&byte| byte == 0) {
         let mut item = record_at(dump, position, offset)?;
-        item.fault =
-            Some((position, "the record has no size and magic, which are stored last: it was not finished".to_owned()));
+        let reason = "the record has no size and magic, which are stored last: it was not finished".to_owned();
+        item.fault = Some(super::DumpFault { file_offset: position, reason });
         return Ok(item);
     }
     let stray = dump

@@ -12,7 +12,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-pub use item::{DumpField, DumpItem, DumpValue};
+pub use item::{DumpFault, DumpField, DumpItem, DumpValue};
 pub use kind::FileKind;
 
 use crate::config::Config;

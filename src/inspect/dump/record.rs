@@ -101,8 +101,8 @@ pub(super) fn decode(position: u64, log_offset: Option<u64>, bytes: Vec<u8>) -> 
         let flaw = whole.and_then(|whole| Record::parse(whole).and_then(|record| record.verify(false)).err());
         flaw.into_iter().for_each(|flaw| decoder.fault(topic_len_at, flaw.to_string()));
     }
-    if let Some((position, _)) = decoder.item.fault.as_ref().filter(|_| decoder.is_cut_short) {
-        decoder.item.bytes.truncate(decoder.at.max((position - decoder.item.position) as usize + 1));
+    if let Some(fault) = decoder.item.fault.as_ref().filter(|_| decoder.is_cut_short) {
+        decoder.item.bytes.truncate(decoder.at.max((fault.file_offset - decoder.item.file_offset) as usize + 1));
     }
     decoder.finish()
 }

@@ -68,8 +68,10 @@ fn host_and_port(text: &str, usual_port: u16) -> Result<(&str, u16)> {
         _ => (text, Some(usual_port)),
     };
     let host = host.trim_start_matches('[').trim_end_matches(']');
+    // The system would take a lone number for an IPv4 address.
+    let is_number = host.chars().all(|c| c.is_ascii_digit());
     match port {
-        Some(port) if !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c)) => {
+        Some(port) if !is_number && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c)) => {
             Ok((host, port))
         }
         _ => bail!(UsageError(format!("{text:?} is not HOST or HOST:PORT"))),

@@ -105,6 +105,8 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     printed?;
     if !has_items {
         log::warn!("the file has nothing from {} on; a queue file that has lost its name counts from 0", args.from);
+    } else if args.faults && !has_fault && !out.is_json {
+        out.line("no faults")?;
     }
     Ok(super::failure_if(has_fault))
 }
@@ -114,7 +116,7 @@ fn title(item: &DumpItem) -> String {
         "{}{} at byte {}",
         item.name,
         item.number.map_or(String::new(), |number| format!(" {number}")),
-        item.position
+        item.file_offset
     )
 }
 
@@ -151,12 +153,12 @@ fn print_fields(item: &DumpItem, out: &mut Output) -> io::Result<()> {
             .iter()
             .try_for_each(|field| out.line(format!("  {:<28}{}", field.name, shown(item, field)).trim_end()))?;
     }
-    item.fault.iter().try_for_each(|(position, reason)| out.line(format!("  BAD at byte {position}: {reason}")))
+    item.fault.iter().try_for_each(|fault| out.line(format!("  BAD at byte {}: {}", fault.file_offset, fault.reason)))
 }
 
 fn print_hex(item: &DumpItem, out: &mut Output) -> io::Result<()> {
     out.line(title(item))?;
-    let mut fault = item.fault.as_ref().map(|(position, reason)| ((position - item.position) as usize, reason));
+    let mut fault = item.fault.as_ref().map(|fault| ((fault.file_offset - item.file_offset) as usize, &fault.reason));
     let undecoded = item.fields.iter().map(|field| field.range.end).max().unwrap_or(0)..item.bytes.len();
     let fields =
         item.fields.iter().map(|field| (field.range.clone(), format!("{:<17} {}", field.name, shown(item, field))));
@@ -173,7 +175,7 @@ fn print_hex(item: &DumpItem, out: &mut Output) -> io::Result<()> {
             let is_shown = number < if is_zeros { 1 } else { MOST_ROWS } || bad.is_some();
             if is_shown {
                 let hex: Vec<_> = item.bytes[row.clone()].iter().map(|byte| format!("{byte:02x}")).collect();
-                let (position, label) = (item.position + row.start as u64, if number == 0 { &label } else { "" });
+                let (position, label) = (item.file_offset + row.start as u64, if number == 0 { &label } else { "" });
                 out.line(format!("  {position:08x}  {:<47}  {label}", hex.join(" ")).trim_end())?;
             } else if was_shown {
                 out.line("  …")?;
@@ -184,13 +186,13 @@ fn print_hex(item: &DumpItem, out: &mut Output) -> io::Result<()> {
                     "{:1$}^^ BAD at byte {2}: {reason}",
                     "",
                     12 + 3 * (at - row.start),
-                    item.position + at as u64
+                    item.file_offset + at as u64
                 ))?;
             }
         }
     }
     fault.into_iter().try_for_each(|(at, reason)| {
-        out.line(format!("  {:08x}  ^^ BAD at byte {0}: {reason}", item.position + at as u64))
+        out.line(format!("  {:08x}  ^^ BAD at byte {0}: {reason}", item.file_offset + at as u64))
     })
 }
 
@@ -204,12 +206,12 @@ fn json_of(item: &DumpItem, kind: &str, with_bytes: bool) -> Value {
             }
             _ => json!(BASE64_STANDARD.encode(&item.bytes[field.range.clone()])),
         };
-        json!({"name": field.name, "position": item.position + field.range.start as u64, "size": field.range.len(), "value": value})
+        json!({"name": field.name, "position": item.file_offset + field.range.start as u64, "size": field.range.len(), "value": value})
     };
     let mut line = json!({
-        "kind": kind, "item": item.name, "number": item.number, "position": item.position,
+        "kind": kind, "item": item.name, "number": item.number, "position": item.file_offset,
         "fields": item.fields.iter().map(field).collect::<Vec<_>>(),
-        "fault": item.fault.as_ref().map(|(position, reason)| json!({"position": position, "reason": reason})),
+        "fault": item.fault.as_ref().map(|fault| json!({"position": fault.file_offset, "reason": fault.reason})),
     });
     if with_bytes {
         line["hex"] = item.bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();

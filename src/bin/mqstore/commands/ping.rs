@@ -19,7 +19,7 @@ const RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker's address
+    /// The broker's address, or its port on this machine
     #[arg(value_name = "ADDR", default_value = "127.0.0.1:10911")]
     address: String,
     /// Keep trying for this long, such as 10s
@@ -28,7 +28,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result<ExitCode> {
-    let address = with_port(&args.address, 10911)?;
+    let local = args.address.parse::<u16>().map(|port| format!("127.0.0.1:{port}"));
+    let address = with_port(local.as_ref().unwrap_or(&args.address), 10911)?;
     let (mut client, started) = (Client::new(&address, PATIENCE), Instant::now());
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         loop {

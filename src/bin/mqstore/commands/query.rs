@@ -188,10 +188,10 @@ fn scan(store: &Store, args: &Args, is_hit: impl Fn(&Record<'_>) -> mqstore::Res
     bar.set_message("searching");
     bar.set_length(status.written - status.log_start);
     let (mut unsearched, mut shown_at) = (None, 0);
-    let end = store.recovery().cut.as_ref().map_or(status.written, |cut| cut.log_offset + cut.len);
-    while scan.position() < end {
-        if scan.position() >= shown_at + (4 << 20) {
-            shown_at = scan.position();
+    let end = store.recovery().torn_tail.as_ref().map_or(status.written, |cut| cut.log_range.end);
+    while scan.log_offset() < end {
+        if scan.log_offset() >= shown_at + (4 << 20) {
+            shown_at = scan.log_offset();
             bar.set_position(shown_at - status.log_start);
         }
         let record = match scan.next_record() {
@@ -203,7 +203,7 @@ fn scan(store: &Store, args: &Args, is_hit: impl Fn(&Record<'_>) -> mqstore::Res
             next => next?,
         };
         let Some(record) = record else {
-            let torn_at = scan.position();
+            let torn_at = scan.log_offset();
             if torn_at >= end || !scan.skip_to_good_record()? {
                 break;
             }

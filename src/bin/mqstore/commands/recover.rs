@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use mqstore::{CutTail, Damage, RecoveryReport, Shutdown, Store};
+use mqstore::{Damage, RecoveryReport, Shutdown, Store, TornTail};
 use serde_json::{Value, json};
 
 use crate::output::Output;
@@ -44,17 +44,17 @@ pub fn describe(report: &RecoveryReport) -> String {
     format!("{state}{}", if report.adopted { "; it has no current checkpoint of mqstore's" } else { "" })
 }
 
-pub fn describe_cut(cut: &CutTail, is_done: bool) -> String {
+pub fn describe_cut(cut: &TornTail, is_done: bool) -> String {
     let fate = if is_done {
         format!("cut, and saved in {}", cut.saved_to.display())
     } else {
         "which recovery saves and cuts".to_owned()
     };
-    format!("{} at offset {}, {fate}", counted(cut.len, "byte"), cut.log_offset)
+    format!("{} at offset {}, {fate}", counted(cut.log_range.end - cut.log_range.start, "byte"), cut.log_range.start)
 }
 
-pub fn cut_json(cut: &CutTail) -> Value {
-    json!({"physical_offset": cut.log_offset, "bytes": cut.len, "saved_to": cut.saved_to.to_string_lossy()})
+pub fn cut_json(cut: &TornTail) -> Value {
+    json!({"physical_offset": cut.log_range.start, "bytes": cut.log_range.end - cut.log_range.start, "saved_to": cut.saved_to.to_string_lossy()})
 }
 
 pub fn damage_json(damage: &Damage) -> Value {
@@ -69,7 +69,7 @@ fn print_json(report: &RecoveryReport, dry_run: bool, out: &mut Output) -> Resul
         "max_physical_offset": report.log_end,
         "checked_bytes": report.checked_bytes,
         "replayed_records": report.replayed_records,
-        "cut": report.cut.as_ref().map(cut_json),
+        "cut": report.torn_tail.as_ref().map(cut_json),
         "queues_rebuilt": report.queues_rebuilt,
         "index_rebuilt": report.index_rebuilt,
         "damage": report.damage.iter().map(damage_json).collect::<Vec<_>>(),
@@ -84,7 +84,7 @@ fn print_text(report: &RecoveryReport, dry_run: bool, out: &mut Output) -> Resul
     out.fact("log end", format!("offset {}", report.log_end))?;
     out.fact("checked", format!("{} beyond the checkpoint", HumanBytes(report.checked_bytes)))?;
     out.fact("replayed", counted(report.replayed_records, "record"))?;
-    out.fact("torn tail", report.cut.as_ref().map_or("none".to_owned(), |cut| describe_cut(cut, !dry_run)))?;
+    out.fact("torn tail", report.torn_tail.as_ref().map_or("none".to_owned(), |cut| describe_cut(cut, !dry_run)))?;
     for (part, _) in
         [("queues", report.queues_rebuilt), ("index", report.index_rebuilt)].into_iter().filter(|(_, was)| *was)
     {

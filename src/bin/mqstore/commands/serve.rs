@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use mqstore::{Config, Message, Store, TopicOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
@@ -111,7 +111,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     let mut config = config.store_host(identity.address().store_host).keep_from(0);
     let (ha_address, replication) = replication.unzip();
     config = replication.into_iter().fold(config, Config::replication);
-    let store = Store::open(&dir, if args.no_expire { config.expire(false) } else { config })?;
+    let store = Store::open(&dir, if args.no_expire { config.clean_in_background(false) } else { config })?;
     for (name, queues) in &args.topic {
         store.set_topic(name, &TopicOptions::default().queues(*queues))?;
     }
@@ -159,7 +159,11 @@ impl Args {
         }
         let listeners = Listeners {
             main: listen(main)?,
-            routes: routes.filter(|routes| *routes != main || main.port() == 0).map(listen).transpose()?,
+            routes: routes
+                .filter(|routes| *routes != main || main.port() == 0)
+                .map(listen)
+                .transpose()
+                .context("cannot answer route requests; see --route-listen")?,
             metrics: metrics.map(listen).transpose()?,
             vip: vip_port
                 .and_then(|port| listen((main.ip(), port).into()).inspect_err(|error| log::warn!("{error:#}")).ok()),

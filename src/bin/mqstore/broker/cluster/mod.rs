@@ -104,6 +104,11 @@ pub(super) fn assume_fixed_role(broker: &Broker) -> Result<()> {
         }
         Some(FixedRole::Replica) => {
             demote(broker, Standing { route_id: Some(settings.broker_id), ..Standing::default() });
+            if settings.name_servers.is_empty() {
+                log::warn!(
+                    "without namesrvAddr this replica copies only the log: no topic settings, groups or consumer offsets"
+                );
+            }
             settings.ha_master.iter().try_for_each(|address| follow(broker, None, address))
         }
         _ => promote(broker, 0, None),
@@ -144,7 +149,9 @@ fn promote(broker: &Broker, epoch: u32, term: Option<&Term>) -> Result<()> {
     let (cluster, _turn) = (&broker.cluster, broker.cluster.turn.lock());
     broker.held.start_afresh(|| {
         if let Some(address) = cluster.ha_address() {
-            *cluster.ha_address.lock() = Some(broker.store.lead(address, term)?);
+            let store = &broker.store;
+            let bound = term.map_or_else(|| store.lead(address), |term| store.lead_with_epochs(address, term))?;
+            *cluster.ha_address.lock() = Some(bound);
         }
         super::held::pull_back(&broker.store)?;
         broker.catalog.change(|_| Ok(()))
@@ -170,7 +177,7 @@ fn follow(broker: &Broker, master: Option<&str>, ha_address: &str) -> Result<()>
         return Ok(());
     }
     if after.followed != before.followed {
-        broker.store.follow(ha_address, has_controller.then_some(id))?;
+        if has_controller { broker.store.follow_with_epochs(ha_address, id) } else { broker.store.follow(ha_address) }?;
     }
     cluster.publish(after);
     Ok(())

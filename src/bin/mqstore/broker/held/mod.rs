@@ -154,7 +154,8 @@ fn run(broker: &Broker, stopped: &mpsc::Receiver<()>) {
             Some(courier) => courier.work(broker),
         };
         drop(courier);
-        let failure = worked.as_ref().err().filter(|error| !matches!(error, Error::CatchingUp | Error::NotMaster));
+        let failure =
+            worked.as_ref().err().filter(|error| !matches!(error, Error::CatchingUp | Error::NotMaster { .. }));
         if let Some(error) = failure.filter(|_| !was_failing) {
             log::warn!("held messages wait: {error}");
         }

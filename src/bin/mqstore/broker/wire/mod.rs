@@ -51,7 +51,9 @@ impl Prefix {
             [_, _, _, _, 1, ..] => Form::Binary,
             _ => return Err("it does not speak RocketMQ's Remoting protocol".to_owned()),
         };
-        if header_end > frame_len.min(PREFIX_LEN + MOST_HEADER_LEN) {
+        if header_end == PREFIX_LEN {
+            return Err("it sent no header; is it a replica whose haMasterAddress names this port?".to_owned());
+        } else if header_end > frame_len.min(PREFIX_LEN + MOST_HEADER_LEN) {
             let header_len = header_end - PREFIX_LEN;
             return Err(format!("a header of {header_len} bytes is longer than its frame, or than {MOST_HEADER_LEN}"));
         }

@@ -147,7 +147,7 @@ impl From<Error> for Refusal {
             Error::InvalidMessage { .. } | Error::TooLarge { .. } => response::BAD_MESSAGE,
             Error::Busy { .. } => response::BUSY,
             Error::DiskFull { .. } | Error::Failed { .. } | Error::Closed => response::UNAVAILABLE,
-            Error::NotMaster | Error::TooFewInSync { .. } | Error::CatchingUp => response::UNAVAILABLE,
+            Error::NotMaster { .. } | Error::TooFewInSync { .. } | Error::CatchingUp => response::UNAVAILABLE,
             Error::UnknownTopic { .. } => response::NO_TOPIC,
             _ => response::ERROR,
         };

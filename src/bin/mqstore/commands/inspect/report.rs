@@ -59,10 +59,10 @@ impl<'a> Report<'a> {
         };
         facts.extend(
             overview
-                .oldest
+                .oldest_timestamp
                 .map(|stored| aged("oldest", stored))
                 .into_iter()
-                .chain(overview.newest.map(|stored| aged("newest", stored))),
+                .chain(overview.newest_timestamp.map(|stored| aged("newest", stored))),
         );
         facts
             .push(("log", format!("{} in {files}, offsets {log_start} to {written}", HumanBytes(written - log_start))));
@@ -73,7 +73,7 @@ impl<'a> Report<'a> {
             format!("{keys} in {index_files}{}", if is_behind { "; newer keys are taken from the log" } else { "" }),
         ));
         facts.extend([("on disk", self.durable()), ("space", self.space()), ("forecast", self.forecast())]);
-        facts.extend(recovery.cut.iter().map(|cut| ("torn tail", recover::describe_cut(cut, false))));
+        facts.extend(recovery.torn_tail.iter().map(|cut| ("torn tail", recover::describe_cut(cut, false))));
         let troubles = recovery.damage.iter().map(|damage| ("damage", damage.to_string()));
         let mut troubles = troubles.chain(recovery.notes.iter().map(|note| ("note", note.clone())));
         facts.extend(troubles.by_ref().take(MOST_NOTES));
@@ -130,7 +130,7 @@ impl<'a> Report<'a> {
     }
 
     fn forecast(&self) -> String {
-        let Overview { growth, full_in, retention, .. } = self.overview;
+        let Overview { growth_bytes_per_s: growth, full_in, retention, .. } = self.overview;
         let Some(growth) = growth else { return "too little has been written to tell a rate".to_owned() };
         let when = if self.store.recovery().shutdown == Shutdown::Running { "the last hour's" } else { "its last" };
         let rate = format!("at {when} rate of {} an hour", HumanBytes((growth * 3600.0) as u64));
