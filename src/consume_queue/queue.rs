@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
@@ -17,8 +18,10 @@ use crate::wait::{Ticket, Waiters};
 pub(crate) struct Queue {
     pub topic: Box<str>,
     pub id: u32,
-    /// Tells this queue's files from others' in the cache.
-    pub(super) serial: u64,
+    /// Tells this queue's files from others' in the caches.
+    pub serial: u64,
+    /// Counts the changes to entries that it had already.
+    revision: AtomicU64,
     pub(super) state: Mutex<State>,
 }
 
@@ -48,7 +51,12 @@ impl State {
 
 impl Queue {
     pub(super) fn new(topic: &str, id: u32, serial: u64) -> Self {
-        Self { topic: topic.into(), id, serial, state: Mutex::default() }
+        Self { topic: topic.into(), id, serial, revision: 0.into(), state: Mutex::default() }
+    }
+
+    #[inline]
+    pub fn revision(&self) -> u64 {
+        self.revision.load(SeqCst)
     }
 
     pub(super) fn restore(&self, range: Range<u64>) {
@@ -191,6 +199,7 @@ impl Queue {
         state.tail.truncate(kept);
         state.patches.retain(|&patched, _| patched < offset);
         (state.min, state.untrimmed) = (None, true);
+        self.revision.fetch_add(1, SeqCst);
         queues.count_released((before - kept) as u64);
         self.list_dirty(&mut state, queues);
     }
@@ -201,6 +210,7 @@ impl Queue {
         if (state.first..state.stored).contains(&offset) {
             state.patches.insert(offset, entry.encode());
             state.min = None;
+            self.revision.fetch_add(1, SeqCst);
             self.list_dirty(&mut state, queues);
         }
     }

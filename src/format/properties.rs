@@ -113,7 +113,22 @@ pub(crate) fn crc_property(crc: u32) -> [u8; CRC_LEN] {
 
 /// The digits of the `__CRC32#` property, if `properties` end with one.
 #[inline(always)]
-pub(crate) fn crc_digits(properties: &[u8]) -> Option<&[u8]> {
+pub(crate) fn crc_digits(properties: &[u8]) -> Option<&[u8; 10]> {
     let last = properties.last_chunk::<CRC_LEN>()?;
-    (last[..8] == *RECORD_CRC.as_bytes() && last[8] == NAME_END && last[19] == VALUE_END).then_some(&last[9..19])
+    (last[..8] == *RECORD_CRC.as_bytes() && last[8] == NAME_END && last[19] == VALUE_END).then_some(last[9..].first_chunk()?)
+}
+
+/// The number that those digits spell, lowest first. Reading them need not wait for the checksum, as spelling that would.
+#[inline(always)]
+pub(crate) fn crc_of_digits(digits: &[u8; 10]) -> Option<u64> {
+    let [low @ .., ninth, tenth] = *digits;
+    let (ones, high) = (u64::from_le_bytes(low) ^ u64::from_ne_bytes([b'0'; 8]), [ninth ^ b'0', tenth ^ b'0']);
+    let are_digits = (ones | ones.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 == 0;
+    if !are_digits || high[0] > 9 || high[1] > 9 {
+        return None;
+    }
+    // Neighbours are joined three times over, in all lanes of one word at once.
+    let twos = (ones & 0x00FF_00FF_00FF_00FF) + (ones >> 8 & 0x00FF_00FF_00FF_00FF) * 10;
+    let fours = (twos & 0x0000_FFFF_0000_FFFF) + (twos >> 16 & 0x0000_FFFF_0000_FFFF) * 100;
+    Some((fours & 0xFFFF_FFFF) + (fours >> 32) * 10_000 + u64::from(high[0] + 10 * high[1]) * 100_000_000)
 }

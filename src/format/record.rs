@@ -167,7 +167,7 @@ impl<'a> Record<'a> {
         match properties::crc_digits(self.properties) {
             Some(digits) => {
                 let crc = masked(crc32fast::hash(&self.bytes[..self.bytes.len() - CRC_LEN]));
-                if *digits == properties::crc_property(crc)[9..19] { Ok(()) } else { Err(Flaw::RecordCrc) }
+                if properties::crc_of_digits(digits) == Some(crc.into()) { Ok(()) } else { Err(Flaw::RecordCrc) }
             }
             None if crc_required => Err(Flaw::NoRecordCrc),
             None => self.verify_without_record_crc(),

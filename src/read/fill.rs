@@ -44,18 +44,22 @@ impl Reader {
             .end
             .min(batch.next_offset.saturating_add(MOST_PASSED_OVER.saturating_add(options.max_count as u64)));
         batch.records.reserve(options.max_count.min((end - batch.next_offset) as usize).min(ENTRIES_PER_READ));
-        let mut raw = [[0; ENTRY_LEN]; ENTRIES_PER_READ];
+        let mut raw = [[0; ENTRY_LEN]; ENTRIES_PER_READ + PREFETCH_DISTANCE];
         let mut bytes = batch.records.bytes();
         let mut healed = None;
         'read: while batch.next_offset < end && batch.records.len() < options.max_count {
             let wanted =
                 if options.tags.is_active() { ENTRIES_PER_READ } else { options.max_count - batch.records.len() };
             let wanted = wanted.min(ENTRIES_PER_READ).min((end - batch.next_offset) as usize);
-            if options.cached_only && !queue.is_cached(queue_files, batch.next_offset, wanted as u64)? {
+            // The next get's first records are fetched too, or it would begin by waiting for each.
+            let (offsets, out) = (batch.next_offset..batch.queue_range.end, &mut raw[..wanted + PREFETCH_DISTANCE]);
+            let len = out.len().min((offsets.end - offsets.start) as usize);
+            let known = self.windows.read(queue, queue_files, offsets, options.cached_only, &mut out[..len])?;
+            if known == 0 {
                 batch.status = GetStatus::NotCached;
                 break;
             }
-            let count = queue.read(queue_files, batch.next_offset, &mut raw[..wanted])?;
+            let count = known.min(wanted);
             let mut prefetched = 1;
             let may_be_uncached = options.cached_only && !self.are_all_cached(&raw[..count])?;
             for (at, entry) in raw[..count].iter().map(Entry::decode).enumerate() {
@@ -79,7 +83,7 @@ impl Reader {
                         batch.records.load(log_files, entry.log_offset, 0)?;
                     }
                 }
-                while prefetched < count.min(at + PREFETCH_DISTANCE) {
+                while prefetched < known.min(at + PREFETCH_DISTANCE) {
                     let later = Entry::decode(&raw[prefetched]);
                     if options.tags.may_pass(&later) {
                         batch.records.prefetch(later.log_offset, later.size.min(PREFETCH_LEN) as usize);

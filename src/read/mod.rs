@@ -9,6 +9,7 @@ mod lookup;
 mod options;
 mod records;
 mod scan;
+mod windows;
 
 use std::sync::{Arc, OnceLock};
 
@@ -22,6 +23,7 @@ use crate::index::Index;
 use crate::parts::Parts;
 
 pub(crate) struct Reader {
+    windows: windows::Windows,
     parts: Arc<Parts>,
     dispatcher: Arc<Dispatcher>,
     /// The log's start at the open.
@@ -33,7 +35,14 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(parts: Arc<Parts>, dispatcher: Arc<Dispatcher>, index_replay: Option<Replay>) -> Self {
-        Self { opened_at: parts.log.files.start(), parts, dispatcher, index_replay, index_replayed: OnceLock::new() }
+        Self {
+            windows: Default::default(),
+            opened_at: parts.log.files.start(),
+            parts,
+            dispatcher,
+            index_replay,
+            index_replayed: OnceLock::new(),
+        }
     }
 
     #[inline]
