@@ -115,7 +115,8 @@ pub(crate) fn crc_property(crc: u32) -> [u8; CRC_LEN] {
 #[inline(always)]
 pub(crate) fn crc_digits(properties: &[u8]) -> Option<&[u8; 10]> {
     let last = properties.last_chunk::<CRC_LEN>()?;
-    (last[..8] == *RECORD_CRC.as_bytes() && last[8] == NAME_END && last[19] == VALUE_END).then_some(last[9..].first_chunk()?)
+    (last[..8] == *RECORD_CRC.as_bytes() && last[8] == NAME_END && last[19] == VALUE_END)
+        .then_some(last[9..].first_chunk()?)
 }
 
 /// The number that those digits spell, lowest first. Reading them need not wait for the checksum, as spelling that would.

@@ -49,6 +49,8 @@ impl Store {
     /// Like [`Store::lead`], for the winner of an election. It speaks the protocol of RocketMQ's Controller mode, and
     /// its in-sync set changes only by [`Store::propose_in_sync`] and [`Store::settle_in_sync`].
     ///
+    /// Outside sync mode, a master that has crashed may have lost what its replicas have acknowledged. Elect one of them.
+    ///
     /// # Errors
     /// [`Error::InvalidRequest`] for an epoch that is over, and otherwise as for [`Store::lead`].
     pub fn lead_with_epochs(&self, address: SocketAddr, term: &Term) -> Result<SocketAddr> {

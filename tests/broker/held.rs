@@ -216,3 +216,46 @@ fn the_clean_command_keeps_what_is_held() {
         ["held"]
     );
 }
+
+#[test]
+fn a_held_message_waits_out_a_size_limit_that_was_lowered() {
+    let (dir, large) = (scratch(), "x".repeat(2000));
+    let server = start(dir.path(), "messageDelayLevel=1500ms transactionTimeOut=1h");
+    let mut client = server.client();
+    client.send("t", "DELAY=1", &large).ok();
+    prepare(&mut client, &large);
+    prepare(&mut client, "small");
+    drop(server);
+
+    let giving_up = "transactionTimeOut=1 transactionCheckMax=1 transactionCheckInterval=1 messageDelayLevel=1500ms";
+    let server = start(dir.path(), &format!("{giving_up} maxMessageSize=1000"));
+    let mut producer = server.client();
+    announce_producer(&mut producer);
+    assert_eq!(bodies(&mut server.client(), "TRANS_CHECK_MAX_TIME_TOPIC", 1), ["small"]);
+    let is_delivered = || server.client().pull("t", 0).number("maxOffset") > 0;
+    wait_until("the delayed one is due", || server.errors().contains("held messages wait") || is_delivered());
+    drop(producer);
+    server.stop();
+
+    let server = start(dir.path(), giving_up);
+    let mut producer = server.client();
+    announce_producer(&mut producer);
+    assert_eq!(bodies(&mut server.client(), "t", 1)[0], large);
+    assert_eq!(bodies(&mut server.client(), "TRANS_CHECK_MAX_TIME_TOPIC", 2)[1], large);
+}
+
+#[test]
+fn many_settled_transactions_behind_an_open_one_stay_settled_after_a_restart() {
+    let dir = scratch();
+    let server = start(dir.path(), "transactionTimeOut=1h");
+    let mut client = server.client();
+    let halves: Vec<_> = (0..200).map(|n| prepare(&mut client, &n.to_string())).collect();
+    let is_left_open = |n: usize| [0, 63, 64, 130, 199].contains(&n);
+    (0..200).rev().filter(|&n| !is_left_open(n)).for_each(|n| _ = end(&mut client, halves[n], ROLL_BACK).ok());
+    drop(client);
+    server.stop();
+    let server = start(dir.path(), "transactionTimeOut=1h");
+    let mut client = server.client();
+    halves.iter().for_each(|&half| _ = end(&mut client, half, COMMIT).ok());
+    assert_eq!(bodies(&mut client, "t", 5), ["0", "63", "64", "130", "199"]);
+}

@@ -15,7 +15,8 @@ use crate::support::assert_verifies;
 pub const CLUSTER: &str = "enableControllerMode=true\nnamesrvAddr=10.0.0.1:9876\ncontrollerAddr=10.0.0.2:9878\n\
     haAllowedAddresses=10.0.0.3;10.0.0.4;10.0.0.5\nmappedFileSizeCommitLog=131072\nbrokerHeartbeatInterval=200\n\
     haSendHeartbeatInterval=200\nsyncBrokerMetadataPeriod=500";
-const QUICK: &str = "controllerHeartBeatTimeoutMills=1200\nhaMaxTimeSlaveNotCatchup=800\nhaHousekeepingInterval=1500\nslaveTimeout=1000\n\
+const QUICK_TO_ELECT: &str = "controllerHeartBeatTimeoutMills=1200";
+const QUICK: &str = "haMaxTimeSlaveNotCatchup=800\nhaHousekeepingInterval=1500\nslaveTimeout=1000\n\
     transactionTimeOut=1000\ntransactionCheckInterval=1000\nmaxHashSlotNum=1009\nmaxIndexNum=20000";
 pub const CONTROLLER: &str = "scanNotActiveBrokerInterval=200\nscanInactiveMasterInterval=500";
 
@@ -39,13 +40,20 @@ const BROKERS_AT: [usize; 3] = [2, 3, 4];
 struct Cluster {
     servers: Vec<Server>,
     hosts: [Host; 5],
+    settings: &'static str,
 }
 
-fn start(hosts: &[Host], at: usize) -> Server {
+fn start(hosts: &[Host], at: usize, settings: &str) -> Server {
     match at {
         0 => Server::name_server(&hosts[at], ""),
         CONTROLLER_AT => Server::controller(&hosts[at], CONTROLLER),
-        _ => Server::broker(Kind::Ours, &hosts[at], "store", &format!("{CLUSTER}\n{QUICK}"), &["--topic", "load:4"]),
+        _ => Server::broker(
+            Kind::Ours,
+            &hosts[at],
+            "store",
+            &format!("{CLUSTER}\n{QUICK}\n{settings}"),
+            &["--topic", "load:4"],
+        ),
     }
 }
 
@@ -58,6 +66,28 @@ pub fn last_term(broker: &Server) -> Option<(u32, usize)> {
 }
 
 impl Cluster {
+    fn new(settings: &'static str) -> Self {
+        let hosts = Host::joined();
+        let servers: Vec<_> = (0..5).map(|at| start(&hosts, at, settings)).collect();
+        Self { servers: servers.into_iter().map(Server::ready).collect(), hosts, settings }
+    }
+
+    fn finish(mut self, mut load: Load) {
+        self.await_whole(&mut load);
+        let (history, dirs) = (load.finish(), BROKERS_AT.map(|at| self.hosts[at].path("store")));
+        assert_same_logs(&dirs.each_ref().map(|dir| dir.as_path()));
+        let cuts: usize = BROKERS_AT
+            .iter()
+            .map(|&at| self.servers[at].output().matches("that the master does not have").count())
+            .sum();
+        eprintln!("{} acknowledged, {} epochs, {cuts} tails cut", history.acknowledged.len(), self.term().0);
+        self.servers.drain(2..).for_each(Server::stop);
+        for dir in &dirs {
+            history.check(&[("broker-a", dir)]);
+            assert_verifies(dir, &Config::default());
+        }
+    }
+
     /// The newest epoch, the size of its in-sync set, and its master's host.
     fn term(&self) -> (u32, usize, usize) {
         let terms =
@@ -72,17 +102,17 @@ impl Cluster {
         if size == 3 { (epoch, master) } else { self.await_whole(load) }
     }
 
-    /// The master loses what it has written of late, and is back before the Controller has noticed anything.
-    fn cut_masters_power(&mut self, at: usize, load: &mut Load) {
+    /// The master loses what it writes from now until `meanwhile` has run, and comes back at once.
+    fn cut_masters_power(&mut self, at: usize, meanwhile: impl FnOnce(&mut Self)) {
         let (store, earlier) = (self.hosts[at].path("store"), self.hosts[at].path("earlier"));
         self.suffer(at, Fault::Pause, |_| jvm::run(Command::new("cp").arg("-a").args([&store, &earlier])));
-        self.suffer(CONTROLLER_AT, Fault::Kill, |cluster| {
-            load.await_more(100);
-            cluster.suffer(at, Fault::Kill, |_| {
-                std::fs::rename(&store, store.with_extension("lost"))
-                    .and_then(|()| std::fs::rename(&earlier, &store))
-                    .unwrap();
-            });
+        meanwhile(self);
+        self.suffer(at, Fault::Kill, |cluster| {
+            cluster.servers[at].process.wait().unwrap();
+            std::fs::rename(&store, store.with_extension("lost")).unwrap();
+            std::fs::rename(&earlier, &store).unwrap();
+            // An operator's clean close must not make it forget the crash.
+            jvm::run(Command::new(env!("CARGO_BIN_EXE_mqstore")).arg("recover").arg(&store));
         });
     }
 
@@ -105,7 +135,7 @@ impl Cluster {
         match fault {
             Fault::Kill => {
                 self.servers[at].process.wait().unwrap();
-                self.servers[at] = start(&self.hosts, at).ready();
+                self.servers[at] = start(&self.hosts, at, self.settings).ready();
             }
             Fault::Pause => self.servers[at].signal(libc::SIGCONT),
             _ => self.hosts[at].heal(),
@@ -117,9 +147,7 @@ impl Cluster {
 #[ignore = "needs a JVM and root"]
 fn fifty_failovers_in_a_row_lose_nothing() {
     let number = |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (mut random, hosts) = (fastrand::Rng::with_seed(number("MQSTORE_SEED", 1)), Host::joined());
-    let servers: Vec<_> = (0..5).map(|at| start(&hosts, at)).collect();
-    let mut cluster = Cluster { servers: servers.into_iter().map(Server::ready).collect(), hosts };
+    let (mut random, mut cluster) = (fastrand::Rng::with_seed(number("MQSTORE_SEED", 1)), Cluster::new(QUICK_TO_ELECT));
     let mut load = Load::with_held(&cluster.hosts[0], 4);
     for round in 1..=number("MQSTORE_FAILOVERS", 50) {
         let (epoch, master) = cluster.await_whole(&mut load);
@@ -131,7 +159,10 @@ fn fifty_failovers_in_a_row_lose_nothing() {
                 load.await_more(40);
             });
         } else if round == 5 {
-            cluster.cut_masters_power(master, &mut load);
+            // The Controller notices nothing.
+            cluster.suffer(CONTROLLER_AT, Fault::Kill, |cluster| {
+                cluster.cut_masters_power(master, |_| load.await_more(100));
+            });
             wait_until("another broker is the master", || cluster.term().0 > epoch);
         } else if round % 8 == 2 {
             // Sends need no Controller.
@@ -145,17 +176,30 @@ fn fifty_failovers_in_a_row_lose_nothing() {
             load.await_more(if random.u8(..4) == 0 { 0 } else { 40 });
         });
     }
-    cluster.await_whole(&mut load);
-    let (history, dirs) = (load.finish(), BROKERS_AT.map(|at| cluster.hosts[at].path("store")));
-    assert_same_logs(&dirs.each_ref().map(|dir| dir.as_path()));
-    let cuts: usize = BROKERS_AT
-        .iter()
-        .map(|&at| cluster.servers[at].output().matches("that the master does not have").count())
-        .sum();
-    eprintln!("{} acknowledged, {} epochs, {cuts} tails cut", history.acknowledged.len(), cluster.term().0);
-    cluster.servers.drain(2..).for_each(Server::stop);
-    for dir in &dirs {
-        history.check(&[("broker-a", dir)]);
-        assert_verifies(dir, &Config::default());
-    }
+    cluster.finish(load);
+}
+
+#[test]
+#[ignore = "needs a JVM and root"]
+fn a_master_that_has_lost_its_tail_does_not_lead_though_it_is_the_first_back() {
+    let mut cluster = Cluster::new("controllerHeartBeatTimeoutMills=30000");
+    let mut load = Load::start(&cluster.hosts[0], 4);
+    load.await_more(1200);
+    let (epoch, master) = cluster.await_whole(&mut load);
+    let replicas = || BROKERS_AT.into_iter().filter(|&at| at != master);
+    replicas().for_each(|at| cluster.hosts[at].cut_off_from(&cluster.hosts[CONTROLLER_AT]));
+    cluster.cut_masters_power(master, |cluster| {
+        // A Controller that has restarted knows only of the master, and so elects no one when that dies.
+        let said = |cluster: &Cluster, words: &str| cluster.servers[master].output().matches(words).count();
+        let (fails, works) = ("asking the Controller fails", "asking the Controller works again");
+        cluster.suffer(CONTROLLER_AT, Fault::Kill, |cluster| {
+            wait_until("the master misses it", || said(cluster, fails) > said(cluster, works));
+        });
+        wait_until("the master has found it", || said(cluster, fails) == said(cluster, works));
+        load.await_more(200);
+    });
+    wait_until("there is no master", || cluster.servers[master].output().contains("leaves the election to others"));
+    replicas().for_each(|at| cluster.hosts[at].heal());
+    wait_until("another broker is the master", || cluster.term().0 > epoch);
+    cluster.finish(load);
 }

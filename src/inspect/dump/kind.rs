@@ -67,7 +67,9 @@ pub(super) fn of(file: &File, len: u64) -> Result<Option<FileKind>> {
         () if is_text
             && (name == "lock"
                 || name == "log-dirs"
-                || ["abort", "epochFileCheckpoint", "brokerIdentity"].iter().any(|known| name.starts_with(known))
+                || ["abort", "epochFileCheckpoint", "brokerIdentity", "mqstore.leading"]
+                    .iter()
+                    .any(|known| name.starts_with(known))
                 || name.contains(".json")
                 || start.trim_ascii().starts_with(b"{")) =>
         {

@@ -14,6 +14,7 @@ pub mod identity;
 mod locks;
 mod metrics;
 mod names;
+mod records;
 mod requests;
 mod resets;
 pub mod server;

@@ -75,7 +75,8 @@ impl Server {
     }
 
     /// Serves until a signal comes, and then until the requests under way are answered. The caller closes the store.
-    pub async fn run(self, listeners: Listeners, mut signals: StopSignals) {
+    /// Returns whether the broker was a master to the end.
+    pub async fn run(self, listeners: Listeners, mut signals: StopSignals) -> bool {
         let (Self { broker, deliveries }, mut tasks) = (self, JoinSet::new());
         for listener in [listeners.main].into_iter().chain(listeners.routes).chain(listeners.vip) {
             tasks.spawn(accept(broker.clone(), listener, broker.connections.clone(), connection::serve));
@@ -96,6 +97,7 @@ impl Server {
         }
         tasks.shutdown().await;
         deliveries.finish();
+        broker.cluster.is_master()
     }
 }
 

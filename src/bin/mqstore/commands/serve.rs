@@ -117,15 +117,19 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     }
     let mut facts = Facts::of(&dir, &store, &listeners, &identity, keys.is_some())?;
     let name_servers = Some(own.cluster.name_servers.join(";")).filter(|list| !list.is_empty());
-    let server = Server::start(Setup { dir, store: store.clone(), settings: own, identity, keys, ha_address })?;
+    let server =
+        Server::start(Setup { dir: dir.clone(), store: store.clone(), settings: own, identity, keys, ha_address })?;
     facts.0.push(("ha_listen", "replicas", server.ha_address().map(|address| address.to_string())));
     facts.0.push(("name_servers", "NameServer", name_servers));
     // A broker outlives whoever reads its output.
     _ = facts.print(out);
-    runtime.block_on(server.run(listeners, signals));
+    let was_master = runtime.block_on(server.run(listeners, signals));
     drop(within_runtime);
     drop(runtime);
     store.close()?;
+    if was_master {
+        crate::broker::cluster::forget_leading(&dir)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

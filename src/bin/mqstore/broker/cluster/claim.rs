@@ -6,19 +6,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+use super::named;
 use crate::broker::Broker;
 use crate::broker::client::Client;
-use crate::broker::wire::Frame;
 use crate::broker::wire::codes::{request, response};
 use crate::time;
 
 const KEPT: &str = "brokerIdentity";
 /// It adds the code by which a claim that was interrupted can be made again.
 const CLAIMED: &str = "brokerIdentity-temp";
-
-pub fn named(broker: &Broker, code: i32) -> Frame {
-    Frame::new(code).with("clusterName", &broker.settings.cluster_name).with("brokerName", &broker.settings.broker_name)
-}
 
 fn prefix(broker: &Broker) -> String {
     format!("{}#{}#", broker.settings.cluster_name, broker.settings.broker_name)
@@ -38,7 +34,7 @@ fn read(broker: &Broker, name: &str) -> Result<Option<(u64, String)>> {
     }
 }
 
-fn write_durably(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+pub fn write_durably(dir: &Path, name: &str, text: &str) -> io::Result<()> {
     let aside = dir.join(format!("{name}.tmp"));
     File::create(&aside).and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))?;
     fs::rename(aside, dir.join(name))?;

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use mqstore::{Error, FlushMode, Shutdown, Term};
+use mqstore::{Error, Term};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::claim::{claim_id, kept_id, named};
-use super::{PATIENCE, Standing, Trouble, blocking, demote, promote};
+use super::claim::{claim_id, kept_id};
+use super::suspicion::{Suspicion, forget_leading, note_leading};
+use super::{PATIENCE, Standing, Trouble, blocking, demote, named, promote};
 use crate::broker::Broker;
 use crate::broker::client::Client;
 use crate::broker::wire::codes::{request, response};
@@ -39,8 +40,8 @@ struct Session {
     /// A set that has been asked for, and may have taken effect.
     proposal: Option<BTreeSet<u64>>,
     poll_due: Instant,
-    /// Its log may have lost a tail that its replicas have, since it has not had a role after a crash.
-    is_suspect: bool,
+    /// Until it has a role.
+    suspicion: Option<Suspicion>,
     is_silent: watch::Sender<bool>,
 }
 
@@ -52,7 +53,8 @@ pub async fn run(broker: Arc<Broker>) {
             None => sleep(RETRY_PERIOD).await,
         }
     };
-    let is_silent = watch::Sender::new(false);
+    let suspicion = Suspicion::of(&broker);
+    let is_silent = watch::Sender::new(suspicion.is_some());
     for address in &broker.settings.cluster.controllers {
         heartbeats.spawn(beat_unless_silent(broker.clone(), address.clone(), id, is_silent.subscribe()));
     }
@@ -64,8 +66,7 @@ pub async fn run(broker: Arc<Broker>) {
         proposal: None,
         poll_due: Instant::now(),
         is_silent,
-        is_suspect: broker.store.recovery().shutdown == Shutdown::Crashed
-            && broker.store.status().flush_mode != FlushMode::Sync,
+        suspicion,
     };
     loop {
         let pause = trouble.note(task, session.step().await).map_or(RETRY_PERIOD, |()| TICK);
@@ -177,6 +178,12 @@ impl Session {
         let ask_role = named(&self.broker, request::GET_ROLE);
         let mut role = leader.ask_ok(&ask_role).await?;
         if master_in(&role).is_none() {
+            let (members, timeout) =
+                (role.json::<InSync>()?.sync_state_set, self.broker.settings.cluster.heartbeat_timeout);
+            let has_others = members.iter().any(|member| *member != self.id);
+            if has_others && self.suspicion.as_mut().is_some_and(|suspicion| suspicion.waits_for_others(timeout)) {
+                return Err(anyhow!("this broker has crashed, and waits until another is elected"));
+            }
             self.is_silent.send_replace(false);
             let election =
                 named(&self.broker, request::ELECT_MASTER).with("brokerId", self.id).with("designateElect", false);
@@ -192,15 +199,21 @@ impl Session {
         let (id, members, is_ours) = (self.id, in_sync.sync_state_set.clone(), master_id == self.id);
         let is_news = epoch > before.epoch || !is_ours && before.master.as_deref() != Some(address);
         let replica = Standing { route_id: Some(id), epoch, master: Some(address.to_owned()), followed: None };
-        let steps_aside = self.is_suspect && is_ours && members.len() > 1;
+        let steps_aside = self.suspicion.is_some() && is_ours && members.len() > 1;
         self.is_silent.send_replace(steps_aside);
         if steps_aside {
             return Err(anyhow!("this broker has crashed as the master, and waits until another is elected"));
         }
         blocking(&self.broker, move |broker| {
             match (is_news, is_ours) {
-                (true, true) => promote(broker, epoch, Some(&Term::new(epoch, id, members)))?,
-                (true, false) => demote(broker, replica),
+                (true, true) => {
+                    note_leading(broker)?;
+                    promote(broker, epoch, Some(&Term::new(epoch, id, members)))?;
+                }
+                (true, false) => {
+                    demote(broker, replica);
+                    forget_leading(&broker.dir)?;
+                }
                 (false, _) => broker.store.settle_in_sync(members),
             }
             Ok(())
@@ -211,7 +224,7 @@ impl Session {
         } else if is_news {
             log::warn!("epoch {epoch}: the master is {address}");
         }
-        (self.in_sync, self.proposal, self.is_suspect) = (in_sync, None, false);
+        (self.in_sync, self.proposal, self.suspicion) = (in_sync, None, None);
         self.poll_due = Instant::now() + self.broker.settings.cluster.poll_period;
         Ok(())
     }

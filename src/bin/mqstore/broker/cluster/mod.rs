@@ -5,6 +5,7 @@ mod controller;
 mod copier;
 mod registrar;
 pub mod settings;
+mod suspicion;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -18,9 +19,10 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 use super::Broker;
-use super::wire::Refusal;
 use super::wire::codes::response;
+use super::wire::{Frame, Refusal};
 use settings::FixedRole;
+pub use suspicion::forget_leading;
 
 /// How long another server may take to answer.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -181,6 +183,10 @@ fn follow(broker: &Broker, master: Option<&str>, ha_address: &str) -> Result<()>
     }
     cluster.publish(after);
     Ok(())
+}
+
+fn named(broker: &Broker, code: i32) -> Frame {
+    Frame::new(code).with("clusterName", &broker.settings.cluster_name).with("brokerName", &broker.settings.broker_name)
 }
 
 /// Logs a task's failure when it begins, and its end.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::{PATIENCE, Standing, Trouble, blocking, follow};
+use super::{PATIENCE, Standing, Trouble, blocking, follow, named};
 use crate::broker::Broker;
 use crate::broker::catalog::{TOPIC_TABLE, Topic};
 use crate::broker::client::Client;
@@ -50,8 +50,7 @@ async fn keep_registered(broker: &Arc<Broker>, client: &mut Client) {
 }
 
 fn about(broker: &Broker, code: i32, id: u64) -> Frame {
-    let frame = Frame::new(code).with("clusterName", &broker.settings.cluster_name).with("brokerId", id);
-    frame.with("brokerName", &broker.settings.broker_name).with("brokerAddr", broker.identity.address().text)
+    named(broker, code).with("brokerId", id).with("brokerAddr", broker.identity.address().text)
 }
 
 /// Returns false if it should soon be done again.

@@ -4,6 +4,8 @@
 //! saved only once those copies are durable, so a crash may repeat a delivery, and loses none.
 
 mod delays;
+mod needed;
+mod offsets;
 mod progress;
 mod timers;
 pub mod transactions;
@@ -23,8 +25,9 @@ use super::names::DELAY_LEVEL;
 use super::wire::Refusal;
 use super::wire::codes::response;
 use delays::Delays;
+pub use needed::{oldest_needed, pull_back};
+pub use progress::with_timer_checkpoint;
 use progress::{Progress, TimerProgress};
-pub use progress::{oldest_needed, pull_back, with_timer_checkpoint};
 use timers::Timers;
 use transactions::Transactions;
 
@@ -211,7 +214,7 @@ impl Courier {
             self.saved = now;
         }
         *broker.held.timers_safe.lock() = Some(TimerProgress { through: self.timers.quiet_until(), ..timers });
-        broker.store.keep_from(Some(self.saved.oldest_needed(&broker.store)?));
+        broker.store.keep_from(Some(needed::needed_by(&self.saved, &broker.store)?));
         Ok(())
     }
 }
@@ -250,11 +253,19 @@ fn deliver(broker: &Broker, record: &Record<'_>) -> Result<()> {
     });
     let reason = match put {
         None => "it does not name its topic and queue".to_owned(),
-        Some(Err(error @ (Error::InvalidMessage { .. } | Error::TooLarge { .. }))) => error.to_string(),
+        Some(Err(error)) if is_hopeless(broker, record, &error) => error.to_string(),
         Some(put) => return put.map(drop),
     };
     log::error!("the held message with id {} cannot be delivered: {reason}", record.message_id());
     Ok(())
+}
+
+/// Whether no copy of `record` can ever be put. One over a `maxMessageSize` that was lowered waits until that is raised.
+fn is_hopeless(broker: &Broker, record: &Record<'_>, error: &Error) -> bool {
+    match error {
+        Error::TooLarge { .. } => record.body().len() as u64 <= broker.store.status().max_message_size,
+        _ => matches!(error, Error::InvalidMessage { .. }),
+    }
 }
 
 fn millis(period: Duration) -> i64 {

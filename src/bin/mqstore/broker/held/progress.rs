@@ -7,16 +7,14 @@ use mqstore::{MetadataFile, Result, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{delays, read_on, timers};
 use crate::broker::Broker;
-use crate::broker::names::{DELAY_TOPIC, HALF_TOPIC, SETTLED_TOPIC, TIMER_TOPIC, TRANSACTION_GROUP};
-use crate::broker::requests::lookup::first_from;
+use crate::broker::names::{HALF_TOPIC, SETTLED_TOPIC, TRANSACTION_GROUP};
 use crate::broker::wire::Cursor;
 
 /// Our member of `delayOffset.json`.
-const TIMERS: &str = "mqstoreTimers";
-const MASTERS_TIMERS: &str = "mqstoreMastersTimers";
-const TRANSACTION_TOPICS: [&str; 2] = [HALF_TOPIC, SETTLED_TOPIC];
+pub const TIMERS: &str = "mqstoreTimers";
+pub const MASTERS_TIMERS: &str = "mqstoreMastersTimers";
+pub const TRANSACTION_TOPICS: [&str; 2] = [HALF_TOPIC, SETTLED_TOPIC];
 
 #[derive(PartialEq, Eq)]
 pub struct Progress {
@@ -77,7 +75,7 @@ pub fn with_timer_checkpoint(mut file: Vec<u8>, checkpoint: Option<&[u8]>) -> Ve
 
 impl Progress {
     pub fn load(store: &Store, dir: &Path) -> Result<Self> {
-        let file: Value = serde_json::from_str(&store.export_metadata(MetadataFile::DelayOffsets)?).unwrap_or_default();
+        let file = delay_offsets(store)?;
         let level = |(level, next): (&String, &Value)| Some((level.parse().ok()?, next.as_u64()?));
         let [half, settled] = TRANSACTION_TOPICS.map(|topic| store.committed_offset(TRANSACTION_GROUP, topic, 0));
         Ok(Self {
@@ -92,7 +90,10 @@ impl Progress {
     pub fn save(&self, broker: &Broker, before: &Self) -> Result<()> {
         let store = &broker.store;
         if (&self.delays, self.timers) != (&before.delays, before.timers) {
-            let file = json!({"offsetTable": self.delays, TIMERS: self.timers});
+            let mut file = json!({"offsetTable": self.delays, TIMERS: self.timers});
+            if self.javas[1] != TimerProgress::default() {
+                file[MASTERS_TIMERS] = json!(self.javas[1]);
+            }
             store.import_metadata(MetadataFile::DelayOffsets, file.to_string())?;
         }
         if self.transactions != before.transactions {
@@ -102,47 +103,8 @@ impl Progress {
         }
         Ok(())
     }
-
-    /// The log offset of the oldest record that a start from here would need.
-    pub fn oldest_needed(&self, store: &Store) -> Result<u64> {
-        let mut needed = store.status().dispatched;
-        let level = |queue_id: u32| (DELAY_TOPIC, queue_id, self.delays.get(&(queue_id + 1)).copied().unwrap_or(0));
-        let transactions = TRANSACTION_TOPICS.into_iter().zip(self.transactions).map(|(topic, next)| (topic, 0, next));
-        let queues = (0..delays::queue_count(store)?).map(level).chain([(TIMER_TOPIC, 0, self.timers.oldest)]);
-        for (topic, queue_id, next) in queues.chain(transactions) {
-            needed =
-                needed.min(first_from(store, topic, queue_id, next, |record| record.log_offset())?.unwrap_or(needed));
-        }
-        Ok(needed)
-    }
 }
 
-/// The same for a store that nothing delivers from now. Below `timers_seen`, no timer is known to wait.
-pub fn oldest_needed(store: &Store, dir: &Path, timers_seen: &mut u64) -> Result<u64> {
-    let mut saved = Progress::load(store, dir)?;
-    *timers_seen = saved.timers.oldest.max(*timers_seen);
-    while read_on(store, (TIMER_TOPIC, 0), timers_seen, |record| Ok(timers::is_delivered(&saved, record)))? {}
-    saved.timers.oldest = *timers_seen;
-    saved.oldest_needed(store)
-}
-
-/// Before a broker takes messages: what is noted must not cover offsets that its queues lack, and new messages will get.
-pub fn pull_back(store: &Store) -> Result<()> {
-    let before: Value = serde_json::from_str(&store.export_metadata(MetadataFile::DelayOffsets)?).unwrap_or_default();
-    let (mut file, timers_end) = (before.clone(), store.queue_range(TIMER_TOPIC, 0)?.end);
-    let mut ends = vec![];
-    for queue_id in 0..delays::queue_count(store)? {
-        ends.push((format!("/offsetTable/{}", queue_id + 1), store.queue_range(DELAY_TOPIC, queue_id)?.end));
-    }
-    ends.extend(
-        [(TIMERS, "oldest"), (TIMERS, "scanned"), (MASTERS_TIMERS, "scanned")]
-            .map(|(of, name)| (format!("/{of}/{name}"), timers_end)),
-    );
-    for (pointer, end) in ends {
-        file.pointer_mut(&pointer)
-            .into_iter()
-            .filter(|offset| offset.as_u64() > Some(end))
-            .for_each(|offset| *offset = end.into());
-    }
-    if file == before { Ok(()) } else { store.import_metadata(MetadataFile::DelayOffsets, file.to_string()) }
+pub fn delay_offsets(store: &Store) -> Result<Value> {
+    Ok(serde_json::from_str(&store.export_metadata(MetadataFile::DelayOffsets)?).unwrap_or_default())
 }

@@ -1,20 +1,21 @@
 //! Transactions. A half message waits in one queue until a note in another settles it. Producers
 //! are asked about those that stay open.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 
-use mqstore::{Message, Record, Result, Transaction};
+use mqstore::{Error, Message, Record, Result, Transaction};
 use parking_lot::Mutex;
 
+use super::offsets::Offsets;
 use super::progress::Progress;
-use super::{divert_if_delayed, has_room, millis, read_on, record_in};
+use super::{divert_if_delayed, has_room, is_hopeless, millis, read_on, record_in};
 use crate::broker::Broker;
 use crate::broker::envelope::Envelope;
 use crate::broker::names::{
     HALF_TOPIC, IS_TRANSACTION, PRODUCER_GROUP, REAL_QUEUE, REAL_TOPIC, SETTLED_TOPIC, UNDECIDED_TOPIC, UNIQUE_KEY,
 };
-use crate::broker::requests::lookup::record_at;
+use crate::broker::records::record_at;
 use crate::broker::wire::codes::request;
 use crate::broker::wire::{Frame, Refusal};
 use crate::time;
@@ -44,7 +45,8 @@ struct State {
     /// By queue offset, of the half messages below `scanned`.
     open: BTreeMap<u64, Open>,
     scanned: u64,
-    settled_ahead: BTreeSet<u64>,
+    /// At a load, this has all that were settled since the oldest open one began.
+    settled_ahead: Offsets,
     /// Ends of the two queues. The notes below the second are all about half messages below the first.
     ends: VecDeque<[u64; 2]>,
     notes_from: u64,
@@ -69,9 +71,8 @@ impl State {
         let mut state = Self { scanned, notes_from, ..Self::default() };
         let mut take_note = |note: &Record<'_>| {
             let offsets = str::from_utf8(note.body()).ok().filter(|_| note.tag() == Some(SETTLED_TAG));
-            state
-                .settled_ahead
-                .extend(offsets.unwrap_or_default().split(',').filter_map(|offset| offset.parse::<u64>().ok()));
+            let offsets = offsets.unwrap_or_default().split(',').filter_map(|offset| offset.parse().ok());
+            offsets.for_each(|offset| state.settled_ahead.insert(offset));
             Ok(true)
         };
         while read_on(&broker.store, (SETTLED_TOPIC, 0), &mut notes_from, &mut take_note)? {}
@@ -83,7 +84,7 @@ impl State {
         let mut take_half = |half: &Record<'_>| {
             let number = |name: &str| half.property(name).and_then(|text| text.parse::<u64>().ok());
             let mut offsets = number(FIRST_OFFSET).into_iter().chain([half.queue_offset()]);
-            if !offsets.any(|offset| self.settled_ahead.contains(&offset)) {
+            if !offsets.any(|offset| self.settled_ahead.contains(offset)) {
                 let asked = number(FIRST_CHECK_SECONDS).map_or(0, |seconds| seconds.min(u32::MAX.into()) as i64 * 1000);
                 let wait = asked.min(LONGEST_OPEN_MS).max(millis(broker.settings.transaction_timeout));
                 let checks = number(CHECK_COUNT).unwrap_or(0) as u32;
@@ -95,7 +96,7 @@ impl State {
             Ok(true)
         };
         while read_on(&broker.store, (HALF_TOPIC, 0), &mut self.scanned, &mut take_half)? {}
-        self.settled_ahead = self.settled_ahead.split_off(&self.scanned);
+        self.settled_ahead.remove_below(self.scanned);
         if self.ends.back() != Some(&[self.scanned, notes_end]) {
             self.ends.push_back([self.scanned, notes_end]);
         }
@@ -106,7 +107,7 @@ impl State {
     /// Stores `outcome`, if there is one, and then the note. A transaction that is settled already stays as it is.
     fn settle(&mut self, broker: &Broker, offset: u64, outcome: Option<Message<'_>>) -> Result<()> {
         let is_ahead = offset >= self.scanned;
-        if if is_ahead { self.settled_ahead.contains(&offset) } else { !self.open.contains_key(&offset) } {
+        if if is_ahead { self.settled_ahead.contains(offset) } else { !self.open.contains_key(&offset) } {
             return Ok(());
         }
         let note = offset.to_string();
@@ -114,7 +115,9 @@ impl State {
             broker.store.put(&message.wait(false))?;
         }
         self.open.remove(&offset);
-        self.settled_ahead.extend(is_ahead.then_some(offset));
+        if is_ahead {
+            self.settled_ahead.insert(offset);
+        }
         Ok(())
     }
 }
@@ -130,7 +133,7 @@ pub fn prepare(broker: &Broker, envelope: &mut Envelope<'_>) -> Result<(), Refus
 }
 
 pub fn end(broker: &Broker, group: &str, log_offset: u64, queue_offset: u64, commits: bool) -> Result<(), Refusal> {
-    let found = record_at(broker, log_offset)?;
+    let found = record_at(&broker.store, log_offset)?;
     let half = found.record();
     let is_named =
         (half.topic(), half.queue_offset(), half.property(PRODUCER_GROUP)) == (HALF_TOPIC, queue_offset, Some(group));
@@ -162,13 +165,7 @@ pub fn check(broker: &Broker) -> Result<()> {
             continue;
         };
         if checks >= broker.settings.most_transaction_checks || now - half.store_timestamp() > LONGEST_OPEN_MS {
-            let id = half.message_id();
-            broker.warn(format_args!(
-                "no producer has decided the transaction with id {id}; it goes to {UNDECIDED_TOPIC}"
-            ));
-            let undecided = Envelope { topic: UNDECIDED_TOPIC.into(), ..Envelope::of(&half) };
-            with_state(broker, |state| state.settle(broker, offset, Some(undecided.message())))?;
-            broker.catalog.create_topic(UNDECIDED_TOPIC, 1)?;
+            give_up(broker, &half, now)?;
             continue;
         }
         let next = match ask(broker, &half, checks + 1) {
@@ -181,6 +178,26 @@ pub fn check(broker: &Broker) -> Result<()> {
         with_state(broker, |state| Ok(state.open.get_mut(&offset).map(|open| *open = next)))?;
     }
     Ok(())
+}
+
+fn give_up(broker: &Broker, half: &Record<'_>, now: i64) -> Result<()> {
+    let (id, offset) = (half.message_id(), half.queue_offset());
+    let undecided = Envelope { topic: UNDECIDED_TOPIC.into(), ..Envelope::of(half) };
+    let fate = with_state(broker, |state| match state.settle(broker, offset, Some(undecided.message())) {
+        Ok(()) => Ok(format!("it goes to {UNDECIDED_TOPIC}")),
+        Err(error) if is_hopeless(broker, half, &error) => {
+            state.settle(broker, offset, None).map(|()| format!("it is dropped: {error}"))
+        }
+        // It must not take every later turn from the others.
+        Err(error @ Error::TooLarge { .. }) => {
+            let check_at = now.saturating_add(millis(broker.settings.transaction_check_interval));
+            state.open.entry(offset).and_modify(|open| open.check_at = check_at);
+            Ok(format!("it stays open: {error}"))
+        }
+        Err(error) => Err(error),
+    })?;
+    broker.warn(format_args!("no producer has decided the transaction with id {id}; {fate}"));
+    broker.catalog.create_topic(UNDECIDED_TOPIC, 1)
 }
 
 /// `None` if no producer can be asked now.

@@ -1,8 +1,9 @@
-//! Finding messages by key, by id and by place.
+//! Finding messages by key and by id.
 
-use mqstore::{GetOptions, GetStatus, OwnedRecord, QueryOptions, Record, Store};
+use mqstore::QueryOptions;
 
 use crate::broker::Broker;
+use crate::broker::records::record_at;
 use crate::broker::wire::codes::response;
 use crate::broker::wire::{Body, Frame, Outcome, Refusal, Request};
 
@@ -32,32 +33,5 @@ pub fn by_key(broker: &Broker, request: &Request<'_>) -> Outcome {
 }
 
 pub fn by_id(broker: &Broker, request: &Request<'_>) -> Outcome {
-    Ok(Frame::ok().bytes(record_at(broker, request.number("offset")?)?.record().as_bytes()))
-}
-
-/// Its queue must lead to it too, since a body can hold what looks like a record.
-pub fn record_at(broker: &Broker, log_offset: u64) -> Result<OwnedRecord, Refusal> {
-    let missing = || Refusal::error(format!("no message is kept at log offset {log_offset}"));
-    let found = broker.store.get_at(log_offset)?.ok_or_else(missing)?;
-    let record = found.record();
-    let queued_at =
-        first_from(&broker.store, record.topic(), record.queue_id(), record.queue_offset(), |one| one.log_offset())?;
-    if queued_at == Some(log_offset) { Ok(found) } else { Err(missing()) }
-}
-
-/// What `look` makes of the first message that a queue has at or after `offset`.
-pub fn first_from<T>(
-    store: &Store,
-    topic: &str,
-    queue_id: u32,
-    mut offset: u64,
-    look: impl Fn(Record<'_>) -> T,
-) -> mqstore::Result<Option<T>> {
-    loop {
-        let batch = store.get(topic, queue_id, offset, &GetOptions::default().max_count(1).verify(false))?;
-        if !matches!(batch.status(), GetStatus::Expired | GetStatus::NothingMatched) {
-            return Ok(batch.iter().next().map(look));
-        }
-        offset = batch.next_offset();
-    }
+    Ok(Frame::ok().bytes(record_at(&broker.store, request.number("offset")?)?.record().as_bytes()))
 }

@@ -2,7 +2,7 @@
 
 mod admin;
 mod groups;
-pub mod lookup;
+mod lookup;
 mod offsets;
 mod pull;
 mod retry;
@@ -57,7 +57,7 @@ fn handler(code: i32) -> Option<(Need, Handler)> {
     Some(match code {
         code::SEND | code::SEND_V1 | code::SEND_BATCH => (Key, Either(send::send)),
         code::PULL | code::LITE_PULL => (Key, Either(pull::pull)),
-        code::SEND_BACK => (Key, Blocking(retry::send_back)),
+        code::SEND_BACK => (Key, Either(retry::send_back)),
         code::END_TRANSACTION => (Key, Blocking(send::end_transaction)),
         code::HEARTBEAT => (Key, Either(groups::heartbeat)),
         code::UNREGISTER => (Key, Quick(groups::unregister)),

@@ -3,9 +3,10 @@
 use mqstore::TimeBound;
 use serde_json::json;
 
-use super::{Context, lookup};
+use super::Context;
 use crate::broker::Broker;
 use crate::broker::names::{self, TRANSACTION_GROUP};
+use crate::broker::records::first_from;
 use crate::broker::wire::codes::{request as code, response};
 use crate::broker::wire::{Frame, Outcome, Refusal, Request, queue_table};
 
@@ -37,7 +38,7 @@ pub fn committed(broker: &Broker, request: &Request<'_>) -> Outcome {
         return Ok(Frame::ok().with("offset", offset));
     }
     let (status, start) = (broker.store.status(), broker.store.queue_range(topic, queue_id)?.start);
-    let is_young = match lookup::first_from(&broker.store, topic, queue_id, start, |record| record.log_offset())? {
+    let is_young = match first_from(&broker.store, topic, queue_id, start, |record| record.log_offset())? {
         Some(log_offset) => start == 0 && status.written.saturating_sub(log_offset) <= status.max_mapped_size,
         // Left to ask for the queue's end, the client would skip a message that came in between.
         None => true,
@@ -63,7 +64,7 @@ pub fn by_time(broker: &Broker, request: &Request<'_>) -> Outcome {
 
 pub fn earliest_time(broker: &Broker, request: &Request<'_>) -> Outcome {
     let (topic, queue_id) = queue_of(request)?;
-    let time = lookup::first_from(&broker.store, topic, queue_id, 0, |record| record.store_timestamp())?;
+    let time = first_from(&broker.store, topic, queue_id, 0, |record| record.store_timestamp())?;
     Ok(Frame::ok().with("timestamp", time.unwrap_or(-1)))
 }
 

@@ -2,23 +2,41 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use mqstore::PutStatus;
+use mqstore::{PutReceipt, PutStatus};
 
-use super::lookup;
+use super::{Answer, Answered, Context, blocking};
 use crate::broker::envelope::Envelope;
 use crate::broker::names::{self, DELAY_LEVEL, RETRY_PREFIX};
+use crate::broker::records::record_at;
 use crate::broker::wire::codes::response;
-use crate::broker::wire::{Frame, Outcome, Refusal, Request};
+use crate::broker::wire::{Frame, Refusal, Request};
 use crate::broker::{Broker, held};
 
 /// 10 seconds with the usual levels. Each further retry takes the next.
 const FIRST_RETRY_LEVEL: i32 = 3;
 
-pub fn send_back(broker: &Broker, request: &Request<'_>) -> Outcome {
-    broker.cluster.require_master()?;
+/// No thread waits for the replicas, or retries could take all of them from the cluster's own work.
+pub fn send_back(context: &Context<'_>, request: &Request<'_>) -> Answered {
+    let (broker, charge, request) = (context.broker, context.room_to_wait(request.size())?, request.to_owned());
+    let started = blocking(broker, broker.client_memory.nothing(), move |broker| start_copy(broker, &request));
+    Ok(Answer::Later(Box::pin(async move {
+        let _charge = charge;
+        // The consumer moves on as soon as it hears that this has worked.
+        match started.await?.await?.status {
+            PutStatus::Acknowledged => Ok(Frame::ok()),
+            _ => Err(Refusal::new(response::UNAVAILABLE, "the copy for the retry was not acknowledged in time")),
+        }
+    })))
+}
+
+fn start_copy(
+    broker: &Broker,
+    request: &Request<'_>,
+) -> Result<impl Future<Output = mqstore::Result<PutReceipt>> + Send + use<>, Refusal> {
+    broker.cluster.require_master().and_then(|()| broker.held.check_room())?;
     let name = request.text("group")?;
     let group = broker.catalog.group(name)?;
-    let found = lookup::record_at(broker, request.number("offset")?)?;
+    let found = record_at(&broker.store, request.number("offset")?)?;
     let record = found.record();
     let (level, retries) = (request.optional("delayLevel")?.unwrap_or(0), record.reconsume_times().max(0));
     let is_dead = level < 0 || retries >= most_retries(group.most_retries, request.optional("maxReconsumeTimes")?);
@@ -45,11 +63,7 @@ pub fn send_back(broker: &Broker, request: &Request<'_>) -> Outcome {
             .set(DELAY_LEVEL, if level == 0 { retries.saturating_add(FIRST_RETRY_LEVEL) } else { level }.to_string());
         held::divert_if_delayed(broker, &mut envelope)?;
     }
-    // The consumer moves on as soon as it hears that this has worked.
-    match broker.store.put(&envelope.message())?.status {
-        PutStatus::Acknowledged => Ok(Frame::ok()),
-        _ => Err(Refusal::new(response::UNAVAILABLE, "the copy for the retry was not acknowledged in time")),
-    }
+    Ok(broker.store.put_async(&envelope.message()))
 }
 
 /// Turns a message that a client itself sends to a retry topic into a dead letter, if it has had its

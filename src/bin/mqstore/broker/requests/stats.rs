@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
 
-use super::{Context, lookup};
+use super::Context;
 use crate::broker::Broker;
 use crate::broker::clients::ConsumerGroup;
+use crate::broker::records::first_from;
 use crate::broker::wire::codes::response;
 use crate::broker::wire::{Frame, Outcome, Refusal, Request, VERSION, queue_table};
 use crate::time;
@@ -56,9 +57,8 @@ pub fn broker(broker: &Broker, _: &Request<'_>) -> Outcome {
 /// The store time of the message before `offset`, or 0.
 fn time_before(broker: &Broker, topic: &str, queue_id: u32, offset: u64) -> mqstore::Result<i64> {
     let Some(last) = offset.checked_sub(1) else { return Ok(0) };
-    let time = lookup::first_from(&broker.store, topic, queue_id, last, |record| {
-        (record.queue_offset(), record.store_timestamp())
-    })?;
+    let time =
+        first_from(&broker.store, topic, queue_id, last, |record| (record.queue_offset(), record.store_timestamp()))?;
     Ok(time.filter(|(found, _)| *found == last).map_or(0, |(_, time)| time))
 }
 
