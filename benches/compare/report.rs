@@ -59,7 +59,8 @@ pub fn print(rows: &[Row]) {
     for row in rows {
         let (ours, theirs, met) =
             (amount(row.ours, &row.unit), amount(row.theirs, &row.unit), if row.is_met() { "yes" } else { "**no**" });
-        println!("| {} | {ours} | {} | {theirs} | {:.2} | {} | {met} |", row.name, row.peer, row.ratio(), row.target());
+        let (ratio, digits) = (row.ratio(), if row.ratio() < 0.01 { 4 } else { 2 });
+        println!("| {} | {ours} | {} | {theirs} | {ratio:.digits$} | {} | {met} |", row.name, row.peer, row.target());
     }
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("benchmarks.svg");
     std::fs::write(&path, chart(rows)).unwrap();

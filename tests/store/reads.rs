@@ -6,8 +6,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use mqstore::seam::Op;
 use mqstore::{Config, Error, GetOptions, GetStatus, Message, MessageId, QueryOptions, Store, TagFilter, Transaction};
 
+use crate::support::seams::Steered;
 use crate::support::*;
 
 #[test]
@@ -169,4 +171,27 @@ fn a_get_can_decline_to_wait_for_the_disk() {
     assert_eq!((batch.status(), batch.next_offset()), (GetStatus::NotCached, 0));
     assert_eq!(bodies(&store, "t", 0), numbered(0..4));
     assert_eq!(store.get("t", 0, 0, &cached_only).unwrap().len(), 3);
+}
+
+#[test]
+fn a_reader_that_goes_straight_on_reads_entries_ahead_and_still_mends_them() {
+    let (dir, seam) = (scratch(), Steered::new());
+    let config = on_demand(tiny().queue_file_size(30_000).index_enabled(false)).seam(seam.clone());
+    put_numbered(&Store::open(dir.path(), config.clone()).unwrap(), 0..4000);
+    let first_file = dir.path().join("consumequeue/t/0").join("0".repeat(20));
+    [700, 1499].iter().for_each(|offset| flip_bit(&first_file, 20 * offset + 7, 3));
+    let store = Store::open(dir.path(), config).unwrap();
+    for is_mended in [false, true] {
+        let (mut read, options) = (Vec::new(), GetOptions::default().max_count(10));
+        seam.take_seen();
+        while read.len() < 4000 {
+            let batch = store.get("t", 0, read.len() as u64, &options).unwrap();
+            assert_eq!(batch.status(), GetStatus::Found);
+            read.extend(batch.iter().map(|record| String::from_utf8_lossy(record.body()).into_owned()));
+        }
+        assert!(read == numbered(0..4000));
+        let reads =
+            seam.take_seen().iter().filter(|(op, path, _)| *op == Op::Read && path.contains("consumequeue")).count();
+        assert!(!is_mended || reads < 10, "{reads} reads for 400 gets");
+    }
 }
