@@ -58,7 +58,7 @@ impl LogFiles {
         self.release();
         let base = self.base_of(offset);
         match self.open(base, Access::Read)? {
-            Some(file) if file.may_be_mapped()? => self.disk.replace_with(file.path(), |copy| {
+            Some(file) if file.may_have_readers()? => self.disk.replace_with(file.path(), |copy| {
                 copy.reserve(self.file_len)?;
                 file.copy_to(0..self.file_len.min(log_end - base), copy, 0)
             }),

@@ -186,7 +186,10 @@ impl LogFiles {
     pub fn open_unmapped(&self, base: u64) -> Result<Option<Arc<File>>> {
         self.unmapped.get_or_open(base, || {
             let file = self.open(base, Access::Read)?;
-            file.iter().filter(|_| !self.is_foreign()).for_each(|file| file.announce(0..0, Plan::NoReadAhead));
+            if let Some(file) = file.as_ref().filter(|_| !self.is_foreign()) {
+                file.announce(0..0, Plan::NoReadAhead);
+                file.hold_for_readers();
+            }
             Ok(file)
         })
     }

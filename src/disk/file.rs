@@ -55,8 +55,13 @@ impl File {
         self.call(Op::Stat, |file| Ok(file.metadata()?.nlink() > 0))
     }
 
-    /// Whether some reader still has a [`ReadMap`](super::ReadMap) of the file, perhaps from an earlier open of the store.
-    pub fn may_be_mapped(&self) -> Result<bool> {
+    /// Has [`Self::may_have_readers`] say so, for as long as this is open or mapped.
+    pub fn hold_for_readers(&self) {
+        _ = self.call(Op::Lock, |file| Ok(file.try_lock_shared()));
+    }
+
+    /// They may be those of an earlier open of the store. Where files cannot be locked, it is always so.
+    pub fn may_have_readers(&self) -> Result<bool> {
         self.call(Op::Lock, |file| Ok(file.try_lock().is_err() || file.unlock().is_err()))
     }
 

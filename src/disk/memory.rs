@@ -21,8 +21,7 @@ pub(crate) struct ReadMap {
 impl ReadMap {
     /// Maps the file at its present length, so that a truncated one gives errors and no SIGBUS.
     pub fn new(file: File) -> Result<Self> {
-        // It tells `File::may_be_mapped`, for as long as the mapping lives.
-        _ = file.call(Op::Lock, |file| Ok(file.try_lock_shared()));
+        file.hold_for_readers();
         let map = file.call(Op::Map, |file| MmapOptions::new().map_raw_read_only(file))?;
         Ok(Self { map, file })
     }

@@ -146,7 +146,7 @@ impl Cleaner {
         let mut has_freed = !all.log_files.is_empty();
         while has_freed && all.held_back.is_some() {
             let more = self.clean_within(Hours::Any)?;
-            has_freed = !more.log_files.is_empty();
+            has_freed = more.log_start > all.log_start;
             all.log_files.extend(more.log_files);
             (all.log_bytes, all.log_start, all.held_back) =
                 (all.log_bytes + more.log_bytes, more.log_start, more.held_back);

@@ -78,7 +78,8 @@ impl Store {
 
     /// Like [`Store::follow`], behind [`Store::lead_with_epochs`]. It **cuts whatever its log has that the master's
     /// lacks**, and saves those bytes aside. Calls meanwhile fail with [`Error::CatchingUp`]. With
-    /// [`Acks::InSync`](crate::Acks::InSync), nothing that is cut was acknowledged or read.
+    /// [`Acks::InSync`](crate::Acks::InSync), nothing that is cut was acknowledged or read. Records that a reader
+    /// holds stay as they are; the cut then needs room for a copy of one log file, and is tried again until there is.
     ///
     /// # Errors
     /// As for [`Store::follow`].

@@ -203,3 +203,18 @@ fn a_master_that_has_lost_its_tail_does_not_lead_though_it_is_the_first_back() {
     wait_until("another broker is the master", || cluster.term().0 > epoch);
     cluster.finish(load);
 }
+
+#[test]
+#[ignore = "needs a JVM and root"]
+fn a_crashed_master_leads_in_the_end_if_no_other_comes_back() {
+    let mut cluster = Cluster::new(QUICK_TO_ELECT);
+    wait_until("all three are in sync", || cluster.term().1 == 3);
+    let (epoch, _, master) = cluster.term();
+    cluster.suffer(CONTROLLER_AT, Fault::Kill, |cluster| {
+        cluster.suffer(master, Fault::Kill, |cluster| {
+            BROKERS_AT.iter().for_each(|&at| cluster.servers[at].signal(libc::SIGKILL));
+        });
+    });
+    wait_until("it leads in a new epoch", || cluster.term().0 > epoch);
+    assert!(cluster.servers[master].output().contains("leaves the election to others"));
+}

@@ -1,6 +1,7 @@
 //! Controller mode: Apache's Controller elects the master, and keeps the in-sync set that it elects from.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ use crate::broker::wire::{Frame, Request};
 /// How often a master looks whether its in-sync set should change.
 const TICK: Duration = Duration::from_millis(20);
 const RETRY_PERIOD: Duration = Duration::from_millis(300);
+/// Such an election deposes a master that is not alive, even if it finds no other.
+const ON_NO_ONES_BEHALF: i64 = -1;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -174,6 +177,10 @@ impl Session {
         leader.check(reply).map(|_| None)
     }
 
+    fn election(&self, asker: impl Display) -> Frame {
+        named(&self.broker, request::ELECT_MASTER).with("brokerId", asker).with("designateElect", false)
+    }
+
     async fn poll(&mut self, leader: &mut Client) -> Result<()> {
         let ask_role = named(&self.broker, request::GET_ROLE);
         let mut role = leader.ask_ok(&ask_role).await?;
@@ -185,9 +192,7 @@ impl Session {
                 return Err(anyhow!("this broker has crashed, and waits until another is elected"));
             }
             self.is_silent.send_replace(false);
-            let election =
-                named(&self.broker, request::ELECT_MASTER).with("brokerId", self.id).with("designateElect", false);
-            leader.ask(&election).await?;
+            leader.ask(&self.election(self.id)).await?;
             role = leader.ask_ok(&ask_role).await?;
         }
         let (master_id, address) = master_in(&role).context("no broker of the in-sync set is there to be elected")?;
@@ -202,6 +207,8 @@ impl Session {
         let steps_aside = self.suspicion.is_some() && is_ours && members.len() > 1;
         self.is_silent.send_replace(steps_aside);
         if steps_aside {
+            // A Controller that has restarted never sees a silent broker die.
+            leader.ask(&self.election(ON_NO_ONES_BEHALF)).await?;
             return Err(anyhow!("this broker has crashed as the master, and waits until another is elected"));
         }
         blocking(&self.broker, move |broker| {
