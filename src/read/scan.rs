@@ -73,7 +73,7 @@ impl Scan {
     /// Moves on to the next good record, however far that is, and says whether there is one.
     ///
     /// In a crashed store that is open read-only, this leads past the log's end into the
-    /// [torn tail](crate::RecoveryReport::cut), whose whole records recovery will cut too.
+    /// [torn tail](crate::RecoveryReport::torn_tail), whose whole records recovery will cut too.
     ///
     /// # Errors
     /// An I/O error.
