@@ -134,6 +134,9 @@ fn replies_that_no_one_reads_are_limited_too() {
     client.send("t", "", &"x".repeat(1 << 20)).ok();
     let lookups: Vec<u8> = (0..100).flat_map(|_| client.encode(33, json!({"offset": 0}), b"")).collect();
     client.socket.write_all(&lookups).unwrap();
+    // They have all been taken once one is answered, and nearly all worked out once a later request has had its turn.
+    client.socket.peek(&mut [0]).unwrap();
+    server.client().ask(30, json!({"topic": "t", "queueId": 0})).ok();
     assert!((0..100).filter(|_| client.read().unwrap().code() == 2).count() > 50);
 }
 
