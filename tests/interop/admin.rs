@@ -1,6 +1,6 @@
 //! `mqadmin` against our broker, and against Apache's, to show that the right thing is expected.
 
-use crate::clients::{SETTINGS, java};
+use crate::clients::{SETTINGS, java, with_a_second_try};
 use crate::jvm::{APACHE_5, CLIENTS_4, Peer};
 use crate::network::Host;
 use crate::servers::{Kind, mqadmin, single, wait_until};
@@ -60,5 +60,5 @@ fn mqadmin_4_works_with_our_broker() {
 #[test]
 #[ignore = "needs a JVM and root"]
 fn mqadmin_says_the_same_of_apaches_broker() {
-    commands(Kind::Apaches, APACHE_5);
+    with_a_second_try(|| commands(Kind::Apaches, APACHE_5));
 }

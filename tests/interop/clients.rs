@@ -47,6 +47,13 @@ fn go(host: &Host, key: &str, scenarios: &str) {
     pass(command, scenarios);
 }
 
+/// For a run that has no mqstore in it, and only shows that the scenarios are right. Apache's races are not ours to find.
+pub fn with_a_second_try(run: fn()) {
+    if std::panic::catch_unwind(run).is_err() {
+        run();
+    }
+}
+
 fn java_scenarios(kind: Kind, peer: Peer) {
     let host = Host::alone();
     let _servers = single(kind, &host, SETTINGS);
@@ -68,13 +75,13 @@ fn java_4_clients_work_with_our_broker() {
 #[test]
 #[ignore = "needs a JVM and root"]
 fn java_5_scenarios_hold_for_apaches_broker() {
-    java_scenarios(Kind::Apaches, APACHE_5);
+    with_a_second_try(|| java_scenarios(Kind::Apaches, APACHE_5));
 }
 
 #[test]
 #[ignore = "needs a JVM and root"]
 fn java_4_scenarios_hold_for_apaches_broker() {
-    java_scenarios(Kind::Apaches, CLIENTS_4);
+    with_a_second_try(|| java_scenarios(Kind::Apaches, CLIENTS_4));
 }
 
 #[test]
@@ -88,9 +95,11 @@ fn go_clients_work_with_our_broker() {
 #[test]
 #[ignore = "needs a JVM, Go and root"]
 fn go_scenarios_hold_for_apaches_broker() {
-    let host = Host::alone();
-    let _servers = single(Kind::Apaches, &host, SETTINGS);
-    go(&host, "", GO);
+    with_a_second_try(|| {
+        let host = Host::alone();
+        let _servers = single(Kind::Apaches, &host, SETTINGS);
+        go(&host, "", GO);
+    });
 }
 
 #[test]

@@ -20,12 +20,15 @@ final class Handover {
         Clients.expect(Clients.collect(consumer), Clients.numbered(from, to));
         var observer =
             Clients.configured(new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer(topic, Clients.SIGNER));
-        consumer.shutdown();
         observer.start();
+        // What a client commits as it shuts down goes one way, and may be lost.
         for (MessageQueue queue : observer.fetchSubscribeMessageQueues(topic)) {
-            Clients.await("stored offsets", () ->
-                Math.max(0, observer.fetchConsumeOffset(queue, true)) == observer.maxOffset(queue));
+            Clients.await("stored offsets", () -> {
+                consumer.getDefaultMQPushConsumerImpl().persistConsumerOffset();
+                return Math.max(0, observer.fetchConsumeOffset(queue, true)) == observer.maxOffset(queue);
+            });
         }
+        consumer.shutdown();
         observer.shutdown();
     }
 
