@@ -26,7 +26,9 @@ impl Reader {
                 Step::Record(record) if belongs_to(&record, queue) && record.queue_offset() >= offset => {
                     let (at, entry) = (record.queue_offset(), Entry::of(&record, &record.routing(), &delay_levels_ms));
                     found |= at == offset;
-                    if !found || at >= offset + MOST_PATCHES || queue.entry(&queues.files, at)? == entry {
+                    // The first is patched even if the file has it right by now: readers must drop what they read ahead.
+                    if !found || at >= offset + MOST_PATCHES || at > offset && queue.entry(&queues.files, at)? == entry
+                    {
                         break;
                     }
                     queue.patch(queues, at, &entry);

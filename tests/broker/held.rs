@@ -245,6 +245,17 @@ fn a_held_message_waits_out_a_size_limit_that_was_lowered() {
 }
 
 #[test]
+fn a_delay_level_that_waits_for_the_size_limit_holds_up_no_other() {
+    let dir = scratch();
+    start(dir.path(), "messageDelayLevel=1h").client().send("t", "DELAY=1", &"x".repeat(2000)).ok();
+
+    let server = start(dir.path(), "maxMessageSize=1000");
+    wait_until("the large one is due", || server.errors().contains("held messages wait"));
+    server.client().send("t", "DELAY=2", "small").ok();
+    assert_eq!(bodies(&mut server.client(), "t", 1), ["small"]);
+}
+
+#[test]
 fn many_settled_transactions_behind_an_open_one_stay_settled_after_a_restart() {
     let dir = scratch();
     let server = start(dir.path(), "transactionTimeOut=1h");

@@ -195,3 +195,20 @@ fn a_reader_that_goes_straight_on_reads_entries_ahead_and_still_mends_them() {
         assert!(!is_mended || reads < 10, "{reads} reads for 400 gets");
     }
 }
+
+#[test]
+fn a_damaged_entry_that_was_read_ahead_and_then_mended_by_the_writer_is_no_damage() {
+    let (dir, config) = (scratch(), tiny().queue_file_size(30_000).index_enabled(false));
+    put_numbered(&Store::open(dir.path(), config.clone()).unwrap(), 0..200);
+    flip_bit(&dir.path().join("consumequeue/t/0").join("0".repeat(20)), 20 * 100 + 7, 3);
+    let (reader, ten) =
+        (Store::open_read_only(dir.path(), config.clone()).unwrap(), GetOptions::default().max_count(10));
+    for from in [0, 10, 20] {
+        assert_eq!(reader.get("t", 0, from, &ten).unwrap().len(), 10);
+    }
+
+    let writer = Store::open(dir.path(), config).unwrap();
+    assert_eq!(bodies(&writer, "t", 0), numbered(0..200));
+    writer.close().unwrap();
+    assert_eq!(reader.get("t", 0, 100, &ten).unwrap().iter().next().unwrap().body(), numbered(100..101)[0].as_bytes());
+}

@@ -49,16 +49,17 @@ impl Delays {
         Ok(Self((0..queue_count(&broker.store)?).map(level).collect()))
     }
 
-    /// Returns whether more may be due.
+    /// Returns whether more may be due. One level's failure holds up no other.
     pub fn deliver(&mut self, broker: &Broker) -> Result<bool> {
-        let (now, mut is_behind) = (time::now(), false);
+        let (now, mut any_behind) = (time::now(), Ok(false));
         for (queue_id, level) in (0..).zip(&mut self.0).filter(|(_, level)| level.due < now) {
-            is_behind |= read_on(&broker.store, (DELAY_TOPIC, queue_id), &mut level.next, |record| {
+            let is_behind = read_on(&broker.store, (DELAY_TOPIC, queue_id), &mut level.next, |record| {
                 level.due = record.store_timestamp().saturating_add(level.delay_ms);
                 if level.due < now { deliver(broker, record).map(|()| true) } else { Ok(false) }
-            })?;
+            });
+            any_behind = any_behind.and_then(|any| Ok(any | is_behind?));
         }
-        Ok(is_behind)
+        any_behind
     }
 
     /// The next offset of each level that has delivered something.
