@@ -69,6 +69,7 @@ impl Appender {
     }
 
     fn wait_for_replicas(&self, end: u64) -> bool {
+        self.replica_spinner.spin_until(|| self.parts.marks.replicated.get() >= end);
         block_on(self.replicated(end), self.ack_deadline()) == Some(true)
     }
 

@@ -22,7 +22,7 @@ use crate::marks::WritePath;
 use crate::message::{Message, PutReceipt, PutStatus};
 use crate::metrics::{Timed, Watch};
 use crate::parts::Parts;
-use crate::wait::after;
+use crate::wait::{Spinner, after};
 use deferred::{Deferred, Slot};
 use obstacle::{Obstacle, Turn};
 
@@ -48,13 +48,22 @@ pub(crate) struct Appender {
     /// In pool mode, a put asks for a commit once this much is staged.
     commit_at: usize,
     deferred: Deferred,
+    replica_spinner: Spinner,
 }
 
 impl Appender {
     pub fn new(parts: Arc<Parts>, dispatcher: Arc<Dispatcher>, checkpointer: Arc<Checkpointer>) -> Self {
         let commit_at =
             if parts.marks.path == WritePath::Pool { commit_real_time::eager_len(&parts.config) } else { usize::MAX };
-        Self { rules: parts.config.rules(), commit_at, deferred: Deferred::default(), parts, dispatcher, checkpointer }
+        Self {
+            rules: parts.config.rules(),
+            commit_at,
+            deferred: Deferred::default(),
+            replica_spinner: Spinner::default(),
+            parts,
+            dispatcher,
+            checkpointer,
+        }
     }
 
     /// Begins to time a call that puts, if that is due.

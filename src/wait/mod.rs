@@ -1,6 +1,7 @@
 //! Waiting, for threads and futures alike: both leave a `Waker` with the thing they wait for.
 
 mod mark;
+mod spinner;
 mod timer;
 mod waiters;
 
@@ -11,6 +12,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 pub(crate) use mark::Mark;
+pub(crate) use spinner::Spinner;
 pub(crate) use timer::Timer;
 pub(crate) use waiters::{Ticket, Waiters};
 

@@ -1,0 +1,42 @@
+//! Staying awake through a wait that is about as short as being put to sleep and woken.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const LONGEST_SPIN: Duration = Duration::from_micros(100);
+/// Where spinning never pays, it comes down to one wait in this many.
+const MOST_SKIPS: u32 = 1024;
+
+/// Lets one thread at a time spin, and ever more seldom while that does not end its wait.
+#[derive(Default)]
+pub(crate) struct Spinner(Mutex<Backoff>);
+
+#[derive(Default)]
+struct Backoff {
+    skips: u32,
+    skips_left: u32,
+}
+
+impl Spinner {
+    /// It may return at any time, so a real wait must follow.
+    pub fn spin_until(&self, is_over: impl Fn() -> bool) {
+        let Some(mut backoff) = self.0.try_lock() else { return };
+        if backoff.skips_left > 0 {
+            backoff.skips_left -= 1;
+            return;
+        }
+        let deadline = Instant::now() + LONGEST_SPIN;
+        while !is_over() {
+            // The thread that we wait for may need this core. If another takes it for long, that is a miss too.
+            thread::yield_now();
+            if Instant::now() > deadline {
+                backoff.skips = (backoff.skips * 2).clamp(1, MOST_SKIPS);
+                backoff.skips_left = backoff.skips;
+                return;
+            }
+        }
+        backoff.skips /= 2;
+    }
+}
