@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use mqstore::{Result, Store};
 
 use super::progress::Progress;
-use super::{deliver, millis, read_on};
+use super::{Pass, deliver, millis, read_on};
 use crate::broker::Broker;
 use crate::broker::envelope::Envelope;
 use crate::broker::names::{DELAY_LEVEL, DELAY_TOPIC};
@@ -49,17 +49,15 @@ impl Delays {
         Ok(Self((0..queue_count(&broker.store)?).map(level).collect()))
     }
 
-    /// Returns whether more may be due. One level's failure holds up no other.
-    pub fn deliver(&mut self, broker: &Broker) -> Result<bool> {
-        let (now, mut any_behind) = (time::now(), Ok(false));
+    pub(super) fn deliver(&mut self, broker: &Broker, pass: &mut Pass) {
+        let now = time::now();
         for (queue_id, level) in (0..).zip(&mut self.0).filter(|(_, level)| level.due < now) {
             let is_behind = read_on(&broker.store, (DELAY_TOPIC, queue_id), &mut level.next, |record| {
                 level.due = record.store_timestamp().saturating_add(level.delay_ms);
                 if level.due < now { deliver(broker, record).map(|()| true) } else { Ok(false) }
             });
-            any_behind = any_behind.and_then(|any| Ok(any | is_behind?));
+            pass.note(is_behind);
         }
-        any_behind
     }
 
     /// The next offset of each level that has delivered something.

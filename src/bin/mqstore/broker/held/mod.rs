@@ -145,34 +145,50 @@ fn run(broker: &Broker, stopped: &mpsc::Receiver<()>) {
     let (mut was_failing, mut timers_seen) = (false, 0);
     loop {
         let mut courier = broker.held.courier.lock();
-        let worked = match &mut *courier {
+        let mut pass = Pass::default();
+        match &mut *courier {
             _ if !broker.cluster.is_master() => {
-                oldest_needed(&broker.store, &broker.dir, &mut timers_seen).map(|needed| {
+                pass.note(oldest_needed(&broker.store, &broker.dir, &mut timers_seen).map(|needed| {
                     // A replica may be the next to deliver.
                     broker.store.keep_from(Some(needed));
                     false
-                })
+                }));
             }
-            None => Courier::load(broker).map(|loaded| courier.replace(loaded).is_none()),
-            Some(courier) => courier.work(broker),
-        };
+            None => pass.note(Courier::load(broker).map(|loaded| courier.replace(loaded).is_none())),
+            Some(courier) => courier.work(broker, &mut pass),
+        }
         drop(courier);
         let failure =
-            worked.as_ref().err().filter(|error| !matches!(error, Error::CatchingUp | Error::NotMaster { .. }));
+            pass.failure.as_ref().filter(|error| !matches!(error, Error::CatchingUp | Error::NotMaster { .. }));
         if let Some(error) = failure.filter(|_| !was_failing) {
             log::warn!("held messages wait: {error}");
         }
         was_failing = failure.is_some();
         let rest = if broker.cluster.is_master() { TICK } else { SAVE_PERIOD };
-        if stopped.recv_timeout(if matches!(worked, Ok(true)) { Duration::ZERO } else { rest })
-            != Err(RecvTimeoutError::Timeout)
-        {
+        if stopped.recv_timeout(if pass.is_behind { Duration::ZERO } else { rest }) != Err(RecvTimeoutError::Timeout) {
             break;
         }
     }
     let courier = broker.held.courier.lock().take().filter(|_| broker.cluster.is_master());
     if let Some(Err(error)) = courier.map(|mut courier| courier.save(broker)) {
         log::warn!("some held messages will be delivered again: {error}");
+    }
+}
+
+/// What one round of the work came to. A part that fails neither stops nor slows the others.
+#[derive(Default)]
+struct Pass {
+    is_behind: bool,
+    failure: Option<Error>,
+}
+
+impl Pass {
+    /// Takes a part's answer to whether more is due at once.
+    fn note(&mut self, is_behind: Result<bool>) {
+        match is_behind {
+            Ok(is_behind) => self.is_behind |= is_behind,
+            Err(error) => _ = self.failure.get_or_insert(error),
+        }
     }
 }
 
@@ -194,15 +210,14 @@ impl Courier {
         })
     }
 
-    /// Returns whether more is due at once. One kind's failure holds up no other, nor the saving.
-    fn work(&mut self, broker: &Broker) -> Result<bool> {
-        let is_behind = [self.delays.deliver(broker), self.timers.deliver(broker)];
+    fn work(&mut self, broker: &Broker, pass: &mut Pass) {
+        self.delays.deliver(broker, pass);
+        pass.note(self.timers.deliver(broker));
         broker.held.watch_room(&broker.store);
         if self.saved_at.elapsed() >= SAVE_PERIOD {
             self.saved_at = Instant::now();
-            transactions::check(broker).and(self.save(broker))?;
+            pass.note(transactions::check(broker).and(self.save(broker)).map(|()| false));
         }
-        is_behind.into_iter().try_fold(false, |any, is_behind| Ok(any | is_behind?))
     }
 
     fn save(&mut self, broker: &Broker) -> Result<()> {
