@@ -69,8 +69,9 @@ impl Appender {
     }
 
     fn wait_for_replicas(&self, end: u64) -> bool {
+        let deadline = self.ack_deadline();
         self.replica_spinner.spin_until(|| self.parts.marks.replicated.get() >= end);
-        block_on(self.replicated(end), self.ack_deadline()) == Some(true)
+        block_on(self.replicated(end), deadline) == Some(true)
     }
 
     fn replicated(&self, end: u64) -> impl Future<Output = bool> {

@@ -27,12 +27,15 @@ impl Spinner {
             backoff.skips_left -= 1;
             return;
         }
-        let deadline = Instant::now() + LONGEST_SPIN;
+        let start = Instant::now();
         while !is_over() {
-            // The thread that we wait for may need this core. If another takes it for long, that is a miss too.
+            // The thread that we wait for may need this core.
             thread::yield_now();
-            if Instant::now() > deadline {
-                backoff.skips = (backoff.skips * 2).clamp(1, MOST_SKIPS);
+            let spent = start.elapsed();
+            if spent > LONGEST_SPIN {
+                // A busy thread that took the core kept it for a time slice, which costs as much as many spins.
+                let spins = spent.div_duration_f32(LONGEST_SPIN) as u32;
+                backoff.skips = (backoff.skips.max(1) * 2).saturating_mul(spins).min(MOST_SKIPS);
                 backoff.skips_left = backoff.skips;
                 return;
             }
