@@ -61,6 +61,11 @@ impl Layout {
         paths.find(|path| self.log_dirs.len() == 1 || matches!(disk.exists(path), Ok(true)))
     }
 
+    /// Whether any directory of the log has that file now.
+    pub fn has_log_file(&self, disk: &Disk, base: u64) -> bool {
+        self.log_dirs.iter().any(|dir| matches!(disk.exists(&dir.join(offset_name(base))), Ok(true)))
+    }
+
     /// RocketMQ's JSON files of topics, groups and offsets.
     pub fn config_dir(&self) -> PathBuf {
         self.root.join("config")

@@ -111,7 +111,11 @@ impl LogFiles {
 
     /// The same, with the expired files that are yet to be deleted.
     pub fn bases_on_disk(&self) -> Result<Vec<u64>> {
-        let mut bases: Vec<u64> = self.rescued.iter().copied().filter(|&base| base >= self.start()).collect();
+        let mut bases = Vec::new();
+        for &base in self.rescued.iter().filter(|&&base| base >= self.start()) {
+            // Another process may have put it back since, and then let it expire.
+            bases.extend(self.disk.exists(&self.staging_path(base))?.then_some(base));
+        }
         for dir in &self.layout.log_dirs {
             bases.extend(self.disk.list(dir)?.iter().filter_map(|name| parse_offset_name(name)));
         }

@@ -44,6 +44,8 @@ impl Index {
                 head = Some(entry.previous);
             }
             let held = live.and_then(|live| live.file.clone());
+            // A read-only store may have added later keys, in memory, than the writer ever put in this file.
+            let last_on_disk = live.map_or(header, |live| live.published).end_offset;
             drop(state);
 
             for log_offset in in_memory {
@@ -55,7 +57,7 @@ impl Index {
                 continue;
             }
             let file = match held.map_or_else(|| self.open_readable(name), Ok) {
-                Err(error) if error.is_io(NotFound) && header.end_offset < log_start()? => return Ok(()),
+                Err(error) if error.is_io(NotFound) && last_on_disk < log_start()? => return Ok(()),
                 result => result?,
             };
             let mut number = match head {

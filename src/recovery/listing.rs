@@ -50,6 +50,8 @@ pub(super) fn log_files(
                 .filter(|&base| base >= ours.log_start && listed.iter().all(|file| file.0 != base));
             if let (Some(base), Some(len)) = (base, disk.file_len(&path)?)
                 && disk.read_start(&path, 8)?.iter().any(|&byte| byte != 0)
+                // A running store may have begun it since the log was listed.
+                && !layout.has_log_file(disk, base)
             {
                 report.notes.push(format!("log file {name} had been removed, and is put back from {}", path.display()));
                 listed.push((base, len));

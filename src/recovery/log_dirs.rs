@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::format::{offset_name, parse_offset_name};
+use crate::format::parse_offset_name;
 use crate::layout::Layout;
 
 pub(super) fn note(disk: &Disk, layout: &Layout) -> Result<()> {
@@ -40,9 +40,7 @@ pub(super) fn check(disk: &Disk, layout: &Layout, found: &Found) -> Result<()> {
     let is_left_out = |dir: &&PathBuf| layout.log_dirs.iter().all(|listed| disk.resolve(listed) != disk.resolve(dir));
     let bases_in =
         |dir: &PathBuf| disk.list(dir).unwrap_or_default().into_iter().filter_map(|name| parse_offset_name(&name));
-    let is_listed =
-        |base| layout.log_dirs.iter().any(|dir| matches!(disk.exists(&dir.join(offset_name(base))), Ok(true)));
-    let has_lacking = |dir: &PathBuf| bases_in(dir).any(|base| base >= found.start && !is_listed(base));
+    let has_lacking = |dir: &PathBuf| bases_in(dir).any(|base| base >= found.start && !layout.has_log_file(disk, base));
     let refusal = |reason| Err(Error::invalid_setting("storePathCommitLog", reason));
 
     // A backup that is opened with the original's list would write to the original's log.

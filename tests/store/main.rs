@@ -17,6 +17,7 @@ mod java_stores;
 mod metrics;
 mod model;
 mod offsets;
+mod overtaken;
 mod reads;
 mod releases;
 mod replication;

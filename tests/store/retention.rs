@@ -202,6 +202,29 @@ fn a_read_only_store_learns_what_has_expired_since_its_open() {
 }
 
 #[test]
+fn a_read_only_store_finds_the_keys_that_outlive_its_last_index_file() {
+    let (dir, clock) = (scratch(), Steered::at(NOON));
+    let store = Store::open(dir.path(), untimed(keeping_an_hour(&clock))).unwrap();
+    put_numbered(&store, 0..20);
+    store.checkpoint().unwrap();
+    put_numbered(&store, 20..300);
+    clock.set_time(NOON + 1000);
+    put_numbered(&store, 300..400);
+    // Its first query goes on with the half-full index file, from whatever log is left by then.
+    let outside = Store::open_read_only(dir.path(), tiny().max_mapped_files(2)).unwrap();
+    let half_full = names_in(dir.path().join("index")).remove(0);
+    store.checkpoint().unwrap();
+    clock.set_time(NOON + HOUR_MS);
+    store.clean().unwrap();
+    assert!(!names_in(dir.path().join("index")).contains(&half_full));
+    let kept = store.queue_range("t", 0).unwrap();
+    for n in 0..400 {
+        let hits = outside.query("t", &format!("k{n}"), &QueryOptions::default()).unwrap();
+        assert_eq!((hits.len(), hits.damage()), (usize::from(kept.contains(&n)), &[][..]), "k{n}");
+    }
+}
+
+#[test]
 fn a_slow_deletion_holds_up_no_put_and_the_next_waits_its_turn() {
     let (dir, seam) = (scratch(), Steered::at(NOON));
     let store = Store::open(dir.path(), keeping_an_hour(&seam).delete_interval(Duration::from_secs(60))).unwrap();
