@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
 use crate::commit_log::CommitLog;
 use crate::compacted::{Compacted, CompactedQueue};
@@ -32,6 +32,8 @@ pub(crate) struct Parts {
     /// `Err` holds why there is no index to use.
     pub index: Result<Index>,
     pub compacted: Compacted,
+    /// The log's start before the manifests were last read; `u64::MAX` if this process writes them.
+    pub compacted_as_of: AtomicU64,
     pub removals: Removals,
     pub metadata: Metadata,
     pub timer: Timer,
@@ -59,8 +61,12 @@ impl Parts {
     /// The log's start is read first, since it moves only after compaction has taken in what lies below it.
     #[inline]
     pub fn extent(&self, queue: &Queue) -> Result<Extent> {
-        let floor = self.removals.of(&queue.topic).floor;
-        let log = queue.range(&self.queues.files, self.log.files.start().max(floor))?;
+        let (floor, log_start) = (self.removals.of(&queue.topic).floor, self.log.files.start());
+        if log_start > self.compacted_as_of.load(SeqCst) {
+            self.compacted.load()?;
+            self.compacted_as_of.fetch_max(log_start, SeqCst);
+        }
+        let log = queue.range(&self.queues.files, log_start.max(floor))?;
         let compacted = self.compacted.get(&queue.topic, queue.id).filter(|found| found.manifest.log_end > floor);
         Ok(Extent { compacted, log })
     }

@@ -92,6 +92,7 @@ pub(super) fn assemble(
         queues: Queues::new(queue_files, &rows, start.untrimmed),
         index: index.map(|(dir, kept)| Index::new(dir, kept, start.index.mark)),
         compacted,
+        compacted_as_of: if read_only { start.log_start } else { u64::MAX }.into(),
         removals,
         metadata,
         timer: Timer::new(),

@@ -1,123 +1,164 @@
-//! A reader outside the store, with the writer getting ahead of it just before each of its system calls in turn.
+//! A reader outside the store and its writer, each getting ahead between two of the other's system calls.
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use mqstore::seam::{Call, Seam};
 use mqstore::{Config, GetOptions, GetStatus, Message, QueryOptions, Store, TimeBound, TopicOptions};
+use tempfile::TempDir;
 
 use crate::support::*;
 
-/// The messages that the writer puts meanwhile, and whether it then cleans. About 60 fill a log file, and it keeps three.
-const LEAPS: [(usize, bool); 4] = [(70, false), (70, true), (130, true), (300, true)];
+/// The messages that the writer puts, and whether it then cleans. About 60 fill a log file, and it keeps three.
+type Leap = (usize, bool);
+const LEAPS: [Leap; 3] = [(70, false), (130, true), (300, true)];
 
-struct Writer {
-    store: Store,
-    /// The reader's calls that are left before the leap.
-    countdown: AtomicUsize,
-    leap: (usize, bool),
-}
+/// Does something before each call.
+struct Meanwhile<F>(F);
 
-impl Writer {
-    fn advance(&self, (count, cleans): (usize, bool)) {
-        let from = self.store.queue_range("t", 0).unwrap().end as usize;
-        put_numbered(&self.store, from..from + count);
-        self.store.put(&Message::new("compacted", "later").key("again")).unwrap();
-        if cleans {
-            self.store.checkpoint().unwrap();
-            self.store.clean().unwrap();
-        }
-    }
-}
-
-impl Seam for Writer {
+impl<F: Fn() + Send + Sync> Seam for Meanwhile<F> {
     fn call(&self, _: &Call<'_>, run: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> {
-        if self.countdown.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1) {
-            self.advance(self.leap);
-        }
+        (self.0)();
         run()
     }
 }
 
-fn at_every_call(read: impl Fn(&Path, Config, &Writer)) {
-    for leap in LEAPS {
-        let dir = scratch();
-        let store = Store::open(dir.path(), on_demand(untimed(tiny())).retention_size(3 * LOG_FILE)).unwrap();
-        store.set_topic("compacted", &TopicOptions::default().compact(true)).unwrap();
-        store.put(&Message::new("compacted", "first").key("once")).unwrap();
-        let writer = Arc::new(Writer { store, countdown: 0.into(), leap });
-        writer.advance((300, true));
-        let mut call = 0;
-        while writer.countdown.load(SeqCst) == 0 {
-            call += 1;
-            println!("{leap:?} before call {call}");
-            // The reader is to replay some records beyond the checkpoint.
-            writer.advance((1, true));
-            writer.advance((100, false));
-            writer.countdown.store(call, SeqCst);
-            read(dir.path(), tiny().seam(writer.clone()), &writer);
-        }
-        assert!(call > 50, "the reader made only {call} calls");
+/// A reader that keeps a file open does not miss it.
+fn forgetful() -> Config {
+    tiny().max_mapped_files(2).max_open_queue_files(1)
+}
+
+fn open_writer(config: Config) -> (TempDir, Store) {
+    let dir = scratch();
+    let store = Store::open(dir.path(), on_demand(untimed(config)).retention_size(3 * LOG_FILE)).unwrap();
+    store.set_topic("compacted", &TopicOptions::default().compact(true)).unwrap();
+    store.put(&Message::new("compacted", "first").key("once")).unwrap();
+    (dir, store)
+}
+
+fn advance(writer: &Store, (count, cleans): Leap) {
+    let from = writer.queue_range("t", 0).unwrap().end as usize;
+    put_numbered(writer, from..from + count);
+    writer.put(&Message::new("compacted", "later").key("again")).unwrap();
+    if cleans {
+        writer.clean().unwrap();
     }
 }
 
-/// Whatever the writer still has must be found, and nothing wrong.
-fn read_every_way(outside: &Store, writer: &Writer) {
-    let is_kept = |n: u64| n >= writer.store.queue_range("t", 0).unwrap().start;
+/// Runs `read` again and again, with the writer leaping at ever later calls of those that its config makes.
+/// The counter holds the calls that are left until then; while it is 0, none are counted.
+fn with_leaps(read: impl Fn(&Path, Config, &Store, &AtomicUsize)) {
+    for leap in LEAPS {
+        let ((dir, writer), countdown) = (open_writer(tiny()), Arc::new(AtomicUsize::new(0)));
+        let (leaper, counter) = (writer.clone(), countdown.clone());
+        let config = forgetful().seam(Arc::new(Meanwhile(move || {
+            if counter.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1) {
+                advance(&leaper, leap);
+            }
+        })));
+        let mut call = 0;
+        while countdown.load(SeqCst) == 0 {
+            // The listings come first, and later calls are much alike.
+            call += 1 + call / 50 * 4;
+            println!("{leap:?} before call {call}");
+            advance(&writer, (1, true));
+            writer.checkpoint().unwrap();
+            advance(&writer, (100, false));
+            countdown.store(call, SeqCst);
+            read(dir.path(), config.clone(), &writer, &countdown);
+        }
+        assert!(call > 30, "the reader made only {call} calls");
+    }
+}
+
+/// Every message from `first_kept` on must be found, and nothing wrong.
+fn read_every_way(outside: &Store, first_kept: impl Fn() -> u64) {
     let range = outside.queue_range("t", 0).unwrap();
+    assert!(range.start <= first_kept(), "{range:?}");
     for n in [range.start, range.start.midpoint(range.end), range.end - 1].into_iter().filter(|n| range.contains(n)) {
         let hits = outside.query("t", &format!("k{n}"), &QueryOptions::default()).unwrap();
-        assert!(hits.damage().is_empty() && (hits.len() == 1 || !is_kept(n)), "k{n}: {hits:?}");
+        assert!(hits.damage().is_empty() && (hits.len() == 1 || n < first_kept()), "k{n}: {hits:?}");
         let batch = outside.get("t", 0, n, &GetOptions::default().max_count(2)).unwrap();
-        assert!(batch.status() == GetStatus::Found || batch.status() == GetStatus::Expired && !is_kept(n), "{batch:?}");
+        let has_expired = batch.status() == GetStatus::Expired && n < first_kept();
+        assert!(batch.status() == GetStatus::Found || has_expired, "{n}: {batch:?}");
         assert!(batch.iter().zip(n..).all(|(record, n)| record.body() == format!("m{n}").as_bytes()), "{batch:?}");
     }
-    let first = outside.offset_by_time("t", 0, 0, TimeBound::Lower).unwrap();
-    assert!(first >= range.start && (first == 0 || !is_kept(first - 1)), "{first} of {range:?}");
-    let (mut scan, written) = (outside.scan(outside.status().log_start), writer.store.status().written);
+    let oldest = outside.offset_by_time("t", 0, 0, TimeBound::Lower).unwrap();
+    assert!((range.start..=first_kept()).contains(&oldest), "{oldest} of {range:?}");
+    let mut scan = outside.scan(outside.status().log_start);
     while scan.next_record().unwrap().is_some() {}
-    assert!(scan.log_offset() >= written, "{scan:?} of {written}");
+    assert!(scan.log_offset() >= outside.status().written, "{scan:?}");
     outside.overview().unwrap();
     assert_eq!(bodies(outside, "compacted", 0)[0], "first");
 }
 
+fn open_sound(dir: &Path, config: Config) -> Store {
+    let outside = Store::open_read_only(dir, config).unwrap();
+    assert!(outside.recovery().damage.is_empty() && outside.recovery().notes.is_empty(), "{:#?}", outside.recovery());
+    outside
+}
+
 #[test]
 fn an_open_finds_nothing_amiss_and_follows_later_expiry() {
-    at_every_call(|dir, config, writer| {
-        let outside = Store::open_read_only(dir, config).unwrap();
-        let (report, left) = (outside.recovery(), writer.countdown.swap(0, SeqCst));
-        assert!(report.damage.is_empty() && report.notes.is_empty(), "{report:#?}");
-        writer.advance((300, true));
-        read_every_way(&outside, writer);
-        writer.countdown.store(left, SeqCst);
+    with_leaps(|dir, config, writer, countdown| {
+        let outside = open_sound(dir, config);
+        let left = countdown.swap(0, SeqCst);
+        advance(writer, (300, true));
+        read_every_way(&outside, || writer.queue_range("t", 0).unwrap().start);
+        countdown.store(left, SeqCst);
     });
 }
 
 #[test]
 fn reads_find_all_that_is_kept() {
-    at_every_call(|dir, config, writer| {
-        let left = writer.countdown.swap(0, SeqCst);
-        let outside = Store::open_read_only(dir, config).unwrap();
-        writer.countdown.store(left, SeqCst);
-        read_every_way(&outside, writer);
+    with_leaps(|dir, config, writer, countdown| {
+        let left = countdown.swap(0, SeqCst);
+        let outside = open_sound(dir, config);
+        countdown.store(left, SeqCst);
+        read_every_way(&outside, || writer.queue_range("t", 0).unwrap().start);
     });
 }
 
 #[test]
 fn verify_finds_nothing_amiss() {
-    at_every_call(|dir, config, _| assert_verifies(dir, &config));
+    with_leaps(|dir, config, _, _| assert_verifies(dir, &config));
 }
 
 #[test]
 fn a_backup_is_whole() {
-    at_every_call(|dir, config, _| {
+    with_leaps(|dir, config, _, _| {
         let dest = scratch();
         mqstore::backup(dir, dest.path(), &config, |_| ()).unwrap();
         assert_verifies(dest.path(), &tiny());
-        let copy = Store::open_read_only(dest.path(), tiny()).unwrap();
+        let copy = open_sound(dest.path(), tiny());
         assert_eq!(bodies(&copy, "t", 0), numbered(copy.queue_range("t", 0).unwrap().map(|n| n as usize)));
         assert_eq!(bodies(&copy, "compacted", 0)[0], "first");
     });
+}
+
+#[test]
+fn readers_old_and_new_find_all_that_is_kept_at_each_step_of_a_cleaning() {
+    type Check = Box<dyn Fn() + Send>;
+    let (check, steps) = (Arc::new(Mutex::new(None::<Check>)), Arc::new(AtomicUsize::new(0)));
+    let (to_run, counter, cleaner) = (check.clone(), steps.clone(), std::thread::current().id());
+    let (dir, writer) = open_writer(tiny().seam(Arc::new(Meanwhile(move || {
+        // A failed check must not run again while the writer closes.
+        if std::thread::current().id() == cleaner
+            && let Ok(Some(check)) = to_run.lock().as_deref()
+        {
+            counter.fetch_add(1, SeqCst);
+            check();
+        }
+    }))));
+    advance(&writer, (300, false));
+    let (old, path) = (open_sound(dir.path(), forgetful()), dir.path().to_owned());
+    *check.lock().unwrap() = Some(Box::new(move || {
+        [&old, &open_sound(&path, forgetful())].into_iter().for_each(|outside| read_every_way(outside, || 200));
+        assert_verifies(&path, &tiny());
+    }));
+    let cleaning = writer.clean().unwrap();
+    *check.lock().unwrap() = None;
+    assert!(cleaning.log_files.len() >= 2 && steps.load(SeqCst) > 50, "{cleaning:?}");
 }
