@@ -51,9 +51,11 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    /// A read-only store may have a manifest that is newer than its log. A key's only message may then lie in that part.
     #[inline]
     pub fn whole(&self) -> Range<u64> {
-        self.compacted.as_ref().map_or(self.log.start, |found| found.manifest.start.min(self.log.start))..self.log.end
+        let Some(found) = &self.compacted else { return self.log.clone() };
+        found.manifest.start.min(self.log.start)..found.manifest.end.max(self.log.end)
     }
 }
 

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 pub(crate) use segment::{OpenSegment, SegmentWriter};
 
@@ -47,12 +47,21 @@ pub(crate) struct Compacted {
     has_any: AtomicBool,
     open: Cache<PathBuf, OpenSegment>,
     last_id: AtomicU64,
+    /// Keeps a slow thread from putting an older manifest over a newer.
+    reloading: Mutex<()>,
 }
 
 impl Compacted {
     pub fn new(disk: &Disk, dir: PathBuf) -> Self {
-        let open = Cache::new(OPEN_SEGMENTS);
-        Self { disk: disk.clone(), dir, queues: RwLock::default(), has_any: false.into(), open, last_id: 0.into() }
+        Self {
+            disk: disk.clone(),
+            dir,
+            queues: RwLock::default(),
+            has_any: false.into(),
+            open: Cache::new(OPEN_SEGMENTS),
+            last_id: 0.into(),
+            reloading: Mutex::default(),
+        }
     }
 
     /// Reads every manifest, and returns the damage of those that cannot be read.
@@ -69,7 +78,7 @@ impl Compacted {
 
     /// Reads one manifest again, in a store that another process holds.
     pub fn reload(&self, topic: &str, queue_id: u32) -> Result<()> {
-        let path = self.queue_dir(topic, queue_id).join(MANIFEST);
+        let (_turn, path) = (self.reloading.lock(), self.queue_dir(topic, queue_id).join(MANIFEST));
         let Some(file) = self.disk.open_if_present(&path, Access::Read)? else {
             self.forget(topic, queue_id);
             return Ok(());

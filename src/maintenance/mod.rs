@@ -3,6 +3,7 @@
 mod fill;
 mod index_check;
 mod losses;
+mod overtaken;
 mod queue_check;
 mod repair;
 mod verify;
@@ -16,14 +17,12 @@ pub use verify::Verification;
 
 use crate::commit_log::{Check, Cursor, Step};
 use crate::config::Config;
-use crate::error::{Damage, Error, Result};
+use crate::error::{Damage, Result};
 use crate::format::record::Record;
 use crate::layout::Layout;
 use crate::parts::Parts;
 use crate::progress::{Meter, Progress};
-use crate::recovery::{self, Intent, RecoveryReport, Sequence};
-
-const MOST_CHECKS: usize = 10;
+use crate::recovery::{self, Intent, Opened, RecoveryReport, Sequence};
 
 /// A queue or index file that disagrees with the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,15 +58,13 @@ pub struct Mismatch {
 /// As for [`Store::open_read_only`](crate::Store::open_read_only). Damage is no error, but part of the result.
 pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Verification> {
     let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
-    // What a running store's retention or compaction deletes under the check looks like damage.
-    for _ in 0..MOST_CHECKS {
-        let opened = recovery::open_read_only(config, &layout, Intent::ReadOnly)?;
-        let found = verify::run(&opened, &mut meter);
-        if found.as_ref().is_ok_and(Verification::is_clean) || !verify::was_overtaken(&opened, found.as_ref().ok())? {
-            return found;
-        }
-    }
-    Err(Error::invalid_request("the store's retention kept overtaking the check; verify a backup of it"))
+    overtaken::check_afresh(
+        config,
+        &layout,
+        Intent::ReadOnly,
+        |opened| verify::run(opened, &mut meter),
+        |found| (!found.is_clean()).then_some(&found.damage),
+    )
 }
 
 /// Builds the queues and the index again from the log. If it is interrupted, the next open finishes it.
@@ -89,8 +86,11 @@ pub fn rebuild(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(
 /// # Errors
 /// As for [`Store::open_read_only`](crate::Store::open_read_only).
 pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
-    let opened = recovery::open_read_only(config, &Layout::checked(dir.as_ref(), config)?, Intent::PlanRepair)?;
-    repair::plan(&opened, &mut Meter::new(Some(&mut progress))).map(|(repair, _)| repair)
+    let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
+    let plan = |opened: &Opened| repair::plan(opened, &mut meter).map(|(repair, _)| repair);
+    overtaken::check_afresh(config, &layout, Intent::PlanRepair, plan, |found| {
+        (!found.damage.is_empty() || !found.lost.is_empty()).then_some(&found.damage)
+    })
 }
 
 /// Mends a damaged log, and builds the queues and the index again.

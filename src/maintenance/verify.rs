@@ -8,7 +8,6 @@ use super::{Found, Mismatch, walk_log};
 use crate::compaction;
 use crate::error::{Damage, Result};
 use crate::format::control::Control;
-use crate::parts::Parts;
 use crate::progress::Meter;
 use crate::recovery::{Opened, Shutdown, TornTail, in_log_order};
 
@@ -97,16 +96,4 @@ pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification
     result.mismatches.extend(queues.finish(&holes)?);
     result.mismatches.extend(index.finish(&holes)?);
     Ok(result)
-}
-
-/// Whether what a check found may be the doing of the store's writer, which has deleted files since the open.
-pub(super) fn was_overtaken(opened: &Opened, found: Option<&Verification>) -> Result<bool> {
-    let (Parts { log, compacted, .. }, damage) = (&*opened.parts, found.map_or(&[][..], |found| &found.damage));
-    let manifests = || compacted.all().iter().map(|queue| queue.manifest.clone()).collect::<Vec<_>>();
-    let before = manifests();
-    log.files.notice_expiry()?;
-    compacted.all().iter().try_for_each(|queue| compacted.reload(&queue.topic, queue.queue_id))?;
-    let is_real = |damage: &Damage| damage.log_offset >= Some(log.files.start());
-    let has_changed = log.files.start() > opened.log_start || manifests() != before;
-    Ok(opened.report.shutdown == Shutdown::Running && has_changed && !damage.iter().any(is_real))
 }

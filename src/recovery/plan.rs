@@ -266,9 +266,7 @@ impl Planner<'_> {
             None => (Evidence::FlushedBefore(signs.java.log_time), Expect::Anything),
         };
         let mut tail = tail::scan(files, &self.bases, checked_from..start.log_mark, evidence, expect, meter)?;
-        // The list may lack what a running store has made since, and the scan has seen those files for itself.
-        let listed_to = if signs.is_running { checked_from } else { tail.end };
-        report.damage.extend(tail::check_chain(files, listed, listed_to, !self.crashed));
+        report.damage.extend(tail::check_chain(files, listed, tail.end, !self.crashed));
         report.damage.append(&mut tail.damage);
         in_log_order(&mut report.damage);
         let (log_start, seems_damaged) = (self.trusted.map_or(0, |ours| ours.log_start), !report.damage.is_empty());

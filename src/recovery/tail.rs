@@ -140,14 +140,16 @@ fn proof_of_damage(files: &LogFiles, cut: &Cut, evidence: Evidence, bases: &[u64
 pub(super) fn check_chain(files: &LogFiles, listed: &[(u64, u64)], end: u64, was_clean: bool) -> Vec<Damage> {
     let mut damage = Vec::new();
     let mut expected = files.start();
+    // A running store may have made a file during the listing.
+    let is_whole_now = |base| files.disk.file_len(&files.path(base)).is_ok_and(|len| len == Some(files.file_len));
     for &(base, len) in listed {
-        if base > expected && expected < end {
+        if base > expected && expected < end && !is_whole_now(expected) {
             damage.push(files.damage(expected, "the file is missing"));
         }
         expected = base + files.file_len;
         // A file may lack its length where a crash interrupted its creation, or where all that it lost is zeros.
         let is_harmless = len < files.file_len && (base >= end || was_clean && (base + len >= end));
-        if len != files.file_len && !is_harmless {
+        if len != files.file_len && !is_harmless && !is_whole_now(base) {
             let reason = format!("the file has {len} bytes, and the others have {}", files.file_len);
             damage.push(files.damage(base + len.min(files.file_len - 1), reason));
         }

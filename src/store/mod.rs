@@ -58,6 +58,7 @@ impl Store {
     ///
     /// This works on a read-only mount and while another process writes the store. A crashed store
     /// shows what recovery would keep, and damage is stepped over and listed in [`Store::recovery`].
+    /// What the writer deletes later is gone here too, and a queue that it compacts later may grow by newer messages.
     ///
     /// ```
     /// # let scratch = tempfile::tempdir().unwrap();

@@ -9,6 +9,7 @@ mod support;
 mod inspect;
 mod lifecycle;
 mod maintenance;
+mod overtaken;
 mod put;
 mod read;
 mod settings;

@@ -91,7 +91,11 @@ fn read_every_way(outside: &Store, first_kept: impl Fn() -> u64) {
     while scan.next_record().unwrap().is_some() {}
     assert!(scan.log_offset() >= outside.status().written, "{scan:?}");
     outside.overview().unwrap();
-    assert_eq!(bodies(outside, "compacted", 0)[0], "first");
+    assert_has_both_keys(outside);
+}
+
+fn assert_has_both_keys(store: &Store) {
+    assert_eq!(bodies(store, "compacted", 0)[..2], ["first", "later"]);
 }
 
 fn open_sound(dir: &Path, config: Config) -> Store {
@@ -127,6 +131,35 @@ fn verify_finds_nothing_amiss() {
 }
 
 #[test]
+fn a_repair_finds_nothing_to_do() {
+    with_leaps(|dir, config, _, _| {
+        let plan = mqstore::plan_repair(dir, &config, |_| ()).unwrap();
+        assert!(plan.damage.is_empty() && plan.lost.is_empty(), "{plan:#?}");
+    });
+}
+
+#[test]
+fn verify_allows_for_a_writer_that_starts_after_it() {
+    let dir = scratch();
+    put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 0..600);
+    let clean = || Store::open(dir.path(), on_demand(tiny()).retention_size(3 * LOG_FILE)).unwrap().clean().unwrap();
+    let found = mqstore::verify(dir.path(), &forgetful(), |_| drop(clean())).unwrap();
+    assert!(found.is_clean() && found.log_range.start > 0, "{found:#?}");
+}
+
+#[test]
+fn a_short_file_beyond_a_running_stores_checkpoint_is_still_damage() {
+    let (dir, writer) = open_writer(tiny());
+    put_numbered(&writer, 0..200);
+    let path = log_place(dir.path(), LOG_FILE).0;
+    // The writer has mapped the file, so that one must keep its length.
+    let start = std::fs::read(&path).unwrap()[..3000].to_vec();
+    std::fs::remove_file(&path).and_then(|()| std::fs::write(&path, start)).unwrap();
+    let found = mqstore::verify(dir.path(), &tiny(), |_| ()).unwrap();
+    assert!(found.damage.iter().any(|damage| damage.path == path), "{found:#?}");
+}
+
+#[test]
 fn a_backup_is_whole() {
     with_leaps(|dir, config, _, _| {
         let dest = scratch();
@@ -134,7 +167,7 @@ fn a_backup_is_whole() {
         assert_verifies(dest.path(), &tiny());
         let copy = open_sound(dest.path(), tiny());
         assert_eq!(bodies(&copy, "t", 0), numbered(copy.queue_range("t", 0).unwrap().map(|n| n as usize)));
-        assert_eq!(bodies(&copy, "compacted", 0)[0], "first");
+        assert_has_both_keys(&copy);
     });
 }
 

@@ -19,6 +19,14 @@ fn log_files(dir: &std::path::Path) -> Vec<u64> {
     names_in(dir.join("commitlog")).iter().map(|name| name.parse().unwrap()).collect()
 }
 
+/// The store's own threads may be at a file as it expires, and the next cleaning lets go of what they opened.
+#[track_caller]
+fn wait_until_held(store: &Store, dir: &std::path::Path, deleted_files: usize) {
+    wait_until("only readers hold deleted files", || {
+        deleted_files_held_in(dir) == deleted_files || store.clean().map(|_| false).unwrap()
+    });
+}
+
 #[test]
 fn a_file_goes_once_its_newest_record_is_old_enough_and_queues_and_index_follow() {
     for mode in MODES {
@@ -71,7 +79,7 @@ fn a_quiet_store_rolls_and_expires_by_itself_and_keeps_its_offsets() {
         put_numbered(&store, 0..5);
         wait_until("the only file has expired", || log_files(dir.path())[0] == LOG_FILE);
         assert_eq!(store.queue_range("t", 0).unwrap(), 5..5);
-        assert_eq!(deleted_files_held_in(dir.path()), 0);
+        wait_until_held(&store, dir.path(), 0);
         store.close().unwrap();
         mqstore::rebuild(dir.path(), &config, |_| ()).unwrap();
         let store = Store::open(dir.path(), on_demand(config)).unwrap();
@@ -150,7 +158,7 @@ fn a_held_record_stays_valid_and_its_space_returns_when_it_is_dropped() {
         held.iter().map(|record| String::from_utf8_lossy(record.body()).into_owned()).collect::<Vec<_>>(),
         numbered(0..32)
     );
-    assert_eq!(deleted_files_held_in(dir.path()), 1);
+    wait_until_held(&store, dir.path(), 1);
     drop(held);
     assert_eq!(deleted_files_held_in(dir.path()), 0);
 }

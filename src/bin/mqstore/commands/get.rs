@@ -1,5 +1,6 @@
 //! `mqstore get`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -52,6 +53,13 @@ pub struct Args {
     bodies: bool,
 }
 
+struct Printed {
+    /// How many more messages `--max` allows.
+    left: u64,
+    /// The log offset of each queue's last. After a compaction that may lie beyond the log's end at the open.
+    last: BTreeMap<u32, u64>,
+}
+
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     let mut store = settings.open_read_only(&args.dir)?;
     // Until there is a log, nothing says how large its files will be.
@@ -70,19 +78,26 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     if queues.is_empty() && args.queue.is_some() && !args.follow {
         log::warn!("that queue of topic {:?} has never had a message", args.topic);
     }
-    let mut left = args.max.unwrap_or(u64::MAX);
+    let mut printed = Printed { left: args.max.unwrap_or(u64::MAX), last: BTreeMap::new() };
     let mut damage_found = !store.recovery().damage.is_empty();
     for queue in &queues {
-        damage_found |= print_queue(&store, queue, args, &mut left, out)?;
+        damage_found |= print_queue(&store, queue, args, &mut printed, out)?;
     }
     if args.follow {
-        damage_found |= follow(&store, args, left, out)?;
+        damage_found |= follow(&store, args, printed, out)?;
     }
     Ok(super::failure_if(damage_found || out.has_failed))
 }
 
 /// Returns whether a damaged message was stepped over.
-fn print_queue(store: &Store, queue: &QueueStatus, args: &Args, left: &mut u64, out: &mut Output) -> Result<bool> {
+fn print_queue(
+    store: &Store,
+    queue: &QueueStatus,
+    args: &Args,
+    printed: &mut Printed,
+    out: &mut Output,
+) -> Result<bool> {
+    let Printed { left, last } = printed;
     let QueueStatus { topic, queue_id, offsets, .. } = queue;
     let mut from = match args.since {
         Some(time) => store.offset_by_time(topic, *queue_id, time, TimeBound::Lower)?,
@@ -112,6 +127,7 @@ fn print_queue(store: &Store, queue: &QueueStatus, args: &Args, left: &mut u64, 
         for record in &batch {
             print(&record, args, out)?;
         }
+        last.extend(batch.iter().last().map(|record| (*queue_id, record.log_offset())));
         *left -= batch.len() as u64;
         from = batch.next_offset();
     }
@@ -123,12 +139,14 @@ fn print(record: &Record<'_>, args: &Args, out: &mut Output) -> std::io::Result<
 }
 
 /// Reads on in the log itself, where new queues show too. Returns whether damage was stepped over.
-fn follow(store: &Store, args: &Args, mut left: u64, out: &mut Output) -> Result<bool> {
+fn follow(store: &Store, args: &Args, printed: Printed, out: &mut Output) -> Result<bool> {
+    let Printed { mut left, last } = printed;
     let tags = TagFilter::parse(args.tag.as_deref().unwrap_or_default());
     let is_wanted = |record: &Record<'_>| {
         record.topic() == args.topic
             && matches!(record.transaction(), Transaction::None | Transaction::Commit)
             && args.queue.is_none_or(|queue_id| record.queue_id() == queue_id)
+            && last.get(&record.queue_id()).is_none_or(|&last| record.log_offset() > last)
             && args.from.is_none_or(|from| record.queue_offset() >= from)
             && args.since.is_none_or(|since| record.store_timestamp() >= since)
             && tags.lets_through(record)

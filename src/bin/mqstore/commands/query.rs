@@ -83,7 +83,8 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     }
     for &log_offset in &found.offsets {
         let mut scan = store.scan(log_offset);
-        let Some(record) = scan.next_record()? else { continue };
+        // A scan passes over a hit that has expired by now, with a warning.
+        let Some(record) = scan.next_record()?.filter(|record| record.log_offset() == log_offset) else { continue };
         let mut fate = Fate { in_torn_tail: log_offset >= store.recovery().log_end, ..Fate::default() };
         let is_queued = matches!(record.transaction(), Transaction::None | Transaction::Commit);
         for at in
