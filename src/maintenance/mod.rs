@@ -100,7 +100,7 @@ pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl Fn
 /// which gets pass over. If this is interrupted, the store refuses to open until it has been run again.
 ///
 /// # Errors
-/// [`Error::Locked`] while the store is open, and otherwise as for [`plan_repair`].
+/// [`Error::Locked`](crate::Error::Locked) while the store is open, and otherwise as for [`plan_repair`].
 pub fn repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
     let layout = Layout::checked(dir.as_ref(), config)?;
     repair::run(&config.clone().create_if_missing(false), &layout, &mut Meter::new(Some(&mut progress)))
