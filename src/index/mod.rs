@@ -73,7 +73,7 @@ struct Live {
     pending: Vec<[u8; ENTRY_LEN]>,
     /// Absent until something is first written.
     file: Option<Arc<File>>,
-    /// The header that the file has, or gets when it is created.
+    /// The header as of the last publish, or of the file's start.
     published: Header,
 }
 

@@ -24,6 +24,24 @@ impl State {
         file.and_then(|file| file.live.as_mut()).expect("only a publish ends a file's time in memory")
     }
 
+    /// `header` as it is written while the file has later keys. After a crash Java keeps a file that ends no later than
+    /// the last full one, and drops the chain of each slot that is ahead of its header. This has it build the file anew.
+    fn provisional(&self, name: u64, header: Header) -> Header {
+        let earlier = self.files.iter().take_while(|file| file.name < name).map(|file| file.header.end_time);
+        Header { end_time: earlier.fold(header.end_time, i64::max).saturating_add(1), ..header }
+    }
+
+    fn provisional_published(&mut self, name: u64) -> Header {
+        let published = self.live(name).published;
+        self.provisional(name, published)
+    }
+
+    /// The header to write after the slots, for a snapshot that has `header`.
+    fn concluding(&self, name: u64, header: Header) -> Header {
+        let is_current = self.files.iter().rev().any(|file| (file.name, file.header) == (name, header));
+        if is_current { header } else { self.provisional(name, header) }
+    }
+
     fn live_names(&self) -> Vec<u64> {
         let mut names: Vec<u64> =
             self.files.iter().rev().take_while(|file| file.live.is_some()).map(|file| file.name).collect();
@@ -67,13 +85,12 @@ impl Index {
     /// The open file of a live index file, created if need be. The caller holds the writing lock.
     fn writable(&self, name: u64) -> Result<Arc<File>> {
         let mut state = self.state.lock();
-        let Live { file, published, .. } = state.live(name);
-        if let Some(file) = file {
+        if let Some(file) = &state.live(name).file {
             return Ok(file.clone());
         }
-        let published = *published;
+        let header = state.provisional_published(name);
         drop(state);
-        self.create(name, |file| file.write(0, &published.encode()))
+        self.create(name, |file| file.write(0, &header.encode()))
     }
 
     fn create(&self, name: u64, fill: impl FnOnce(&File) -> Result<()>) -> Result<Arc<File>> {
@@ -138,8 +155,11 @@ impl Index {
                 let _writing = self.writing.lock();
                 self.writable(*name)?
             };
+            let opening = self.state.lock().provisional_published(*name);
+            file.write(0, &opening.encode())?;
             self.write_slots(*name, &file)?;
-            file.write(0, &header.encode())?;
+            let concluding = self.state.lock().concluding(*name, *header);
+            file.write(0, &concluding.encode())?;
             file.sync_range(0..HEADER_LEN as u64)?;
         }
         let _writing = self.writing.lock();

@@ -7,6 +7,7 @@
 mod support;
 
 mod history;
+mod index_kills;
 mod java;
 mod jvm;
 mod network;
