@@ -63,7 +63,7 @@ pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(P
         &layout,
         Intent::ReadOnly,
         |opened| verify::run(opened, &mut meter),
-        |found| (!found.is_clean()).then_some(&found.damage),
+        |found| (!found.is_clean()).then(|| (found.damage.clone(), found.mismatches.clone())),
     )
 }
 
@@ -89,7 +89,7 @@ pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl Fn
     let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
     let plan = |opened: &Opened| repair::plan(opened, &mut meter).map(|(repair, _)| repair);
     overtaken::check_afresh(config, &layout, Intent::PlanRepair, plan, |found| {
-        (!found.damage.is_empty() || !found.lost.is_empty()).then_some(&found.damage)
+        (!found.damage.is_empty() || !found.lost.is_empty()).then(|| (found.damage.clone(), found.lost.clone()))
     })
 }
 

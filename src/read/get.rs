@@ -145,7 +145,7 @@ impl Reader {
         let Parts { log, queues, compacted, .. } = &*self.parts;
         log.files.notice_expiry()?;
         if log.files.is_foreign()
-            && (log.files.start() > self.opened_at || log.files.start() > 0 && log.files.has_writer()?)
+            && (log.files.start() > self.settled_start || log.files.start() > 0 && log.files.has_writer()?)
         {
             let first_file =
                 queues.files.list(&queue.topic, queue.id)?.first().map(|(name, _)| name / ENTRY_LEN as u64);

@@ -26,18 +26,18 @@ pub(crate) struct Reader {
     windows: windows::Windows,
     parts: Arc<Parts>,
     dispatcher: Arc<Dispatcher>,
-    /// The log's start at the open.
-    opened_at: u64,
+    /// The log's start at the open, or 0 if a writer may have been deleting what lies below it.
+    settled_start: u64,
     /// A read-only store brings its index up to date only when it is first asked for a key.
     index_replay: Option<Replay>,
     index_replayed: OnceLock<Result<()>>,
 }
 
 impl Reader {
-    pub fn new(parts: Arc<Parts>, dispatcher: Arc<Dispatcher>, index_replay: Option<Replay>) -> Self {
+    pub fn new(parts: Arc<Parts>, dispatcher: Arc<Dispatcher>, index_replay: Option<Replay>, had_writer: bool) -> Self {
         Self {
             windows: Default::default(),
-            opened_at: parts.log.files.start(),
+            settled_start: if had_writer { 0 } else { parts.log.files.start() },
             parts,
             dispatcher,
             index_replay,

@@ -39,7 +39,8 @@ impl Engine {
     pub fn start(opened: Opened, writable: Option<Writable>) -> Result<(Self, RecoveryReport)> {
         let Opened { parts, builder, report, index_replay, .. } = opened;
         let dispatcher = Arc::new(Dispatcher::new(parts.clone(), builder));
-        let reader = Arc::new(Reader::new(parts.clone(), dispatcher.clone(), index_replay));
+        let had_writer = report.shutdown == recovery::Shutdown::Running;
+        let reader = Arc::new(Reader::new(parts.clone(), dispatcher.clone(), index_replay, had_writer));
         let threads = Threads::start(&parts, &dispatcher, &reader, writable)?;
         Ok((Self { parts, reader, dispatcher, writing: threads.writing(), threads: Mutex::new(Ok(threads)) }, report))
     }

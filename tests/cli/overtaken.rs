@@ -1,5 +1,6 @@
 //! Commands that wait for their output to be read, while the store's writer goes on.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
@@ -15,15 +16,17 @@ fn body(name: &str, number: usize) -> String {
     format!("{name}{number} {}", "-".repeat(1000))
 }
 
-/// The command's lines, with `meanwhile` run once it has printed the first.
-fn lines_around(dir: &Path, args: &str, meanwhile: impl FnOnce()) -> Vec<String> {
-    let mut child = command(dir, args).spawn().unwrap();
+/// The command's lines and its warnings, with `meanwhile` run once it has printed the first line.
+fn lines_around(dir: &Path, args: &str, meanwhile: impl FnOnce()) -> (Vec<String>, String) {
+    let warnings = dir.join("warnings");
+    let mut child = command(dir, args).stderr(fs::File::create(&warnings).unwrap()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     let first = lines.next();
     meanwhile();
-    let all = first.into_iter().chain(lines).collect();
+    let reading = std::thread::spawn(|| first.into_iter().chain(lines).collect());
+    wait_until("the command ends", || reading.is_finished());
     assert!(child.wait().unwrap().success());
-    all
+    (reading.join().unwrap(), fs::read_to_string(warnings).unwrap())
 }
 
 #[test]
@@ -35,8 +38,12 @@ fn query_prints_nothing_in_place_of_a_hit_that_has_expired() {
         store.put(&Message::new("t", &body(name, number))).unwrap();
     }
     let args = "query s --contains needle --max 1000 --json --set maxMappedFiles=2";
-    let lines = lines_around(dir.path(), args, || drop(store.clean().unwrap()));
+    let (lines, warnings) = lines_around(dir.path(), args, || drop(store.clean().unwrap()));
     assert!((1..BEYOND_BUFFERS).contains(&lines.len()) && lines.iter().all(|line| line.contains("needle")));
+    let missed = format!("{} of the messages found have expired", BEYOND_BUFFERS - lines.len());
+    // It may see the log's start move several times, but says so once for each.
+    let new_starts: Vec<_> = warnings.lines().filter_map(|line| Some(line.split_once(" to ")?.1)).collect();
+    assert!(warnings.contains(&missed) && new_starts.windows(2).all(|pair| pair[0] != pair[1]), "{warnings}");
 }
 
 #[test]
@@ -59,7 +66,7 @@ fn names_after_compaction(flags: &str) -> Vec<String> {
     put(0, "before", 0..BEYOND_BUFFERS);
     put(1, "old", 0..4);
     store.compact().unwrap();
-    let lines = lines_around(dir.path(), &format!("get s --topic t --bodies {flags}"), || {
+    let (lines, _) = lines_around(dir.path(), &format!("get s --topic t --bodies {flags}"), || {
         put(1, "new", 0..2);
         store.compact().unwrap();
         put(1, "last", 9..10);

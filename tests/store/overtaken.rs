@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use mqstore::seam::{Call, Seam};
-use mqstore::{Config, GetOptions, GetStatus, Message, QueryOptions, Store, TimeBound, TopicOptions};
+use mqstore::seam::{Call, Op, Seam};
+use mqstore::{Config, GetOptions, GetStatus, Message, Progress, QueryOptions, Store, TimeBound, TopicOptions};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -194,4 +194,81 @@ fn readers_old_and_new_find_all_that_is_kept_at_each_step_of_a_cleaning() {
     let cleaning = writer.clean().unwrap();
     *check.lock().unwrap() = None;
     assert!(cleaning.log_files.len() >= 2 && steps.load(SeqCst) > 50, "{cleaning:?}");
+}
+
+/// Starts a cleaning that stops before it deletes its only log file, and returns what finishes it and closes the store.
+fn half_cleaned() -> (TempDir, impl FnOnce() + Send) {
+    let seam = seams::Steered::new();
+    let (dir, writer) = open_writer(tiny().seam(seam.clone()));
+    // Most of the queue goes, so that no search finds its start by luck.
+    advance(&writer, (70, false));
+    (0..20).for_each(|_| _ = writer.put(&Message::new("other", &[0; 1000])).unwrap());
+    seam.hold(|call| call.op == Op::Remove && seams::is_log(call));
+    let cleaner = std::thread::spawn(move || writer.clean().and_then(|_| writer.close()).unwrap());
+    wait_until("the log's start has moved", || seam.held() == 1);
+    (dir, move || {
+        seam.release();
+        cleaner.join().unwrap();
+    })
+}
+
+#[test]
+fn verify_allows_for_a_cleaning_that_began_before_it() {
+    for call in (1..).step_by(5) {
+        let (dir, finish) = half_cleaned();
+        let (finish, calls) = (Arc::new(Mutex::new(Some(finish))), AtomicUsize::new(0));
+        let finish_early = finish.clone();
+        let seam = Meanwhile(move || {
+            if calls.fetch_add(1, SeqCst) == call {
+                finish_early.lock().unwrap().take().unwrap()();
+            }
+        });
+        assert_verifies(dir.path(), &forgetful().seam(Arc::new(seam)));
+        if let Some(finish) = finish.lock().unwrap().take() {
+            finish();
+            return assert!(call > 50, "verify made only {call} calls");
+        }
+    }
+}
+
+#[test]
+fn a_get_allows_for_a_cleaning_that_began_before_the_open() {
+    let (dir, finish) = half_cleaned();
+    let outside = open_sound(dir.path(), forgetful());
+    finish();
+    let kept = open_sound(dir.path(), tiny()).queue_range("t", 0).unwrap();
+    let batch = outside.get("t", 0, 0, &GetOptions::default()).unwrap();
+    assert_eq!((batch.status(), batch.next_offset()), (GetStatus::Expired, kept.start));
+}
+
+#[test]
+fn real_damage_is_told_from_what_expires_under_the_check() {
+    let (dir, writer) = open_writer(tiny());
+    let (path, position) = log_place(dir.path(), put_numbered(&writer, 0..600)[550].log_offset);
+    writer.checkpoint().unwrap();
+    writer.compact().unwrap();
+    flip_bit(&path, position + 60, 1);
+    let plan = mqstore::plan_repair(dir.path(), &forgetful(), |_| drop(writer.clean().unwrap())).unwrap();
+    assert!(writer.status().log_start > 0);
+    assert_eq!(plan.lost.iter().map(|lost| (lost.offsets.start, lost.offsets.end)).collect::<Vec<_>>(), [(550, 551)]);
+}
+
+#[test]
+fn damage_in_compacted_data_is_found_although_files_expire_in_every_check() {
+    let (dir, writer) = open_writer(tiny());
+    advance(&writer, (300, true));
+    // A later merge would meet the damage too.
+    writer.compact().unwrap();
+    let queue_dir = dir.path().join("mqstore/compacted/compacted/0");
+    let segment = queue_dir.join(&names_in(&queue_dir)[0]);
+    flip_bit(&segment, 60, 1);
+    let expire_more = |progress: Progress| {
+        if progress.done == progress.total {
+            put_numbered(&writer, 0..140);
+            assert!(!writer.clean().unwrap().log_files.is_empty());
+        }
+    };
+    let found = mqstore::verify(dir.path(), &tiny(), expire_more).unwrap();
+    assert_eq!(found.damage.iter().map(|damage| &damage.path).collect::<Vec<_>>(), [&segment]);
+    assert_eq!(mqstore::plan_repair(dir.path(), &tiny(), expire_more).unwrap().damage, found.damage);
 }

@@ -77,14 +77,17 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     }
     let offsets = store.consumer_offsets().unwrap_or_default();
     let mut topic_width = 0;
-    // Unlike a get, a scan reads a torn tail too.
-    for &log_offset in &found.offsets {
+    // Unlike a get, a scan reads a torn tail too. It would warn of each hit that has expired.
+    let kept = || found.offsets.iter().copied().filter(|&log_offset| log_offset >= store.status().log_start);
+    for log_offset in kept() {
         topic_width = topic_width.max(store.scan(log_offset).next_record()?.map_or(0, |record| record.topic().len()));
     }
-    for &log_offset in &found.offsets {
+    let mut expired = found.offsets.len();
+    for log_offset in kept() {
         let mut scan = store.scan(log_offset);
-        // A scan passes over a hit that has expired by now, with a warning.
+        // A scan passes over a hit that has only just expired.
         let Some(record) = scan.next_record()?.filter(|record| record.log_offset() == log_offset) else { continue };
+        expired -= 1;
         let mut fate = Fate { in_torn_tail: log_offset >= store.recovery().log_end, ..Fate::default() };
         let is_queued = matches!(record.transaction(), Transaction::None | Transaction::Commit);
         for at in
@@ -98,6 +101,9 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         if let Some(remarks) = remarks(&record, &fate).filter(|_| !out.is_json) {
             out.line(format!("  ↳ {remarks}"))?;
         }
+    }
+    if expired > 0 {
+        log::warn!("{expired} of the messages found have expired since");
     }
     if let Some(topic) =
         args.topic.as_ref().filter(|topic| found.offsets.is_empty() && matches!(store.topic(topic), Ok(None)))
