@@ -39,6 +39,11 @@ impl IndexDir {
         self.dir.join(format!("{name:017}"))
     }
 
+    /// Where a file is made. Java passes over a name that is no number.
+    fn spare(&self) -> PathBuf {
+        self.dir.join("new")
+    }
+
     pub fn is_full(&self, header: &Header) -> bool {
         header.count >= self.geometry.entries
     }

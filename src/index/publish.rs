@@ -90,13 +90,25 @@ impl Index {
         }
         let header = state.provisional_published(name);
         drop(state);
-        self.create(name, |file| file.write(0, &header.encode()))
+        if !self.dir.disk.exists(&self.dir.path(name))? {
+            // Java would keep a file without a header, and enter in it again what the one before has.
+            self.create(name, |file| file.write(0, &header.encode()))?;
+        }
+        self.hold(name)
     }
 
-    fn create(&self, name: u64, fill: impl FnOnce(&File) -> Result<()>) -> Result<Arc<File>> {
-        let file = Arc::new(self.dir.disk.open(&self.dir.path(name), Access::Create)?);
+    /// Makes a file that gets its name only once it is filled. The caller holds the writing lock.
+    fn create(&self, name: u64, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+        let (disk, spare) = (&self.dir.disk, self.dir.spare());
+        disk.remove(&spare)?;
+        let file = disk.open(&spare, Access::Create)?;
         file.set_len(self.dir.geometry.file_len())?;
         fill(&file)?;
+        disk.rename(&spare, &self.dir.path(name))
+    }
+
+    fn hold(&self, name: u64) -> Result<Arc<File>> {
+        let file = Arc::new(self.dir.disk.open(&self.dir.path(name), Access::Write)?);
         self.state.lock().live(name).file = Some(file.clone());
         Ok(file)
     }
@@ -112,17 +124,14 @@ impl Index {
                 continue;
             }
             log::warn!("{} was removed by another process, and is being put back", unlinked.path().display());
-            // The copy gets its name only when it is whole: a checkpoint already vouches for that name.
-            let spare = self.dir.dir.with_file_name("index.restoring");
-            self.dir.disk.remove(&spare)?;
-            let copy = self.dir.disk.open(&spare, Access::Create)?;
-            copy.set_len(self.dir.geometry.file_len())?;
-            let pieces = unlinked.data_pieces(0..self.dir.geometry.file_len())?;
-            pieces.into_iter().try_for_each(|piece| unlinked.copy_to(piece.clone(), &copy, piece.start))?;
-            copy.sync()?;
-            self.dir.disk.rename(&spare, unlinked.path())?;
+            self.create(name, |copy| {
+                let pieces = unlinked.data_pieces(0..self.dir.geometry.file_len())?;
+                pieces.into_iter().try_for_each(|piece| unlinked.copy_to(piece.clone(), copy, piece.start))?;
+                // A checkpoint already vouches for its name.
+                copy.sync()
+            })?;
             self.dir.disk.sync_dir(&self.dir.dir)?;
-            self.create(name, |_| Ok(()))?;
+            self.hold(name)?;
         }
         Ok(())
     }

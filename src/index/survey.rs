@@ -168,5 +168,6 @@ pub(crate) fn remove_others(dir: &IndexDir, kept: &[(u64, Header)]) -> Result<()
             dir.disk.remove(&dir.path(name))?;
         }
     }
+    dir.disk.remove(&dir.spare())?;
     dir.disk.sync_dir(&dir.dir)
 }

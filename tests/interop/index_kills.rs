@@ -1,4 +1,4 @@
-//! Java recovers our store from a kill at each write of an index file's header or slots.
+//! Java recovers our store from a kill as an index file is made, and at each write of its header or slots.
 
 use std::io;
 use std::sync::{Arc, Mutex, RwLock};
@@ -50,12 +50,16 @@ impl Seam for Witness {
         let result = self.calls.read().map(|_shared| run()).unwrap();
         let is_index = call.path.parent().is_some_and(|dir| dir.ends_with("index"));
         let watched = self.watched.lock().unwrap().clone();
-        if let (Op::Write(range), Some(store)) = (&call.op, watched.filter(|_| is_index)) {
-            // Later keys get into the slots, but not into the header of this checkpoint.
-            self.put(&store, 1);
-            if range.start < ENTRIES_START {
-                self.kill();
+        match (&call.op, watched.filter(|_| is_index)) {
+            (Op::Write(range), Some(store)) => {
+                // Later keys get into the slots, but not into the header of this checkpoint.
+                self.put(&store, 1);
+                if range.start < ENTRIES_START {
+                    self.kill();
+                }
             }
+            (Op::SetLen, Some(_)) => self.kill(),
+            _ => {}
         }
         result
     }
@@ -90,7 +94,7 @@ fn java_finds_every_key_after_a_kill_among_the_index_writes() {
     store.close().unwrap();
 
     let (kills, sent) = (witness.kills.lock().unwrap(), witness.sent.lock().unwrap());
-    assert!(kills.len() >= 7, "only {} kills", kills.len());
+    assert!(kills.len() >= 8, "only {} kills", kills.len());
     for (number, (dir, count)) in kills.iter().enumerate() {
         println!("kill {number}");
         let mut java = Java::start(ROCKETMQ_5, dir.path(), &[]);
