@@ -15,6 +15,8 @@ pub use losses::LostMessages;
 pub use repair::{Hole, Repair};
 pub use verify::Verification;
 
+use overtaken::{check_afresh, described};
+
 use crate::commit_log::{Check, Cursor, Step};
 use crate::config::Config;
 use crate::error::{Damage, Result};
@@ -56,14 +58,15 @@ pub struct Mismatch {
 ///
 /// # Errors
 /// As for [`Store::open_read_only`](crate::Store::open_read_only). Damage is no error, but part of the result.
+/// [`Error::InvalidRequest`](crate::Error::InvalidRequest) if a writer's retention overtakes ten checks in a row.
 pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Verification> {
     let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
-    overtaken::check_afresh(
+    check_afresh(
         config,
         &layout,
         Intent::ReadOnly,
         |opened| verify::run(opened, &mut meter),
-        |found| (!found.is_clean()).then(|| (found.damage.clone(), found.mismatches.clone())),
+        |found| described(&found.damage).chain(described(&found.mismatches)).collect(),
     )
 }
 
@@ -84,12 +87,12 @@ pub fn rebuild(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(
 /// Works out what [`repair`] would do, and changes nothing.
 ///
 /// # Errors
-/// As for [`Store::open_read_only`](crate::Store::open_read_only).
+/// As for [`verify`].
 pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
     let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
     let plan = |opened: &Opened| repair::plan(opened, &mut meter).map(|(repair, _)| repair);
-    overtaken::check_afresh(config, &layout, Intent::PlanRepair, plan, |found| {
-        (!found.damage.is_empty() || !found.lost.is_empty()).then(|| (found.damage.clone(), found.lost.clone()))
+    check_afresh(config, &layout, Intent::PlanRepair, plan, |found| {
+        described(&found.damage).chain(described(&found.lost)).collect()
     })
 }
 

@@ -1,5 +1,8 @@
 //! Checking a store without its lock. What a writer's retention or compaction deletes meanwhile looks like damage.
 
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
 use crate::checkpoint;
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -8,28 +11,34 @@ use crate::recovery::{self, Intent, Opened, Shutdown};
 
 const MOST_CHECKS: usize = 10;
 
-/// Opens and checks the store. If a writer was about, a fault counts only once the next check finds the same:
-/// that one knows nothing of what was deleted. `faults` gives what is wrong in a result, if anything is.
-pub(super) fn check_afresh<T, Faults: PartialEq>(
+/// Opens and checks the store. If a writer was about, faults count only once the next check finds no others:
+/// that one knows nothing of what was deleted. `faults` describes each thing that is wrong in a result.
+pub(super) fn check_afresh<T>(
     config: &Config,
     layout: &Layout,
     intent: Intent,
     mut check: impl FnMut(&Opened) -> Result<T>,
-    faults: impl Fn(&T) -> Option<Faults>,
+    faults: impl Fn(&T) -> BTreeSet<String>,
 ) -> Result<T> {
-    let read_checkpoint = || checkpoint::read(&config.disk, layout);
-    let mut earlier = None;
-    for _ in 0..MOST_CHECKS {
-        let before = read_checkpoint().ok();
+    let read_checkpoint = || checkpoint::read(&config.disk, layout).ok();
+    let mut earlier = BTreeSet::new();
+    for pass in 1..=MOST_CHECKS {
+        let before = read_checkpoint();
         let opened = recovery::open_read_only(config, layout, intent)?;
         let found = check(&opened);
-        let trouble = found.as_ref().map(&faults).map_err(Error::to_string).transpose();
-        if trouble.is_none() || trouble == earlier || !has_met_writer(&opened)? && read_checkpoint().ok() == before {
+        let now = found.as_ref().map_or_else(|error| [error.to_string()].into(), &faults);
+        // A real fault among false ones is worth more than no answer.
+        let is_confirmed = now.is_subset(&earlier) || pass == MOST_CHECKS && !now.is_disjoint(&earlier);
+        if is_confirmed || !has_met_writer(&opened)? && read_checkpoint() == before {
             return found;
         }
-        earlier = trouble;
+        earlier = now;
     }
     Err(Error::invalid_request("the store's retention kept overtaking the check; verify a backup of it"))
+}
+
+pub(super) fn described(faults: &[impl Debug]) -> impl Iterator<Item = String> {
+    faults.iter().map(|fault| format!("{fault:?}"))
 }
 
 /// RocketMQ, which leaves our checkpoint alone, shows in these too.

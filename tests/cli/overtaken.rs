@@ -21,12 +21,21 @@ fn lines_around(dir: &Path, args: &str, meanwhile: impl FnOnce()) -> (Vec<String
     let warnings = dir.join("warnings");
     let mut child = command(dir, args).stderr(fs::File::create(&warnings).unwrap()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let (done, ended) = std::sync::mpsc::channel::<()>();
+    // A `--follow` that misses a message would wait for ever.
+    let watchdog = std::thread::spawn(move || {
+        if ended.recv_timeout(PATIENCE).is_err() {
+            child.kill().unwrap();
+        }
+        child.wait().unwrap()
+    });
     let first = lines.next();
     meanwhile();
-    let reading = std::thread::spawn(|| first.into_iter().chain(lines).collect());
-    wait_until("the command ends", || reading.is_finished());
-    assert!(child.wait().unwrap().success());
-    (reading.join().unwrap(), fs::read_to_string(warnings).unwrap())
+    let all = first.into_iter().chain(lines).collect();
+    _ = done.send(());
+    let (status, warnings) = (watchdog.join().unwrap(), fs::read_to_string(warnings).unwrap());
+    assert!(status.success(), "{status}: {warnings}");
+    (all, warnings)
 }
 
 #[test]

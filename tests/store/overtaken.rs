@@ -272,3 +272,23 @@ fn damage_in_compacted_data_is_found_although_files_expire_in_every_check() {
     assert_eq!(found.damage.iter().map(|damage| &damage.path).collect::<Vec<_>>(), [&segment]);
     assert_eq!(mqstore::plan_repair(dir.path(), &tiny(), expire_more).unwrap().damage, found.damage);
 }
+
+#[test]
+fn damage_all_over_the_log_is_found_although_some_of_it_expires_in_every_check() {
+    let (dir, files) = (scratch(), AtomicUsize::new(30));
+    let receipts = put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 0..2000);
+    for receipt in receipts[..1800].iter().step_by(30) {
+        let (path, position) = log_place(dir.path(), receipt.log_offset);
+        flip_bit(&path, position + 60, 1);
+    }
+    let expire_more = |progress: Progress| {
+        if progress.done == progress.total {
+            let config = on_demand(tiny()).retention_size(files.fetch_sub(1, SeqCst) as u64 * LOG_FILE);
+            assert!(!Store::open(dir.path(), config).unwrap().clean().unwrap().log_files.is_empty());
+        }
+    };
+    let found = mqstore::verify(dir.path(), &tiny(), expire_more).unwrap();
+    assert_eq!(found.damage.last().and_then(|damage| damage.log_offset), Some(receipts[1770].log_offset));
+    let plan = mqstore::plan_repair(dir.path(), &tiny(), expire_more).unwrap();
+    assert_eq!(plan.lost.last().map(|lost| lost.offsets.clone()), Some(1770..1771));
+}
