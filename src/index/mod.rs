@@ -76,7 +76,7 @@ struct Live {
     /// Entries below this number are in the file, and `pending` starts here.
     stored: u32,
     pending: Vec<[u8; ENTRY_LEN]>,
-    /// Absent until something is first written.
+    /// Absent in a read-only store, and in a new file until something is written.
     file: Option<Arc<File>>,
     /// The header as of the last publish, or of the file's start.
     published: Header,

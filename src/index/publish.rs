@@ -88,22 +88,23 @@ impl Index {
         if let Some(file) = &state.live(name).file {
             return Ok(file.clone());
         }
-        let header = state.provisional_published(name);
+        let (header, is_empty) = (state.provisional_published(name), state.live(name).stored == 1);
         drop(state);
-        if !self.dir.disk.exists(&self.dir.path(name))? {
+        if is_empty {
             // Java would keep a file without a header, and enter in it again what the one before has.
             self.create(name, |file| file.write(0, &header.encode()))?;
         }
         self.hold(name)
     }
 
-    /// Makes a file that gets its name only once it is filled. The caller holds the writing lock.
+    /// Makes a file that gets its name only once it is durably filled. The caller holds the writing lock.
     fn create(&self, name: u64, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
         let (disk, spare) = (&self.dir.disk, self.dir.spare());
         disk.remove(&spare)?;
         let file = disk.open(&spare, Access::Create)?;
         file.set_len(self.dir.geometry.file_len())?;
         fill(&file)?;
+        file.sync()?;
         disk.rename(&spare, &self.dir.path(name))
     }
 
@@ -126,9 +127,7 @@ impl Index {
             log::warn!("{} was removed by another process, and is being put back", unlinked.path().display());
             self.create(name, |copy| {
                 let pieces = unlinked.data_pieces(0..self.dir.geometry.file_len())?;
-                pieces.into_iter().try_for_each(|piece| unlinked.copy_to(piece.clone(), copy, piece.start))?;
-                // A checkpoint already vouches for its name.
-                copy.sync()
+                pieces.into_iter().try_for_each(|piece| unlinked.copy_to(piece.clone(), copy, piece.start))
             })?;
             self.dir.disk.sync_dir(&self.dir.dir)?;
             self.hold(name)?;
@@ -136,11 +135,13 @@ impl Index {
         Ok(())
     }
 
-    /// If the slots were rolled back at the open, so must the file's be before its later entries are overwritten.
-    pub fn write_back_rolled_slots(&self) -> Result<()> {
-        let is_rolled_back = |file: &IndexFile| file.live.as_ref().is_some_and(|live| live.slots.is_dirty());
-        let is_needed = self.state.lock().files.last().is_some_and(is_rolled_back);
-        if is_needed { self.publish(&self.snapshot()) } else { Ok(()) }
+    /// Readies the file that a writer's open goes on with. It is held from now on, so that it can be put back.
+    pub fn resume(&self) -> Result<()> {
+        let Some(name) = self.state.lock().live_names().pop() else { return Ok(()) };
+        self.hold(name)?;
+        // If the slots were rolled back at the open, so must the file's be before its later entries are overwritten.
+        let is_rolled_back = self.state.lock().live(name).slots.is_dirty();
+        if is_rolled_back { self.publish(&self.snapshot()) } else { Ok(()) }
     }
 
     /// Takes a snapshot, which must be published before the next is taken.

@@ -76,7 +76,7 @@ pub(super) fn apply(
     }
     if let Ok(index) = &parts.index {
         index_survey::remove_others(&index.dir, &index.files())?;
-        index.write_back_rolled_slots()?;
+        index.resume()?;
     }
     let is_whole = replay(&parts, &mut opened.builder, &checkpointer, &start, meter)?;
     Ok((opened, checkpointer, pending_cut, is_whole))

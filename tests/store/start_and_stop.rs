@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::fd::AsRawFd;
 
+use mqstore::seam::Op;
 use mqstore::{Config, Error, Message, QueryOptions, Shutdown, Store};
 
 use crate::support::seams::Steered;
@@ -176,9 +177,9 @@ fn files_that_java_unlinks_under_a_live_store_are_put_back() {
     put_numbered(&store, 0..40);
     store.checkpoint().unwrap();
     let next = log_place(dir.path(), LOG_FILE).0;
-    let is_mapped = |(op, path, _): &(_, String, _)| *op == mqstore::seam::Op::Map && path.ends_with("08192");
+    let is_mapped = |(op, path, _): &(_, String, _)| *op == Op::Map && path.ends_with("08192");
     wait_until("the next file is ready", || seam.take_seen().iter().any(is_mapped));
-    seam.hold(|call| call.op == mqstore::seam::Op::Link);
+    seam.hold(|call| call.op == Op::Link);
     fs::remove_file(&next).unwrap();
     fs::remove_file(dir.path().join("index").join(&names_in(dir.path().join("index"))[0])).unwrap();
     put_numbered(&store, 40..80);
@@ -192,6 +193,35 @@ fn files_that_java_unlinks_under_a_live_store_are_put_back() {
         assert_eq!((store.recovery().index_rebuilt, bodies(&store, "t", 0)), (index_rebuilt, numbered(0..80)));
         assert_eq!(store.query("t", "k3", &QueryOptions::default()).unwrap().len(), 1);
     }
+}
+
+#[test]
+fn an_index_file_unlinked_before_the_first_put_is_put_back() {
+    for later in [10..10, 10..20] {
+        let (dir, config) = (scratch(), untimed(tiny()));
+        put_numbered(&Store::open(dir.path(), config.clone()).unwrap(), 0..10);
+        let store = Store::open(dir.path(), config.clone()).unwrap();
+        fs::remove_file(dir.path().join("index").join(&names_in(dir.path().join("index"))[0])).unwrap();
+        put_numbered(&store, later);
+        assert_eq!(store.query("t", "k3", &QueryOptions::default()).unwrap().len(), 1);
+        store.close().unwrap();
+        assert_verifies(dir.path(), &config);
+    }
+}
+
+#[test]
+fn an_index_files_header_is_on_disk_before_its_name() {
+    let (dir, seam) = (scratch(), Steered::new());
+    let store = Store::open(dir.path(), untimed(tiny()).seam(seam.clone())).unwrap();
+    put_numbered(&store, 0..100);
+    store.close().unwrap();
+    let calls: Vec<_> = seam.take_seen().into_iter().filter(|(_, path, _)| path.contains("/index/")).collect();
+    let is_naming = |pair: &&[(Op, String, String)]| pair[1].0 == Op::Rename;
+    let before: Vec<_> = calls.windows(2).filter(is_naming).map(|pair| &pair[0]).collect();
+    assert!(
+        before.len() >= 3 && before.iter().all(|(op, path, _)| op.is_sync() && path.ends_with("new")),
+        "{before:?}"
+    );
 }
 
 #[test]
