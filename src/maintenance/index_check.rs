@@ -1,5 +1,6 @@
 //! Holding the index against the log. Both are in log order, so they are walked side by side.
 
+use std::io::ErrorKind::NotFound;
 use std::ops::Range;
 
 use super::{Mismatch, is_in_hole};
@@ -108,7 +109,14 @@ impl<'a> IndexCheck<'a> {
         while self.mismatch.is_none() {
             let Some(file) = &mut self.current else {
                 let Some((name, header)) = self.files.next() else { break };
-                let entries = EntryReader::for_scan(index.open_readable(name)?, geometry);
+                let entries = match index.open_readable(name) {
+                    // It may have expired since the open, and the rest of the check still counts.
+                    Err(error) if error.is_io(NotFound) => {
+                        self.mismatch = Some(Mismatch { path: index.dir.path(name), reason: "it is missing".into() });
+                        break;
+                    }
+                    file => EntryReader::for_scan(file?, geometry),
+                };
                 self.current = Some(FileCheck { name, header, entries, next: 1, slots: Slots::new(geometry)? });
                 continue;
             };

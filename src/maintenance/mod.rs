@@ -66,7 +66,7 @@ pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(P
         &layout,
         Intent::ReadOnly,
         |opened| verify::run(opened, &mut meter),
-        |found| described(&found.damage).chain(described(&found.mismatches)).collect(),
+        |found| described(&found.damage, &found.mismatches, |it| format!("{}: {}", it.path.display(), it.reason)),
     )
 }
 
@@ -92,7 +92,9 @@ pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl Fn
     let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
     let plan = |opened: &Opened| repair::plan(opened, &mut meter).map(|(repair, _)| repair);
     check_afresh(config, &layout, Intent::PlanRepair, plan, |found| {
-        described(&found.damage).chain(described(&found.lost)).collect()
+        described(&found.damage, &found.lost, |lost| {
+            format!("offsets {:?} of queue {} of {:?} are lost", lost.offsets, lost.queue_id, lost.topic)
+        })
     })
 }
 

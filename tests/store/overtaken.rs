@@ -292,3 +292,29 @@ fn damage_all_over_the_log_is_found_although_some_of_it_expires_in_every_check()
     let plan = mqstore::plan_repair(dir.path(), &tiny(), expire_more).unwrap();
     assert_eq!(plan.lost.last().map(|lost| lost.offsets.clone()), Some(1770..1771));
 }
+
+/// Expires some files as each check begins, and returns what verify and a repair's plan then say.
+fn errors_when_always_overtaken(dir: &Path) -> [String; 2] {
+    let files = AtomicUsize::new(names_in(dir.join("commitlog")).len());
+    let expire_more = |progress: Progress| {
+        if progress.done == 0 {
+            let config = on_demand(tiny()).retention_size((files.fetch_sub(3, SeqCst) - 3) as u64 * LOG_FILE);
+            assert!(!Store::open(dir, config).unwrap().clean().unwrap().log_files.is_empty());
+        }
+    };
+    [
+        mqstore::verify(dir, &forgetful(), expire_more).unwrap_err().to_string(),
+        mqstore::plan_repair(dir, &forgetful(), expire_more).unwrap_err().to_string(),
+    ]
+}
+
+#[test]
+fn checks_that_are_always_overtaken_give_no_result_but_name_the_real_damage() {
+    let dir = scratch();
+    let damaged = put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 0..5000)[4800].log_offset;
+    let (path, position) = log_place(dir.path(), damaged);
+    flip_bit(&path, position + 60, 1);
+    for error in errors_when_always_overtaken(dir.path()) {
+        assert!(error.contains(&format!("only have expired: the log is damaged at offset {damaged} ")), "{error}");
+    }
+}
