@@ -118,7 +118,7 @@ impl Layout {
         self.own_dir().join("log-dirs")
     }
 
-    pub fn usual_log_dir(&self) -> PathBuf {
+    pub fn default_log_dir(&self) -> PathBuf {
         self.root.join("commitlog")
     }
 

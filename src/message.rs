@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use crate::error::Error;
-use crate::few::Few;
+use crate::inline_vec::InlineVec;
 
 pub(crate) const TAGS: &str = "TAGS";
 pub(crate) const KEYS: &str = "KEYS";
@@ -29,8 +29,8 @@ pub struct Message<'a> {
     pub(crate) tag: &'a str,
     /// A ready-made `KEYS` value, in which spaces separate keys.
     pub(crate) key_list: &'a str,
-    pub(crate) keys: Few<&'a str, 2>,
-    pub(crate) properties: Few<(&'a str, &'a str), 4>,
+    pub(crate) keys: InlineVec<&'a str, 2>,
+    pub(crate) properties: InlineVec<(&'a str, &'a str), 4>,
     pub(crate) fields: Fields,
 }
 
@@ -62,8 +62,8 @@ impl<'a> Message<'a> {
             body: body.as_ref(),
             tag: "",
             key_list: "",
-            keys: Few::default(),
-            properties: Few::default(),
+            keys: InlineVec::default(),
+            properties: InlineVec::default(),
             fields: Fields {
                 queue_id: 0,
                 flag: 0,

@@ -20,8 +20,8 @@ use crate::wait::Timer;
 
 /// By default the entries of this much log may wait for the disk, which bounds a restart too.
 const BURST_LEN: u64 = 448 << 20;
-const LEAST_BACKLOG_CAP: u64 = 8 << 20;
-const MOST_BACKLOG_CAP: u64 = 48 << 20;
+const MIN_BACKLOG_CAP: u64 = 8 << 20;
+const MAX_BACKLOG_CAP: u64 = 48 << 20;
 
 pub(crate) struct Parts {
     pub config: Config,
@@ -145,14 +145,13 @@ impl Parts {
 
     #[inline]
     pub fn backlog_cap(&self) -> u64 {
-        self.config.max_backlog_size.unwrap_or_else(|| self.usual_backlog_cap.load(Relaxed).max(LEAST_BACKLOG_CAP))
+        self.config.max_backlog_size.unwrap_or_else(|| self.usual_backlog_cap.load(Relaxed).max(MIN_BACKLOG_CAP))
     }
 
     /// Sizes the cap by some `records` that were just dispatched, and their `bytes`. It lets each
     /// queue gather a page of entries, which is what a write costs anyway.
     pub fn fit_backlog_cap(&self, records: u64, bytes: u64) {
         let for_burst = BURST_LEN * records / bytes.max(1) * ENTRY_LEN as u64;
-        self.usual_backlog_cap
-            .store(for_burst.max(self.queues.created.get() * PAGE_LEN).min(MOST_BACKLOG_CAP), Relaxed);
+        self.usual_backlog_cap.store(for_burst.max(self.queues.created.get() * PAGE_LEN).min(MAX_BACKLOG_CAP), Relaxed);
     }
 }

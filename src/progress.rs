@@ -13,14 +13,14 @@ pub struct Progress {
 }
 
 /// Passes reports on, but not for every record.
-pub(crate) struct Meter<'a> {
+pub(crate) struct ProgressReporter<'a> {
     report: Option<&'a mut dyn FnMut(Progress)>,
     pass: &'static str,
     span: std::ops::Range<u64>,
     next_at: u64,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> ProgressReporter<'a> {
     const STRIDE: u64 = 4 << 20;
 
     pub fn new(report: Option<&'a mut dyn FnMut(Progress)>) -> Self {

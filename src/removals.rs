@@ -14,7 +14,7 @@ use crate::format::removals::{self, ByTopic, MAGIC, Removal};
 use crate::format::sealed::{self, Unreadable};
 use crate::layout::Layout;
 
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Default)]
 pub(crate) struct Removals {
@@ -31,7 +31,7 @@ impl Removals {
         if !is_expected && !disk.exists(&path)? {
             return Ok((Self::default(), false));
         }
-        let found = match sealed::open(MAGIC, &disk.read_start(&path, MOST_BYTES)?) {
+        let found = match sealed::open(MAGIC, &disk.read_start(&path, MAX_BYTES)?) {
             Err(Unreadable::Newer) => return Err(Error::of_later_release(path)),
             content => content.ok().and_then(removals::decode),
         };

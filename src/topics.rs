@@ -13,7 +13,7 @@ use crate::parts::Parts;
 use crate::read::Reader;
 
 /// As in RocketMQ.
-const USUAL_QUEUES: u32 = 8;
+const DEFAULT_QUEUES: u32 = 8;
 
 /// A topic that has settings, or queues that have been put to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub(crate) fn list(parts: &Parts) -> Result<Vec<Topic>> {
 
 pub(crate) fn set(parts: &Parts, name: &str, options: &TopicOptions) -> Result<Topic> {
     topic::check_name(name)?;
-    parts.metadata.topics.set(name, options, get(parts, name)?.map_or(USUAL_QUEUES, |topic| topic.queues))?;
+    parts.metadata.topics.set(name, options, get(parts, name)?.map_or(DEFAULT_QUEUES, |topic| topic.queues))?;
     parts.keep_room_for_compaction();
     require(parts, name)
 }

@@ -14,7 +14,7 @@ use crate::message::{Fields, Message};
 use crate::parts::Parts;
 
 /// Beyond this many bytes of waiting puts, the store answers that it is busy.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct Deferred(Mutex<State>);
@@ -52,8 +52,8 @@ impl Deferred {
         if state.closed {
             return Err(Error::Closed);
         }
-        if state.bytes > 0 && state.bytes + bytes > MOST_BYTES {
-            return Err(Error::Busy { limit: MOST_BYTES as u64 });
+        if state.bytes > 0 && state.bytes + bytes > MAX_BYTES {
+            return Err(Error::Busy { limit: MAX_BYTES as u64 });
         }
         let messages = drafts.iter().map(|draft| OwnedMessage::of(draft.message)).collect();
         let slot = Slot { turn: parts.marks.deferred.get() + 1, outcome: Arc::default() };

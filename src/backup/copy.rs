@@ -11,11 +11,11 @@ use crate::format::record::{self, Flaw};
 use crate::format::{offset_name, removals, sealed};
 use crate::layout::Layout;
 use crate::parts::Parts;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 
 const WRITE_LEN: usize = 1 << 20;
-const MOST_METADATA_BYTES: u64 = 1 << 30;
-const MOST_HELD_SEGMENTS: usize = 128;
+const MAX_METADATA_BYTES: u64 = 1 << 30;
+const MAX_HELD_SEGMENTS: usize = 128;
 
 /// The compacted queues that go with the log, and those of their segments that are kept from vanishing.
 pub(super) struct Held {
@@ -38,7 +38,7 @@ pub(super) fn hold(source: &Parts, log: &Range<u64>) -> Result<Option<Held>> {
     for (queue, segment) in queues
         .iter()
         .flat_map(|queue| queue.manifest.segments.iter().map(move |segment| (queue, segment)))
-        .take(MOST_HELD_SEGMENTS)
+        .take(MAX_HELD_SEGMENTS)
     {
         segments.extend(source.compacted.open(queue, segment)?);
     }
@@ -47,7 +47,12 @@ pub(super) fn hold(source: &Parts, log: &Range<u64>) -> Result<Option<Held>> {
 }
 
 /// Copies the records in `range`, checking each. Returns their bytes.
-pub(super) fn log(source: &Parts, range: Range<u64>, to: &Layout, meter: &mut Meter<'_>) -> Result<Option<u64>> {
+pub(super) fn log(
+    source: &Parts,
+    range: Range<u64>,
+    to: &Layout,
+    meter: &mut ProgressReporter<'_>,
+) -> Result<Option<u64>> {
     let (files, disk) = (&source.log.files, &source.config.disk);
     let (mut buffer, mut copied) = (Vec::new(), 0);
     meter.begin("copying", range.clone());
@@ -56,8 +61,8 @@ pub(super) fn log(source: &Parts, range: Range<u64>, to: &Layout, meter: &mut Me
         if disk.file_len(&path)? != Some(files.file_len) {
             // Made aside, since neither a stray name nor a short file belongs among the log's.
             let made = to.own_dir().join("next-log-file");
-            disk.replace_with(&made, |file| file.set_len(files.file_len))?;
-            disk.rename(&made, &path).and_then(|()| disk.sync_parent(&path))?;
+            disk.write_and_rename(&made, &path, |file| file.set_len(files.file_len))?;
+            disk.sync_parent(&path)?;
         }
         let (target, mut position) = (disk.open(&path, Access::Write)?, range.start.max(base));
         let (mut cursor, limit) = (Cursor::at(position), range.end.min(file_end));
@@ -160,13 +165,13 @@ pub(super) fn read_metadata(disk: &Disk, from: &Layout) -> Result<Vec<(String, V
     for name in disk.list(&from.config_dir())?.into_iter().filter(|name| !name.ends_with(".tmp")) {
         let path = from.config_dir().join(&name);
         match disk.file_len(&path)? {
-            Some(len) if len > MOST_METADATA_BYTES => {
+            Some(len) if len > MAX_METADATA_BYTES => {
                 return Err(Error::BadMetadata {
                     path,
-                    reason: format!("it has {len} bytes, over the limit of {MOST_METADATA_BYTES}"),
+                    reason: format!("it has {len} bytes, over the limit of {MAX_METADATA_BYTES}"),
                 });
             }
-            Some(_) => files.push((name, disk.read_start(&path, MOST_METADATA_BYTES)?)),
+            Some(_) => files.push((name, disk.read_start(&path, MAX_METADATA_BYTES)?)),
             None => {}
         }
     }

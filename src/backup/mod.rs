@@ -15,12 +15,12 @@ use crate::dispatch::Depth;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::parts::Parts;
-use crate::progress::{Meter, Progress};
+use crate::progress::{Progress, ProgressReporter};
 use crate::recovery::{self, Intent, Opened, Writable};
 use crate::retention::Expiry;
 
 /// How often retention or compaction in the source may overtake a backup, which each time goes on from where it is.
-const MOST_ATTEMPTS: usize = 20;
+const MAX_ATTEMPTS: usize = 20;
 
 /// What [`backup`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,8 +64,8 @@ pub fn backup(
 ) -> Result<Backup> {
     let from = Layout::checked(dir.as_ref(), config)?;
     let to = Layout::checked(dest.as_ref(), &Config::default())?;
-    let (mut meter, mut copied_bytes) = (Meter::new(Some(&mut progress)), 0);
-    for _ in 0..MOST_ATTEMPTS {
+    let (mut meter, mut copied_bytes) = (ProgressReporter::new(Some(&mut progress)), 0);
+    for _ in 0..MAX_ATTEMPTS {
         // Read before the log, the offsets in them lie within what is copied.
         let metadata = copy::read_metadata(&config.disk, &from)?;
         let source = recovery::open_read_only(config, &from, Intent::ReadOnly)?;
@@ -113,7 +113,7 @@ struct Run<'a, 'b> {
     source: &'a Opened,
     to: &'a Layout,
     config: Config,
-    meter: &'a mut Meter<'b>,
+    meter: &'a mut ProgressReporter<'b>,
     copied_bytes: &'a mut u64,
 }
 
@@ -143,8 +143,8 @@ impl Run<'_, '_> {
     fn prepare(&mut self, lock: DirLock, held: &copy::Held) -> Result<Option<(DirLock, u64)>> {
         let source_start = self.source.log_start;
         let (disk, to) = (self.config.disk.clone(), self.to);
-        disk.create_dir_durably(&to.usual_log_dir())?;
-        let has_earlier = disk.exists(&to.checkpoint())? || !disk.list(&to.usual_log_dir())?.is_empty();
+        disk.create_dir_durably(&to.default_log_dir())?;
+        let has_earlier = disk.exists(&to.checkpoint())? || !disk.list(&to.default_log_dir())?.is_empty();
         if !has_earlier {
             return origin::begin(&disk, to, self.source).map(|()| Some((lock, source_start)));
         }

@@ -8,12 +8,12 @@ use crate::error::Result;
 use crate::format::record::{self, Flaw, Frame, HEAD_LEN, MAGIC_V1, PEEK_LEN, Record};
 
 /// Where records are copied and not mapped, a walk reads more and more at once, up to this.
-const MOST_READ_AHEAD: usize = 1 << 20;
+const MAX_READ_AHEAD: usize = 1 << 20;
 
 /// How far ahead records are fetched. Without checksums each takes less time, so it takes more of them to hide the wait.
 const CHECKED_AHEAD: usize = 4;
 const FRAMES_AHEAD: usize = 16;
-const MOST_FETCHED: usize = 2048;
+const MAX_FETCHED: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Check {
@@ -78,7 +78,7 @@ impl Cursor {
         if let Some(view) = &self.view {
             // Neighbours tend to be of one size. Without checksums, a walk reads only where one ends and the next begins.
             let (ahead, len) = match check {
-                Check::Checksums => (CHECKED_AHEAD, size.min(MOST_FETCHED)),
+                Check::Checksums => (CHECKED_AHEAD, size.min(MAX_FETCHED)),
                 Check::Frame => (FRAMES_AHEAD, 2 * PEEK_LEN - 32),
             };
             let at = self.position + (ahead * size - PEEK_LEN / 2) as u64;
@@ -125,7 +125,7 @@ impl Cursor {
     #[cold]
     fn load_more(&mut self, files: &LogFiles, len: usize) -> Result<bool> {
         self.view = files.view(self.position, len.max(self.read_ahead))?;
-        self.read_ahead = MOST_READ_AHEAD.min(self.read_ahead * 4);
+        self.read_ahead = MAX_READ_AHEAD.min(self.read_ahead * 4);
         Ok(self.covers(len))
     }
 

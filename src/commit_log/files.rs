@@ -65,7 +65,7 @@ impl LogFiles {
     }
 
     /// Whether another process may be writing the store.
-    pub fn is_foreign(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         self.maps.is_none()
     }
 
@@ -173,7 +173,7 @@ impl LogFiles {
         }
         let Some(file) = self.open_unmapped(base)? else { return self.notice_expiry().map(|()| None) };
         let mut end = (base + self.file_len).min(offset.saturating_add(len as u64));
-        if !self.is_foreign() {
+        if !self.is_read_only() {
             end = end.min(self.cold.settled_end());
             self.count_cold_read(offset..end);
         }
@@ -184,13 +184,13 @@ impl LogFiles {
     /// Whether the bytes at `offset` are read by copying them.
     #[inline]
     pub fn is_unmapped(&self, offset: u64) -> bool {
-        self.is_foreign() || self.cold.holds(offset)
+        self.is_read_only() || self.cold.holds(offset)
     }
 
     pub fn open_unmapped(&self, base: u64) -> Result<Option<Arc<File>>> {
         self.unmapped.get_or_open(base, || {
             let file = self.open(base, Access::Read)?;
-            if let Some(file) = file.as_ref().filter(|_| !self.is_foreign()) {
+            if let Some(file) = file.as_ref().filter(|_| !self.is_read_only()) {
                 file.announce(0..0, Plan::NoReadAhead);
                 file.hold_for_readers();
             }

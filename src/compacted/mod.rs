@@ -22,7 +22,7 @@ use crate::format::{offset_name, parse_offset_name};
 use crate::layout::queue_names;
 
 pub(crate) const MANIFEST: &str = "manifest";
-const MOST_MANIFEST_BYTES: u64 = 64 << 20;
+const MAX_MANIFEST_BYTES: u64 = 64 << 20;
 const OPEN_SEGMENTS: usize = 32;
 
 /// One queue's directory, and what its manifest said at some moment.
@@ -84,7 +84,7 @@ impl Compacted {
             return Ok(());
         };
         let manifest =
-            match sealed::open(MANIFEST_MAGIC, &file.read_vec(0, file.len()?.min(MOST_MANIFEST_BYTES) as usize)?) {
+            match sealed::open(MANIFEST_MAGIC, &file.read_vec(0, file.len()?.min(MAX_MANIFEST_BYTES) as usize)?) {
                 Err(Unreadable::Newer) => return Err(Error::of_later_release(path)),
                 content => content.ok().and_then(Manifest::decode),
             };

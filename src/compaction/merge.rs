@@ -15,7 +15,7 @@ use crate::format::record::{Flaw, Record};
 use crate::parts::Parts;
 
 /// Beyond this many, the newest tombstones share one time.
-const MOST_TOMBSTONE_TIMES: usize = 32;
+const MAX_TOMBSTONE_TIMES: usize = 32;
 
 /// The queue offset below which tombstones have had their grace.
 pub(super) fn tombstones_due_below(parts: &Parts, manifest: &Manifest) -> u64 {
@@ -56,7 +56,7 @@ fn round(parts: &Parts, queue: &CompactedQueue, due_below: u64) -> Result<u64> {
     manifest.clean_end = clean_end;
     manifest.tombstones.retain(|(offset, _)| *offset > due_below);
     if has_new_tombstones {
-        manifest.tombstones.truncate(MOST_TOMBSTONE_TIMES - 1);
+        manifest.tombstones.truncate(MAX_TOMBSTONE_TIMES - 1);
         manifest.tombstones.push((clean_end, parts.config.disk.now_ms()));
     }
     parts.compacted.commit(&queue.topic, queue.queue_id, &manifest)?;

@@ -20,7 +20,7 @@ use crate::read::{GetOptions, GetStatus, Reader};
 /// A merge needs room on the disk for about two of these, and a damaged list of blocks makes a get read one.
 const SEGMENT_LEN: u64 = 32 << 20;
 /// More unmerged segments than this are merged, however small they are.
-const MOST_UNMERGED: usize = 64;
+const MAX_UNMERGED: usize = 64;
 
 /// What [`Store::compact`](crate::Store::compact) did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub(crate) fn merge_what_is_due(parts: &Parts) -> Result<()> {
         let [merged_len, unmerged_len] =
             [merged, unmerged].map(|part| part.iter().map(|segment| segment.file_len()).sum::<u64>());
         let is_due = unmerged_len >= merged_len.max(1)
-            || unmerged.len() > MOST_UNMERGED
+            || unmerged.len() > MAX_UNMERGED
             || merge::tombstones_due_below(parts, &queue.manifest) > 0;
         if is_due && parts.is_compacted(&queue.topic)? {
             // One damaged queue holds up no other.

@@ -12,7 +12,7 @@ use crate::layout::queue_names;
 
 /// With more queues than this, a start looks only for their topics' directories. A get that
 /// then meets a lost file finds its entries in the log.
-const MOST_QUEUES_CHECKED: usize = 10_000;
+const MAX_QUEUES_CHECKED: usize = 10_000;
 
 /// What one queue's files say of it.
 pub(crate) struct Found {
@@ -82,7 +82,7 @@ pub(crate) fn last_entry(files: &QueueFiles, row: &Row) -> Result<Option<Entry>>
 pub(crate) fn first_lost(files: &QueueFiles, rows: &[Row]) -> Result<Option<PathBuf>> {
     let mut checked_topic = "";
     for row in rows.iter().filter(|row| row.first < row.end) {
-        if rows.len() <= MOST_QUEUES_CHECKED {
+        if rows.len() <= MAX_QUEUES_CHECKED {
             for start in (files.file_start(row.first)..row.end).step_by(files.entries_per_file() as usize) {
                 let path = files.path(&row.topic, row.queue_id, start);
                 if files.disk.file_len(&path)? != Some(files.file_len) {

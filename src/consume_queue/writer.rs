@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
 
 /// With more files and directories to sync than this, one sync of the filesystem is cheaper.
-const MOST_SINGLE_SYNCS: usize = 48;
+const MAX_SINGLE_SYNCS: usize = 48;
 const ENTRIES_PER_WRITE: usize = 16 << 10;
 
 /// Remembers what it has written until that has been synced.
@@ -159,7 +159,7 @@ impl QueueWriter {
 
     /// Makes all that was written durable.
     pub fn sync(&mut self, files: &QueueFiles) -> Result<()> {
-        let many = self.unsynced_files.len() + self.unsynced_dirs.len() > MOST_SINGLE_SYNCS;
+        let many = self.unsynced_files.len() + self.unsynced_dirs.len() > MAX_SINGLE_SYNCS;
         if !(many && files.disk.sync_filesystem(&files.dir)?) {
             for (serial, start) in &self.unsynced_files {
                 if let Some(file) = files.open(&self.changed[serial], *start)? {

@@ -10,7 +10,7 @@ use super::{File, Op, sys};
 use crate::error::{Error, Result};
 
 const WRITE_AHEAD: usize = 2048;
-const MOST_FETCHED: usize = 2048;
+const MAX_FETCHED: usize = 2048;
 
 /// A log file mapped for readers.
 pub(crate) struct ReadMap {
@@ -85,7 +85,7 @@ impl WriteMap {
         assert!(len >= head.len() && position + len <= self.0.len());
         // Releasing the lock waits for these stores, so the lines for the next records are fetched now.
         let ahead = position + len + WRITE_AHEAD;
-        (ahead.saturating_sub(len.min(MOST_FETCHED)) & !63..ahead)
+        (ahead.saturating_sub(len.min(MAX_FETCHED)) & !63..ahead)
             .step_by(64)
             .for_each(|at| prefetch(self.0.as_ptr().wrapping_add(at)));
         // SAFETY: the range is inside the mapping. The append lock keeps other writers out, and

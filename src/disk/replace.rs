@@ -14,15 +14,24 @@ impl Disk {
         self.replace_with(path, |file| file.write(0, bytes))
     }
 
-    /// The same, with whatever `fill` writes.
+    /// Durably gives `path` the content that `fill` writes. Its directory must exist.
     pub fn replace_with(&self, path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
         let spare = Self::sibling(path, Self::SPARE_EXTENSION);
-        // After a crash, one that is left may be a second name of the file itself.
-        self.remove(&spare)?;
-        let file = self.open(&spare, Access::Create)?;
-        fill(&file).and_then(|()| file.sync()).or_else(|error| self.remove(&spare).and(Err(error)))?;
-        self.rename(&spare, path)?;
+        self.write_and_rename(&spare, path, fill)?;
         self.sync_parent(path)
+    }
+
+    /// Has `fill` write a new file at `spare`, syncs that file, and renames it to `path`.
+    /// The new name is durable once the caller has synced the directory of `path`.
+    pub fn write_and_rename(&self, spare: &Path, path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+        // A spare file that a crash has left may be a second name of the file at `path`.
+        self.remove(spare)?;
+        let file = self.open(spare, Access::Create)?;
+        if let Err(error) = fill(&file).and_then(|()| file.sync()) {
+            self.remove(spare)?;
+            return Err(error);
+        }
+        self.rename(spare, path)
     }
 
     /// `path` with one more extension.

@@ -16,7 +16,7 @@ use crate::message::Transaction;
 use crate::parts::Parts;
 use crate::queue_map::QueueMap;
 
-/// Few enough that a get never waits long for the lock, and that the keys stay in the CPU's cache.
+/// InlineVec enough that a get never waits long for the lock, and that the keys stay in the CPU's cache.
 const RECORDS_PER_STEP: usize = 1024;
 
 /// What a [`Builder`] is to do with the records that were in the log when the store was opened.

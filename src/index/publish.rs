@@ -99,13 +99,10 @@ impl Index {
 
     /// Makes a file that gets its name only once it is durably filled. The caller holds the writing lock.
     fn create(&self, name: u64, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        let (disk, spare) = (&self.dir.disk, self.dir.spare());
-        disk.remove(&spare)?;
-        let file = disk.open(&spare, Access::Create)?;
-        file.set_len(self.dir.geometry.file_len())?;
-        fill(&file)?;
-        file.sync()?;
-        disk.rename(&spare, &self.dir.path(name))
+        self.dir.disk.write_and_rename(&self.dir.spare(), &self.dir.path(name), |file| {
+            file.set_len(self.dir.geometry.file_len())?;
+            fill(file)
+        })
     }
 
     fn hold(&self, name: u64) -> Result<Arc<File>> {

@@ -88,7 +88,7 @@ pub(crate) fn of(parts: &Parts, report: &RecoveryReport) -> Result<Overview> {
     let (files, config) = (&parts.log.files, &parts.config);
     let log = files.start()..parts.marks.visible().get();
     let (oldest, newest) = (files.first_time(log.clone())?, files.last_time(log.clone())?);
-    let is_live = report.shutdown == Shutdown::Running || !files.is_foreign();
+    let is_live = report.shutdown == Shutdown::Running || !files.is_read_only();
     let mut growth = None;
     if let (Some(oldest), Some(newest)) = (oldest, newest) {
         let until = if is_live { config.disk.now_ms().max(newest) } else { newest };
@@ -101,7 +101,7 @@ pub(crate) fn of(parts: &Parts, report: &RecoveryReport) -> Result<Overview> {
     let disk = DiskUse::of(parts)?;
     let full_in = growth.and_then(|growth| full_in(parts, &disk, &log, growth));
     let durable =
-        match checkpoint::read(&config.disk, &parts.layout)?.filter(|_| !report.adopted || !files.is_foreign()) {
+        match checkpoint::read(&config.disk, &parts.layout)?.filter(|_| !report.adopted || !files.is_read_only()) {
             Some(ours) => Durable::Offsets {
                 log: ours.log_mark,
                 queues: ours.queue_mark,

@@ -1,9 +1,9 @@
 //! Checking and mending a whole store.
 
-mod fill;
 mod index_check;
+mod live_check;
 mod losses;
-mod overtaken;
+mod placeholders;
 mod queue_check;
 mod repair;
 mod verify;
@@ -15,7 +15,7 @@ pub use losses::LostMessages;
 pub use repair::{Hole, Repair};
 pub use verify::Verification;
 
-use overtaken::{check_afresh, described};
+use live_check::{check_afresh, described};
 
 use crate::commit_log::{Check, Cursor, Step};
 use crate::config::Config;
@@ -23,7 +23,7 @@ use crate::error::{Damage, Result};
 use crate::format::record::Record;
 use crate::layout::Layout;
 use crate::parts::Parts;
-use crate::progress::{Meter, Progress};
+use crate::progress::{Progress, ProgressReporter};
 use crate::recovery::{self, Intent, Opened, RecoveryReport, Sequence};
 
 /// A queue or index file that disagrees with the log.
@@ -60,7 +60,7 @@ pub struct Mismatch {
 /// As for [`Store::open_read_only`](crate::Store::open_read_only). Damage is no error, but part of the result.
 /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) if a writer's retention overtakes ten checks in a row.
 pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Verification> {
-    let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
+    let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, ProgressReporter::new(Some(&mut progress)));
     check_afresh(
         config,
         &layout,
@@ -78,8 +78,13 @@ pub fn rebuild(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(
     let layout = Layout::checked(dir.as_ref(), config)?;
     let config = config.clone().create_if_missing(false);
     let lock = recovery::lock(&config, &layout)?;
-    let (opened, mut writable) =
-        recovery::open_writable(&config, &layout, lock, Intent::Rebuild, &mut Meter::new(Some(&mut progress)))?;
+    let (opened, mut writable) = recovery::open_writable(
+        &config,
+        &layout,
+        lock,
+        Intent::Rebuild,
+        &mut ProgressReporter::new(Some(&mut progress)),
+    )?;
     recovery::close(&opened.parts, &writable.checkpointer, &mut writable.allocator)?;
     Ok(opened.report)
 }
@@ -89,7 +94,7 @@ pub fn rebuild(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(
 /// # Errors
 /// As for [`verify`].
 pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
-    let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, Meter::new(Some(&mut progress)));
+    let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, ProgressReporter::new(Some(&mut progress)));
     let plan = |opened: &Opened| repair::plan(opened, &mut meter).map(|(repair, _)| repair);
     check_afresh(config, &layout, Intent::PlanRepair, plan, |found| {
         described(&found.damage, &found.lost, |lost| {
@@ -108,7 +113,7 @@ pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl Fn
 /// [`Error::Locked`](crate::Error::Locked) while the store is open, and otherwise as for [`plan_repair`].
 pub fn repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
     let layout = Layout::checked(dir.as_ref(), config)?;
-    repair::run(&config.clone().create_if_missing(false), &layout, &mut Meter::new(Some(&mut progress)))
+    repair::run(&config.clone().create_if_missing(false), &layout, &mut ProgressReporter::new(Some(&mut progress)))
 }
 
 /// What a walk over the whole log meets.
@@ -118,7 +123,11 @@ enum Found<'a> {
     Hole(Range<u64>, Damage),
 }
 
-fn walk_log(parts: &Parts, meter: &mut Meter<'_>, mut visit: impl FnMut(Found<'_>) -> Result<()>) -> Result<()> {
+fn walk_log(
+    parts: &Parts,
+    meter: &mut ProgressReporter<'_>,
+    mut visit: impl FnMut(Found<'_>) -> Result<()>,
+) -> Result<()> {
     let (files, end) = (&parts.log.files, parts.marks.written.get());
     let (mut cursor, mut sequence) = (Cursor::at(files.start()), Sequence::default());
     meter.begin("checking", files.start()..end);

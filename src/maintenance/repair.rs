@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::fill::Fill;
 use super::losses::{self, Losses, LostMessages};
+use super::placeholders::Fill;
 use super::{Found, walk_log};
 use crate::commit_log::LogFiles;
 use crate::config::Config;
@@ -14,7 +14,7 @@ use crate::error::{Damage, Result};
 use crate::format::offset_name;
 use crate::layout::Layout;
 use crate::parts::Parts;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 use crate::recovery::{self, Intent, Opened, TornTail, in_log_order};
 use crate::{compacted, compaction};
 
@@ -46,7 +46,7 @@ pub struct Hole {
     pub saved_to: Option<PathBuf>,
 }
 
-pub(super) fn plan(opened: &Opened, meter: &mut Meter<'_>) -> Result<(Repair, Fill)> {
+pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<(Repair, Fill)> {
     let Opened { parts, report, .. } = opened;
     let files = &parts.log.files;
     let was_interrupted = files.disk.exists(&parts.layout.repair_marker())?;
@@ -130,7 +130,7 @@ fn lost_before_the_start(opened: &Opened) -> Result<Vec<LostMessages>> {
     Ok(lost)
 }
 
-pub(super) fn run(config: &Config, layout: &Layout, meter: &mut Meter<'_>) -> Result<Repair> {
+pub(super) fn run(config: &Config, layout: &Layout, meter: &mut ProgressReporter<'_>) -> Result<Repair> {
     let disk = &config.disk;
     let lock = recovery::lock(config, layout)?;
     let examined = recovery::open_read_only(config, layout, Intent::Examine)?;

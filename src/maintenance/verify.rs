@@ -8,7 +8,7 @@ use super::{Found, Mismatch, walk_log};
 use crate::compaction;
 use crate::error::{Damage, Result};
 use crate::format::control::Control;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 use crate::recovery::{Opened, Shutdown, TornTail, in_log_order};
 
 /// What [`verify`](crate::verify) found.
@@ -44,7 +44,7 @@ impl Verification {
     }
 }
 
-pub(super) fn run(opened: &Opened, meter: &mut Meter<'_>) -> Result<Verification> {
+pub(super) fn run(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<Verification> {
     let Opened { parts, report, .. } = opened;
     let mut result = Verification {
         shutdown: report.shutdown,

@@ -9,7 +9,7 @@ use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::loose_json;
 
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 const VERSION: &str = "dataVersion";
 
 pub(super) type Table = Map<String, Value>;
@@ -180,10 +180,10 @@ pub(super) fn whole_number(value: &Value) -> Option<u64> {
 fn read(disk: &Disk, path: &Path, table_name: &str) -> Result<Option<Table>, String> {
     match disk.file_len(path).map_err(|error| error.to_string())? {
         None => return Ok(None),
-        Some(len) if len > MOST_BYTES => return Err(format!("it has {len} bytes, over the limit of {MOST_BYTES}")),
+        Some(len) if len > MAX_BYTES => return Err(format!("it has {len} bytes, over the limit of {MAX_BYTES}")),
         Some(_) => {}
     }
-    let text = disk.read_start(path, MOST_BYTES).map_err(|error| error.to_string())?;
+    let text = disk.read_start(path, MAX_BYTES).map_err(|error| error.to_string())?;
     parse(&text, table_name).map(Some)
 }
 

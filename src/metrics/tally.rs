@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 const RESOLUTION_MS: i64 = 10;
 /// A stage that is further behind than this many times covers is taken to be a little more so than it is.
-const MOST_TIMES: usize = 4096;
+const MAX_TIMES: usize = 4096;
 
 pub(crate) struct Tally {
     pub messages: u64,
@@ -16,7 +16,7 @@ pub(crate) struct Tally {
 
 impl Tally {
     pub fn new() -> Self {
-        Self { messages: 0, bytes: 0, times: VecDeque::with_capacity(MOST_TIMES), next_time: i64::MIN }
+        Self { messages: 0, bytes: 0, times: VecDeque::with_capacity(MAX_TIMES), next_time: i64::MIN }
     }
 
     /// Counts a put at `log_offset`. `passed` gives the offset that every stage has reached.
@@ -34,7 +34,7 @@ impl Tally {
     fn note_time(&mut self, log_offset: u64, time: i64, passed: u64) {
         let stale = self.times.partition_point(|&(offset, _)| offset <= passed);
         self.times.drain(..stale.saturating_sub(1));
-        if self.times.len() < MOST_TIMES {
+        if self.times.len() < MAX_TIMES {
             self.times.push_back((log_offset, time));
         }
         self.next_time = time.saturating_add(RESOLUTION_MS);

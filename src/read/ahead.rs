@@ -11,7 +11,7 @@ use crate::format::queue_entry::{Entry, RawEntry};
 const DENSE_STRIDE: u64 = 16 << 10;
 /// Beyond this, one copy of all that lies between them costs more than a call for each.
 const COPIED_STRIDE: u64 = 4 << 10;
-const MOST_COPIED: u64 = 256 << 10;
+const MAX_COPIED: u64 = 256 << 10;
 
 impl Reader {
     /// Prepares the reading of `entries`, of which the first is present and wanted.
@@ -34,7 +34,7 @@ impl Reader {
         if count < 2 || options.cached_only {
             return Ok(());
         }
-        if !files.is_foreign() {
+        if !files.is_read_only() {
             if gaps <= count * DENSE_STRIDE {
                 files.fetch_onward(within.start)?;
             } else {
@@ -42,7 +42,7 @@ impl Reader {
             }
         }
         if gaps <= count * COPIED_STRIDE {
-            records.load(files, within.start, span.min(MOST_COPIED) as u32)?;
+            records.load(files, within.start, span.min(MAX_COPIED) as u32)?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::format::compacted::key_of;
 use crate::format::record::Flaw;
 
 /// A filtered get gives up after this many blocks, so that no call takes long.
-const MOST_BLOCKS: usize = 1024;
+const MAX_BLOCKS: usize = 1024;
 
 impl Reader {
     /// Goes on from the batch's next offset, which lies in the compacted part.
@@ -25,7 +25,7 @@ impl Reader {
         let mut blocks_read = 0;
         for segment in &segments[segments.partition_point(|segment| segment.end <= batch.next_offset)..] {
             let Some(open) = compacted.open(queue, segment)? else {
-                if self.parts.log.files.is_foreign() {
+                if self.parts.log.files.is_read_only() {
                     compacted.reload(&queue.topic, queue.queue_id)?;
                 }
                 if !compacted
@@ -43,7 +43,7 @@ impl Reader {
                 }
                 blocks_read += 1;
                 if self.fill_from_block(batch, &open, number, options)? == Filled::Enough
-                    || blocks_read >= MOST_BLOCKS + batch.records.len()
+                    || blocks_read >= MAX_BLOCKS + batch.records.len()
                 {
                     return Ok(Filled::Enough);
                 }

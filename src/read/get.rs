@@ -144,7 +144,7 @@ impl Reader {
     pub(super) fn notice_changes(&self, queue: &Queue, extent: &Extent) -> Result<bool> {
         let Parts { log, queues, compacted, .. } = &*self.parts;
         log.files.notice_expiry()?;
-        if log.files.is_foreign()
+        if log.files.is_read_only()
             && (log.files.start() > self.settled_start || log.files.start() > 0 && log.files.has_writer()?)
         {
             let first_file =

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::Reader;
-use super::fill::{belongs_at, belongs_to};
+use super::from_log::{belongs_at, belongs_to};
 use crate::commit_log::{Check, Cursor, Step};
 use crate::consume_queue::Queue;
 use crate::error::{Damage, Result};
 use crate::format::queue_entry::Entry;
 
 /// Bounds the memory that one healing takes. The next get goes on from where it stopped.
-const MOST_PATCHES: u64 = 100_000;
+const MAX_PATCHES: u64 = 100_000;
 
 impl Reader {
     /// Puts right the entry for `offset`, and the damaged ones that follow it. If it is the
@@ -27,8 +27,7 @@ impl Reader {
                     let (at, entry) = (record.queue_offset(), Entry::of(&record, &record.routing(), &delay_levels_ms));
                     found |= at == offset;
                     // The first is patched even if the file has it right by now: readers must drop what they read ahead.
-                    if !found || at >= offset + MOST_PATCHES || at > offset && queue.entry(&queues.files, at)? == entry
-                    {
+                    if !found || at >= offset + MAX_PATCHES || at > offset && queue.entry(&queues.files, at)? == entry {
                         break;
                     }
                     queue.patch(queues, at, &entry);

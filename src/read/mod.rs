@@ -2,7 +2,7 @@
 
 mod ahead;
 mod compacted;
-mod fill;
+mod from_log;
 mod get;
 mod heal;
 mod lookup;

@@ -41,7 +41,7 @@ impl Scan {
         let mut has_looked_again = false;
         let size = loop {
             let known_end = reader.parts.marks.visible().get();
-            let limit = if files.is_foreign() { u64::MAX } else { known_end };
+            let limit = if files.is_read_only() { u64::MAX } else { known_end };
             let flaw = match self.cursor.next(files, limit, Check::Checksums)? {
                 Step::Record(record) if reader.is_shown(&record) => break record.as_bytes().len(),
                 Step::Record(_) => continue,
@@ -60,7 +60,7 @@ impl Scan {
             } else if !std::mem::replace(&mut has_looked_again, true) {
                 reader.catch_up()?;
                 // The writer removes an empty file at its close, and makes another of that name later.
-                if files.is_foreign() && position >= known_end {
+                if files.is_read_only() && position >= known_end {
                     files.release();
                 }
             } else {
@@ -79,7 +79,7 @@ impl Scan {
     /// An I/O error.
     pub fn skip_to_good_record(&mut self) -> Result<bool> {
         let parts = &self.reader.parts;
-        let limit = if parts.log.files.is_foreign() { u64::MAX } else { parts.marks.visible().get() };
+        let limit = if parts.log.files.is_read_only() { u64::MAX } else { parts.marks.visible().get() };
         let next = parts.log.files.next_good_record(self.log_offset(), limit)?;
         self.cursor = Cursor::at(next.unwrap_or(self.log_offset()));
         Ok(next.is_some())

@@ -18,12 +18,12 @@ use crate::index::survey as index_survey;
 use crate::layout::Layout;
 use crate::marks::WritePath;
 use crate::parts::Parts;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 
 /// More than puts are allowed by default, so that the replay of their tail needs no checkpoint.
 const REPLAY_BACKLOG: u64 = 48 << 20;
 /// On a full disk, a replay gives up when its entries take this much memory.
-const MOST_REPLAY_BACKLOG: u64 = 1 << 30;
+const MAX_REPLAY_BACKLOG: u64 = 1 << 30;
 
 /// The last value is false if the queues turned out to have a gap that only the whole log can fill.
 pub(super) fn apply(
@@ -32,7 +32,7 @@ pub(super) fn apply(
     mut plan: Plan,
     intent: Intent,
     lock: &DirLock,
-    meter: &mut Meter<'_>,
+    meter: &mut ProgressReporter<'_>,
 ) -> Result<(Opened, Checkpointer, Option<Cut>, bool)> {
     let disk = &config.disk;
     let is_ours = !plan.report.adopted && plan.report.shutdown != Shutdown::New;
@@ -119,7 +119,7 @@ fn replay(
     builder: &mut Builder,
     checkpointer: &Checkpointer,
     start: &Checkpoint,
-    meter: &mut Meter<'_>,
+    meter: &mut ProgressReporter<'_>,
 ) -> Result<bool> {
     let end = parts.marks.written.get();
     let settle = |position, depth| parts.log.flush_to(position).and_then(|()| checkpointer.checkpoint(depth));
@@ -143,7 +143,7 @@ fn replay(
             settled = settle(position, Depth::WithIndex);
         }
         match settled {
-            Err(error) if error.is_disk_full() && parts.backlog() < MOST_REPLAY_BACKLOG => {
+            Err(error) if error.is_disk_full() && parts.backlog() < MAX_REPLAY_BACKLOG => {
                 settle_above = settle_above.max(2 * parts.backlog())
             }
             result => result?,

@@ -19,7 +19,7 @@ use crate::parts::Parts;
 use crate::wait::Timer;
 
 /// Another writer's unsynced pages fit in memory, so no more than this is written again after its crash.
-const MOST_FOREIGN_REWRITE: u64 = 4 << 30;
+const MAX_FOREIGN_REWRITE: u64 = 4 << 30;
 
 /// A recovered store whose threads have yet to be started.
 pub(crate) struct Opened {
@@ -80,7 +80,7 @@ pub(super) fn assemble(
     }
     let flushed = match intent {
         Intent::Backup => end,
-        _ if report.adopted => start.log_mark.max(end.saturating_sub(MOST_FOREIGN_REWRITE)),
+        _ if report.adopted => start.log_mark.max(end.saturating_sub(MAX_FOREIGN_REWRITE)),
         _ => start.log_mark,
     };
     let replication = config.replication.as_ref().filter(|_| !read_only);

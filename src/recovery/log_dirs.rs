@@ -12,7 +12,7 @@ use crate::layout::Layout;
 pub(super) fn note(disk: &Disk, layout: &Layout) -> Result<()> {
     let path = layout.log_dirs_note();
     let line = |dir: &PathBuf| format!("{}\n", dir.strip_prefix(&layout.root).unwrap_or(dir).display());
-    let text: String = if layout.log_dirs == [layout.usual_log_dir()] {
+    let text: String = if layout.log_dirs == [layout.default_log_dir()] {
         String::new()
     } else {
         layout.log_dirs.iter().map(line).collect()
@@ -36,7 +36,7 @@ pub(super) struct Found {
 
 /// Fails if the log seems to be in a directory that is left out.
 pub(super) fn check(disk: &Disk, layout: &Layout, found: &Found) -> Result<()> {
-    let (usual, note) = (layout.usual_log_dir(), layout.log_dirs_note());
+    let (usual, note) = (layout.default_log_dir(), layout.log_dirs_note());
     let is_left_out = |dir: &&PathBuf| layout.log_dirs.iter().all(|listed| disk.resolve(listed) != disk.resolve(dir));
     let bases_in =
         |dir: &PathBuf| disk.list(dir).unwrap_or_default().into_iter().filter_map(|name| parse_offset_name(&name));

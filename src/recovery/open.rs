@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::marks::WritePath;
 use crate::parts::Parts;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 
 const READ_ONLY_TRIES: usize = 20;
 
@@ -49,7 +49,7 @@ pub(crate) fn open_read_only(config: &Config, layout: &Layout, intent: Intent) -
 fn open_as_it_is(config: &Config, layout: &Layout, intent: Intent) -> Result<Opened> {
     let began = Instant::now();
     require_store(config, layout)?;
-    let plan = plan::plan(config, layout, intent, &mut Meter::new(None))?;
+    let plan = plan::plan(config, layout, intent, &mut ProgressReporter::new(None))?;
     let (mut opened, start, _) = assemble(config, layout, plan, WritePath::Mapped, intent)?;
     let end = opened.report.log_end;
     while !intent.is_for_repair() && opened.builder.step(&opened.parts, end)? < end {}
@@ -94,7 +94,7 @@ pub(crate) fn open_writable(
     layout: &Layout,
     mut lock: DirLock,
     mut intent: Intent,
-    meter: &mut Meter<'_>,
+    meter: &mut ProgressReporter<'_>,
 ) -> Result<(Opened, Writable)> {
     let began = Instant::now();
     let mut first_report: Option<RecoveryReport> = None;

@@ -18,7 +18,7 @@ use crate::format::queue_table::Row;
 use crate::index::IndexDir;
 use crate::index::survey::{self as index_survey, Kept};
 use crate::layout::Layout;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 use crate::removals::Removals;
 
 pub(super) const GAP_REASON: &str = "they do not lead up to the log's tail";
@@ -112,7 +112,7 @@ pub(super) fn holds_a_store(disk: &Disk, layout: &Layout) -> Result<bool> {
         || disk.exists(&layout.java_checkpoint())? && disk.exists(&layout.lock())?)
 }
 
-pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut Meter<'_>) -> Result<Plan> {
+pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut ProgressReporter<'_>) -> Result<Plan> {
     features::refuse_unsupported(&config.disk, layout)?;
     let signs = Signs::read(&config.disk, layout, intent)?;
     let mut report = RecoveryReport::default();
@@ -247,7 +247,7 @@ impl Planner<'_> {
     }
 
     /// `listed` has each log file's base and length.
-    fn tail(&mut self, listed: &[(u64, u64)], checked_from: u64, meter: &mut Meter<'_>) -> Result<Tail> {
+    fn tail(&mut self, listed: &[(u64, u64)], checked_from: u64, meter: &mut ProgressReporter<'_>) -> Result<Tail> {
         let Self { signs, files, start, report, .. } = self;
         if self.intent != Intent::FinishRepair {
             let lost_start = self.trusted.map(|ours| ours.log_start).filter(|&log_start| log_start < files.start());

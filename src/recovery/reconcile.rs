@@ -6,7 +6,7 @@ use crate::parts::Parts;
 
 /// A read-only store gets the same in memory.
 pub(super) fn run(parts: &Parts, report: &mut RecoveryReport) -> Result<()> {
-    let is_writable = !parts.log.files.is_foreign();
+    let is_writable = !parts.log.files.is_read_only();
     // A backup is about to bring the log up to its manifests, and gives the queues their ends itself.
     if report.shutdown != Shutdown::Running && !parts.config.is_for_backup {
         compacted_queues(parts, report, is_writable)?;

@@ -15,7 +15,7 @@ use crate::format::control::Control;
 use crate::index::survey;
 use crate::layout::Layout;
 use crate::parts::Parts;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Rewind {
@@ -27,7 +27,7 @@ pub(crate) enum Rewind {
 
 pub(crate) fn rewind(config: &Config, layout: &Layout, rewind: Rewind) -> Result<()> {
     let (opened, writable) =
-        open_writable(config, layout, lock(config, layout)?, Intent::Write, &mut Meter::new(None))?;
+        open_writable(config, layout, lock(config, layout)?, Intent::Write, &mut ProgressReporter::new(None))?;
     let (parts, Writable { lock: _lock, checkpointer, mut allocator }) = (&opened.parts, writable);
     close(parts, &checkpointer, &mut allocator)?;
     match rewind {

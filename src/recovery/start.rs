@@ -16,7 +16,7 @@ use crate::removals::Removals;
 const JAVA_TIME_MARGIN_MS: i64 = 3000;
 
 /// An entry that points more files than this past the last is taken for junk.
-const MOST_LOST_FILES: u64 = 1024;
+const MAX_LOST_FILES: u64 = 1024;
 
 pub(super) struct QueueStart {
     pub rows: Vec<Row>,
@@ -145,7 +145,7 @@ fn is_last_of(record: &Record<'_>, row: &Row) -> bool {
 /// `suspects` are queues' last entries that lead to no record. Where the log has the record
 /// elsewhere, or the entry is absurd, the entry is what is damaged. The others show how far the log once went.
 fn end_of_lost_records(files: &LogFiles, bases: &[u64], mut suspects: Vec<(Row, Entry)>) -> Result<u64> {
-    let horizon = bases.last().map_or(u64::MAX, |last| last.saturating_add(MOST_LOST_FILES * files.file_len));
+    let horizon = bases.last().map_or(u64::MAX, |last| last.saturating_add(MAX_LOST_FILES * files.file_len));
     suspects.retain(|(_, entry)| entry.end() <= horizon && u64::from(entry.size) < files.file_len);
     let mut cursor = Cursor::at(files.start());
     while !suspects.is_empty()

@@ -7,7 +7,7 @@ use super::Sequence;
 use crate::commit_log::{Check, Cursor, Cut, LogFiles, Step};
 use crate::error::{Damage, Result};
 use crate::format::record::Flaw;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 
 const FILES_AT_ONCE: usize = 4;
 
@@ -44,7 +44,7 @@ pub(super) fn scan(
     known: Range<u64>,
     evidence: Evidence,
     expect: Expect,
-    meter: &mut Meter<'_>,
+    meter: &mut ProgressReporter<'_>,
 ) -> Result<Tail> {
     let Range { start: from, end: durable } = known;
     meter.begin("checking", known);

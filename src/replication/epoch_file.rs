@@ -5,12 +5,12 @@ use crate::error::{Error, Result};
 use crate::format::epochs::Epochs;
 use crate::parts::Parts;
 
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 
 /// As in RocketMQ, the `.bak` stands in for a file that is missing or unreadable.
 pub(super) fn load(parts: &Parts) -> Result<Epochs> {
     let (disk, path) = (&parts.config.disk, parts.layout.epochs());
-    let texts = [disk.read_start(&path, MOST_BYTES)?, disk.read_start(&Disk::sibling(&path, "bak"), MOST_BYTES)?];
+    let texts = [disk.read_start(&path, MAX_BYTES)?, disk.read_start(&Disk::sibling(&path, "bak"), MAX_BYTES)?];
     let absent = texts.iter().all(Vec::is_empty).then(Epochs::default);
     let unreadable =
         || Error::BadMetadata { path: path.clone(), reason: "it is no list of epochs with their checksum".to_owned() };

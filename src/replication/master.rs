@@ -21,7 +21,7 @@ use crate::parts::Parts;
 use crate::wait::after;
 
 const TICK: Duration = Duration::from_millis(10);
-const MOST_LINKS: usize = 32;
+const MAX_LINKS: usize = 32;
 
 pub(crate) struct Master {
     shared: Arc<Shared>,
@@ -213,8 +213,8 @@ impl Shared {
         let allowed = &self.options.allowed;
         if !allowed.is_empty() && !allowed.iter().any(|ip| ip.to_canonical() == address.ip().to_canonical()) {
             return Err(io::Error::other("it is not among the allowed addresses (haAllowedAddresses)"));
-        } else if open >= MOST_LINKS {
-            return Err(io::Error::other(format!("{MOST_LINKS} are connected")));
+        } else if open >= MAX_LINKS {
+            return Err(io::Error::other(format!("{MAX_LINKS} are connected")));
         }
         let kept = socket.try_clone()?;
         let thread = self.spawn("ha-send", move |shared| sender::serve(&shared, &socket, address, number));

@@ -14,7 +14,7 @@ use crate::background;
 use crate::wait::Mark;
 
 /// RocketMQ's replicas take a frame whole into a buffer of 4 MiB.
-const MOST_FRAME_LEN: u64 = 1 << 20;
+const MAX_FRAME_LEN: u64 = 1 << 20;
 /// A replica's readers wait for the watermark, which goes out alone if no log has come for this long.
 const WATERMARK_DELAY: Duration = Duration::from_millis(20);
 /// While a frame is unacknowledged, a smaller one than this waits for it, and so takes more records along.
@@ -128,7 +128,7 @@ impl Link<'_> {
             let epoch = self.shared.term.as_ref().and_then(|(_, epochs)| epochs.at(next));
             let end = log_end
                 .min(base + parts.log.files.file_len)
-                .min(next + MOST_FRAME_LEN)
+                .min(next + MAX_FRAME_LEN)
                 .min(epoch.map_or(u64::MAX, |(_, end)| end));
             let mut in_sync = self.shared.in_sync.lock();
             let watermark = if parts.marks.waits_for_replicas { in_sync.watermark() } else { log_end };

@@ -7,7 +7,7 @@ use crate::format::epochs::{Epoch, Epochs};
 const HELLO: u32 = 1;
 const TRANSFER: u32 = 2;
 const EPOCH_LEN: usize = 12;
-const MOST_EPOCHS: usize = 100_000;
+const MAX_EPOCHS: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Protocol {
@@ -75,8 +75,8 @@ pub(super) fn master_hello(epochs: &Epochs, log_end: u64) -> Vec<u8> {
 pub(super) fn read_master_hello(input: &mut impl Read) -> io::Result<(Epochs, u64)> {
     expect(input, HELLO)?;
     let (count, log_end, _) = (u32_from(input)? as usize / EPOCH_LEN, u64_from(input)?, u32_from(input)?);
-    if count > MOST_EPOCHS {
-        return Err(junk(format!("it names {count} epochs, over the limit of {MOST_EPOCHS}")));
+    if count > MAX_EPOCHS {
+        return Err(junk(format!("it names {count} epochs, over the limit of {MAX_EPOCHS}")));
     }
     let epochs = Epochs((0..count).map(|_| epoch_from(input)).collect::<io::Result<_>>()?);
     if epochs.is_in_order() { Ok((epochs, log_end)) } else { Err(junk("its epochs are out of order")) }

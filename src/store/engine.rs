@@ -14,7 +14,7 @@ use crate::dispatch::Dispatcher;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::parts::Parts;
-use crate::progress::Meter;
+use crate::progress::ProgressReporter;
 use crate::read::Reader;
 use crate::recovery::{self, Intent, Opened, RecoveryReport, Rewind, Writable};
 use crate::replication::{Host, Site};
@@ -32,7 +32,8 @@ pub(super) struct Engine {
 impl Engine {
     pub fn open(config: &Config, layout: &Layout) -> Result<(Self, RecoveryReport)> {
         let lock = recovery::lock(config, layout)?;
-        let (opened, writable) = recovery::open_writable(config, layout, lock, Intent::Write, &mut Meter::new(None))?;
+        let (opened, writable) =
+            recovery::open_writable(config, layout, lock, Intent::Write, &mut ProgressReporter::new(None))?;
         Self::start(opened, Some(writable))
     }
 

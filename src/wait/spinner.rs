@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 const LONGEST_SPIN: Duration = Duration::from_micros(100);
 /// Where spinning never pays, it comes down to one wait in this many.
-const MOST_SKIPS: u32 = 1024;
+const MAX_SKIPS: u32 = 1024;
 
 /// Lets one thread at a time spin, and ever more seldom while that does not end its wait.
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Spinner {
             if spent > LONGEST_SPIN {
                 // A busy thread that took the core kept it for a time slice, which costs as much as many spins.
                 let spins = spent.div_duration_f32(LONGEST_SPIN) as u32;
-                backoff.skips = (backoff.skips.max(1) * 2).saturating_mul(spins).min(MOST_SKIPS);
+                backoff.skips = (backoff.skips.max(1) * 2).saturating_mul(spins).min(MAX_SKIPS);
                 backoff.skips_left = backoff.skips;
                 return;
             }

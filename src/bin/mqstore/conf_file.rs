@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 pub struct Line {
     pub number: usize,
@@ -23,9 +23,9 @@ pub fn text_of(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path)
         .and_then(crate::text::decoded)
-        .and_then(|text| text.take(MOST_BYTES + 1).read_to_end(&mut bytes));
-    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > MOST_BYTES {
-        bail!("{} is no settings file: it has more than {MOST_BYTES} bytes", path.display());
+        .and_then(|text| text.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > MAX_BYTES {
+        bail!("{} is no settings file: it has more than {MAX_BYTES} bytes", path.display());
     }
     if bytes.contains(&0) {
         bail!("{} is no settings file: it holds zero bytes. Save it as UTF-8", path.display());

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::format::index::{ENTRY_LEN, Entry, Geometry, HEADER_LEN, Header, SLOT_LEN};
 
 /// The end of the slots is looked for in this much of the file.
-const MOST_SEARCHED: usize = 128 << 20;
+const MAX_SEARCHED: usize = 128 << 20;
 
 pub(super) fn items(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()> {
     let bytes = dump.file.read_vec(0, HEADER_LEN)?;
@@ -95,7 +95,7 @@ fn slots_of(dump: &Dump, header: &Header) -> Result<Option<u32>> {
     if dump.config.index_slots.is_some() || dump.len == Geometry::DEFAULT.file_len() {
         return Ok(dump.config.index_slots.or(Some(Geometry::DEFAULT.slots)));
     }
-    let bytes = dump.file.read_vec(0, MOST_SEARCHED.min(dump.len as usize))?;
+    let bytes = dump.file.read_vec(0, MAX_SEARCHED.min(dump.len as usize))?;
     let fits = |slots: u32, with_last: bool| {
         let geometry = Geometry { slots, entries: header.count };
         let entry = |number| bytes.get(geometry.entry_position(number) as usize..)?.first_chunk().map(Entry::decode);

@@ -178,7 +178,7 @@ pub(super) fn first_difference(found: &[u8], expected: &[u8]) -> usize {
 fn changed_byte(bytes: &[u8], difference: u32, mask: u32) -> Option<(usize, u8)> {
     const POLYNOMIAL: u32 = 0xEDB8_8320;
     /// In more than this, one byte would too often explain other damage by chance.
-    const MOST_SEARCHED: usize = 128 << 10;
+    const MAX_SEARCHED: usize = 128 << 10;
     let step_back = |state: u32, _| if state >> 31 == 1 { (state ^ POLYNOMIAL) << 1 | 1 } else { state << 1 };
     let search = |mut state: u32| {
         (0..bytes.len()).rev().find_map(|at| {
@@ -186,6 +186,6 @@ fn changed_byte(bytes: &[u8], difference: u32, mask: u32) -> Option<(usize, u8)>
             Some((at, bytes[at] ^ u8::try_from(state).ok()?))
         })
     };
-    (difference != 0 && bytes.len() <= MOST_SEARCHED)
+    (difference != 0 && bytes.len() <= MAX_SEARCHED)
         .then(|| search(difference).or_else(|| search(difference | !mask)))?
 }

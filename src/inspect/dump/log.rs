@@ -9,7 +9,7 @@ use crate::format::record::{Frame, HEAD_LEN, MAGIC_BLANK, MAGIC_V1, MAGIC_V2, PE
 
 /// This much more is read to decode a damaged record.
 const DOUBTFUL_LEN: u64 = 64 << 10;
-const MOST_GUESSED: u64 = 16 << 20;
+const MAX_GUESSED: u64 = 16 << 20;
 
 pub(super) fn has_magic(bytes: &[u8]) -> bool {
     bytes.get(4..8).is_some_and(|magic| matches!(number(magic) as u32, MAGIC_V1 | MAGIC_V2 | MAGIC_BLANK))
@@ -56,7 +56,7 @@ fn record_at(dump: &Dump, position: u64, log_offset: Option<u64>) -> Result<Dump
         .iter()
         .filter_map(|&at| prefix.get(at..at + 4))
         .map(|len| number(len) as u64)
-        .filter(|&len| len < MOST_GUESSED)
+        .filter(|&len| len < MAX_GUESSED)
         .max();
     Ok(record::decode(
         position,

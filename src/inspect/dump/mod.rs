@@ -4,9 +4,9 @@ mod index;
 mod item;
 mod kind;
 mod log;
+mod metadata_files;
 mod queue;
 mod record;
-mod small;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -81,7 +81,7 @@ impl Dump {
             FileKind::Segment => log::segment(self, from, &mut visit),
             FileKind::ConsumeQueue => queue::entries(self, from, &mut visit),
             FileKind::Index => index::items(self, from, &mut visit),
-            _ => small::items(self).map(|items| _ = items.into_iter().try_for_each(visit)),
+            _ => metadata_files::items(self).map(|items| _ = items.into_iter().try_for_each(visit)),
         }
     }
 }

@@ -17,10 +17,10 @@ use crate::{text, time};
 
 const ROW_LEN: usize = 16;
 /// Of a longer field, only so many rows are shown, and the one with the fault.
-const MOST_ROWS: usize = 5;
-const MOST_SHOWN: usize = 48;
+const MAX_ROWS: usize = 5;
+const MAX_SHOWN: usize = 48;
 /// An item with more fields gets a line for each.
-const MOST_IN_A_LINE: usize = 5;
+const MAX_IN_A_LINE: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -132,10 +132,10 @@ fn shown(item: &DumpItem, field: &DumpField) -> String {
             pairs.iter().map(|(name, value)| escaped(&format!("{name}={value}"))).collect::<Vec<_>>().join(", ")
         }
         _ => match &item.bytes[field.range.clone()] {
-            bytes if bytes.len() > MOST_SHOWN && bytes.iter().all(|&byte| byte == 0) => {
+            bytes if bytes.len() > MAX_SHOWN && bytes.iter().all(|&byte| byte == 0) => {
                 format!("{} zeros", bytes.len())
             }
-            bytes if bytes.len() > MOST_SHOWN => format!("\"{}\"…", text::escaped(&bytes[..MOST_SHOWN])),
+            bytes if bytes.len() > MAX_SHOWN => format!("\"{}\"…", text::escaped(&bytes[..MAX_SHOWN])),
             bytes => format!("\"{}\"", text::escaped(bytes)),
         },
     }
@@ -144,7 +144,7 @@ fn shown(item: &DumpItem, field: &DumpField) -> String {
 fn print_fields(item: &DumpItem, out: &mut Output) -> io::Result<()> {
     if let [DumpField { name: "content", value: DumpValue::Text(content), .. }] = &item.fields[..] {
         content.lines().try_for_each(|line| out.line(line.replace('\t', "  ")))?;
-    } else if item.fields.len() <= MOST_IN_A_LINE {
+    } else if item.fields.len() <= MAX_IN_A_LINE {
         let fields: Vec<_> = item.fields.iter().map(|field| format!("{} {}", field.name, shown(item, field))).collect();
         out.line(format!("{}: {}", title(item), fields.join(", ")))?;
     } else {
@@ -172,7 +172,7 @@ fn print_hex(item: &DumpItem, out: &mut Output) -> io::Result<()> {
         let mut was_shown = true;
         for (number, row) in rows.iter().enumerate() {
             let bad = fault.take_if(|(at, _)| row.contains(at));
-            let is_shown = number < if is_zeros { 1 } else { MOST_ROWS } || bad.is_some();
+            let is_shown = number < if is_zeros { 1 } else { MAX_ROWS } || bad.is_some();
             if is_shown {
                 let hex: Vec<_> = item.bytes[row.clone()].iter().map(|byte| format!("{byte:02x}")).collect();
                 let (position, label) = (item.file_offset + row.start as u64, if number == 0 { &label } else { "" });

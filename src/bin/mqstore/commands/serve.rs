@@ -20,7 +20,7 @@ use crate::time;
 
 const ROUTE_PORT: u16 = 9876;
 /// For the requests that wait for the disk.
-const MOST_BLOCKING_THREADS: usize = 16;
+const MAX_BLOCKING_THREADS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -99,7 +99,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     let open_files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime.worker_threads(own.threads).max_blocking_threads(MOST_BLOCKING_THREADS).thread_name("serve");
+    runtime.worker_threads(own.threads).max_blocking_threads(MAX_BLOCKING_THREADS).thread_name("serve");
     let runtime = runtime.enable_all().build()?;
     let within_runtime = runtime.enter();
 

@@ -13,7 +13,7 @@ use crate::output::Output;
 use crate::settings::{Settings, UsageError, change_store};
 use crate::time;
 
-const USUAL_RETENTION: Duration = Duration::from_secs(72 * 3600);
+const DEFAULT_RETENTION: Duration = Duration::from_secs(72 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,7 +79,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             if set.no_compact {
                 log::warn!("the next cleaning deletes the messages of {} that have outlived the log", set.name);
             }
-            if set.retention.is_some_and(|period| period > USUAL_RETENTION) {
+            if set.retention.is_some_and(|period| period > DEFAULT_RETENTION) {
                 log::warn!(
                     "no topic is kept for longer than the log, which is 72 hours unless fileReservedTime is raised"
                 );

@@ -6,8 +6,8 @@ use super::report::{LAG_COLUMNS, QUEUE_COLUMNS, Report, TOPIC_COLUMNS};
 use super::{number, picture};
 use crate::{text, time};
 
-const MOST_ROWS: usize = 200;
-const MOST_QUEUES: usize = 1000;
+const MAX_ROWS: usize = 200;
+const MAX_QUEUES: usize = 1000;
 
 pub fn page(name: &str, report: &Report<'_>) -> mqstore::Result<String> {
     let name = text::escaped(name.as_bytes());
@@ -32,10 +32,10 @@ pub fn page(name: &str, report: &Report<'_>) -> mqstore::Result<String> {
                 h2 { "Log" }
                 (picture::draw(report)?)
                 div.columns {
-                    (table("Topics", "largest", TOPIC_COLUMNS, &report.topic_rows(MOST_ROWS), report.overview.topics.len()))
-                    (table("Consumer lag", "largest", LAG_COLUMNS, &report.lag_rows(MOST_ROWS), report.lags.len()))
+                    (table("Topics", "largest", TOPIC_COLUMNS, &report.topic_rows(MAX_ROWS), report.overview.topics.len()))
+                    (table("Consumer lag", "largest", LAG_COLUMNS, &report.lag_rows(MAX_ROWS), report.lags.len()))
                 }
-                (table("Queues", "fullest", QUEUE_COLUMNS, &report.queue_rows(MOST_QUEUES), report.queues.len()))
+                (table("Queues", "fullest", QUEUE_COLUMNS, &report.queue_rows(MAX_QUEUES), report.queues.len()))
             }
         }
     };

@@ -18,9 +18,9 @@ use crate::text::counted;
 use report::Report;
 
 /// What keeps the text to about one screen.
-const MOST_TOPICS: usize = 10;
-const MOST_LAGS: usize = 6;
-const MOST_QUEUES: usize = 12;
+const MAX_TOPICS: usize = 10;
+const MAX_LAGS: usize = 6;
+const MAX_QUEUES: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,17 +59,17 @@ fn print_text(report: &Report<'_>, out: &mut Output) -> Result<()> {
     };
     if !report.overview.topics.is_empty() {
         out.line("")?;
-        out.table(report::TOPIC_COLUMNS, &report.topic_rows(MOST_TOPICS))?;
-        rest(out, report.overview.topics.len(), MOST_TOPICS, "topic")?;
+        out.table(report::TOPIC_COLUMNS, &report.topic_rows(MAX_TOPICS))?;
+        rest(out, report.overview.topics.len(), MAX_TOPICS, "topic")?;
     }
-    if (1..=MOST_QUEUES).contains(&report.queues.len()) {
+    if (1..=MAX_QUEUES).contains(&report.queues.len()) {
         out.line("")?;
-        out.table(report::QUEUE_COLUMNS, &report.queue_rows(MOST_QUEUES))?;
+        out.table(report::QUEUE_COLUMNS, &report.queue_rows(MAX_QUEUES))?;
     }
     if !report.lags.is_empty() {
         out.line("")?;
-        out.table(report::LAG_COLUMNS, &report.lag_rows(MOST_LAGS))?;
-        rest(out, report.lags.len(), MOST_LAGS, "subscription")?;
+        out.table(report::LAG_COLUMNS, &report.lag_rows(MAX_LAGS))?;
+        rest(out, report.lags.len(), MAX_LAGS, "subscription")?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::report::Report;
 use crate::time;
 
 /// Beyond this, a bar stands for several files.
-const MOST_BARS: u64 = 16;
+const MAX_BARS: u64 = 16;
 const COLUMNS: u64 = 32;
 const SAMPLES_IN_A_COLUMN: u64 = 10;
 /// The largest topics get a colour each, from a set that the colour-blind can tell apart.
@@ -29,7 +29,7 @@ pub fn draw(report: &Report<'_>) -> mqstore::Result<Markup> {
     }
     // A log that is all in one file gets the whole width, however little of the file it fills.
     let bar_len =
-        if report.log_files() == 1 { log.end - log.start } else { report.log_files().div_ceil(MOST_BARS) * file_len };
+        if report.log_files() == 1 { log.end - log.start } else { report.log_files().div_ceil(MAX_BARS) * file_len };
     let marks = marks(report);
     let (mut bars, mut seen) = (Vec::new(), [false; DAMAGE + 1]);
     for start in log.clone().step_by(bar_len as usize) {

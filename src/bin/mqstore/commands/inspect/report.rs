@@ -16,7 +16,7 @@ pub const LAG_COLUMNS: [&str; 4] = ["GROUP", "TOPIC", ">LAG", "OLDEST UNREAD"];
 
 /// The oldest unread message is looked for in this many of a subscription's queues, those that lag most.
 const QUEUES_ASKED: usize = 16;
-const MOST_NOTES: usize = 5;
+const MAX_NOTES: usize = 5;
 
 pub struct Report<'a> {
     pub store: &'a Store,
@@ -76,7 +76,7 @@ impl<'a> Report<'a> {
         facts.extend(recovery.torn_tail.iter().map(|cut| ("torn tail", recover::describe_cut(cut, false))));
         let troubles = recovery.damage.iter().map(|damage| ("damage", damage.to_string()));
         let mut troubles = troubles.chain(recovery.notes.iter().map(|note| ("note", note.clone())));
-        facts.extend(troubles.by_ref().take(MOST_NOTES));
+        facts.extend(troubles.by_ref().take(MAX_NOTES));
         facts.extend(
             Some(troubles.count())
                 .filter(|&more| more > 0)

@@ -4,19 +4,19 @@
 //! lifetime: callers could not mix messages that borrow from different places.
 
 #[derive(Clone, Debug)]
-pub(crate) enum Few<T, const N: usize> {
+pub(crate) enum InlineVec<T, const N: usize> {
     Inline([T; N], usize),
     Spilled(Vec<T>),
 }
 
-impl<T: Copy + Default, const N: usize> Default for Few<T, N> {
+impl<T: Copy + Default, const N: usize> Default for InlineVec<T, N> {
     #[inline]
     fn default() -> Self {
         Self::Inline([T::default(); N], 0)
     }
 }
 
-impl<T: Copy, const N: usize> Few<T, N> {
+impl<T: Copy, const N: usize> InlineVec<T, N> {
     #[inline]
     pub fn push(&mut self, item: T) {
         match self {
@@ -38,7 +38,7 @@ impl<T: Copy, const N: usize> Few<T, N> {
     }
 }
 
-impl<T: Copy + Default, const N: usize> FromIterator<T> for Few<T, N> {
+impl<T: Copy + Default, const N: usize> FromIterator<T> for InlineVec<T, N> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         Self::Spilled(items.into_iter().collect())
     }

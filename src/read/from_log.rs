@@ -12,7 +12,7 @@ use crate::parts::Extent;
 
 const ENTRIES_PER_READ: usize = 128;
 /// A filtered get gives up after this many entries, so that no call takes long.
-const MOST_PASSED_OVER: u64 = 16_000;
+const MAX_PASSED_OVER: u64 = 16_000;
 /// A queue's records lie scattered over the log, so they are fetched this far ahead. Further is slower.
 const PREFETCH_DISTANCE: usize = 6;
 const PREFETCH_LEN: u32 = 2048;
@@ -42,7 +42,7 @@ impl Reader {
         let end = batch
             .queue_range
             .end
-            .min(batch.next_offset.saturating_add(MOST_PASSED_OVER.saturating_add(options.max_count as u64)));
+            .min(batch.next_offset.saturating_add(MAX_PASSED_OVER.saturating_add(options.max_count as u64)));
         batch.records.reserve(options.max_count.min((end - batch.next_offset) as usize).min(ENTRIES_PER_READ));
         let mut raw = [[0; ENTRY_LEN]; ENTRIES_PER_READ + PREFETCH_DISTANCE];
         let mut bytes = batch.records.bytes();

@@ -6,14 +6,14 @@ use crate::error::{Error, Result};
 use crate::format::checkpoint::SLOT_LEN;
 use crate::format::{loose_json, sealed};
 
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 pub(super) fn items(dump: &Dump) -> Result<Vec<DumpItem>> {
-    if dump.len > MOST_BYTES {
+    if dump.len > MAX_BYTES {
         return Err(Error::TooLarge {
             what: "file",
             size: dump.len,
-            limit: MOST_BYTES,
+            limit: MAX_BYTES,
             limit_name: "for one of this kind",
         });
     }

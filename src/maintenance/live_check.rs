@@ -8,8 +8,8 @@ use crate::error::{Damage, Error, Result};
 use crate::layout::Layout;
 use crate::recovery::{self, Intent, Opened, Shutdown};
 
-const MOST_CHECKS: usize = 10;
-const MOST_SUSPECTS: usize = 5;
+const MAX_CHECKS: usize = 10;
+const MAX_SUSPECTS: usize = 5;
 
 /// Opens and checks the store. If a writer was about, faults count only once the next check finds no others:
 /// that one knows nothing of what was deleted. `faults` describes each thing that is wrong in a result.
@@ -22,7 +22,7 @@ pub(super) fn check_afresh<T>(
 ) -> Result<T> {
     let read_checkpoint = || checkpoint::read(&config.disk, layout).ok();
     let (mut earlier, mut suspects) = (HashSet::new(), Vec::new());
-    for _ in 0..MOST_CHECKS {
+    for _ in 0..MAX_CHECKS {
         let before = read_checkpoint();
         let opened = recovery::open_read_only(config, layout, intent)?;
         let found = check(&opened);
@@ -31,7 +31,7 @@ pub(super) fn check_afresh<T>(
         if fresh.is_empty() || !has_met_writer(&opened)? && read_checkpoint() == before {
             return found;
         }
-        suspects = again.into_iter().chain(fresh).take(MOST_SUSPECTS).cloned().collect();
+        suspects = again.into_iter().chain(fresh).take(MAX_SUSPECTS).cloned().collect();
         earlier = now.into_iter().collect();
     }
     Err(Error::invalid_request(format!(
