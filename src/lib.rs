@@ -34,13 +34,17 @@
 
 #![deny(unsafe_code)]
 
+mod ack_policy;
+mod admission;
 mod append;
 mod background;
+mod backlog;
 mod backup;
 mod checkpoint;
 mod clock;
 mod commit_log;
 mod compacted;
+mod compacted_topics;
 mod compaction;
 mod config;
 mod consume_queue;
@@ -49,19 +53,23 @@ mod disk;
 mod dispatch;
 mod error;
 mod format;
+mod health;
+mod holds;
 mod hook;
 mod index;
 mod inline_vec;
 mod inspect;
+mod last_error;
 mod layout;
 mod maintenance;
-mod marks;
 mod message;
 mod metadata;
 mod metrics;
-mod parts;
+mod positions;
 mod progress;
 mod queue_map;
+mod queue_view;
+mod rate_limit;
 mod read;
 mod recovery;
 mod removals;

@@ -1,8 +1,10 @@
-//! What has been purged, deleted or has outlived its topic's retention, and is still in the log.
+//! Removals: the messages that are still in the log, but have been purged, deleted with their topic, or have outlived
+//! their topic's own retention.
 //!
-//! These are log offsets, so they hold whatever becomes of the queues' files. Control records
-//! put them right after a crash, and a rebuild finds those again.
+//! A removal is a log offset for each topic, so it stays valid whatever becomes of the queue files. Purges and
+//! deletions are also control records in the log, from which a recovery or a rebuild restores them.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::RwLock;
@@ -14,34 +16,49 @@ use crate::format::removals::{self, ByTopic, MAGIC, Removal};
 use crate::format::sealed::{self, Unreadable};
 use crate::layout::Layout;
 
-const MAX_BYTES: u64 = 1 << 30;
+const MAX_FILE_LEN: u64 = 1 << 30;
 
-#[derive(Default)]
 pub(crate) struct Removals {
+    disk: Disk,
+    path: PathBuf,
     by_topic: RwLock<ByTopic>,
-    /// Spares the gets of most stores the lock.
+    /// False in most stores, whose gets thus take no lock here.
     has_any: AtomicBool,
     is_unsaved: AtomicBool,
+    was_lost: bool,
 }
 
 impl Removals {
-    /// What the file says, and whether it is missing or damaged and so says nothing.
-    pub fn load(disk: &Disk, layout: &Layout, is_expected: bool) -> Result<(Self, bool)> {
+    /// Reads the removals file. `is_expected` says that the checkpoint knows of one, so that it cannot just be absent.
+    pub fn load(disk: &Disk, layout: &Layout, is_expected: bool) -> Result<Self> {
         let path = layout.removals();
-        if !is_expected && !disk.exists(&path)? {
-            return Ok((Self::default(), false));
-        }
-        let found = match sealed::open(MAGIC, &disk.read_start(&path, MAX_BYTES)?) {
-            Err(Unreadable::Newer) => return Err(Error::of_later_release(path)),
-            content => content.ok().and_then(removals::decode),
+        let has_file = is_expected || disk.exists(&path)?;
+        let decoded = if has_file {
+            match sealed::open(MAGIC, &disk.read_start(&path, MAX_FILE_LEN)?) {
+                Ok(content) => removals::decode(content),
+                Err(Unreadable::Newer) => return Err(Error::of_later_release(path)),
+                Err(_) => None,
+            }
+        } else {
+            Some(ByTopic::default())
         };
-        let is_damaged = found.is_none();
-        Ok((
-            Self { by_topic: found.unwrap_or_default().into(), has_any: true.into(), is_unsaved: is_damaged.into() },
-            is_damaged,
-        ))
+        let was_lost = decoded.is_none();
+        Ok(Self {
+            disk: disk.clone(),
+            path,
+            by_topic: RwLock::new(decoded.unwrap_or_default()),
+            has_any: has_file.into(),
+            is_unsaved: was_lost.into(),
+            was_lost,
+        })
     }
 
+    /// Whether the open found the file missing or damaged. Only a replay of the whole log then restores the removals.
+    pub fn was_lost(&self) -> bool {
+        self.was_lost
+    }
+
+    /// What has been removed of `topic`.
     #[inline]
     pub fn of(&self, topic: &str) -> Removal {
         if self.has_any.load(SeqCst) {
@@ -59,16 +76,18 @@ impl Removals {
         self.by_topic.read().clone()
     }
 
-    /// Carries out a control record that ends at `end`.
-    pub fn obey(&self, control: Control<'_>, end: u64) {
+    /// Carries out a control record that ends at the log offset `end`.
+    pub fn apply(&self, control: Control<'_>, end: u64) {
         let deleted_at = if matches!(control, Control::Delete(_)) { end } else { 0 };
         self.raise(control.topic(), Removal { floor: end, deleted_at });
     }
 
-    pub fn raise(&self, topic: &str, to: Removal) {
+    /// Raises the removal of `topic` to at least `target`.
+    pub fn raise(&self, topic: &str, target: Removal) {
         let mut by_topic = self.by_topic.write();
         let before = by_topic.get(topic).copied().unwrap_or_default();
-        let after = Removal { floor: before.floor.max(to.floor), deleted_at: before.deleted_at.max(to.deleted_at) };
+        let after =
+            Removal { floor: before.floor.max(target.floor), deleted_at: before.deleted_at.max(target.deleted_at) };
         if after != before {
             by_topic.insert(topic.to_owned(), after);
             self.is_unsaved.store(true, SeqCst);
@@ -76,7 +95,8 @@ impl Removals {
         }
     }
 
-    /// Where a log has lost its end, the messages that take those offsets must not count as gone.
+    /// Lowers every removal to `log_end`. Where the log has lost its tail, the new messages that get those offsets
+    /// must not count as removed.
     pub fn lower_to(&self, log_end: u64) {
         for removal in self.by_topic.write().values_mut().filter(|removal| removal.floor > log_end) {
             *removal = Removal { floor: log_end, deleted_at: removal.deleted_at.min(log_end) };
@@ -84,23 +104,30 @@ impl Removals {
         }
     }
 
-    /// Forgets the removals of each topic that has one beyond `log_offset`. Returns whether any had.
+    /// Forgets the whole removal of each topic whose removal reaches beyond `log_offset`. Returns whether there was one.
     pub fn forget_beyond(&self, log_offset: u64) -> bool {
         let mut by_topic = self.by_topic.write();
-        let before = by_topic.len();
+        let count_before = by_topic.len();
         by_topic.retain(|_, removal| removal.floor <= log_offset);
-        self.is_unsaved.fetch_or(by_topic.len() < before, SeqCst);
-        by_topic.len() < before
+        let forgot_any = by_topic.len() < count_before;
+        self.is_unsaved.fetch_or(forgot_any, SeqCst);
+        forgot_any
     }
 
-    /// Writes what has changed, once `flush_to` has made the log durable as far as it is named. Calls must not overlap.
-    pub fn save(&self, disk: &Disk, layout: &Layout, flush_to: impl FnOnce(u64) -> Result<()>) -> Result<()> {
-        if !self.is_unsaved.swap(false, SeqCst) {
+    /// Durably writes the removals if they have changed. Calls must not overlap.
+    /// `flush_log_to` first makes the log durable up to the highest offset that they name.
+    pub fn save(&self, flush_log_to: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+        let has_changed = self.is_unsaved.swap(false, SeqCst);
+        if !has_changed {
             return Ok(());
         }
-        let all = self.all();
-        flush_to(all.values().map(|removal| removal.floor).max().unwrap_or(0))
-            .and_then(|()| disk.replace(&layout.removals(), &sealed::seal(MAGIC, &removals::encode(&all))))
-            .inspect_err(|_| self.is_unsaved.store(true, SeqCst))
+        self.write(flush_log_to).inspect_err(|_| self.is_unsaved.store(true, SeqCst))
+    }
+
+    fn write(&self, flush_log_to: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+        let by_topic = self.all();
+        let highest_floor = by_topic.values().map(|removal| removal.floor).max().unwrap_or(0);
+        flush_log_to(highest_floor)?;
+        self.disk.replace(&self.path, &sealed::seal(MAGIC, &removals::encode(&by_topic)))
     }
 }

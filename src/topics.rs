@@ -1,19 +1,24 @@
 //! Topics: their settings and their queues taken together, and the removal of their messages.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::append::Appender;
+use crate::commit_log::CommitLog;
+use crate::compacted_topics::CompactedTopics;
 use crate::error::{Error, Result};
 use crate::format::control::Control;
 use crate::format::topic;
-use crate::metadata::TopicOptions;
+use crate::metadata::{Metadata, TopicOptions};
 use crate::metrics::Event;
-use crate::parts::Parts;
+use crate::queue_view::QueueView;
 use crate::read::Reader;
 
-/// As in RocketMQ.
+/// A new topic gets as many queues as RocketMQ gives it.
 const DEFAULT_QUEUES: u32 = 8;
+/// An error repeats no more of an unknown topic's name than this many characters.
+const MAX_ECHOED_CHARS: usize = 300;
 
 /// A topic that has settings, or queues that have been put to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,50 +34,67 @@ pub struct Topic {
     pub compact: bool,
 }
 
-pub(crate) fn get(parts: &Parts, name: &str) -> Result<Option<Topic>> {
-    let settings = parts.metadata.topics.get(name)?;
-    let queues = match settings {
-        Some(settings) => Some(settings.queues),
-        None => parts.live_queues_of(name)?.iter().map(|queue| queue.id + 1).max(),
-    };
-    let (retention, compact) = (settings.and_then(|settings| settings.retention), parts.is_compacted(name)?);
-    Ok(queues.map(|queues| Topic { name: name.to_owned(), queues, retention, compact }))
+pub(crate) struct TopicAdmin {
+    metadata: Arc<Metadata>,
+    queue_view: Arc<QueueView>,
+    compacted_topics: Arc<CompactedTopics>,
 }
 
-pub(crate) fn require(parts: &Parts, name: &str) -> Result<Topic> {
-    get(parts, name)?.ok_or_else(|| Error::UnknownTopic { topic: name.chars().take(300).collect() })
-}
+impl TopicAdmin {
+    pub fn new(metadata: Arc<Metadata>, queue_view: Arc<QueueView>, compacted_topics: Arc<CompactedTopics>) -> Self {
+        Self { metadata, queue_view, compacted_topics }
+    }
 
-pub(crate) fn list(parts: &Parts) -> Result<Vec<Topic>> {
-    let names: BTreeSet<String> = parts.metadata.topics.all()?.into_keys().chain(parts.queues.topics()).collect();
-    names.iter().filter_map(|name| get(parts, name).transpose()).collect()
-}
+    pub fn get(&self, name: &str) -> Result<Option<Topic>> {
+        let settings = self.metadata.topics.get(name)?;
+        let queues = match settings {
+            Some(settings) => Some(settings.queues),
+            None => self.queue_view.live_queues_of(name)?.iter().map(|queue| queue.id + 1).max(),
+        };
+        let retention = settings.and_then(|settings| settings.retention);
+        let compact = self.compacted_topics.contains(name)?;
+        Ok(queues.map(|queues| Topic { name: name.to_owned(), queues, retention, compact }))
+    }
 
-pub(crate) fn set(parts: &Parts, name: &str, options: &TopicOptions) -> Result<Topic> {
-    topic::check_name(name)?;
-    parts.metadata.topics.set(name, options, get(parts, name)?.map_or(DEFAULT_QUEUES, |topic| topic.queues))?;
-    parts.keep_room_for_compaction();
-    require(parts, name)
-}
+    pub fn require(&self, name: &str) -> Result<Topic> {
+        self.get(name)?.ok_or_else(|| Error::UnknownTopic { topic: name.chars().take(MAX_ECHOED_CHARS).collect() })
+    }
 
-/// The messages go first. A crash before the rest leaves an empty topic, which can be deleted again.
-pub(crate) fn remove(parts: &Parts, appender: &Appender, reader: &Reader, control: Control<'_>) -> Result<()> {
-    let (name, metadata) = (control.topic(), &parts.metadata);
-    appender.await_deferred()?;
-    parts.log.commit()?;
-    reader.catch_up()?;
-    require(parts, name)?;
-    if topic::is_path_safe(name.as_bytes()) {
-        appender.put_control(&control)?;
-        parts.log.flush()?;
-        appender.await_replicas()?;
+    pub fn list(&self) -> Result<Vec<Topic>> {
+        let mut names: BTreeSet<String> = self.metadata.topics.all()?.into_keys().collect();
+        names.extend(self.queue_view.queues().topics());
+        names.iter().filter_map(|name| self.get(name).transpose()).collect()
+    }
+
+    pub fn set(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
+        topic::check_name(name)?;
+        let default_queues = self.get(name)?.map_or(DEFAULT_QUEUES, |topic| topic.queues);
+        self.metadata.topics.set(name, options, default_queues)?;
+        self.compacted_topics.update_disk_reserve();
+        self.require(name)
+    }
+
+    /// Purges or deletes a topic, as `control` says. The messages go before the settings and the consumer offsets, so
+    /// a crash in between leaves an empty topic, which can be deleted again.
+    pub fn remove(&self, control: Control<'_>, log: &CommitLog, appender: &Appender, reader: &Reader) -> Result<()> {
+        let name = control.topic();
+        appender.await_deferred()?;
+        log.commit()?;
         reader.catch_up()?;
-        parts.log.meters.notices.log(Event::Deletion, format_args!("carried out: {}", control.body()));
+        self.require(name)?;
+        // A name that cannot be a directory's can stand in `topics.json`, but has no messages.
+        if topic::is_path_safe(name.as_bytes()) {
+            appender.put_control(&control)?;
+            log.flush()?;
+            appender.await_replicas()?;
+            reader.catch_up()?;
+            log.meters().log_event(Event::Deletion, format_args!("carried out: {}", control.body()));
+        }
+        if let Control::Delete(_) = control {
+            self.metadata.offsets.forget(|_, topic| topic == name)?;
+            self.metadata.offsets.save()?;
+            self.metadata.topics.remove(name)?;
+        }
+        Ok(())
     }
-    if let Control::Delete(_) = control {
-        metadata.offsets.forget(|_, topic| topic == name)?;
-        metadata.offsets.save()?;
-        metadata.topics.remove(name)?;
-    }
-    Ok(())
 }

@@ -1,89 +1,124 @@
-//! What a put that has its place waits for: the disk, and the replicas.
+//! Carrying out a put's [`AckPlan`](crate::ack_policy::AckPlan): waiting for its group commit, and for the replicas.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::Appender;
+use crate::admission::Admission;
+use crate::commit_log::CommitLog;
 use crate::commit_log::flush::group_commit;
+use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::marks::WritePath;
-use crate::message::{PutReceipt, PutStatus};
-use crate::wait::{after, block_on};
+use crate::message::PutStatus;
+use crate::wait::{Spinner, Timer, after, block_on};
 
-impl Appender {
-    #[inline]
-    pub(super) fn acknowledges_at_once(&self) -> bool {
-        self.is_safe_here_at_once() && !self.parts.marks.waits_for_replicas
-    }
+pub(crate) struct Acknowledger {
+    log: Arc<CommitLog>,
+    admission: Arc<Admission>,
+    timer: Arc<Timer>,
+    /// `syncFlushTimeout`
+    commit_timeout: Duration,
+    /// `slaveTimeout`
+    replica_timeout: Duration,
+    replica_spinner: Spinner,
+}
 
-    #[inline]
-    fn is_safe_here_at_once(&self) -> bool {
-        matches!(self.parts.marks.path, WritePath::Mapped | WritePath::Pool)
-    }
-
-    pub(super) fn request_commit(&self, receipts: &[PutReceipt]) {
-        if let Some(last) = receipts.last().filter(|_| !self.acknowledges_at_once()) {
-            self.parts.marks.commit_wanted.raise(last.end());
+impl Acknowledger {
+    pub fn new(config: &Config, log: Arc<CommitLog>, admission: Arc<Admission>, timer: Arc<Timer>) -> Self {
+        Self {
+            log,
+            admission,
+            timer,
+            commit_timeout: config.sync_flush_timeout,
+            replica_timeout: config.replication.as_ref().map_or(Duration::MAX, |options| options.ack_timeout),
+            replica_spinner: Spinner::default(),
         }
     }
 
+    /// Waits on this thread for the acknowledgement of the records that end at log offset `end`.
     #[inline]
-    pub(super) fn acknowledge(&self, end: u64, wait: bool) -> Result<PutStatus> {
-        if self.acknowledges_at_once() {
+    pub(super) fn wait_blocking(&self, end: u64, wants_wait: bool) -> Result<PutStatus> {
+        let policy = self.log.policy();
+        if policy.is_immediate() {
             return Ok(PutStatus::Acknowledged);
         }
-        let marks = &self.parts.marks;
-        let is_safe_here = if !self.is_safe_here_at_once() && (wait || marks.path == WritePath::Direct) {
-            group_commit::lead_or_follow(&self.parts.log, end, self.parts.config.sync_flush_timeout)?
+        let plan = policy.plan(wants_wait);
+        if plan.awaits_commit {
+            let is_committed = group_commit::lead_or_follow(&self.log, end, self.commit_timeout)?;
+            if !is_committed {
+                return Ok(PutStatus::Accepted);
+            }
         } else {
-            marks.commit_wanted.raise(end);
-            self.is_safe_here_at_once()
-        };
-        Ok(status(is_safe_here && (!marks.waits_for_replicas || wait && self.wait_for_replicas(end))))
-    }
-
-    /// The same for a future, whose commit has been requested.
-    pub(super) async fn acknowledged(&self, end: u64, wait: bool, deadline: Option<Instant>) -> Result<PutStatus> {
-        let (marks, timer) = (&self.parts.marks, &self.parts.timer);
-        let is_safe_here = self.is_safe_here_at_once()
-            || (wait || marks.path == WritePath::Direct)
-                && timer.until(deadline, marks.local().reached(end, || marks.is_log_halted())).await == Some(true);
-        if !is_safe_here {
-            return marks.check_log_not_failed().map(|()| PutStatus::Accepted);
+            self.request_commit(end);
         }
-        Ok(status(
-            !marks.waits_for_replicas
-                || wait && timer.until(self.ack_deadline(), self.replicated(end)).await == Some(true),
-        ))
+        if plan.awaits_replicas && !self.block_until_replicated(end) {
+            return Ok(PutStatus::Accepted);
+        }
+        Ok(plan.status)
     }
 
-    pub fn await_replicas(&self) -> Result<()> {
-        let marks = &self.parts.marks;
-        self.await_deferred()?;
-        let end = marks.written.get();
-        self.parts.log.commit()?;
-        if marks.waits_for_replicas && !self.wait_for_replicas(end) {
-            marks.check_not_halted().and_then(|()| marks.check_admitted())?;
+    /// Waits as a future for the acknowledgement of the records that end at `end`, whose commit has been requested.
+    pub(super) async fn wait_async(
+        &self,
+        end: u64,
+        wants_wait: bool,
+        commit_deadline: Option<Instant>,
+    ) -> Result<PutStatus> {
+        let plan = self.log.policy().plan(wants_wait);
+        let health = self.log.health();
+        if plan.awaits_commit {
+            let committed = self.log.positions().locally_visible().reached(end, || health.is_log_halted());
+            if self.timer.until(commit_deadline, committed).await != Some(true) {
+                health.check_log_not_failed()?;
+                return Ok(PutStatus::Accepted);
+            }
+        } else if self.log.policy().flushes_each_commit() {
+            // The put does not wait for its sync, but reports one that has failed since the call.
+            health.check_log_not_failed()?;
+        }
+        if plan.awaits_replicas {
+            let deadline = after(self.replica_timeout);
+            if self.timer.until(deadline, self.replicated(end)).await != Some(true) {
+                return Ok(PutStatus::Accepted);
+            }
+        }
+        Ok(plan.status)
+    }
+
+    /// Has a flush service commit the log up to `end` now, if an acknowledgement depends on that.
+    pub(super) fn request_commit(&self, end: u64) {
+        if !self.log.policy().is_immediate() {
+            self.log.request_commit(end);
+        }
+    }
+
+    /// When a future that starts now stops waiting for its commit. A put that never waits is spared the clock.
+    pub(super) fn commit_deadline(&self) -> Option<Instant> {
+        if self.log.policy().is_immediate() { None } else { after(self.commit_timeout) }
+    }
+
+    /// Fails unless this store is a master whose in-sync set, if puts wait for it, gets the log up to `end` in time.
+    pub(super) fn require_replicas(&self, end: u64) -> Result<()> {
+        if self.log.policy().waits_for_replicas() && !self.block_until_replicated(end) {
+            self.log.health().check_not_halted()?;
+            self.admission.check()?;
             return Err(Error::replication("the in-sync set", "it does not acknowledge in time (slaveTimeout)"));
         }
-        marks.check_admitted().or_else(|error| if matches!(error, Error::NotMaster) { Err(error) } else { Ok(()) })
+        // The set may shrink once it has the records, and that does not undo them.
+        match self.admission.check() {
+            Err(Error::NotMaster) => Err(Error::NotMaster),
+            _ => Ok(()),
+        }
     }
 
-    fn wait_for_replicas(&self, end: u64) -> bool {
-        let deadline = self.ack_deadline();
-        self.replica_spinner.spin_until(|| self.parts.marks.replicated.get() >= end);
+    fn block_until_replicated(&self, end: u64) -> bool {
+        let deadline = after(self.replica_timeout);
+        self.replica_spinner.spin_until(|| self.log.positions().replicated().get() >= end);
         block_on(self.replicated(end), deadline) == Some(true)
     }
 
+    /// Resolves to true once the in-sync set has the log up to `end`, or to false once the store stops taking puts.
     fn replicated(&self, end: u64) -> impl Future<Output = bool> {
-        let marks = &self.parts.marks;
-        marks.replicated.reached(end, || marks.is_halted() || marks.check_admitted().is_err())
+        let is_cancelled = || self.log.health().is_halted() || self.admission.check().is_err();
+        self.log.positions().replicated().reached(end, is_cancelled)
     }
-
-    fn ack_deadline(&self) -> Option<Instant> {
-        after(self.parts.config.replication.as_ref()?.ack_timeout)
-    }
-}
-
-fn status(is_acknowledged: bool) -> PutStatus {
-    if is_acknowledged { PutStatus::Acknowledged } else { PutStatus::Accepted }
 }

@@ -1,5 +1,5 @@
-//! Puts that a future could not place at once. They wait here, in call order, for a thread that
-//! may block.
+//! Deferred puts: those that a future could not place without blocking. Copies of their messages wait here, in call
+//! order, for the `deferred-puts` thread.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -9,77 +9,108 @@ use parking_lot::Mutex;
 use super::Receipts;
 use crate::error::{Error, Result};
 use crate::format::draft::Draft;
-use crate::marks::Marks;
+use crate::health::Health;
 use crate::message::{Fields, Message};
-use crate::parts::Parts;
+use crate::wait::Mark;
 
-/// Beyond this many bytes of waiting puts, the store answers that it is busy.
+/// Beyond this many bytes of deferred puts, the store answers that it is busy.
 const MAX_BYTES: usize = 64 << 20;
 
-#[derive(Default)]
-pub(super) struct Deferred(Mutex<State>);
+pub(super) struct DeferredPuts {
+    health: Arc<Health>,
+    state: Mutex<State>,
+    /// Counts the puts that have been deferred.
+    pushed: Arc<Mark>,
+    /// Counts the deferred puts that have been placed, or have failed.
+    placed: Arc<Mark>,
+}
 
 #[derive(Default)]
 struct State {
     puts: VecDeque<Put>,
     bytes: usize,
-    closed: bool,
+    is_closed: bool,
 }
 
 struct Put {
     messages: Vec<OwnedMessage>,
     bytes: usize,
-    outcome: Arc<OnceLock<Result<Receipts>>>,
+    result: Arc<OnceLock<Result<Receipts>>>,
 }
 
 /// Where a deferred put's result will appear.
-pub(super) struct Slot {
-    turn: u64,
-    outcome: Arc<OnceLock<Result<Receipts>>>,
+pub(super) struct DeferredResult {
+    /// The put's number among the deferred puts, from 1.
+    number: u64,
+    result: Arc<OnceLock<Result<Receipts>>>,
 }
 
-impl Slot {
-    pub async fn outcome(self, marks: &Marks) -> Result<Receipts> {
-        marks.deferred_done.reached(self.turn, || marks.is_halted()).await;
-        self.outcome.get().cloned().unwrap_or_else(|| marks.check_not_halted().and(Err(Error::Closed)))
+impl DeferredPuts {
+    pub fn new(health: Arc<Health>) -> Self {
+        Self { state: Mutex::default(), pushed: health.new_mark(0), placed: health.new_mark(0), health }
     }
-}
 
-impl Deferred {
-    pub fn push(&self, parts: &Parts, drafts: &[Draft<'_>]) -> Result<Slot> {
+    #[inline]
+    pub fn pushed(&self) -> u64 {
+        self.pushed.get()
+    }
+
+    #[inline]
+    pub fn placed(&self) -> u64 {
+        self.placed.get()
+    }
+
+    pub fn push(&self, drafts: &[Draft<'_>]) -> Result<DeferredResult> {
         let bytes = drafts.iter().map(|draft| draft.size + size_of::<OwnedMessage>()).sum();
-        let mut state = self.0.lock();
-        if state.closed {
+        let mut state = self.state.lock();
+        if state.is_closed {
             return Err(Error::Closed);
         }
         if state.bytes > 0 && state.bytes + bytes > MAX_BYTES {
             return Err(Error::Busy { limit: MAX_BYTES as u64 });
         }
-        let messages = drafts.iter().map(|draft| OwnedMessage::of(draft.message)).collect();
-        let slot = Slot { turn: parts.marks.deferred.get() + 1, outcome: Arc::default() };
-        state.puts.push_back(Put { messages, bytes, outcome: slot.outcome.clone() });
+        let messages = drafts.iter().map(|draft| OwnedMessage::copy_of(draft.message)).collect();
+        let number = self.pushed.get() + 1;
+        let result = Arc::new(OnceLock::new());
+        state.puts.push_back(Put { messages, bytes, result: result.clone() });
         state.bytes += bytes;
-        parts.marks.deferred.raise(slot.turn);
-        Ok(slot)
+        self.pushed.raise(number);
+        Ok(DeferredResult { number, result })
     }
 
-    pub fn run(&self, marks: &Marks, place: impl Fn(&[Message<'_>]) -> Result<Receipts>) {
-        while marks.deferred.wait(marks.deferred_done.get() + 1, None, || marks.is_halted()) {
-            let Some(put) = self.0.lock().puts.pop_front() else { continue };
-            let messages: Vec<_> = put.messages.iter().map(OwnedMessage::borrowed).collect();
-            put.outcome.get_or_init(|| place(&messages));
-            self.0.lock().bytes -= put.bytes;
-            marks.deferred_done.raise(marks.deferred_done.get() + 1);
+    pub async fn await_result(&self, deferred: DeferredResult) -> Result<Receipts> {
+        self.placed.reached(deferred.number, || self.health.is_halted()).await;
+        if let Some(result) = deferred.result.get() {
+            return result.clone();
+        }
+        self.health.check_not_halted()?;
+        Err(Error::Closed)
+    }
+
+    /// Blocks until the first `count` deferred puts are placed, or the store halts.
+    pub fn wait_until_placed(&self, count: u64) {
+        self.placed.wait(count, None, || self.health.is_halted());
+    }
+
+    /// Hands each deferred put to `place`, in order, until the store halts.
+    pub fn run(&self, place: impl Fn(&[Message<'_>]) -> Result<Receipts>) {
+        while self.pushed.wait(self.placed.get() + 1, None, || self.health.is_halted()) {
+            let Some(put) = self.state.lock().puts.pop_front() else { continue };
+            let messages: Vec<Message<'_>> = put.messages.iter().map(OwnedMessage::as_message).collect();
+            put.result.get_or_init(|| place(&messages));
+            self.state.lock().bytes -= put.bytes;
+            self.placed.raise(self.placed.get() + 1);
         }
     }
 
-    /// Takes no more, and waits for those that it has.
-    pub fn close(&self, marks: &Marks) {
-        self.0.lock().closed = true;
-        marks.deferred_done.wait(marks.deferred.get(), None, || marks.is_halted());
+    /// Refuses further puts, and waits until those that were deferred are placed.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.wait_until_placed(self.pushed.get());
     }
 }
 
+/// A copy of a [`Message`] that borrows nothing.
 struct OwnedMessage {
     topic: String,
     body: Vec<u8>,
@@ -91,7 +122,7 @@ struct OwnedMessage {
 }
 
 impl OwnedMessage {
-    fn of(message: &Message<'_>) -> Self {
+    fn copy_of(message: &Message<'_>) -> Self {
         Self {
             topic: message.topic.into(),
             body: message.body.into(),
@@ -108,7 +139,7 @@ impl OwnedMessage {
         }
     }
 
-    fn borrowed(&self) -> Message<'_> {
+    fn as_message(&self) -> Message<'_> {
         Message {
             topic: &self.topic,
             body: &self.body,

@@ -10,8 +10,8 @@ use crate::error::{Damage, Error, Result};
 use crate::format::record::{self, Flaw};
 use crate::format::{offset_name, removals, sealed};
 use crate::layout::Layout;
-use crate::parts::Parts;
 use crate::progress::ProgressReporter;
+use crate::recovery::StoreState;
 
 const WRITE_LEN: usize = 1 << 20;
 const MAX_METADATA_BYTES: u64 = 1 << 30;
@@ -24,36 +24,36 @@ pub(super) struct Held {
 }
 
 /// Opens the files that the source would delete first, which keeps them readable.
-pub(super) fn hold(source: &Parts, log: &Range<u64>) -> Result<Option<Held>> {
-    let files = &source.log.files;
-    for base in log.clone().step_by(files.file_len as usize).take(source.config.log_files_cap() - 1) {
+pub(super) fn hold(source: &StoreState, log: &Range<u64>) -> Result<Option<Held>> {
+    let files = source.log().files();
+    for base in log.clone().step_by(files.file_len as usize).take(source.config().log_files_cap() - 1) {
         if files.view(base, 0)?.is_none() && files.start() > base {
             return Ok(None);
         }
     }
-    if let Some(damage) = source.compacted.load()?.pop() {
+    if let Some(damage) = source.compacted().load()?.pop() {
         return Err(damage.into());
     }
-    let (queues, mut segments) = (source.compacted.all(), Vec::new());
+    let (queues, mut segments) = (source.compacted().all(), Vec::new());
     for (queue, segment) in queues
         .iter()
         .flat_map(|queue| queue.manifest.segments.iter().map(move |segment| (queue, segment)))
         .take(MAX_HELD_SEGMENTS)
     {
-        segments.extend(source.compacted.open(queue, segment)?);
+        segments.extend(source.compacted().open(queue, segment)?);
     }
-    let end_of = |queue: &CompactedQueue| source.queues.end_of(&queue.topic, queue.queue_id);
+    let end_of = |queue: &CompactedQueue| source.queues().end_of(&queue.topic, queue.queue_id);
     Ok(queues.iter().all(|queue| queue.manifest.end <= end_of(queue)).then_some(Held { queues, segments }))
 }
 
 /// Copies the records in `range`, checking each. Returns their bytes.
 pub(super) fn log(
-    source: &Parts,
+    source: &StoreState,
     range: Range<u64>,
     to: &Layout,
     meter: &mut ProgressReporter<'_>,
 ) -> Result<Option<u64>> {
-    let (files, disk) = (&source.log.files, &source.config.disk);
+    let (files, disk) = (source.log().files(), &source.config().disk);
     let (mut buffer, mut copied) = (Vec::new(), 0);
     meter.begin("copying", range.clone());
     for base in (files.base_of(range.start)..=range.end).step_by(files.file_len as usize) {
@@ -101,8 +101,8 @@ fn sync_if_allowed(file: &File) -> Result<()> {
 }
 
 /// Copies the segments that the copy lacks, and switches it to the source's manifests. Returns their bytes.
-pub(super) fn compacted(source: &Parts, held: &Held, to: &Layout) -> Result<Option<u64>> {
-    let (disk, target) = (&source.config.disk, Compacted::new(&source.config.disk, to.compacted_dir()));
+pub(super) fn compacted(source: &StoreState, held: &Held, to: &Layout) -> Result<Option<u64>> {
+    let (disk, target) = (&source.config().disk, Compacted::new(&source.config().disk, to.compacted_dir()));
     target.load()?;
     let mut copied = 0;
     for queue in &held.queues {
@@ -116,10 +116,11 @@ pub(super) fn compacted(source: &Parts, held: &Held, to: &Layout) -> Result<Opti
                 continue;
             }
             let kept_open = held.segments.iter().find(|open| open.segment == *segment).cloned();
-            let Some(open) = kept_open.map_or_else(|| source.compacted.open(queue, segment), |open| Ok(Some(open)))?
+            let Some(open) =
+                kept_open.map_or_else(|| source.compacted().open(queue, segment), |open| Ok(Some(open)))?
             else {
-                source.compacted.reload(&queue.topic, queue.queue_id)?;
-                let now = source.compacted.get(&queue.topic, queue.queue_id);
+                source.compacted().reload(&queue.topic, queue.queue_id)?;
+                let now = source.compacted().get(&queue.topic, queue.queue_id);
                 let is_lost = now.is_some_and(|now| now.manifest.segments.contains(segment));
                 return if is_lost {
                     Err(Damage::outside_log(queue.path(segment.id), 0, Flaw::Missing).into())
@@ -151,12 +152,12 @@ pub(super) fn compacted(source: &Parts, held: &Held, to: &Layout) -> Result<Opti
     Ok(Some(copied))
 }
 
-pub(super) fn removals(source: &Parts, to: &Layout) -> Result<()> {
-    let all = source.removals.all();
+pub(super) fn removals(source: &StoreState, to: &Layout) -> Result<()> {
+    let all = source.removals().all();
     if all.is_empty() {
         return Ok(());
     }
-    source.config.disk.replace(&to.removals(), &sealed::seal(removals::MAGIC, &removals::encode(&all)))
+    source.config().disk.replace(&to.removals(), &sealed::seal(removals::MAGIC, &removals::encode(&all)))
 }
 
 /// The name and content of each file in `config/`. RocketMQ may be writing one, so the `.bak` files come too.

@@ -14,8 +14,8 @@ use crate::disk::DirLock;
 use crate::dispatch::Depth;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::parts::Parts;
 use crate::progress::{Progress, ProgressReporter};
+use crate::recovery::StoreState;
 use crate::recovery::{self, Intent, Opened, Writable};
 use crate::retention::Expiry;
 
@@ -72,7 +72,7 @@ pub fn backup(
         if let Some(damage) = source.report.damage.first() {
             return Err(damage.clone().into());
         }
-        source.parts.metadata.trouble().map_or(Ok(()), Err)?;
+        source.state.metadata().trouble().map_or(Ok(()), Err)?;
         if config.disk.exists(&from.backup_marker())? {
             return Err(Error::invalid_request(format!(
                 "{} is itself a backup that has not finished; to accept it as it is, delete {}",
@@ -98,15 +98,15 @@ pub fn backup(
 
 /// Our checksum is not required of the copy's records, since some of the source's may lack it.
 fn config_of_copy(source: &Opened) -> Config {
-    let parts = &source.parts;
+    let state = &source.state;
     let mut config =
-        Config::default().log_file_size(parts.log.files.file_len).queue_file_size(parts.queues.files.file_len);
-    if let Ok(index) = &parts.index {
+        Config::default().log_file_size(state.log().files().file_len).queue_file_size(state.queues().files.file_len);
+    if let Some(index) = state.index().get() {
         config = config.index_slots(index.dir.geometry.slots).index_entries(index.dir.geometry.entries);
     }
-    (config.disk, config.is_for_backup) = (parts.config.disk.clone(), true);
-    let config = config.index_enabled(source.index_enabled).index_tags(parts.config.index_tags);
-    config.delay_levels(&parts.config.delay_levels).record_crc(false).delete_interval(std::time::Duration::ZERO)
+    (config.disk, config.is_for_backup) = (state.config().disk.clone(), true);
+    let config = config.index_enabled(source.index_enabled).index_tags(state.config().index_tags);
+    config.delay_levels(&state.config().delay_levels).record_crc(false).delete_interval(std::time::Duration::ZERO)
 }
 
 struct Run<'a, 'b> {
@@ -120,11 +120,11 @@ struct Run<'a, 'b> {
 impl Run<'_, '_> {
     /// Returns the copy's log offsets, or `None` if the source has deleted something that was needed.
     fn attempt(&mut self, metadata: &[(String, Vec<u8>)]) -> Result<Option<Range<u64>>> {
-        let (source, to, disk) = (&*self.source.parts, self.to, self.config.disk.clone());
+        let (source, to, disk) = (&self.source.state, self.to, self.config.disk.clone());
         let log = self.source.log_start..self.source.report.log_end;
         let Some(held) = copy::hold(source, &log)? else { return Ok(None) };
 
-        origin::claim(&disk, &source.layout, to)?;
+        origin::claim(&disk, source.layout(), to)?;
         let Some((lock, from)) = self.prepare(recovery::lock(&self.config, to)?, &held)? else { return Ok(None) };
         crate::checkpoint::mark_running(&disk, to)?;
 
@@ -149,18 +149,18 @@ impl Run<'_, '_> {
             return origin::begin(&disk, to, self.source).map(|()| Some((lock, source_start)));
         }
         let (earlier, mut writable) = self.open(lock, Intent::Write)?;
-        recovery::close(&earlier.parts, &writable.checkpointer, &mut writable.allocator)?;
+        recovery::close(&earlier.state, &writable.checkpointer, &mut writable.allocator)?;
         origin::check_follows(&earlier, self.source)?;
         origin::begin(&disk, to, self.source)?;
         if earlier.report.log_end < source_start {
             // The source has expired all of it. Once the copy has what compaction kept of that, it does so too, in one step.
-            let Some(compacted_bytes) = copy::compacted(&self.source.parts, held, to)? else { return Ok(None) };
+            let Some(compacted_bytes) = copy::compacted(&self.source.state, held, to)? else { return Ok(None) };
             *self.copied_bytes += compacted_bytes;
             writable.checkpointer.skip_to(source_start)?;
             return self.prepare(writable.lock, held);
         }
         if earlier.report.log_end == earlier.log_start {
-            writable.checkpointer.free_queues()?;
+            writable.checkpointer.empty_all_queues()?;
         }
         Ok(Some((writable.lock, earlier.report.log_end)))
     }
@@ -171,32 +171,37 @@ impl Run<'_, '_> {
 
     /// Builds the copy's queues and index, and expires what the source has.
     fn settle(&mut self, lock: DirLock, log: &Range<u64>) -> Result<DirLock> {
-        let (Opened { parts, report, .. }, mut writable) = self.open(lock, Intent::Backup)?;
+        let (Opened { state, report, .. }, mut writable) = self.open(lock, Intent::Backup)?;
         if report.log_end != log.end {
-            return Err(parts.log.files.damage(report.log_end, "the copy does not read back as it was written").into());
+            return Err(state
+                .log()
+                .files()
+                .damage(report.log_end, "the copy does not read back as it was written")
+                .into());
         }
-        seed_ends(&self.source.parts, &parts)?;
-        parts.log.flush()?;
+        seed_ends(&self.source.state, &state)?;
+        state.log().flush()?;
         writable.checkpointer.checkpoint(Depth::WithIndex)?;
-        Expiry::default().advance(&parts, &writable.checkpointer, log.start)?;
-        recovery::close(&parts, &writable.checkpointer, &mut writable.allocator)?;
+        Expiry::new(state.log().clone(), state.queue_view().clone(), state.config().delete_interval)
+            .advance(&writable.checkpointer, log.start)?;
+        recovery::close(&state, &writable.checkpointer, &mut writable.allocator)?;
         Ok(writable.lock)
     }
 }
 
 /// A queue whose records have all expired keeps its next offset.
-fn seed_ends(source: &Parts, copy: &Parts) -> Result<()> {
-    for queue in source.queues.all().iter().filter(|queue| queue.entries().end > 0) {
-        let (copied, end) = (copy.queues.get_or_create(&queue.topic, queue.id), queue.entries().end);
+fn seed_ends(source: &StoreState, copy: &StoreState) -> Result<()> {
+    for queue in source.queues().all().iter().filter(|queue| queue.entries().end > 0) {
+        let (copied, end) = (copy.queues().get_or_create(&queue.topic, queue.id), queue.entries().end);
         if copied.entries().end < end {
-            copied.restart_at(&copy.queues, end);
+            copied.restart_at(&copy.queues(), end);
         }
         // Only its last entry says that a deleted queue has been put to since.
-        if copy.is_deleted(&copied)? && !queue.entries().is_empty() {
-            let last = queue.entry(&source.queues.files, end - 1)?;
-            if last.log_offset >= copy.removals.of(&queue.topic).deleted_at {
-                copied.restart_at(&copy.queues, end - 1);
-                copy.queues.count_pushed(copied.push(&copy.queues, end - 1, &last, &mut Vec::new()).into());
+        if copy.queue_view().is_deleted(&copied)? && !queue.entries().is_empty() {
+            let last = queue.entry(&source.queues().files, end - 1)?;
+            if last.log_offset >= copy.removals().of(&queue.topic).deleted_at {
+                copied.restart_at(&copy.queues(), end - 1);
+                copy.queues().count_pushed(copied.push(&copy.queues(), end - 1, &last, &mut Vec::new()).into());
             }
         }
     }

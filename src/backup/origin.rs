@@ -36,7 +36,7 @@ pub(super) fn begin(disk: &Disk, to: &Layout, source: &Opened) -> Result<()> {
 
 /// Fails unless all that `copy` holds came from `source`.
 pub(super) fn check_follows(copy: &Opened, source: &Opened) -> Result<()> {
-    let (ours, theirs, end) = (&copy.parts.log.files, &source.parts.log.files, copy.report.log_end);
+    let (ours, theirs, end) = (copy.state.log().files(), source.state.log().files(), copy.report.log_end);
     let origin = Origin::decode(&ours.disk.read_start(&ours.layout.backup_origin(), 1 << 16)?).unwrap_or_default();
     let newest =
         copy.last_record.map(|record| record.log_offset).max(end.checked_sub(1).map(|last| ours.base_of(last)));
@@ -47,7 +47,7 @@ pub(super) fn check_follows(copy: &Opened, source: &Opened) -> Result<()> {
     let is_same_store = match newest.filter(|&offset| offset >= source.log_start.max(copy.log_start)) {
         Some(offset) => record_in(ours, offset)? == record_in(theirs, offset)? || theirs.start() > offset && has_token,
         // With no record in common only the token tells, and each run of RocketMQ changes that.
-        None => has_token || end == copy.log_start && copy.parts.queues.created.get() == 0,
+        None => has_token || end == copy.log_start && copy.state.queues().created.get() == 0,
     };
     let why = match () {
         () if copy.log_start > source.log_start && is_same_store => "it has expired messages that this store still has",

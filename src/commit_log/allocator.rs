@@ -14,9 +14,10 @@ use parking_lot::Mutex;
 use super::{CommitLog, Cut, Limits};
 use crate::disk::{Access, File, WriteMap};
 use crate::error::{Error, Result};
-use crate::marks::Marks;
+use crate::health::Health;
+use crate::last_error::{Change, LastError};
 use crate::metrics::Event;
-use crate::wait::after;
+use crate::wait::{Mark, after};
 
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 const LINK_CHECK_PERIOD: Duration = Duration::from_secs(1);
@@ -29,11 +30,12 @@ pub(crate) struct WritableFile {
 }
 
 /// The files that are being written or are about to be.
-#[derive(Default)]
-pub(crate) struct Supply {
+pub(super) struct Supply {
+    /// Log files exist, durably and with their blocks reserved, up to here.
+    pub(super) prepared: Arc<Mark>,
     files: Mutex<VecDeque<Arc<WritableFile>>>,
     /// Why the last attempt at a file failed, while the disk is full.
-    shortage: Mutex<Option<Error>>,
+    disk_full_error: LastError,
     /// A disk limit is exceeded as it is, so even the prepared files take no puts.
     over_limit: AtomicBool,
     /// A put is waiting for the prepared mark to reach this.
@@ -41,12 +43,22 @@ pub(crate) struct Supply {
 }
 
 impl Supply {
+    pub fn new(health: &Health) -> Self {
+        Self {
+            prepared: health.new_mark(0),
+            files: Mutex::default(),
+            disk_full_error: LastError::default(),
+            over_limit: false.into(),
+            demand: 0.into(),
+        }
+    }
+
     pub fn file(&self, base: u64) -> Option<Arc<WritableFile>> {
         self.files.lock().iter().find(|file| file.base == base).cloned()
     }
 
-    pub fn shortage(&self) -> Option<Error> {
-        self.shortage.lock().clone()
+    pub fn disk_full_error(&self) -> Option<Error> {
+        self.disk_full_error.get()
     }
 
     #[inline]
@@ -68,14 +80,14 @@ impl Supply {
     }
 
     /// Waits until files are prepared up to `end`.
-    pub fn wait_for(&self, marks: &Marks, end: u64) -> Result<()> {
+    pub fn wait_for(&self, log: &CommitLog, end: u64) -> Result<()> {
         self.demand.fetch_max(end, SeqCst);
-        marks.written.interrupt();
-        if marks.prepared.wait(end, None, || marks.is_halted() || self.shortage.lock().is_some()) {
+        log.positions.written().interrupt();
+        if log.supply.prepared.wait(end, None, || log.health.is_halted() || self.disk_full_error().is_some()) {
             return Ok(());
         }
-        marks.check_not_halted()?;
-        self.shortage().map_or(Ok(()), Err)
+        log.health.check_not_halted()?;
+        self.disk_full_error().map_or(Ok(()), Err)
     }
 }
 
@@ -98,7 +110,7 @@ impl Allocator {
         for dir in files.layout.writable_log_dirs() {
             can_stage &= files.disk.on_same_device(&files.layout.staging_dir(), dir)?;
         }
-        Ok(Self { next: files.base_of(log.marks.written.get()), staged: None, limits, can_stage, pending_cut })
+        Ok(Self { next: files.base_of(log.positions.written().get()), staged: None, limits, can_stage, pending_cut })
     }
 
     pub fn has_pending_cut(&self) -> bool {
@@ -106,17 +118,16 @@ impl Allocator {
     }
 
     pub fn run(&mut self, log: &CommitLog) -> Result<()> {
-        let marks = &log.marks;
-        while !marks.is_halted() {
+        while !log.health.is_halted() {
             log.give_back_mappings();
             if self.work(log)? {
                 let (stage_at, link_at) = self.thresholds(log);
-                let roll_at = log.files.base_of(marks.written.get()) + log.files.file_len;
+                let roll_at = log.files.base_of(log.positions.written().get()) + log.files.file_len;
                 let wake_at = roll_at.min(if self.staged.is_none() && self.can_stage { stage_at } else { link_at });
-                let wanted = || marks.is_halted() || log.supply.demand.load(SeqCst) > self.next;
-                marks.written.wait(wake_at, after(LINK_CHECK_PERIOD), wanted);
+                let wanted = || log.health.is_halted() || log.supply.demand.load(SeqCst) > self.next;
+                log.positions.written().wait(wake_at, after(LINK_CHECK_PERIOD), wanted);
             } else {
-                marks.prepared.wait(u64::MAX, after(RETRY_PERIOD), || marks.is_halted());
+                log.health.sleep(RETRY_PERIOD, Health::is_halted);
             }
         }
         Ok(())
@@ -129,17 +140,16 @@ impl Allocator {
             result => result.err(),
         };
         let files = &log.files;
-        let exceeded = self.limits.exceeded(files, files.base_of(log.marks.written.get()) + files.file_len)?;
+        let exceeded = self.limits.exceeded(files, files.base_of(log.positions.written().get()) + files.file_len)?;
         log.supply.over_limit.store(exceeded.is_some(), SeqCst);
         let shortage = exceeded.or(shortage);
-        let before = std::mem::replace(&mut *log.supply.shortage.lock(), shortage.clone());
-        match (before, &shortage) {
-            (None, Some(error)) if log.supply.is_over_limit() => log::warn!("{error}; puts are refused"),
-            (None, Some(error)) => log::warn!("{error}; puts will fail once the prepared files are full"),
-            (Some(_), None) => log::info!("the disk has room for the next log file again"),
-            _ => {}
+        match log.supply.disk_full_error.record(shortage.clone()) {
+            Change::BeganFailing(error) if log.supply.is_over_limit() => log::warn!("{error}; puts are refused"),
+            Change::BeganFailing(error) => log::warn!("{error}; puts will fail once the prepared files are full"),
+            Change::Recovered => log::info!("the disk has room for the next log file again"),
+            Change::None => {}
         }
-        log.marks.prepared.interrupt();
+        log.supply.prepared.interrupt();
         Ok(shortage.is_none())
     }
 
@@ -157,7 +167,7 @@ impl Allocator {
             self.pending_cut = None;
         }
         let (stage_at, link_at) = self.thresholds(log);
-        let written = log.marks.written.get();
+        let written = log.positions.written().get();
         let link_now = written >= link_at || log.supply.demand.load(SeqCst) > self.next;
         let mut path = files.path(self.next);
         if !link_now && written < stage_at {
@@ -196,7 +206,7 @@ impl Allocator {
         let map = WriteMap::new(&file)?;
         log.supply.files.lock().push_back(Arc::new(WritableFile { base: self.next, file, map }));
         self.next += files.file_len;
-        log.marks.prepared.raise(self.next);
+        log.supply.prepared.raise(self.next);
         Ok(())
     }
 
@@ -206,7 +216,7 @@ impl Allocator {
         let in_use = log.supply.files.lock().clone();
         for writable in in_use {
             let (path, staging_path) = (files.path(writable.base), files.staging_path(writable.base));
-            let is_full = writable.base + files.file_len <= log.marks.committed().get();
+            let is_full = writable.base + files.file_len <= log.positions.committed().get();
             if !files.disk.exists(&path)? && writable.base >= files.start() {
                 log::warn!("{} was removed by another process, and is being put back", path.display());
                 files.disk.link(&staging_path, &path)?;
@@ -214,9 +224,10 @@ impl Allocator {
             }
             if is_full {
                 let next = writable.base + files.file_len;
-                log.meters
-                    .notices
-                    .log(Event::Roll, format_args!("{} is closed; the log goes on at offset {next}", path.display()));
+                log.meters.log_event(
+                    Event::Roll,
+                    format_args!("{} is closed; the log goes on at offset {next}", path.display()),
+                );
                 files.disk.remove(&staging_path)?;
                 log.supply.files.lock().retain(|other| other.base != writable.base);
             }
@@ -234,7 +245,7 @@ impl Allocator {
         let in_use = std::mem::take(&mut *log.supply.files.lock());
         for writable in in_use {
             files.disk.remove(&files.staging_path(writable.base))?;
-            if writable.base > log.marks.written.get() {
+            if writable.base > log.positions.written().get() {
                 files.disk.remove_durably(&files.path(writable.base))?;
             }
         }

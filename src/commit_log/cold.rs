@@ -45,7 +45,7 @@ impl Cold {
 impl CommitLog {
     /// Unmaps what has fallen behind the watermark.
     pub fn give_back_mappings(&self) {
-        let (files, end) = (&self.files, self.marks.dispatched.get());
+        let (files, end) = (&self.files, self.positions.dispatched().get());
         let below = end.saturating_sub(files.cold.mapped_len);
         files.cold.settled_end.store(end, SeqCst);
         let Some(maps) = files.maps.as_ref().filter(|_| files.cold.below.swap(below, SeqCst) < below) else { return };

@@ -11,11 +11,11 @@ use crate::format::offset_name;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
-    pub percent: Option<u8>,
+    percent: Option<u8>,
     min_free: Option<u64>,
     max_log_len: Option<u64>,
     /// Bytes that count as free, since they soon will be.
-    pub freed_soon: u64,
+    freed_soon: u64,
 }
 
 /// How far a limit is exceeded.
@@ -32,6 +32,12 @@ impl Limits {
             max_log_len: config.max_log_size,
             freed_soon: 0,
         }
+    }
+
+    /// The limits at which forced cleaning deletes files. `freed_soon` bytes count as free already.
+    pub fn for_forced_cleaning(config: &Config, freed_soon: u64) -> Self {
+        let percent = [config.disk_limit_percent, config.clean_forcibly_percent].into_iter().flatten().min();
+        Self { percent, freed_soon, ..Self::of(config) }
     }
 
     /// Fails if the log could never move on to another file.

@@ -15,46 +15,127 @@ mod writer;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-pub(crate) use allocator::{Allocator, Supply};
+pub(crate) use allocator::Allocator;
 pub(crate) use cursor::{Check, Cursor, Step};
 pub(crate) use cut::Cut;
 pub(crate) use files::LogFiles;
 pub(crate) use limits::{Limits, percent_used};
 pub(crate) use view::View;
-pub(crate) use writer::{LogWriter, Shortage};
+pub(crate) use writer::{LogWriter, NeedsRoom};
 
+use crate::ack_policy::AckPolicy;
 use crate::config::Config;
-use crate::error::Result;
-use crate::marks::Marks;
+use crate::error::{Error, Result};
+use crate::health::Health;
 use crate::metrics::Meters;
+use crate::positions::{Positions, StartPositions};
+use allocator::Supply;
 use flush::Flusher;
 
 pub(crate) struct CommitLog {
-    pub files: Arc<LogFiles>,
-    marks: Arc<Marks>,
+    files: Arc<LogFiles>,
+    policy: AckPolicy,
+    health: Arc<Health>,
+    positions: Positions,
     /// The append lock. Nothing slow happens under it.
-    pub writer: Mutex<LogWriter>,
-    pub supply: Supply,
-    pub meters: Meters,
+    writer: Mutex<LogWriter>,
+    supply: Supply,
     flusher: Flusher,
+    meters: Meters,
 }
 
 impl CommitLog {
-    /// A log that goes on at the written mark, after a record stored at `last_store_time`.
-    pub fn new(files: Arc<LogFiles>, marks: Arc<Marks>, config: &Config, last_store_time: i64) -> Result<Self> {
+    /// A log that goes on at `start.log_end`, after a record that was stored at `last_store_time`.
+    pub fn new(
+        config: &Config,
+        files: Arc<LogFiles>,
+        policy: AckPolicy,
+        start: StartPositions,
+        last_store_time: i64,
+    ) -> Result<Self> {
+        let health = Arc::new(Health::default());
         Ok(Self {
-            writer: Mutex::new(LogWriter::new(&marks, config, last_store_time)?),
-            supply: Supply::default(),
-            meters: Meters::new(config),
-            flusher: Flusher::new(&marks, config)?,
             files,
-            marks,
+            policy,
+            positions: Positions::new(&health, policy, start),
+            writer: Mutex::new(LogWriter::new(config, policy, start.log_end, last_store_time)?),
+            supply: Supply::new(&health),
+            flusher: Flusher::new(config, policy, &health, start.log_end)?,
+            meters: Meters::new(config),
+            health,
         })
     }
 
-    /// Lets go of every file that no reader holds.
+    #[inline]
+    pub fn files(&self) -> &Arc<LogFiles> {
+        &self.files
+    }
+
+    #[inline]
+    pub fn policy(&self) -> AckPolicy {
+        self.policy
+    }
+
+    /// The health of the whole store, which every component that has the log shares.
+    #[inline]
+    pub fn health(&self) -> &Arc<Health> {
+        &self.health
+    }
+
+    #[inline]
+    pub fn positions(&self) -> &Positions {
+        &self.positions
+    }
+
+    #[inline]
+    pub fn meters(&self) -> &Meters {
+        &self.meters
+    }
+
+    /// Takes the append lock.
+    #[inline]
+    pub fn lock_writer(&self) -> MutexGuard<'_, LogWriter> {
+        self.writer.lock()
+    }
+
+    /// Moves the written position to the writer's, and releases the append lock before it wakes any waiter.
+    /// `appended` is how many bytes of records were appended under this lock.
+    #[inline]
+    pub fn publish_written(&self, writer: MutexGuard<'_, LogWriter>, appended: usize) {
+        let end = writer.position();
+        let staged = writer.staged_len();
+        self.positions.written().set(end);
+        drop(writer);
+        self.positions.written().notify(end);
+        if self.flusher.is_worth_committing(staged, appended) {
+            self.request_commit(end);
+        }
+    }
+
+    /// Whether a disk limit is exceeded already, so that even the prepared files take no puts.
+    #[inline]
+    pub fn is_over_disk_limit(&self) -> bool {
+        self.supply.is_over_limit()
+    }
+
+    /// Why the next log file cannot be prepared, while the disk is full or at a limit.
+    pub fn disk_full_error(&self) -> Option<Error> {
+        self.supply.disk_full_error()
+    }
+
+    /// Waits until log files are prepared up to the log offset `end`.
+    pub fn wait_for_files(&self, end: u64) -> Result<()> {
+        self.supply.wait_for(self, end)
+    }
+
+    /// Closes the writable files below the log offset `start`, which have expired.
+    pub fn release_writable_below(&self, start: u64) {
+        self.supply.release_below(start);
+    }
+
+    /// Closes every file that no reader keeps open.
     pub fn release(&self) {
         self.supply.release();
         self.files.release();

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::CommitLog;
 use super::allocator::WritableFile;
+use crate::ack_policy::AckPolicy;
 use crate::config::Config;
 use crate::disk::{Limit, Warmth};
-use crate::marks::WritePath;
 
 const HUGE_PAGE: u64 = 2 << 20;
 const SMALLEST_WINDOW: u64 = 256 << 10;
@@ -18,34 +18,35 @@ const LARGEST_WINDOW: u64 = 32 << 20;
 /// The window holds about this much of the writer's time.
 const WINDOW_TIME: Duration = Duration::from_millis(250);
 
-pub(crate) fn is_needed(path: WritePath, config: &Config) -> bool {
-    path == WritePath::Mapped || config.warm_whole_file || config.mlock
+pub(crate) fn is_needed(policy: AckPolicy, config: &Config) -> bool {
+    !policy.uses_pool() || config.warm_whole_file || config.mlock
 }
 
 pub(crate) fn run(log: &CommitLog, config: &Config) {
-    let (marks, file_len) = (&log.marks, log.files.file_len);
+    let file_len = log.files.file_len;
+    let writes_mapping = !log.policy.uses_pool();
     let mut pin = Pin { wanted: config.mlock, file: None };
-    let mut pace = Pace { since: Instant::now(), from: marks.written.get(), window: SMALLEST_WINDOW };
+    let mut pace = Pace { since: Instant::now(), from: log.positions.written().get(), window: SMALLEST_WINDOW };
     let (mut warm_to, mut chosen) = (0, None);
-    while !marks.is_halted() {
-        let written = marks.written.get();
+    while !log.health.is_halted() {
+        let written = log.positions.written().get();
         let file_end = log.files.base_of(written) + file_len;
-        if !marks.prepared.wait(file_end, None, || marks.is_halted()) {
+        if !log.supply.prepared.wait(file_end, None, || log.health.is_halted()) {
             return;
         }
         pin.move_to(log.supply.file(file_end - file_len));
 
         let window = if config.warm_whole_file { file_len } else { pace.window(written) };
-        let (warmth, step) = match marks.path {
-            WritePath::Mapped if window >= 2 * HUGE_PAGE => (Warmth::WritableHuge, HUGE_PAGE),
-            WritePath::Mapped => (Warmth::WritableSmall, SMALLEST_WINDOW / 2),
+        let (warmth, step) = match writes_mapping {
+            true if window >= 2 * HUGE_PAGE => (Warmth::WritableHuge, HUGE_PAGE),
+            true => (Warmth::WritableSmall, SMALLEST_WINDOW / 2),
             _ => (Warmth::Cached, HUGE_PAGE),
         };
         warm_to = warm_to.max(written - written % file_len % step);
-        let prepared = marks.prepared.get();
-        let goal = match (config.warm_whole_file, marks.path) {
+        let prepared = log.supply.prepared.get();
+        let goal = match (config.warm_whole_file, writes_mapping) {
             (true, _) => prepared,
-            (false, WritePath::Mapped) => prepared.min(written + window),
+            (false, true) => prepared.min(written + window),
             (false, _) => 0,
         };
         if warm_to < goal {
@@ -59,10 +60,10 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
             }
             warm_to = base + end;
         } else if goal == file_end && prepared == file_end {
-            marks.prepared.wait(prepared + 1, None, || marks.is_halted());
+            log.supply.prepared.wait(prepared + 1, None, || log.health.is_halted());
         } else {
             let refill_at = if goal > 0 && !config.warm_whole_file { written + window / 4 } else { file_end };
-            marks.written.wait(refill_at.min(file_end), None, || marks.is_halted());
+            log.positions.written().wait(refill_at.min(file_end), None, || log.health.is_halted());
         }
     }
 }

@@ -1,24 +1,24 @@
-//! The end of the log, as the holder of the append lock sees it.
+//! The end of the log, as the thread that has the append lock sees it.
 
 use std::sync::Arc;
 
 use super::CommitLog;
 use super::allocator::WritableFile;
 use super::stage::Stage;
+use crate::ack_policy::AckPolicy;
 use crate::clock::StoreClock;
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::draft::{Draft, Placement};
-use crate::format::record::{self, HEAD_LEN};
-use crate::marks::{Marks, WritePath};
+use crate::format::record::{self, HEAD_LEN, Record};
 use crate::metrics::Tally;
 use crate::queue_map::QueueMap;
 
-/// Why a record cannot be placed just now.
-pub(crate) enum Shortage {
-    /// The prepared mark must first reach this.
+/// What the log needs before it can take a record.
+pub(crate) enum NeedsRoom {
+    /// Log files must be prepared up to this offset.
     File(u64),
-    /// The staged records must first be committed.
+    /// The records in the transient pool must be committed.
     Pool,
 }
 
@@ -27,104 +27,147 @@ pub(crate) struct LogWriter {
     /// The end of the current file, or 0 before the first put.
     file_end: u64,
     file: Option<Arc<WritableFile>>,
-    /// Absent when records go straight into the mapping.
+    /// The half of the transient pool that puts fill. It is absent when records go straight into the mapping.
     pub(super) stage: Option<Stage>,
-    pub clock: StoreClock,
-    /// The next offset of each queue that has been put to. It shares the lock that orders the log.
-    pub queue_ends: QueueMap<u64>,
-    pub tally: Tally,
-    sealed: bool,
+    clock: StoreClock,
+    queue_ends: QueueMap<u64>,
+    tally: Tally,
+    is_sealed: bool,
 }
 
 impl LogWriter {
-    pub(super) fn new(marks: &Marks, config: &Config, last_store_time: i64) -> Result<Self> {
+    pub(super) fn new(config: &Config, policy: AckPolicy, log_end: u64, last_store_time: i64) -> Result<Self> {
         Ok(Self {
-            position: marks.written.get(),
+            position: log_end,
             file_end: 0,
             file: None,
-            stage: (marks.path != WritePath::Mapped).then(|| Stage::half_of(config.pool_size)).transpose()?,
+            stage: policy.uses_pool().then(|| Stage::half_of(config.pool_size)).transpose()?,
             clock: StoreClock::after(last_store_time),
             queue_ends: QueueMap::default(),
             tally: Tally::new(),
-            sealed: false,
+            is_sealed: false,
         })
     }
 
+    /// The log offset of the next record.
     #[inline]
     pub fn position(&self) -> u64 {
         self.position
     }
 
     #[inline]
-    pub fn staged_len(&self) -> usize {
+    pub(super) fn staged_len(&self) -> usize {
         self.stage.as_ref().map_or(0, Stage::len)
+    }
+
+    /// The next queue offset of each queue that has been put to since the open. Being under the append lock, these
+    /// rise in the order of the log.
+    #[inline]
+    pub fn queue_ends(&mut self) -> &mut QueueMap<u64> {
+        &mut self.queue_ends
+    }
+
+    /// The store time for records that are placed when the wall clock shows `now_ms`.
+    #[inline]
+    pub fn stamp(&mut self, now_ms: i64) -> i64 {
+        self.clock.stamp(now_ms)
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    /// Counts, for the metrics, the `messages` that have just been appended from the log offset `start` on.
+    #[inline]
+    pub fn count_put(&mut self, log: &CommitLog, messages: usize, start: u64, store_timestamp: i64) {
+        if log.meters.is_on() {
+            let slowest_stage = || log.positions.flushed().get().min(log.positions.dispatched().get());
+            self.tally.count(messages, start..self.position, store_timestamp, slowest_stage);
+        }
     }
 
     /// Ends appending for good.
     pub fn seal(&mut self) {
-        (self.sealed, self.file) = (true, None);
+        self.is_sealed = true;
+        self.file = None;
     }
 
     #[inline]
-    pub fn is_sealed(&self) -> bool {
-        self.sealed
+    pub fn check_not_sealed(&self) -> Result<()> {
+        if self.is_sealed { Err(Error::Closed) } else { Ok(()) }
     }
 
-    /// Makes sure that `len` bytes of records can be appended to one file, rolling if need be.
+    /// Makes sure that `len` bytes of records can be appended to one file, rolling to the next if need be.
     #[inline]
-    pub fn make_room(&mut self, log: &CommitLog, len: usize) -> Result<Option<Shortage>> {
-        // Every file keeps room for the blank that closes it.
+    pub fn make_room(&mut self, log: &CommitLog, len: usize) -> Result<Option<NeedsRoom>> {
+        // Every file keeps room for the blank record that closes it.
         let needed = len + HEAD_LEN;
         if let Some(stage) = &mut self.stage
             && !stage.make_room(needed)?
         {
-            return Ok(Some(Shortage::Pool));
+            return Ok(Some(NeedsRoom::Pool));
         }
-        if self.position + needed as u64 <= self.file_end { Ok(None) } else { Ok(self.change_file(log, needed as u64)) }
+        if self.position + needed as u64 <= self.file_end {
+            return Ok(None);
+        }
+        Ok(self.switch_file(log, needed as u64))
     }
 
-    /// Closes the file that starts at `base` with a blank, unless it is empty or the log has left it.
-    pub fn end_file(&mut self, log: &CommitLog, base: u64) -> Result<Option<Shortage>> {
+    /// Closes the file that starts at `base` with a blank record, unless that file is empty or the log has left it.
+    pub fn end_file(&mut self, log: &CommitLog, base: u64) -> Result<Option<NeedsRoom>> {
         if self.position == base || log.files.base_of(self.position) != base {
             return Ok(None);
         }
-        let shortage = self.make_room(log, 0)?.or_else(|| self.change_file(log, log.files.file_len));
-        if let (None, Some(stage)) = (&shortage, &mut self.stage) {
+        if let Some(needs_room) = self.make_room(log, 0)? {
+            return Ok(Some(needs_room));
+        }
+        // Asking for a whole file's length forces the roll.
+        if let Some(needs_room) = self.switch_file(log, log.files.file_len) {
+            return Ok(Some(needs_room));
+        }
+        if let Some(stage) = &mut self.stage {
             stage.skip_to(self.position);
         }
-        Ok(shortage)
+        Ok(None)
     }
 
+    /// Takes the file for the next `needed` bytes: the one at the log's end if they fit, and otherwise the next.
     #[cold]
-    fn change_file(&mut self, log: &CommitLog, needed: u64) -> Option<Shortage> {
+    fn switch_file(&mut self, log: &CommitLog, needed: u64) -> Option<NeedsRoom> {
         let file_len = log.files.file_len;
         let base = log.files.base_of(self.position);
-        let left = base + file_len - self.position;
-        let target = if needed <= left { base } else { base + file_len };
-        let (Some(current), Some(next)) = (log.supply.file(base), log.supply.file(target)) else {
-            return Some(Shortage::File(target + file_len));
+        let bytes_left = base + file_len - self.position;
+        let must_roll = needed > bytes_left;
+        let target_base = if must_roll { base + file_len } else { base };
+        let (Some(current), Some(target)) = (log.supply.file(base), log.supply.file(target_base)) else {
+            return Some(NeedsRoom::File(target_base + file_len));
         };
-        if target != base {
+        if must_roll {
             self.file = Some(current);
-            self.write(HEAD_LEN, record::blank(left), |_| ());
-            self.position = target;
+            self.write(HEAD_LEN, record::blank(bytes_left), |_| ());
+            self.position = target_base;
         }
-        (self.file, self.file_end) = (Some(next), target + file_len);
+        self.file = Some(target);
+        self.file_end = target_base + file_len;
         None
     }
 
-    /// Appends a record for which [`Self::make_room`] has found room.
+    /// Encodes a record at the log's end. [`Self::make_room`] must have found room for it.
     #[inline]
     pub fn append(&mut self, draft: &Draft<'_>, placement: Placement) {
         self.write(draft.size, draft.head(), |rest| draft.encode_rest(placement, rest));
     }
 
-    /// The same, for a record that another store has encoded.
-    pub fn append_copy(&mut self, record: &[u8]) {
-        let (head, rest) = record.split_first_chunk().expect("a record has a head");
-        self.write(record.len(), *head, |out| out.copy_from_slice(rest));
+    /// Appends a record that a master has encoded. [`Self::make_room`] must have found room for it.
+    pub fn append_copy(&mut self, record: &Record<'_>) {
+        assert_eq!(self.position, record.log_offset(), "a copied record must keep its place");
+        let bytes = record.as_bytes();
+        let (head, rest) = bytes.split_first_chunk().expect("a record has a head");
+        self.write(bytes.len(), *head, |out| out.copy_from_slice(rest));
+        self.clock = StoreClock::after(record.store_timestamp());
     }
 
+    /// Writes `len` bytes: `head`, which is a record's size and magic, and the rest as `fill` encodes it.
     #[inline]
     fn write(&mut self, len: usize, head: [u8; HEAD_LEN], fill: impl FnOnce(&mut [u8])) {
         let file = self.file.as_ref().expect("room was made");

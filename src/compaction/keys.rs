@@ -1,49 +1,58 @@
-//! The newest queue offset of each key, in a fixed amount of memory.
+//! The newest queue offset of each key, in a fixed amount of memory, like Kafka's offset map.
 
 use std::hash::{BuildHasher, RandomState};
 
-const SLOT_LEN: u64 = size_of::<Slot>() as u64;
+type KeyHash = [u64; 2];
 
-/// A key's hash, and its newest offset plus one; zeros where there is none.
-type Slot = [u64; 3];
+/// A key's hash, and then its newest queue offset plus one. An empty bucket is all zeros, and the type is a plain
+/// array, so that a new table is zeroed pages which take no memory until they are used.
+type Bucket = [u64; 3];
+const OFFSET_PLUS_ONE: usize = 2;
 
-/// Keys are told apart by 128 bits of a hash whose secret no producer knows, so that no two can be made to collide.
+/// An open-addressed table. Keys are told apart by 128 bits of a hash whose secret no producer knows, so that no two
+/// can be made to collide.
 pub(super) struct KeyTable {
-    slots: Vec<Slot>,
+    buckets: Vec<Bucket>,
     used: usize,
     secrets: [RandomState; 2],
 }
 
 impl KeyTable {
-    /// For as many of `keys` as fit in `bytes`. A `HashMap` would round that up to a power of two.
-    pub fn new(bytes: u64, keys: u64) -> Self {
-        let slots = (bytes / SLOT_LEN).min(keys.saturating_mul(2)).max(4);
-        Self { slots: vec![[0; 3]; slots as usize], used: 0, secrets: Default::default() }
+    /// A table for up to `max_keys` that takes at most `max_bytes`. A `HashMap` would round up to a power of two.
+    pub fn new(max_bytes: u64, max_keys: u64) -> Self {
+        let affordable = max_bytes / size_of::<Bucket>() as u64;
+        let count = affordable.min(max_keys.saturating_mul(2)).max(4);
+        Self { buckets: vec![[0; 3]; count as usize], used: 0, secrets: Default::default() }
     }
 
-    /// Returns false if the key is new and there is no room for it.
+    /// Makes `offset` the newest of `key`. Returns false if the key is new and the table is full.
     pub fn insert(&mut self, key: &str, offset: u64) -> bool {
-        let (at, [high, low]) = self.find(key);
-        let is_new = self.slots[at][2] == 0;
-        if is_new && self.used >= self.slots.len() / 4 * 3 {
+        let hash = self.hash(key);
+        let index = self.find(hash);
+        let is_new = self.buckets[index][OFFSET_PLUS_ONE] == 0;
+        if is_new && self.used >= self.buckets.len() / 4 * 3 {
             return false;
         }
         self.used += usize::from(is_new);
-        self.slots[at] = [high, low, offset + 1];
+        self.buckets[index] = [hash[0], hash[1], offset + 1];
         true
     }
 
     pub fn has_newer(&self, key: &str, offset: u64) -> bool {
-        self.slots[self.find(key).0][2] > offset + 1
+        let index = self.find(self.hash(key));
+        self.buckets[index][OFFSET_PLUS_ONE] > offset + 1
     }
 
-    /// The slot that the key has or would get, and its hash.
-    fn find(&self, key: &str) -> (usize, [u64; 2]) {
-        let hash = self.secrets.each_ref().map(|secret| secret.hash_one(key));
-        let mut at = (hash[0] % self.slots.len() as u64) as usize;
-        while self.slots[at][2] != 0 && self.slots[at][..2] != hash {
-            at = (at + 1) % self.slots.len();
+    fn hash(&self, key: &str) -> KeyHash {
+        self.secrets.each_ref().map(|secret| secret.hash_one(key))
+    }
+
+    /// The index of the bucket that has `hash`, or else of the empty one that would get it.
+    fn find(&self, hash: KeyHash) -> usize {
+        let mut index = (hash[0] % self.buckets.len() as u64) as usize;
+        while self.buckets[index][OFFSET_PLUS_ONE] != 0 && self.buckets[index][..OFFSET_PLUS_ONE] != hash {
+            index = (index + 1) % self.buckets.len();
         }
-        (at, hash)
+        index
     }
 }

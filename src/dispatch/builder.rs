@@ -1,84 +1,85 @@
-//! Turning records into queue entries and index keys, live and during recovery alike.
+//! Turning records into queue entries and index keys, in a running store and during recovery alike.
 
 use std::sync::Arc;
-use std::task::Waker;
 
-use crate::commit_log::{Check, Cursor, Step};
-use crate::consume_queue::Queue;
+use super::queue_entries::QueueEntries;
+use crate::commit_log::{Check, CommitLog, Cursor, Step};
+use crate::config::Config;
+use crate::consume_queue::Queues;
 use crate::error::{Damage, Result};
 use crate::format::control::Control;
 use crate::format::hash::JavaHash;
 use crate::format::index::Key;
 use crate::format::properties::Routing;
-use crate::format::queue_entry::Entry;
-use crate::format::record::{FIXED_LEN, Record};
+use crate::format::record::Record;
+use crate::index::IndexHandle;
 use crate::message::Transaction;
-use crate::parts::Parts;
-use crate::queue_map::QueueMap;
+use crate::removals::Removals;
 
-/// InlineVec enough that a get never waits long for the lock, and that the keys stay in the CPU's cache.
+/// A step is short enough that a get never waits long for the builder, and that its keys stay in the CPU's cache.
 const RECORDS_PER_STEP: usize = 1024;
 
 /// What a [`Builder`] is to do with the records that were in the log when the store was opened.
 #[derive(Clone, Copy)]
 pub(crate) struct Replay {
-    /// The log offsets from which queue entries and index keys are wanted; `u64::MAX` for none.
+    /// Records from this log offset on get queue entries; `u64::MAX` for none.
     pub queues_from: u64,
+    /// Records from this log offset on get index keys; `u64::MAX` for none.
     pub index_from: u64,
-    /// Below this, checksums have yet to be checked.
+    /// Records below this log offset have yet to have their checksums checked.
     pub unchecked_to: u64,
-    /// Step over damage, and make gets report it, instead of failing.
+    /// Whether to step over damage, and have gets report it, instead of failing.
     pub tolerate_damage: bool,
 }
 
 pub(crate) struct Builder {
+    log: Arc<CommitLog>,
+    index: IndexHandle,
+    removals: Arc<Removals>,
+    indexes_tags: bool,
     replay: Replay,
     cursor: Cursor,
-    entries: Entries,
+    entries: QueueEntries,
+    /// The index keys of the current step.
     keys: Vec<Key>,
     records: u64,
     damage: Vec<Damage>,
 }
 
-/// The queue side of the work, apart so that it can be borrowed beside a record.
-struct Entries {
-    queues: QueueMap<Arc<Queue>>,
-    delay_levels_ms: Vec<i64>,
-    pushed: u64,
-    to_wake: Vec<Waker>,
-    saw_gap: bool,
-    reshaped: bool,
-}
-
 impl Builder {
-    pub fn new(parts: &Parts, replay: Replay) -> Self {
-        let delay_levels_ms = parts.config.delay_levels_ms();
+    pub fn new(
+        config: &Config,
+        log: Arc<CommitLog>,
+        queues: Arc<Queues>,
+        index: IndexHandle,
+        removals: Arc<Removals>,
+        replay: Replay,
+    ) -> Self {
         Self {
+            entries: QueueEntries::new(log.files().clone(), queues, config.delay_levels_ms()),
+            log,
+            index,
+            removals,
+            indexes_tags: config.index_tags,
             replay,
             cursor: Cursor::at(replay.queues_from.min(replay.index_from)),
-            entries: Entries {
-                queues: QueueMap::default(),
-                delay_levels_ms,
-                pushed: 0,
-                to_wake: Vec::new(),
-                saw_gap: false,
-                reshaped: false,
-            },
             keys: Vec::new(),
             records: 0,
             damage: Vec::new(),
         }
     }
 
+    /// The log offset of the next record to dispatch.
     pub fn position(&self) -> u64 {
         self.cursor.position()
     }
 
-    /// Lets go of the log file that it was reading.
+    /// Closes the log file that the builder was reading.
     pub fn release(&mut self) {
         self.cursor = Cursor::at(self.cursor.position());
     }
 
+    /// How many records have been dispatched.
     pub fn records(&self) -> u64 {
         self.records
     }
@@ -90,34 +91,40 @@ impl Builder {
 
     /// Whether some record's queue offset lay beyond its queue's end.
     pub fn saw_gap(&self) -> bool {
-        self.entries.saw_gap
+        self.entries.saw_gap()
     }
 
-    /// Whether some queue was cut back or started afresh.
-    pub fn reshaped_a_queue(&self) -> bool {
-        self.entries.reshaped
+    /// Whether some queue was truncated or started afresh.
+    pub fn restarted_a_queue(&self) -> bool {
+        self.entries.restarted_a_queue()
     }
 
-    /// Dispatches some of the records below `limit`, and returns how far that went.
-    pub fn step(&mut self, parts: &Parts, limit: u64) -> Result<u64> {
+    /// Dispatches some of the records below the log offset `limit`, and returns the new position.
+    pub fn step(&mut self, limit: u64) -> Result<u64> {
         let mut last_indexed = None;
-        let walked = self.walk(parts, limit, &mut last_indexed);
-        // What was done before an error still counts, so that the step can be taken again.
-        parts.queues.count_pushed(std::mem::take(&mut self.entries.pushed));
-        self.entries.to_wake.drain(..).for_each(Waker::wake);
-        if let (Ok(index), Some(last_offset)) = (&parts.index, last_indexed) {
-            index.add(&self.keys, last_offset, self.cursor.position()).map_err(|error| parts.marks.fail(error))?;
-            self.keys.clear();
-        } else if let Some(index) =
-            parts.index.as_ref().ok().filter(|_| self.cursor.position() > self.replay.index_from)
-        {
-            index.pass_to(self.cursor.position());
-        }
-        walked.map(|()| self.cursor.position())
+        let walked = self.walk(limit, &mut last_indexed);
+        // The records before an error are published all the same, so that the step can be taken again from there.
+        self.entries.publish();
+        self.publish_keys(last_indexed)?;
+        walked?;
+        Ok(self.cursor.position())
     }
 
-    fn walk(&mut self, parts: &Parts, limit: u64, last_indexed: &mut Option<u64>) -> Result<()> {
-        let files = &parts.log.files;
+    /// Hands the step's keys to the index. `last_indexed` is the log offset of the last record that was due there.
+    fn publish_keys(&mut self, last_indexed: Option<u64>) -> Result<()> {
+        let Some(index) = self.index.get() else { return Ok(()) };
+        let position = self.cursor.position();
+        if let Some(last_offset) = last_indexed {
+            index.add(&self.keys, last_offset, position).map_err(|error| self.log.health().fail(error))?;
+            self.keys.clear();
+        } else if position > self.replay.index_from {
+            index.pass_to(position);
+        }
+        Ok(())
+    }
+
+    fn walk(&mut self, limit: u64, last_indexed: &mut Option<u64>) -> Result<()> {
+        let files = &**self.log.files();
         for _ in 0..RECORDS_PER_STEP {
             let check = if self.cursor.position() < self.replay.unchecked_to { Check::Checksums } else { Check::Frame };
             let record = match self.cursor.next(files, limit, check)? {
@@ -133,26 +140,30 @@ impl Builder {
                     continue;
                 }
             };
-            let (log_offset, transaction, routing) = (record.log_offset(), record.transaction(), record.routing());
+            let log_offset = record.log_offset();
+            let transaction = record.transaction();
+            let routing = record.routing();
+
             if log_offset >= self.replay.queues_from && transaction.is_queued() {
-                match self.entries.push(parts, &record, &routing, self.damage.last()) {
+                match self.entries.push(&record, &routing, self.damage.last()) {
+                    Ok(()) => {}
                     Err(damage) if self.replay.tolerate_damage => self.damage.push(damage),
                     Err(damage) => {
                         self.cursor = Cursor::at(log_offset);
                         return Err(damage.into());
                     }
-                    Ok(()) => {}
                 }
             }
+            // Control records carry the rollback flag, which makes RocketMQ ignore them.
             if transaction == Transaction::Rollback
                 && let Some(control) = Control::of(&record)
             {
-                parts.removals.obey(control, record.end());
+                self.removals.apply(control, record.end());
             }
             if log_offset >= self.replay.index_from {
                 *last_indexed = Some(log_offset);
                 if transaction != Transaction::Rollback {
-                    add_keys(&mut self.keys, &record, &routing, parts.config.index_tags);
+                    add_keys(&mut self.keys, &record, &routing, self.indexes_tags);
                 }
             }
             self.records += 1;
@@ -162,78 +173,12 @@ impl Builder {
 }
 
 #[inline]
-fn add_keys(keys: &mut Vec<Key>, record: &Record<'_>, routing: &Routing<'_>, with_tag: bool) {
-    let topic = JavaHash::of_topic(record.topic_bytes());
-    let (log_offset, store_timestamp) = (record.log_offset(), record.store_timestamp());
-    routing.for_each_key(|key| keys.push(Key { hash: topic.key(key), log_offset, store_timestamp }));
-    if with_tag && !routing.tag.is_empty() {
-        keys.push(Key { hash: topic.tag_key(routing.tag), log_offset, store_timestamp });
-    }
-}
-
-impl Entries {
-    #[inline]
-    fn push(
-        &mut self,
-        parts: &Parts,
-        record: &Record<'_>,
-        routing: &Routing<'_>,
-        last_damage: Option<&Damage>,
-    ) -> Result<(), Damage> {
-        let entry = Entry::of(record, routing, &self.delay_levels_ms);
-        let known = self.queues.get_mut(record.topic_bytes(), record.queue_id());
-        if !known.is_some_and(|queue| queue.push(&parts.queues, record.queue_offset(), &entry, &mut self.to_wake)) {
-            self.push_out_of_turn(parts, record, &entry, last_damage)?;
-        }
-        self.pushed += 1;
-        Ok(())
-    }
-
-    /// For a queue's first record, and for one whose offset is not the next. Our own puts never
-    /// cause the latter; in a Java log, an offset that goes back marks a topic created again.
-    #[cold]
-    fn push_out_of_turn(
-        &mut self,
-        parts: &Parts,
-        record: &Record<'_>,
-        entry: &Entry,
-        last_damage: Option<&Damage>,
-    ) -> Result<(), Damage> {
-        let (files, queues) = (&parts.log.files, &parts.queues);
-        record.check_address().map_err(|flaw| files.damage(entry.log_offset, flaw))?;
-        let create = || queues.get_or_create(record.topic(), record.queue_id());
-        let queue = self.queues.get_or_insert_with(record.topic_bytes(), record.queue_id(), create);
-        let (offset, held) = (record.queue_offset(), queue.entries());
-        queues.count_pushed(std::mem::take(&mut self.pushed));
-        self.saw_gap |= offset > held.end;
-
-        let could_be_lost = offset.saturating_sub(held.end) <= (entry.log_offset - files.start()) / FIXED_LEN as u64;
-        let padding = match last_damage {
-            _ if offset <= held.end => None,
-            Some(damage) if could_be_lost => {
-                damage.log_offset.map(|log_offset| Entry { log_offset, size: FIXED_LEN as u32, tag_code: i64::MAX })
-            }
-            _ if held.is_empty() => None,
-            _ if could_be_lost => Some(Entry::FILLER),
-            _ => {
-                return Err(
-                    files.damage(entry.log_offset, format!("its queue offset {offset} cannot follow {}", held.end - 1))
-                );
-            }
-        };
-        match padding {
-            Some(padding) => {
-                self.pushed += (held.end..offset)
-                    .filter(|&lost| queue.push(queues, lost, &padding, &mut self.to_wake))
-                    .count() as u64
-            }
-            None if offset != held.end => {
-                queue.restart_at(queues, offset);
-                self.reshaped = true;
-            }
-            None => {}
-        }
-        queue.push(queues, offset, entry, &mut self.to_wake);
-        Ok(())
+fn add_keys(keys: &mut Vec<Key>, record: &Record<'_>, routing: &Routing<'_>, indexes_tags: bool) {
+    let topic_hash = JavaHash::of_topic(record.topic_bytes());
+    let log_offset = record.log_offset();
+    let store_timestamp = record.store_timestamp();
+    routing.for_each_key(|key| keys.push(Key { hash: topic_hash.key(key), log_offset, store_timestamp }));
+    if indexes_tags && !routing.tag.is_empty() {
+        keys.push(Key { hash: topic_hash.tag_key(routing.tag), log_offset, store_timestamp });
     }
 }

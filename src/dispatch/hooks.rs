@@ -1,63 +1,88 @@
-//! The thread that feeds the embedder's hooks.
+//! The thread that offers dispatched records to the embedder's hooks.
 
+use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::commit_log::{Check, Cursor, Step};
+use crate::commit_log::{Check, CommitLog, Cursor, Step};
+use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::parts::Parts;
+use crate::holds::LogHolds;
+use crate::hook::DispatchHook;
 use crate::wait::after;
 
-pub(crate) const THREAD: &str = "dispatch-hooks";
-
-/// How far the hooks have come, and are to go.
-pub(crate) struct HookMarks {
-    /// They have flushed what they saw up to here.
-    durable: AtomicU64,
+pub(crate) struct HookRunner {
+    hooks: Vec<Arc<dyn DispatchHook>>,
+    log: Arc<CommitLog>,
+    holds: Arc<LogHolds>,
+    flush_interval: Duration,
+    /// The thread ends at this log offset, which a close sets.
     finish_at: AtomicU64,
 }
 
-impl HookMarks {
-    pub fn new(durable: u64) -> Self {
-        Self { durable: durable.into(), finish_at: u64::MAX.into() }
+impl HookRunner {
+    pub const THREAD: &str = "dispatch-hooks";
+
+    /// `None` if the store has no hooks.
+    pub fn new(config: &Config, log: Arc<CommitLog>, holds: Arc<LogHolds>) -> Option<Self> {
+        let hooks = config.hooks.0.clone();
+        if hooks.is_empty() {
+            return None;
+        }
+        Some(Self { hooks, log, holds, flush_interval: config.checkpoint_interval, finish_at: u64::MAX.into() })
     }
 
-    pub fn durable(&self) -> u64 {
-        self.durable.load(SeqCst)
+    /// Has the thread end once it has offered every record that is dispatched now.
+    pub fn finish(&self) {
+        let dispatched = self.log.positions().dispatched();
+        self.finish_at.store(dispatched.get(), SeqCst);
+        dispatched.interrupt();
     }
 
-    /// Has the thread end once it has offered all that is dispatched now.
-    pub fn finish(&self, parts: &Parts) {
-        self.finish_at.store(parts.marks.dispatched.get(), SeqCst);
-        parts.marks.dispatched.interrupt();
-    }
-}
-
-pub(crate) fn run(parts: &Parts, hook_marks: &HookMarks) -> Result<()> {
-    let (marks, files, hooks) = (&parts.marks, &parts.log.files, &parts.config.hooks.0);
-    let failed = |error: std::io::Error| Error::Background { thread: THREAD, reason: error.to_string() };
-    let mut cursor = Cursor::at(hook_marks.durable.load(SeqCst));
-    hooks.iter().try_for_each(|hook| hook.resume(cursor.position())).map_err(failed)?;
-    let mut flush_due = after(parts.config.checkpoint_interval);
-    loop {
-        let is_done = |position| position >= hook_marks.finish_at.load(SeqCst) || marks.is_stopped();
-        let position = cursor.position();
-        let done = is_done(position);
-        if done || flush_due.is_some_and(|due| Instant::now() >= due) {
-            if position > hook_marks.durable.load(SeqCst) {
-                hooks.iter().try_for_each(|hook| hook.flush()).map_err(failed)?;
-                hook_marks.durable.store(position, SeqCst);
+    pub fn run(&self) -> Result<()> {
+        let files = self.log.files();
+        let dispatched = self.log.positions().dispatched();
+        let mut cursor = Cursor::at(self.holds.hooks_flushed());
+        self.for_each_hook(|hook| hook.resume(cursor.position()))?;
+        let mut flush_due = after(self.flush_interval);
+        loop {
+            if self.is_finished_at(cursor.position()) {
+                return self.flush(cursor.position());
             }
-            flush_due = after(parts.config.checkpoint_interval);
+            if flush_due.is_some_and(|due| Instant::now() >= due) {
+                self.flush(cursor.position())?;
+                flush_due = after(self.flush_interval);
+            }
+            match cursor.next(files, dispatched.get(), Check::Checksums)? {
+                Step::Record(record) if record.is_own() => {}
+                Step::Record(record) => self.for_each_hook(|hook| hook.dispatch(&record))?,
+                Step::Invalid(flaw) => return Err(files.damage(cursor.position(), flaw).into()),
+                Step::End => {
+                    let position = cursor.position();
+                    dispatched.wait(position + 1, flush_due, || self.is_finished_at(position));
+                }
+            }
         }
-        if done {
-            return Ok(());
+    }
+
+    fn is_finished_at(&self, position: u64) -> bool {
+        position >= self.finish_at.load(SeqCst) || self.log.health().is_stopped()
+    }
+
+    /// Has the hooks make their work on the log below `position` durable, and releases their hold on that part.
+    fn flush(&self, position: u64) -> Result<()> {
+        if position > self.holds.hooks_flushed() {
+            self.for_each_hook(|hook| hook.flush())?;
+            self.holds.set_hooks_flushed(position);
         }
-        match cursor.next(files, marks.dispatched.get(), Check::Checksums)? {
-            Step::Record(record) if record.is_own() => {}
-            Step::Record(record) => hooks.iter().try_for_each(|hook| hook.dispatch(&record)).map_err(failed)?,
-            Step::Invalid(flaw) => return Err(files.damage(cursor.position(), flaw).into()),
-            Step::End => _ = marks.dispatched.wait(cursor.position() + 1, flush_due, || is_done(cursor.position())),
+        Ok(())
+    }
+
+    fn for_each_hook(&self, call: impl Fn(&dyn DispatchHook) -> io::Result<()>) -> Result<()> {
+        for hook in &self.hooks {
+            call(&**hook).map_err(|error| Error::Background { thread: Self::THREAD, reason: error.to_string() })?;
         }
+        Ok(())
     }
 }

@@ -1,8 +1,10 @@
-//! Dispatch: building queue and index entries from the log, and making them durable.
+//! Dispatch: building queue and index entries from the log, as RocketMQ's `ReputMessageService` does, and making
+//! them durable.
 
 mod builder;
 mod checkpointer;
-pub(crate) mod hooks;
+mod hooks;
+mod queue_entries;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -12,140 +14,155 @@ use parking_lot::Mutex;
 
 pub(crate) use builder::{Builder, Replay};
 pub(crate) use checkpointer::{Checkpointer, Depth};
+pub(crate) use hooks::HookRunner;
 
+use crate::backlog::Backlog;
+use crate::commit_log::CommitLog;
 use crate::error::Result;
-use crate::marks::WritePath;
-use crate::parts::Parts;
+use crate::index::IndexHandle;
 use crate::wait::{Mark, after};
 
-/// Puts wait when the dispatcher is further behind than this, which also bounds a get's wait.
+/// Puts wait when the dispatcher is more bytes of log behind than this, which also bounds a get's wait.
 pub(crate) const MAX_LAG: u64 = 16 << 20;
-/// While nobody waits for a message, the thread works in rounds this far apart, and no put has to wake it.
-const NAP: Duration = Duration::from_millis(1);
+/// While no reader waits for a message, the thread works in rounds this far apart, so that no put has to wake it.
+const IDLE_PERIOD: Duration = Duration::from_millis(1);
+/// The thread writes index entries to their file once this many bytes of them are in memory.
 const INDEX_SPILL_LEN: u64 = 512 << 10;
 
 pub(crate) struct Dispatcher {
-    parts: Arc<Parts>,
-    /// Any thread that needs the dispatched mark further on may take this and do the work itself.
+    log: Arc<CommitLog>,
+    index: IndexHandle,
+    backlog: Arc<Backlog>,
+    /// Any thread that needs the dispatched position further on may take this lock and do the work itself.
     builder: Mutex<Builder>,
-    readers_waiting: AtomicUsize,
-    /// Raised to end the thread's nap.
-    hurry: Mark,
+    waiting_readers: AtomicUsize,
+    /// Counts the times that a first reader began to wait, which ends the thread's idle period.
+    wake_ups: Mark,
 }
 
 /// While one of these exists, each put is dispatched at once.
-pub(crate) struct Urgency<'a>(&'a Dispatcher);
+pub(crate) struct WaitingReader<'a>(&'a Dispatcher);
 
-impl Drop for Urgency<'_> {
+impl Drop for WaitingReader<'_> {
     fn drop(&mut self) {
-        self.0.readers_waiting.fetch_sub(1, SeqCst);
+        self.0.waiting_readers.fetch_sub(1, SeqCst);
     }
 }
 
 impl Dispatcher {
-    pub fn new(parts: Arc<Parts>, builder: Builder) -> Self {
-        Self { parts, builder: Mutex::new(builder), readers_waiting: 0.into(), hurry: Mark::new(0) }
+    pub fn new(log: Arc<CommitLog>, index: IndexHandle, backlog: Arc<Backlog>, builder: Builder) -> Self {
+        Self { log, index, backlog, builder: Mutex::new(builder), waiting_readers: 0.into(), wake_ups: Mark::new(0) }
     }
 
+    /// The `dispatch` thread: follows the visible position until the store stops.
     pub fn run(&self) -> Result<()> {
-        let marks = &self.parts.marks;
-        while !marks.is_stopped() {
-            let from = marks.dispatched.get();
-            if !marks.visible().wait(from + 1, None, || marks.is_stopped()) {
+        let health = self.log.health();
+        let visible = self.log.positions().visible();
+        let dispatched = self.log.positions().dispatched();
+        while !health.is_stopped() {
+            let has_work = visible.wait(dispatched.get() + 1, None, || health.is_stopped());
+            if !has_work {
                 continue;
             }
-            let hurried = self.hurry.get();
-            let target = marks.visible().get();
-            while marks.dispatched.get() < target {
+            let wake_ups_before = self.wake_ups.get();
+            let target = visible.get();
+            while dispatched.get() < target {
                 self.step(target)?;
                 self.spill_index();
             }
-            let is_idle = marks.visible().get() - target < MAX_LAG / 16;
-            if is_idle && self.readers_waiting.load(SeqCst) == 0 {
-                self.hurry.wait(hurried + 1, after(NAP), || false);
+            let is_nearly_caught_up = visible.get() - target < MAX_LAG / 16;
+            if is_nearly_caught_up && self.waiting_readers.load(SeqCst) == 0 {
+                self.wake_ups.wait(wake_ups_before + 1, after(IDLE_PERIOD), || false);
             }
         }
         Ok(())
     }
 
-    fn step(&self, target: u64) -> Result<()> {
+    /// Dispatches some of the records below `limit`, and moves the dispatched position past them.
+    fn step(&self, limit: u64) -> Result<()> {
+        let dispatched = self.log.positions().dispatched();
         let mut builder = self.builder.lock();
-        let (from, records) = (builder.position(), builder.records());
-        let position = builder.step(&self.parts, target)?;
-        if builder.records() > records {
-            self.parts.fit_backlog_cap(builder.records() - records, position - from);
+        let position_before = builder.position();
+        let records_before = builder.records();
+        let position = builder.step(limit)?;
+        if builder.records() > records_before {
+            self.backlog.fit_default_cap(builder.records() - records_before, position - position_before);
         }
-        self.parts.marks.dispatched.set(position);
+        dispatched.set(position);
         drop(builder);
-        self.parts.marks.dispatched.notify(position);
+        dispatched.notify(position);
         Ok(())
     }
 
     fn spill_index(&self) {
-        let marks = &self.parts.marks;
-        if let Ok(index) = &self.parts.index
-            && index.backlog() >= INDEX_SPILL_LEN
-            && !marks.is_halted()
-            && let Err(error) = index.try_spill()
-        {
+        let Some(index) = self.index.get() else { return };
+        let health = self.log.health();
+        if index.backlog() < INDEX_SPILL_LEN || health.is_halted() {
+            return;
+        }
+        if let Err(error) = index.try_spill() {
             // On a full disk the entries stay in memory, and count towards the backlog.
-            marks.fail_unless_disk_full(error);
+            health.fail_unless_disk_full(error);
         }
     }
 
-    /// Dispatches on this thread up to `target`, which must be visible.
-    pub fn work_to(&self, target: u64) -> Result<()> {
-        while self.parts.marks.dispatched.get() < target {
-            self.step(self.parts.marks.visible().get())?;
+    /// Dispatches on this thread up to the log offset `target`, which must be visible.
+    pub fn dispatch_to(&self, target: u64) -> Result<()> {
+        let positions = self.log.positions();
+        while positions.dispatched().get() < target {
+            self.step(positions.visible().get())?;
         }
         Ok(())
     }
 
+    /// Whether every acknowledged message is readable.
     #[inline]
     pub fn is_caught_up(&self) -> bool {
-        self.parts.marks.dispatched.get() >= self.parts.marks.acknowledged().get()
+        let positions = self.log.positions();
+        positions.dispatched().get() >= positions.acknowledged().get()
     }
 
-    /// Makes every acknowledged message readable. After a failure it makes as many as it can.
+    /// Makes every acknowledged message readable, working on this thread. A failed store makes as many as it can.
     pub fn catch_up(&self) -> Result<()> {
-        let marks = &self.parts.marks;
-        let target = marks.acknowledged().get();
-        if marks.dispatched.get() >= target {
+        let positions = self.log.positions();
+        let target = positions.acknowledged().get();
+        if positions.dispatched().get() >= target {
             return Ok(());
         }
-        if marks.visible().get() < target
-            && let Err(error) = self.parts.log.commit()
-        {
+        let is_still_in_pool = positions.visible().get() < target;
+        if is_still_in_pool && let Err(error) = self.log.commit() {
             log::debug!("reading without the records in the pool: {error}");
         }
-        self.work_to(target.min(marks.visible().get()))
-            .or_else(|error| if marks.is_halted() { Ok(()) } else { Err(error) })
+        match self.dispatch_to(target.min(positions.visible().get())) {
+            Err(_) if self.log.health().is_halted() => Ok(()),
+            result => result,
+        }
     }
 
-    /// Like [`Self::catch_up`], but leaves the work to the background threads.
+    /// Resolves once every message that is acknowledged now is readable. The background threads do the work.
     pub async fn caught_up(&self) {
-        let marks = &self.parts.marks;
-        let target = marks.acknowledged().get();
-        if marks.dispatched.get() >= target {
+        let positions = self.log.positions();
+        let target = positions.acknowledged().get();
+        if positions.dispatched().get() >= target {
             return;
         }
-        if marks.path == WritePath::Pool {
-            marks.commit_wanted.raise(target);
+        if self.log.policy().commits_in_background() {
+            self.log.request_commit(target);
         }
-        let _urgency = self.urge();
-        let reached = marks.dispatched.reached(target, || marks.is_log_halted());
-        // Only a pool that a full disk keeps from being committed takes this long.
-        self.parts.timer.until(after(self.parts.config.sync_flush_timeout), reached).await;
+        let _waiting = self.register_waiting_reader();
+        positions.dispatched().reached(target, || self.log.health().is_log_halted()).await;
     }
 
+    /// Closes the log file that the dispatcher was reading.
     pub fn release(&self) {
         self.builder.lock().release();
     }
 
-    pub fn urge(&self) -> Urgency<'_> {
-        if self.readers_waiting.fetch_add(1, SeqCst) == 0 {
-            self.hurry.raise(self.hurry.get() + 1);
+    pub fn register_waiting_reader(&self) -> WaitingReader<'_> {
+        let is_first = self.waiting_readers.fetch_add(1, SeqCst) == 0;
+        if is_first {
+            self.wake_ups.raise(self.wake_ups.get() + 1);
         }
-        Urgency(self)
+        WaitingReader(self)
     }
 }

@@ -4,6 +4,7 @@
 //! So entries are appended to the file freely, and slots are written only after those are synced.
 
 mod entries;
+mod handle;
 mod publish;
 mod search;
 mod slots;
@@ -16,6 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 pub(crate) use entries::EntryReader;
+pub(crate) use handle::IndexHandle;
 pub(crate) use publish::Snapshot;
 pub(crate) use slots::Slots;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::error::Result;
 use crate::format::{index, queue_entry};
-use crate::parts::Parts;
+use crate::recovery::StoreState;
 
 const BLOCK_LEN: u64 = 4096;
 
@@ -32,14 +32,19 @@ impl DiskUse {
         self.log + self.queues + self.index + self.compacted
     }
 
-    pub(super) fn of(parts: &Parts) -> Result<Self> {
-        let (files, disk) = (&parts.log.files, &parts.config.disk);
+    pub(super) fn of(state: &StoreState) -> Result<Self> {
+        let (files, disk) = (state.log().files(), &state.config().disk);
         let queue_len = |entries: std::ops::Range<u64>| (entries.end - entries.start) * queue_entry::ENTRY_LEN as u64;
         let mut found = Self {
             log: files.bases_on_disk()?.len() as u64 * files.file_len,
-            queues: parts.queues.all().iter().map(|queue| queue_len(queue.entries()).next_multiple_of(BLOCK_LEN)).sum(),
-            compacted: parts
-                .compacted
+            queues: state
+                .queues()
+                .all()
+                .iter()
+                .map(|queue| queue_len(queue.entries()).next_multiple_of(BLOCK_LEN))
+                .sum(),
+            compacted: state
+                .compacted()
                 .all()
                 .iter()
                 .flat_map(|queue| &queue.manifest.segments)
@@ -47,7 +52,7 @@ impl DiskUse {
                 .sum(),
             ..Self::default()
         };
-        if let Ok(index) = &parts.index {
+        if let Some(index) = state.index().get() {
             let slots_len = index.dir.geometry.entry_position(0);
             let len = |header: &index::Header| {
                 slots_len.min(u64::from(header.used_slots) * BLOCK_LEN)
@@ -56,7 +61,7 @@ impl DiskUse {
             found.index = index.files().iter().map(|(_, header)| len(header)).sum();
         }
         let mut devices = BTreeSet::new();
-        for dir in parts.layout.writable_log_dirs() {
+        for dir in state.layout().writable_log_dirs() {
             if disk.device_of(dir)?.is_some_and(|device| devices.insert(device)) {
                 let space = disk.space(dir)?;
                 found.filesystem_used += space.used;

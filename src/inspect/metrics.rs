@@ -1,15 +1,13 @@
 //! The snapshot of a store's metrics.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::DiskUse;
 use crate::disk;
 use crate::error::Result;
-use crate::marks::WritePath;
 use crate::metrics::{FailedPuts, Histogram, Timed};
-use crate::parts::Parts;
 use crate::recovery::RecoveryReport;
+use crate::recovery::StoreState;
 
 /// How a store is doing. Counts run from its open.
 #[derive(Clone, Debug)]
@@ -81,22 +79,22 @@ pub struct Lag {
     pub time: Duration,
 }
 
-pub(crate) fn of(parts: &Parts, recovery: &RecoveryReport) -> Result<Metrics> {
-    let (marks, meters) = (&parts.marks, &parts.log.meters);
-    let dirs: Vec<_> = parts
-        .layout
+pub(crate) fn of(state: &StoreState, recovery: &RecoveryReport) -> Result<Metrics> {
+    let (marks, meters) = (state.log().positions(), state.log().meters());
+    let dirs: Vec<_> = state
+        .layout()
         .log_dirs
         .iter()
-        .chain([&parts.layout.staging_dir()])
-        .map(|dir| parts.config.disk.resolve(dir))
+        .chain([&state.layout().staging_dir()])
+        .map(|dir| state.config().disk.resolve(dir))
         .collect();
-    let (mappings, disk) = (disk::mappings_in(&dirs), DiskUse::of(parts)?);
+    let (mappings, disk) = (disk::mappings_in(&dirs), DiskUse::of(state)?);
 
     // Read from the last stage back, so that no mark appears ahead of the one before it.
-    let (dispatched, flushed) = (marks.dispatched.get(), marks.flushed.get());
-    let (committed, now) = (marks.committed().get().max(flushed), parts.config.disk.now_ms());
-    let writer = parts.log.writer.lock();
-    let (written, tally) = (writer.position(), &writer.tally);
+    let (dispatched, flushed) = (marks.dispatched().get(), marks.flushed().get());
+    let (committed, now) = (marks.committed().get().max(flushed), state.config().disk.now_ms());
+    let writer = state.log().lock_writer();
+    let (written, tally) = (writer.position(), writer.tally());
     let lag = |mark: u64| {
         let since = tally.time_at(mark).filter(|_| mark < written).unwrap_or(now);
         Lag {
@@ -104,16 +102,16 @@ pub(crate) fn of(parts: &Parts, recovery: &RecoveryReport) -> Result<Metrics> {
             time: Duration::from_millis(now.saturating_sub(since).max(0) as u64),
         }
     };
-    let (dispatch_lag, flush_lag, puts, put_bytes) = (lag(dispatched), lag(flushed), tally.messages, tally.bytes);
+    let (dispatch_lag, flush_lag, puts, put_bytes) = (lag(dispatched), lag(flushed), tally.messages(), tally.bytes());
     drop(writer);
-    let pool_size = if marks.path == WritePath::Mapped { 0 } else { parts.config.pool_size };
+    let pool_size = if state.log().policy().uses_pool() { state.config().pool_size } else { 0 };
     Ok(Metrics {
         mapped_files: mappings.files,
         mapped_bytes: mappings.bytes,
         resident_bytes: mappings.resident,
         locked_bytes: mappings.locked,
         major_faults: disk::major_faults(),
-        log_start: parts.log.files.start(),
+        log_start: state.log().files().start(),
         written,
         committed,
         flushed,
@@ -127,13 +125,13 @@ pub(crate) fn of(parts: &Parts, recovery: &RecoveryReport) -> Result<Metrics> {
         get_latency: meters.latency(Timed::Get),
         sync_latency: meters.latency(Timed::Sync),
         commit_latency: meters.latency(Timed::Commit),
-        group_records: meters.group_records.snapshot(),
-        group_bytes: meters.group_bytes.snapshot(),
+        group_records: meters.group_records(),
+        group_bytes: meters.group_bytes(),
         pool_used_bytes: written.saturating_sub(committed).min(pool_size),
         pool_size,
-        backlog_bytes: parts.backlog(),
+        backlog_bytes: state.backlog().bytes(),
         disk,
-        deleted_log_files: meters.deleted_files.load(Relaxed),
+        deleted_log_files: meters.deleted_files(),
         recovery: recovery.clone(),
     })
 }

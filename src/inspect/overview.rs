@@ -9,7 +9,7 @@ use crate::checkpoint;
 use crate::consume_queue::Queue;
 use crate::error::Result;
 use crate::format::queue_entry::{ENTRY_LEN, Entry};
-use crate::parts::Parts;
+use crate::recovery::StoreState;
 use crate::recovery::{RecoveryReport, Shutdown};
 
 /// The log's growth is taken over this much of its newest time.
@@ -84,9 +84,9 @@ pub struct TopicUse {
     pub is_exact: bool,
 }
 
-pub(crate) fn of(parts: &Parts, report: &RecoveryReport) -> Result<Overview> {
-    let (files, config) = (&parts.log.files, &parts.config);
-    let log = files.start()..parts.marks.visible().get();
+pub(crate) fn of(state: &StoreState, report: &RecoveryReport) -> Result<Overview> {
+    let (files, config) = (state.log().files(), &state.config());
+    let log = files.start()..state.log().positions().visible().get();
     let (oldest, newest) = (files.first_time(log.clone())?, files.last_time(log.clone())?);
     let is_live = report.shutdown == Shutdown::Running || !files.is_read_only();
     let mut growth = None;
@@ -98,17 +98,17 @@ pub(crate) fn of(parts: &Parts, report: &RecoveryReport) -> Result<Overview> {
             .filter(|&ms| ms >= SHORTEST_PERIOD_MS)
             .map(|ms| bytes as f64 * 1000.0 / ms as f64);
     }
-    let disk = DiskUse::of(parts)?;
-    let full_in = growth.and_then(|growth| full_in(parts, &disk, &log, growth));
+    let disk = DiskUse::of(state)?;
+    let full_in = growth.and_then(|growth| full_in(state, &disk, &log, growth));
     let durable =
-        match checkpoint::read(&config.disk, &parts.layout)?.filter(|_| !report.adopted || !files.is_read_only()) {
+        match checkpoint::read(&config.disk, state.layout())?.filter(|_| !report.adopted || !files.is_read_only()) {
             Some(ours) => Durable::Offsets {
                 log: ours.log_mark,
                 queues: ours.queue_mark,
                 index: ours.index_enabled.then_some(ours.index.mark),
             },
             None => {
-                let times = checkpoint::read_java(&config.disk, &parts.layout)?;
+                let times = checkpoint::read_java(&config.disk, state.layout())?;
                 Durable::Times { log: times.log_time, queues: times.queue_time, index: times.index_time }
             }
         };
@@ -120,12 +120,12 @@ pub(crate) fn of(parts: &Parts, report: &RecoveryReport) -> Result<Overview> {
         full_in,
         retention: config.retention,
         durable,
-        topics: topics(parts)?,
+        topics: topics(state)?,
     })
 }
 
-fn full_in(parts: &Parts, disk: &DiskUse, log: &Range<u64>, growth: f64) -> Option<Duration> {
-    let (config, len) = (&parts.config, (log.end - log.start) as f64);
+fn full_in(state: &StoreState, disk: &DiskUse, log: &Range<u64>, growth: f64) -> Option<Duration> {
+    let (config, len) = (&state.config(), (log.end - log.start) as f64);
     // In a small store the fixed costs of queues and index would pass for growth.
     let with_derived = 1.0 + ((disk.queues + disk.index) as f64 / len).min(0.5);
     let free = disk.filesystem_free.saturating_sub(config.disk_min_free.unwrap_or(0)) as f64;
@@ -139,13 +139,13 @@ fn full_in(parts: &Parts, disk: &DiskUse, log: &Range<u64>, growth: f64) -> Opti
 /// A topic's queues, each with the offsets that are read from the log.
 type InLog = Vec<(Arc<Queue>, Range<u64>)>;
 
-fn topics(parts: &Parts) -> Result<Vec<TopicUse>> {
+fn topics(state: &StoreState) -> Result<Vec<TopicUse>> {
     let mut topics: Vec<(TopicUse, InLog)> = Vec::new();
-    for name in parts.queues.topics() {
+    for name in state.queues().topics() {
         let (mut found, mut in_log) =
             (TopicUse { name, queues: 0, messages: 0, bytes: 0, is_exact: true }, InLog::new());
-        for queue in parts.live_queues_of(&found.name)? {
-            let mut extent = parts.extent(&queue)?;
+        for queue in state.queue_view().live_queues_of(&found.name)? {
+            let mut extent = state.queue_view().extent(&queue)?;
             if let Some(manifest) = extent.compacted.as_ref().map(|compacted| &compacted.manifest) {
                 extent.log.start = manifest.end.clamp(extent.log.start, extent.log.end);
                 found.messages += manifest.segments.iter().map(|segment| segment.records).sum::<u64>();
@@ -162,7 +162,7 @@ fn topics(parts: &Parts) -> Result<Vec<TopicUse>> {
     let (reads_each, mut all_sampled) = ((SAMPLES / topics.len().max(1) as u64).clamp(1, 64), (0, 0));
     for (rank, (found, in_log)) in topics.iter_mut().enumerate() {
         let (count, own) =
-            (count(in_log), sample(parts, in_log, if rank < SAMPLES as usize { reads_each } else { 0 })?);
+            (count(in_log), sample(state, in_log, if rank < SAMPLES as usize { reads_each } else { 0 })?);
         all_sampled = (all_sampled.0 + own.0, all_sampled.1 + own.1);
         let (sampled, bytes) = if own.0 > 0 { own } else { all_sampled };
         found.messages += count;
@@ -175,7 +175,7 @@ fn topics(parts: &Parts) -> Result<Vec<TopicUse>> {
 }
 
 /// The number and the bytes of the messages in about `reads` runs, spread evenly over the queues laid end to end.
-fn sample(parts: &Parts, in_log: &InLog, reads: u64) -> Result<(u64, u64)> {
+fn sample(state: &StoreState, in_log: &InLog, reads: u64) -> Result<(u64, u64)> {
     let total: u64 = in_log.iter().map(|(_, range)| range.end - range.start).sum();
     let Some(stride) = total.checked_div(reads) else { return Ok((0, 0)) };
     let reads_all = stride < SAMPLE_LEN as u64 && in_log.len() as u64 <= reads;
@@ -184,7 +184,7 @@ fn sample(parts: &Parts, in_log: &InLog, reads: u64) -> Result<(u64, u64)> {
         let mut from = range.start + skip;
         while from < range.end {
             let count =
-                queue.read(&parts.queues.files, from, &mut raw[..SAMPLE_LEN.min((range.end - from) as usize)])?;
+                queue.read(&state.queues().files, from, &mut raw[..SAMPLE_LEN.min((range.end - from) as usize)])?;
             for entry in
                 raw[..count].iter().map(Entry::decode).filter(|entry| entry.is_present() && *entry != Entry::FILLER)
             {

@@ -36,22 +36,22 @@ struct FileCheck {
 
 impl<'a> IndexCheck<'a> {
     pub fn new(opened: &'a Opened) -> Result<Self> {
-        let Opened { parts, report, .. } = opened;
-        let index = match &parts.index {
-            Err(error) if opened.index_enabled => return Err(error.clone()),
-            index => index.as_ref().ok(),
+        let Opened { state, report, .. } = opened;
+        let index = match state.index().require() {
+            Err(error) if opened.index_enabled => return Err(error),
+            index => index.ok(),
         };
         // After Java's crash it is normal for files to be dropped; under our checkpoint it is not.
         let is_damaged = report.index_rebuilt && !report.adopted;
         let reason = "files are missing, or are not what the checkpoint says".to_owned();
         Ok(Self {
             index,
-            log_start: parts.log.files.start(),
+            log_start: state.log().files().start(),
             covered_to: opened.index_replay.map_or(0, |replay| replay.index_from),
             files: index.map(Index::files).unwrap_or_default().into_iter(),
             current: None,
             keys: Vec::new(),
-            mismatch: is_damaged.then(|| Mismatch { path: parts.layout.index_dir(), reason }),
+            mismatch: is_damaged.then(|| Mismatch { path: state.layout().index_dir(), reason }),
         })
     }
 

@@ -48,7 +48,7 @@ pub(super) fn described<Other>(damage: &[Damage], others: &[Other], describe: fn
 
 /// RocketMQ, which leaves our checkpoint alone, shows in these too.
 fn has_met_writer(opened: &Opened) -> Result<bool> {
-    let files = &opened.parts.log.files;
+    let files = opened.state.log().files();
     files.notice_expiry()?;
     Ok(opened.report.shutdown == Shutdown::Running || files.start() > opened.log_start || files.has_writer()?)
 }

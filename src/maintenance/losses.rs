@@ -8,9 +8,9 @@ use std::ops::Range;
 use crate::commit_log::{Check, Cursor, Step};
 use crate::error::Result;
 use crate::format::record::{FIXED_LEN, Record};
-use crate::parts::Parts;
 use crate::queue_map::QueueMap;
 use crate::recovery::Opened;
+use crate::recovery::StoreState;
 
 /// Consecutive messages of one queue that are lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ struct Track {
 }
 
 pub(super) struct Losses<'a> {
-    parts: &'a Parts,
+    state: &'a StoreState,
     tracks: QueueMap<Track>,
     /// Beyond this log offset, the known ends do not include what was in a hole.
     ends_known_to: u64,
@@ -52,17 +52,17 @@ pub(super) struct Losses<'a> {
 
 impl<'a> Losses<'a> {
     pub fn new(opened: &'a Opened) -> Result<Self> {
-        let parts = &*opened.parts;
+        let state = &opened.state;
         let mut losses = Self {
-            parts,
+            state,
             tracks: QueueMap::default(),
             ends_known_to: opened.queue_mark,
             last_hole_end: 0,
             hole_bytes: 0,
             gaps: Vec::new(),
         };
-        for queue in parts.queues.all() {
-            let range = queue.range(&parts.queues.files, parts.log.files.start())?;
+        for queue in state.queues().all() {
+            let range = queue.range(&state.queues().files, state.log().files().start())?;
             let track = losses.track(&queue.topic, queue.id, range.start);
             track.end = range.end;
         }
@@ -71,7 +71,7 @@ impl<'a> Losses<'a> {
 
     /// `first` is the queue's first offset, unless the log starts at 0, where every queue does.
     fn track(&mut self, topic: &str, queue_id: u32, first: u64) -> &mut Track {
-        let after = self.parts.log.files.start();
+        let after = self.state.log().files().start();
         let next = if after == 0 { 0 } else { first };
         self.tracks.get_or_insert_with(topic.as_bytes(), queue_id, || Track {
             topic: topic.to_owned(),
@@ -100,8 +100,8 @@ impl<'a> Losses<'a> {
     pub fn see_hole(&mut self, hole: &Range<u64>) -> Result<()> {
         self.last_hole_end = hole.end;
         self.hole_bytes += hole.end - hole.start;
-        let (parts, mut cursor) = (self.parts, Cursor::at(hole.start));
-        while let Step::Record(record) = cursor.next(&parts.log.files, hole.end, Check::Frame)? {
+        let (state, mut cursor) = (self.state, Cursor::at(hole.start));
+        while let Step::Record(record) = cursor.next(state.log().files(), hole.end, Check::Frame)? {
             if record.log_offset() >= self.ends_known_to
                 && record.transaction().is_queued()
                 && record.check_address().is_ok()

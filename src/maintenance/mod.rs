@@ -22,8 +22,8 @@ use crate::config::Config;
 use crate::error::{Damage, Result};
 use crate::format::record::Record;
 use crate::layout::Layout;
-use crate::parts::Parts;
 use crate::progress::{Progress, ProgressReporter};
+use crate::recovery::StoreState;
 use crate::recovery::{self, Intent, Opened, RecoveryReport, Sequence};
 
 /// A queue or index file that disagrees with the log.
@@ -85,7 +85,7 @@ pub fn rebuild(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(
         Intent::Rebuild,
         &mut ProgressReporter::new(Some(&mut progress)),
     )?;
-    recovery::close(&opened.parts, &writable.checkpointer, &mut writable.allocator)?;
+    recovery::close(&opened.state, &writable.checkpointer, &mut writable.allocator)?;
     Ok(opened.report)
 }
 
@@ -124,11 +124,11 @@ enum Found<'a> {
 }
 
 fn walk_log(
-    parts: &Parts,
+    state: &StoreState,
     meter: &mut ProgressReporter<'_>,
     mut visit: impl FnMut(Found<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (files, end) = (&parts.log.files, parts.marks.written.get());
+    let (files, end) = (state.log().files(), state.log().positions().written().get());
     let (mut cursor, mut sequence) = (Cursor::at(files.start()), Sequence::default());
     meter.begin("checking", files.start()..end);
     loop {

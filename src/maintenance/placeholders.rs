@@ -13,7 +13,7 @@ use crate::format::properties::CRC_LEN;
 use crate::format::record::{self, HEAD_LEN, PLACEHOLDER_MARK};
 use crate::format::topic;
 use crate::message::{Message, Transaction};
-use crate::parts::Parts;
+use crate::recovery::StoreState;
 
 /// Java allocates a record's whole size to check it.
 const LARGEST_PADDING: u64 = 1 << 20;
@@ -37,8 +37,8 @@ pub(super) struct Fill {
 
 impl Fill {
     /// Finds each lost message a place: where its queue entry says it was, or else the first that fits.
-    pub fn plan(parts: &Parts, holes: impl Iterator<Item = (Range<u64>, i64)>, gaps: Vec<Gap>) -> Result<Self> {
-        let files = &parts.log.files;
+    pub fn plan(state: &StoreState, holes: impl Iterator<Item = (Range<u64>, i64)>, gaps: Vec<Gap>) -> Result<Self> {
+        let files = state.log().files();
         let mut segments = Vec::new();
         for (hole, store_timestamp) in holes {
             for base in (files.base_of(hole.start)..hole.end).step_by(files.file_len as usize) {
@@ -48,15 +48,15 @@ impl Fill {
             }
         }
         for (number, Gap { messages, between }) in gaps.iter().enumerate() {
-            let queue = parts.queues.get(&messages.topic, messages.queue_id);
-            let bare_size = least_size(&parts.config, &messages.topic, false);
+            let queue = state.queues().get(&messages.topic, messages.queue_id);
+            let bare_size = least_size(&state.config(), &messages.topic, false);
             let size_in = |segment: &Segment| {
                 bare_size + if files.requires_crc(segment.range.start) { CRC_LEN as u64 } else { 0 }
             };
             let mut allowed = segments.partition_point(|segment| segment.range.start < between.start)
                 ..segments.partition_point(|segment| segment.range.end <= between.end);
             for offset in messages.offsets.clone() {
-                let stated = queue.as_ref().map(|queue| queue.entry(&parts.queues.files, offset)).transpose()?;
+                let stated = queue.as_ref().map(|queue| queue.entry(&state.queues().files, offset)).transpose()?;
                 let preferred =
                     stated.map(|entry| segments.partition_point(|segment| segment.range.end <= entry.log_offset));
                 let fits = |at: &usize| allowed.contains(at) && segments[*at].room >= size_in(&segments[*at]);

@@ -8,13 +8,13 @@ use crate::consume_queue::Queue;
 use crate::error::Result;
 use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
 use crate::format::record::Record;
-use crate::parts::Parts;
 use crate::queue_map::QueueMap;
+use crate::recovery::StoreState;
 
 const ENTRIES_PER_READ: usize = 32;
 
 pub(super) struct QueueChecks<'a> {
-    parts: &'a Parts,
+    state: &'a StoreState,
     delay_levels_ms: Vec<i64>,
     /// Java keeps tag codes elsewhere, and the entries hold addresses.
     has_extensions: bool,
@@ -35,16 +35,16 @@ struct QueueCheck {
 }
 
 impl<'a> QueueChecks<'a> {
-    pub fn new(parts: &'a Parts) -> Result<Self> {
+    pub fn new(state: &'a StoreState) -> Result<Self> {
         let mut queues = QueueMap::default();
-        for queue in parts.queues.all() {
-            let range = queue.range(&parts.queues.files, parts.log.files.start())?;
+        for queue in state.queues().all() {
+            let range = queue.range(&state.queues().files, state.log().files().start())?;
             queues.get_or_insert_with(queue.topic.as_bytes(), queue.id, || {
                 QueueCheck::new(&queue.topic, queue.id, Some(queue.clone()), range)
             });
         }
-        let has_extensions = parts.config.disk.exists(&parts.layout.root.join("consumequeue_ext"))?;
-        Ok(Self { parts, delay_levels_ms: parts.config.delay_levels_ms(), has_extensions, queues })
+        let has_extensions = state.config().disk.exists(&state.layout().root.join("consumequeue_ext"))?;
+        Ok(Self { state, delay_levels_ms: state.config().delay_levels_ms(), has_extensions, queues })
     }
 
     pub fn check(&mut self, record: &Record<'_>, holes: &[Range<u64>]) -> Result<()> {
@@ -62,9 +62,9 @@ impl<'a> QueueChecks<'a> {
         if std::mem::replace(&mut check.has_records, true) && offset < check.next {
             check.first_wrong = check.first_wrong.filter(|(wrong, _)| *wrong < offset);
         }
-        check.pass_over(self.parts, offset, holes)?;
+        check.pass_over(self.state, offset, holes)?;
         let mut expected = Entry::of(record, &record.routing(), &self.delay_levels_ms);
-        let stated = check.entry(self.parts, offset)?;
+        let stated = check.entry(self.state, offset)?;
         if let Some(stated) = stated.filter(|stated| self.has_extensions && stated.tag_code < i64::from(i32::MIN)) {
             expected.tag_code = stated.tag_code;
         }
@@ -80,9 +80,9 @@ impl<'a> QueueChecks<'a> {
     pub fn finish(mut self, holes: &[Range<u64>]) -> Result<Vec<Mismatch>> {
         let mut mismatches = Vec::new();
         for check in self.queues.values_mut() {
-            check.pass_over(self.parts, check.range.end, holes)?;
+            check.pass_over(self.state, check.range.end, holes)?;
             if let Some((offset, fault)) = check.first_wrong {
-                let path = self.parts.queues.files.path(&check.topic, check.queue_id, offset);
+                let path = self.state.queues().files.path(&check.topic, check.queue_id, offset);
                 mismatches.push(Mismatch { path, reason: format!("the entry for queue offset {offset} {fault}") });
             }
         }
@@ -105,12 +105,12 @@ impl QueueCheck {
         }
     }
 
-    fn entry(&mut self, parts: &Parts, offset: u64) -> Result<Option<Entry>> {
+    fn entry(&mut self, state: &StoreState, offset: u64) -> Result<Option<Entry>> {
         let Some(queue) = self.queue.as_ref().filter(|_| self.range.contains(&offset)) else { return Ok(None) };
         let (from, entries) = &mut self.read;
         if !(*from..*from + entries.len() as u64).contains(&offset) {
             entries.resize(ENTRIES_PER_READ, [0; ENTRY_LEN]);
-            let count = queue.read(&parts.queues.files, offset, entries)?;
+            let count = queue.read(&state.queues().files, offset, entries)?;
             entries.truncate(count);
             *from = offset;
         }
@@ -118,10 +118,10 @@ impl QueueCheck {
     }
 
     /// Checks the entries up to `offset`, for which the log has no good record.
-    fn pass_over(&mut self, parts: &Parts, offset: u64, holes: &[Range<u64>]) -> Result<()> {
+    fn pass_over(&mut self, state: &StoreState, offset: u64, holes: &[Range<u64>]) -> Result<()> {
         for passed in self.next..offset.min(self.range.end) {
             if self
-                .entry(parts, passed)?
+                .entry(state, passed)?
                 .is_some_and(|entry| entry != Entry::FILLER && !is_in_hole(holes, entry.log_offset))
             {
                 self.first_wrong.get_or_insert((passed, "has no record"));

@@ -13,8 +13,8 @@ use crate::disk::Access;
 use crate::error::{Damage, Result};
 use crate::format::offset_name;
 use crate::layout::Layout;
-use crate::parts::Parts;
 use crate::progress::ProgressReporter;
+use crate::recovery::StoreState;
 use crate::recovery::{self, Intent, Opened, TornTail, in_log_order};
 use crate::{compacted, compaction};
 
@@ -47,9 +47,9 @@ pub struct Hole {
 }
 
 pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<(Repair, Fill)> {
-    let Opened { parts, report, .. } = opened;
-    let files = &parts.log.files;
-    let was_interrupted = files.disk.exists(&parts.layout.repair_marker())?;
+    let Opened { state, report, .. } = opened;
+    let files = state.log().files();
+    let was_interrupted = files.disk.exists(&state.layout().repair_marker())?;
     let mut repair = Repair {
         damage: report.damage.clone(),
         holes: Vec::new(),
@@ -60,7 +60,7 @@ pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<
     let mut losses = Losses::new(opened)?;
     // Each hole, and the time for its records: that of a neighbour, so that times stay in order.
     let (mut holes, mut last_time): (Vec<(Range<u64>, Option<i64>)>, _) = (Vec::new(), None);
-    walk_log(parts, meter, |found| match found {
+    walk_log(state, meter, |found| match found {
         Found::Record(record) => {
             losses.see_record(&record);
             last_time = Some(record.store_timestamp());
@@ -82,8 +82,9 @@ pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<
             losses.see_hole(&hole)
         }
     })?;
-    for queue in parts.compacted.all() {
-        let compaction::Checked { damage, lost, .. } = compaction::check(parts, &queue)?;
+    for queue in state.compacted().all() {
+        let compaction::Checked { damage, lost, .. } =
+            compaction::Segments::new(state.compacted(), state.log().health(), &queue).check()?;
         repair.damage.extend(damage);
         repair.lost.extend(lost.into_iter().map(|offsets| LostMessages {
             topic: queue.topic.clone(),
@@ -98,7 +99,7 @@ pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<
     holes.retain(|(hole, _)| !report.adopted || hole.end <= files_end + files.file_len);
     let now = files.disk.now_ms();
     for (hole, _) in &holes {
-        let saved_to = parts.layout.saved_dir().join(format!("{}-damaged-{now}", offset_name(hole.start)));
+        let saved_to = state.layout().saved_dir().join(format!("{}-damaged-{now}", offset_name(hole.start)));
         repair.holes.push(Hole {
             log_range: hole.clone(),
             saved_to: (!files.nonzero_spans(hole.clone())?.is_empty()).then_some(saved_to),
@@ -106,13 +107,13 @@ pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<
     }
     let gaps = losses.finish();
     repair.lost = losses::joined(repair.lost.into_iter().chain(gaps.iter().map(|gap| gap.messages.clone())).collect());
-    let fill = Fill::plan(parts, holes.into_iter().map(|(hole, time)| (hole, time.unwrap_or(now))), gaps)?;
+    let fill = Fill::plan(state, holes.into_iter().map(|(hole, time)| (hole, time.unwrap_or(now))), gaps)?;
     Ok((repair, fill))
 }
 
 /// Where the oldest files are gone, the log simply starts later.
 fn lost_before_the_start(opened: &Opened) -> Result<Vec<LostMessages>> {
-    let (queues, log_start) = (&opened.parts.queues, opened.parts.log.files.start());
+    let (queues, log_start) = (&opened.state.queues(), opened.state.log().files().start());
     let Some(old_start) =
         opened.report.damage.first().and_then(|damage| damage.log_offset).filter(|&offset| offset < log_start)
     else {
@@ -135,11 +136,11 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut ProgressReporter
     let lock = recovery::lock(config, layout)?;
     let examined = recovery::open_read_only(config, layout, Intent::Examine)?;
     let (mut repair, fill) = plan(&examined, meter)?;
-    mend_compacted(&examined.parts, &repair.damage)?;
+    mend_compacted(&examined.state, &repair.damage)?;
     if repair.damage.iter().all(Damage::is_outside_log) {
         return Ok(repair);
     }
-    let files = &examined.parts.log.files;
+    let files = examined.state.log().files();
     for Hole { log_range, saved_to } in &repair.holes {
         if let Some(path) = saved_to {
             files.save(&files.nonzero_spans(log_range.clone())?, log_range.start, path)?;
@@ -153,15 +154,15 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut ProgressReporter
     drop(examined);
 
     let (opened, mut writable) = recovery::open_writable(config, layout, lock, Intent::FinishRepair, meter)?;
-    recovery::close(&opened.parts, &writable.checkpointer, &mut writable.allocator)?;
+    recovery::close(&opened.state, &writable.checkpointer, &mut writable.allocator)?;
     disk.remove_durably(&layout.repair_marker())?;
     repair.torn_tail = opened.report.torn_tail;
     Ok(repair)
 }
 
 /// Saves each damaged file of compacted data, and keeps the records that can still be read.
-fn mend_compacted(parts: &Parts, damage: &[Damage]) -> Result<()> {
-    let (disk, saved_dir) = (&parts.config.disk, parts.layout.saved_dir());
+fn mend_compacted(state: &StoreState, damage: &[Damage]) -> Result<()> {
+    let (disk, saved_dir) = (&state.config().disk, state.layout().saved_dir());
     let paths: BTreeSet<&PathBuf> =
         damage.iter().filter(|damage| damage.is_outside_log()).map(|damage| &damage.path).collect();
     for (number, path) in paths.iter().enumerate() {
@@ -175,8 +176,8 @@ fn mend_compacted(parts: &Parts, damage: &[Damage]) -> Result<()> {
         }
     }
     let mut damaged =
-        parts.compacted.all().into_iter().filter(|queue| paths.iter().any(|path| path.starts_with(&queue.dir)));
-    damaged.try_for_each(|queue| compaction::salvage(parts, &queue))
+        state.compacted().all().into_iter().filter(|queue| paths.iter().any(|path| path.starts_with(&queue.dir)));
+    damaged.try_for_each(|queue| compaction::Segments::new(state.compacted(), state.log().health(), &queue).salvage())
 }
 
 /// Gives every file the log's file size, saving what lies beyond it.

@@ -45,34 +45,34 @@ impl Verification {
 }
 
 pub(super) fn run(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<Verification> {
-    let Opened { parts, report, .. } = opened;
+    let Opened { state, report, .. } = opened;
     let mut result = Verification {
         shutdown: report.shutdown,
         records: 0,
         placeholders: 0,
         compacted_records: 0,
-        log_range: parts.log.files.start()..report.log_end,
+        log_range: state.log().files().start()..report.log_end,
         torn_tail: report.torn_tail.clone(),
         damage: report.damage.clone(),
         mismatches: Vec::new(),
         is_unfinished_backup: false,
     };
-    let mut queues = QueueChecks::new(parts)?;
+    let mut queues = QueueChecks::new(state)?;
     let mut index = IndexCheck::new(opened)?;
     let mut holes = Vec::new();
-    walk_log(parts, meter, |found| match found {
+    walk_log(state, meter, |found| match found {
         Found::Record(record) => {
             result.records += 1;
             result.placeholders += u64::from(record.is_placeholder());
             if let Some(control) =
-                Control::of(&record).filter(|control| parts.removals.of(control.topic()).floor < record.end())
+                Control::of(&record).filter(|control| state.removals().of(control.topic()).floor < record.end())
             {
                 let reason = format!(
                     "it lacks the removal of topic {:?} at log offset {}",
                     control.topic(),
                     record.log_offset()
                 );
-                result.mismatches.push(Mismatch { path: parts.layout.removals(), reason });
+                result.mismatches.push(Mismatch { path: state.layout().removals(), reason });
             }
             queues.check(&record, &holes)?;
             index.check(&record, &holes)
@@ -83,15 +83,16 @@ pub(super) fn run(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<V
             Ok(())
         }
     })?;
-    for queue in parts.compacted.all() {
-        let compaction::Checked { good, damage, .. } = compaction::check(parts, &queue)?;
+    for queue in state.compacted().all() {
+        let compaction::Checked { good, damage, .. } =
+            compaction::Segments::new(state.compacted(), state.log().health(), &queue).check()?;
         result.compacted_records += good;
         result.damage.extend(damage);
     }
     in_log_order(&mut result.damage);
-    result.is_unfinished_backup = parts.config.disk.exists(&parts.layout.backup_marker())?;
+    result.is_unfinished_backup = state.config().disk.exists(&state.layout().backup_marker())?;
     if let Some(reason) = &opened.queue_trouble {
-        result.mismatches.push(Mismatch { path: parts.layout.queue_dir(), reason: reason.clone() });
+        result.mismatches.push(Mismatch { path: state.layout().queue_dir(), reason: reason.clone() });
     }
     result.mismatches.extend(queues.finish(&holes)?);
     result.mismatches.extend(index.finish(&holes)?);

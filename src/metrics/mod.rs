@@ -5,12 +5,15 @@ mod notices;
 mod tally;
 
 use std::cell::Cell;
+use std::fmt;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub use histogram::Histogram;
 use histogram::Recorder;
-pub(crate) use notices::{Event, Notices};
+pub(crate) use notices::Event;
+use notices::Notices;
 pub(crate) use tally::Tally;
 
 use crate::config::Config;
@@ -46,16 +49,16 @@ pub(crate) enum Timed {
 pub(crate) struct Watch(Instant, u32);
 
 pub(crate) struct Meters {
-    pub is_on: bool,
+    is_on: bool,
     slow_after: Duration,
-    pub notices: Notices,
+    notices: Notices,
     /// By [`Timed`], in nanoseconds.
     latencies: [Recorder; 4],
-    pub group_records: Recorder,
-    pub group_bytes: Recorder,
+    group_records: Recorder,
+    group_bytes: Recorder,
     /// In the order of [`FailedPuts`].
     failed_puts: [AtomicU64; 4],
-    pub deleted_files: AtomicU64,
+    deleted_files: AtomicU64,
 }
 
 impl Meters {
@@ -63,13 +66,43 @@ impl Meters {
         Self {
             is_on: config.metrics,
             slow_after: config.slow_threshold,
-            notices: Notices::default(),
+            notices: Notices::new(),
             latencies: Default::default(),
             group_records: Recorder::default(),
             group_bytes: Recorder::default(),
             failed_puts: Default::default(),
             deleted_files: 0.into(),
         }
+    }
+
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// Logs an event, unless too many of its kind have been logged lately.
+    pub fn log_event(&self, event: Event, message: fmt::Arguments<'_>) {
+        self.notices.log(event, message);
+    }
+
+    /// Counts and logs a log file that retention has deleted.
+    pub fn count_deleted_file(&self, path: &Path) {
+        self.deleted_files.fetch_add(1, Relaxed);
+        self.log_event(Event::Deletion, format_args!("retention has deleted {}", path.display()));
+    }
+
+    pub fn deleted_files(&self) -> u64 {
+        self.deleted_files.load(Relaxed)
+    }
+
+    /// How many records each commit took along.
+    pub fn group_records(&self) -> Histogram {
+        self.group_records.snapshot()
+    }
+
+    /// How many bytes each commit took along.
+    pub fn group_bytes(&self) -> Histogram {
+        self.group_bytes.snapshot()
     }
 
     /// For a call that takes long anyway.

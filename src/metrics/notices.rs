@@ -4,11 +4,12 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use log::Level;
-use parking_lot::Mutex;
 
-const QUIET_PERIOD: Duration = Duration::from_secs(10);
-/// So many of a kind are logged in each such period.
-const BURST: u32 = 5;
+use crate::rate_limit::{Permit, RateLimit};
+
+/// At most this many events of one kind are logged in each [`PERIOD`].
+const MAX_LINES: u32 = 5;
+const PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
@@ -21,37 +22,34 @@ pub(crate) enum Event {
     Deletion,
 }
 
-#[derive(Default)]
-pub(crate) struct Notices([Mutex<Period>; 7]);
+impl Event {
+    const COUNT: usize = Self::Deletion as usize + 1;
 
-#[derive(Default)]
-struct Period {
-    began: Option<Instant>,
-    logged: u32,
-    left_out: u64,
+    fn level(self) -> Level {
+        match self {
+            Self::SlowPut | Self::SlowCommit | Self::SlowSync | Self::RefusedPut => Level::Warn,
+            Self::InvalidPut | Self::Roll | Self::Deletion => Level::Info,
+        }
+    }
 }
 
+/// A rate limit for each kind of [`Event`].
+pub(super) struct Notices([RateLimit; Event::COUNT]);
+
 impl Notices {
+    pub fn new() -> Self {
+        Self([const { RateLimit::new(MAX_LINES, PERIOD) }; Event::COUNT])
+    }
+
     pub fn log(&self, event: Event, message: fmt::Arguments<'_>) {
-        let level =
-            if matches!(event, Event::InvalidPut | Event::Roll | Event::Deletion) { Level::Info } else { Level::Warn };
+        let level = event.level();
         if !log::log_enabled!(level) {
             return;
         }
-        let mut period = self.0[event as usize].lock();
-        if period.began.is_none_or(|began| began.elapsed() >= QUIET_PERIOD) {
-            (period.began, period.logged) = (Some(Instant::now()), 0);
-        }
-        if period.logged == BURST {
-            period.left_out += 1;
-            return;
-        }
-        period.logged += 1;
-        let left_out = std::mem::take(&mut period.left_out);
-        drop(period);
-        match left_out {
-            0 => log::log!(level, "{message}"),
-            _ => log::log!(level, "{message} ({left_out} more like this were not logged)"),
+        match self.0[event as usize].permit((), Instant::now()) {
+            None => {}
+            Some(Permit { suppressed: 0 }) => log::log!(level, "{message}"),
+            Some(Permit { suppressed }) => log::log!(level, "{message} ({suppressed} more like this were not logged)"),
         }
     }
 }

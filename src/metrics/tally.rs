@@ -1,48 +1,71 @@
-//! What is counted under the append lock, where it costs no atomic operation.
+//! What is counted under the append lock, where counting costs no atomic operation.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
+/// A put's store time is sampled at most once in this many milliseconds.
 const RESOLUTION_MS: i64 = 10;
-/// A stage that is further behind than this many times covers is taken to be a little more so than it is.
-const MAX_TIMES: usize = 4096;
+/// With this many samples no more are taken, so the lag of a stage that is further behind is a little overstated.
+const MAX_SAMPLES: usize = 4096;
 
 pub(crate) struct Tally {
-    pub messages: u64,
-    pub bytes: u64,
-    /// Log offsets that some stage has yet to pass, and their store times.
-    times: VecDeque<(u64, i64)>,
-    next_time: i64,
+    messages: u64,
+    bytes: u64,
+    /// Samples of the puts that some stage has yet to pass, from which a lag in bytes becomes one in time.
+    samples: VecDeque<Sample>,
+    next_sample_time: i64,
+}
+
+struct Sample {
+    log_offset: u64,
+    store_time: i64,
 }
 
 impl Tally {
     pub fn new() -> Self {
-        Self { messages: 0, bytes: 0, times: VecDeque::with_capacity(MAX_TIMES), next_time: i64::MIN }
+        Self { messages: 0, bytes: 0, samples: VecDeque::with_capacity(MAX_SAMPLES), next_sample_time: i64::MIN }
     }
 
-    /// Counts a put at `log_offset`. `passed` gives the offset that every stage has reached.
+    pub fn messages(&self) -> u64 {
+        self.messages
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Counts a put whose records are at `log_range`. `slowest_stage` gives the log offset that every stage has reached.
     #[inline]
-    pub fn count(&mut self, messages: usize, bytes: usize, log_offset: u64, time: i64, passed: impl FnOnce() -> u64) {
+    pub fn count(
+        &mut self,
+        messages: usize,
+        log_range: Range<u64>,
+        store_time: i64,
+        slowest_stage: impl FnOnce() -> u64,
+    ) {
         self.messages += messages as u64;
-        self.bytes += bytes as u64;
-        // One comparison also covers a clock that has stepped back.
-        if time.wrapping_sub(self.next_time.wrapping_sub(RESOLUTION_MS)) as u64 >= RESOLUTION_MS as u64 {
-            self.note_time(log_offset, time, passed());
+        self.bytes += log_range.end - log_range.start;
+        let last_sample_time = self.next_sample_time.wrapping_sub(RESOLUTION_MS);
+        // As an unsigned number, the difference is also large after the clock has stepped back.
+        let since_last_sample = store_time.wrapping_sub(last_sample_time) as u64;
+        if since_last_sample >= RESOLUTION_MS as u64 {
+            self.add_sample(Sample { log_offset: log_range.start, store_time }, slowest_stage());
         }
     }
 
     #[cold]
-    fn note_time(&mut self, log_offset: u64, time: i64, passed: u64) {
-        let stale = self.times.partition_point(|&(offset, _)| offset <= passed);
-        self.times.drain(..stale.saturating_sub(1));
-        if self.times.len() < MAX_TIMES {
-            self.times.push_back((log_offset, time));
+    fn add_sample(&mut self, sample: Sample, slowest_stage: u64) {
+        let passed = self.samples.partition_point(|sample| sample.log_offset <= slowest_stage);
+        self.samples.drain(..passed.saturating_sub(1));
+        self.next_sample_time = sample.store_time.saturating_add(RESOLUTION_MS);
+        if self.samples.len() < MAX_SAMPLES {
+            self.samples.push_back(sample);
         }
-        self.next_time = time.saturating_add(RESOLUTION_MS);
     }
 
     /// About when the record at `log_offset` was put, if that was since the open.
     pub fn time_at(&self, log_offset: u64) -> Option<i64> {
-        let before = self.times.partition_point(|&(offset, _)| offset <= log_offset);
-        self.times.get(before.saturating_sub(1)).map(|&(_, time)| time)
+        let at_or_before = self.samples.partition_point(|sample| sample.log_offset <= log_offset);
+        self.samples.get(at_or_before.saturating_sub(1)).map(|sample| sample.store_time)
     }
 }

@@ -17,9 +17,9 @@ impl Reader {
     /// Prepares the reading of `entries`, of which the first is present and wanted.
     #[cold]
     pub(super) fn read_ahead(&self, records: &mut Records, entries: &[RawEntry], options: &GetOptions) -> Result<()> {
-        let files = &self.parts.log.files;
+        let files = &self.log.files();
         let first = Entry::decode(&entries[0]);
-        let (base, visible) = (files.base_of(first.log_offset), self.parts.marks.visible().get());
+        let (base, visible) = (files.base_of(first.log_offset), self.log.positions().visible().get());
         let within = first.log_offset..visible.min(base + files.file_len);
         let wanted = entries.iter().map(Entry::decode).filter(|entry| {
             entry.is_present()

@@ -21,11 +21,11 @@ impl Reader {
         queue: &Arc<CompactedQueue>,
         options: &GetOptions,
     ) -> Result<Filled> {
-        let (compacted, segments) = (&self.parts.compacted, &queue.manifest.segments);
+        let (compacted, segments) = (self.queue_view.compacted(), &queue.manifest.segments);
         let mut blocks_read = 0;
         for segment in &segments[segments.partition_point(|segment| segment.end <= batch.next_offset)..] {
             let Some(open) = compacted.open(queue, segment)? else {
-                if self.parts.log.files.is_read_only() {
+                if self.log.files().is_read_only() {
                     compacted.reload(&queue.topic, queue.queue_id)?;
                 }
                 if !compacted
@@ -61,7 +61,7 @@ impl Reader {
         options: &GetOptions,
     ) -> Result<Filled> {
         let block = open.read(number)?;
-        let log_start = self.parts.log.files.start();
+        let log_start = self.log.files().start();
         // A view goes by log offsets, so each segment stands at an address of its own beyond them all.
         let base = 1 << 63 | (open.segment.id % (1 << 30)) << 32;
         let (mut filled, mut flaw, mut resume_at) = (Filled::ToItsEnd, None, block.end);

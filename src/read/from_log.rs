@@ -8,7 +8,7 @@ use crate::consume_queue::Queue;
 use crate::error::{Error, Result};
 use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
 use crate::format::record::{self, Flaw, Frame, PEEK_LEN, Record};
-use crate::parts::Extent;
+use crate::queue_view::Extent;
 
 const ENTRIES_PER_READ: usize = 128;
 /// A filtered get gives up after this many entries, so that no call takes long.
@@ -38,7 +38,7 @@ impl Reader {
         extent: &Extent,
         options: &GetOptions,
     ) -> Result<Filled> {
-        let (queue_files, log_files) = (&self.parts.queues.files, &self.parts.log.files);
+        let (queue_files, log_files) = (&self.queue_view.queues().files, &self.log.files());
         let end = batch
             .queue_range
             .end
@@ -122,7 +122,7 @@ impl Reader {
         let (Some(first), Some(last)) = (raw.first().map(Entry::decode), raw.last().map(Entry::decode)) else {
             return Ok(true);
         };
-        let (files, len) = (&self.parts.log.files, last.end().wrapping_sub(first.log_offset));
+        let (files, len) = (&self.log.files(), last.end().wrapping_sub(first.log_offset));
         let is_near = len <= (raw.len() as u64 * ASKING_LEN).min(u32::MAX.into())
             && files.base_of(first.log_offset) == files.base_of(last.log_offset);
         Ok(is_near && first.is_present() && self.is_cached(&Entry { size: len as u32, ..first })?)
@@ -130,8 +130,8 @@ impl Reader {
 
     /// The newest records are taken to be cached, which spares a tailing reader the system calls.
     fn is_cached(&self, entry: &Entry) -> Result<bool> {
-        let is_fresh = entry.log_offset >= self.parts.marks.flushed.get();
-        Ok(is_fresh || self.parts.log.files.is_cached(entry.log_offset, u64::from(entry.size))?)
+        let is_fresh = entry.log_offset >= self.log.positions().flushed().get();
+        Ok(is_fresh || self.log.files().is_cached(entry.log_offset, u64::from(entry.size))?)
     }
 
     #[inline(always)]
@@ -143,12 +143,12 @@ impl Reader {
         entry: &Entry,
         options: &GetOptions,
     ) -> Result<Outcome> {
-        let files = &self.parts.log.files;
+        let files = &self.log.files();
         let Entry { log_offset, size, .. } = *entry;
         let is_framed =
             |bytes: &[u8]| record::peek(bytes, log_offset, u64::MAX) == Ok(Frame::Record { size: size as usize });
         if !entry.is_present()
-            || entry.end() > self.parts.marks.visible().get()
+            || entry.end() > self.log.positions().visible().get()
             || size > TRUSTED_SIZE && !records.load(files, log_offset, PEEK_LEN as u32)?.is_some_and(is_framed)
         {
             return Ok(Outcome::Mismatch);

@@ -8,7 +8,7 @@ use crate::consume_queue::Queue;
 use crate::error::Result;
 use crate::format::queue_entry::ENTRY_LEN;
 use crate::metrics::Timed;
-use crate::parts::{Extent, Parts};
+use crate::queue_view::Extent;
 use crate::wait::{after, block_on};
 
 /// How far one part of a queue filled a batch.
@@ -43,11 +43,12 @@ impl Reader {
         let first = from;
         loop {
             if self.needs_dispatch(topic, queue_id, from, options) {
-                self.dispatcher.caught_up().await;
+                // Only a pool that a full disk keeps from being committed takes as long as this timeout.
+                self.timer.until(after(self.config.sync_flush_timeout), self.dispatcher.caught_up()).await;
             }
             let batch = self.read(topic, queue_id, from, options)?;
             if !should_wait(&batch, options)
-                || self.parts.timer.until(deadline, self.arrival(topic, queue_id, batch.next_offset)).await.is_none()
+                || self.timer.until(deadline, self.arrival(topic, queue_id, batch.next_offset)).await.is_none()
             {
                 return Ok(concluded(batch, first));
             }
@@ -61,19 +62,19 @@ impl Reader {
         let can_fill = |queue: Arc<Queue>| {
             !options.tags.is_active() && queue.entries().end >= from.saturating_add(options.max_count as u64)
         };
-        !self.dispatcher.is_caught_up() && !self.parts.queues.get(topic, queue_id).is_some_and(can_fill)
+        !self.dispatcher.is_caught_up() && !self.queue_view.queues().get(topic, queue_id).is_some_and(can_fill)
     }
 
     /// Resolves when the queue has an entry at `offset`, or the store is closed.
     async fn arrival(&self, topic: &str, queue_id: u32, offset: u64) {
-        let (queues, marks) = (&self.parts.queues, &self.parts.marks);
-        let _urgency = self.dispatcher.urge();
+        let (queues, health) = (self.queue_view.queues(), self.log.health());
+        let _waiting = self.dispatcher.register_waiting_reader();
         loop {
             let created = queues.created.get();
             if let Some(queue) = queues.get(topic, queue_id) {
-                return queue.arrival(offset, || marks.is_stopped()).await;
+                return queue.arrival(offset, || health.is_stopped()).await;
             }
-            if !queues.created.reached(created + 1, || marks.is_stopped()).await {
+            if !queues.created.reached(created + 1, || health.is_stopped()).await {
                 return;
             }
         }
@@ -81,10 +82,10 @@ impl Reader {
 
     fn read(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
         self.check_open()?;
-        let watch = self.parts.log.meters.sample(Timed::Get);
-        let queue = self.parts.queues.get(topic, queue_id);
+        let watch = self.log.meters().sample(Timed::Get);
+        let queue = self.queue_view.queues().get(topic, queue_id);
         loop {
-            let extent = queue.as_ref().map_or_else(|| Ok(Extent::default()), |queue| self.parts.extent(queue))?;
+            let extent = queue.as_ref().map_or_else(|| Ok(Extent::default()), |queue| self.queue_view.extent(queue))?;
             let queue_range @ Range { start, end } = extent.whole();
             let (records, next_offset) = (Records::default(), from.clamp(start, end));
             let mut batch = Batch { records, status: GetStatus::NothingMatched, next_offset, queue_range };
@@ -106,8 +107,8 @@ impl Reader {
             if !batch.records.is_empty() {
                 batch.status = GetStatus::Found;
             }
-            self.parts.log.meters.stop(watch, Timed::Get);
-            return self.parts.marks.check_confirmed().map(|()| batch);
+            self.log.meters().stop(watch, Timed::Get);
+            return self.log.positions().check_confirmed().map(|()| batch);
         }
     }
 
@@ -142,10 +143,10 @@ impl Reader {
     /// no one what it deletes, so its files are looked at.
     #[cold]
     pub(super) fn notice_changes(&self, queue: &Queue, extent: &Extent) -> Result<bool> {
-        let Parts { log, queues, compacted, .. } = &*self.parts;
-        log.files.notice_expiry()?;
-        if log.files.is_read_only()
-            && (log.files.start() > self.settled_start || log.files.start() > 0 && log.files.has_writer()?)
+        let (log, queues, compacted) = (&self.log, self.queue_view.queues(), self.queue_view.compacted());
+        log.files().notice_expiry()?;
+        if log.files().is_read_only()
+            && (log.files().start() > self.settled_start || log.files().start() > 0 && log.files().has_writer()?)
         {
             let first_file =
                 queues.files.list(&queue.topic, queue.id)?.first().map(|(name, _)| name / ENTRY_LEN as u64);
@@ -153,7 +154,7 @@ impl Reader {
             compacted.reload(&queue.topic, queue.id)?;
         }
         let (now, end_of) =
-            (self.parts.extent(queue)?, |extent: &Extent| Some(extent.compacted.as_ref()?.manifest.end));
+            (self.queue_view.extent(queue)?, |extent: &Extent| Some(extent.compacted.as_ref()?.manifest.end));
         Ok(now.log.start != extent.log.start || end_of(&now) != end_of(extent))
     }
 }

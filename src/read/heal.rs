@@ -16,8 +16,8 @@ impl Reader {
     /// Puts right the entry for `offset`, and the damaged ones that follow it. If it is the
     /// message itself that is lost, returns the damage in the log.
     pub(super) fn heal(&self, queue: &Arc<Queue>, offset: u64) -> Result<Option<Damage>> {
-        let (queues, files) = (&self.parts.queues, &self.parts.log.files);
-        let (limit, delay_levels_ms) = (self.parts.marks.visible().get(), self.parts.config.delay_levels_ms());
+        let (queues, files) = (self.queue_view.queues(), &self.log.files());
+        let (limit, delay_levels_ms) = (self.log.positions().visible().get(), self.config.delay_levels_ms());
         let (stated, end) = (queue.entry(&queues.files, offset)?, queue.entries().end);
         let mut cursor = Cursor::at(self.end_of_last_good_before(queue, offset)?);
         let (mut found, mut damage) = (false, None);
@@ -62,8 +62,8 @@ impl Reader {
     }
 
     fn end_of_last_good_before(&self, queue: &Queue, offset: u64) -> Result<u64> {
-        let (queue_files, files) = (&self.parts.queues.files, &self.parts.log.files);
-        let limit = self.parts.marks.visible().get();
+        let (queue_files, files) = (&self.queue_view.queues().files, &self.log.files());
+        let limit = self.log.positions().visible().get();
         for earlier in (queue.entries().start..offset).rev() {
             let entry = queue.entry(queue_files, earlier)?;
             if entry.is_present() && entry.log_offset < files.start() {

@@ -21,9 +21,9 @@ impl Reader {
         let mut hits = Hits { records: Records::default(), has_more: false, damage: Vec::new() };
         // Entries come newest first, so one that is not older than the last hit repeats a record.
         let mut below = u64::MAX;
-        let files = &self.parts.log.files;
+        let files = &self.log.files();
         let log_start = || files.notice_expiry().map(|()| files.start());
-        self.index()?.search(
+        self.index.get(self.log.positions().visible().get())?.search(
             JavaHash::of_topic(topic.as_bytes()).key(key.as_bytes()),
             &times,
             log_start,
@@ -35,7 +35,7 @@ impl Reader {
                     Ok(true) => (below, hits.has_more) = (log_offset, is_full),
                     Ok(false) => {}
                     Err(flaw) => {
-                        let damage = self.parts.log.files.damage(log_offset, flaw);
+                        let damage = self.log.files().damage(log_offset, flaw);
                         log::warn!("a message that may have key {key:?} is left out: {damage}");
                         hits.damage.push(damage);
                     }
@@ -44,20 +44,20 @@ impl Reader {
             },
         )?;
         hits.records.sort();
-        self.parts.marks.check_confirmed().map(|()| hits)
+        self.log.positions().check_confirmed().map(|()| hits)
     }
 
     pub fn get_at(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
         self.check_open()?;
-        if log_offset >= self.parts.marks.visible().get() {
+        if log_offset >= self.log.positions().visible().get() {
             self.catch_up()?;
         }
         let mut records = Records::default();
         match self.add_if(&mut records, log_offset, |_| true)? {
-            Ok(true) => self.parts.marks.check_confirmed().map(|()| Some(OwnedRecord(records))),
+            Ok(true) => self.log.positions().check_confirmed().map(|()| Some(OwnedRecord(records))),
             // Any other flaw could as well mean that no record ever started here.
             Err(flaw @ (Flaw::BodyCrc | Flaw::RecordCrc | Flaw::NoRecordCrc | Flaw::Properties)) => {
-                Err(self.parts.log.files.damage(log_offset, flaw).into())
+                Err(self.log.files().damage(log_offset, flaw).into())
             }
             _ => Ok(None),
         }
@@ -70,12 +70,12 @@ impl Reader {
         log_offset: u64,
         is_wanted: impl Fn(&Record<'_>) -> bool,
     ) -> Result<Result<bool, Flaw>> {
-        let files = &self.parts.log.files;
+        let files = &self.log.files();
         if log_offset < files.start() {
             return Ok(Ok(false));
         }
         let mut cursor = Cursor::at(log_offset);
-        let size = match cursor.next(files, self.parts.marks.visible().get(), Check::Checksums)? {
+        let size = match cursor.next(files, self.log.positions().visible().get(), Check::Checksums)? {
             Step::Record(record)
                 if record.log_offset() == log_offset && self.is_shown(&record) && is_wanted(&record) =>
             {
@@ -88,12 +88,12 @@ impl Reader {
     }
 
     pub(super) fn is_shown(&self, record: &Record<'_>) -> bool {
-        !record.is_own() && record.log_offset() >= self.parts.removals.of(record.topic()).floor
+        !record.is_own() && record.log_offset() >= self.queue_view.removals().of(record.topic()).floor
     }
 
     pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
         self.catch_up()?;
-        self.parts.range_of(topic, queue_id)
+        self.queue_view.range_of(topic, queue_id)
     }
 
     pub fn offset_by_time(&self, topic: &str, queue_id: u32, unix_ms: i64, bound: TimeBound) -> Result<u64> {

@@ -5,65 +5,62 @@ mod compacted;
 mod from_log;
 mod get;
 mod heal;
+mod index;
 mod lookup;
 mod options;
 mod records;
 mod scan;
 mod windows;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+pub(crate) use index::LazyIndex;
 pub use options::{GetOptions, QueryOptions, TagFilter, TimeBound};
 pub use records::{Batch, FileRange, GetStatus, Hits, Iter, OwnedRecord, Records};
 pub use scan::Scan;
 
-use crate::dispatch::{Builder, Dispatcher, Replay};
-use crate::error::{Error, Result};
-use crate::index::Index;
-use crate::parts::Parts;
+use crate::commit_log::CommitLog;
+use crate::config::Config;
+use crate::dispatch::Dispatcher;
+use crate::error::Result;
+use crate::queue_view::QueueView;
+use crate::wait::Timer;
 
 pub(crate) struct Reader {
-    windows: windows::Windows,
-    parts: Arc<Parts>,
+    config: Arc<Config>,
+    log: Arc<CommitLog>,
+    queue_view: Arc<QueueView>,
+    index: LazyIndex,
     dispatcher: Arc<Dispatcher>,
+    timer: Arc<Timer>,
+    windows: windows::Windows,
     /// The log's start at the open, or 0 if a writer may have been deleting what lies below it.
     settled_start: u64,
-    /// A read-only store brings its index up to date only when it is first asked for a key.
-    index_replay: Option<Replay>,
-    index_replayed: OnceLock<Result<()>>,
 }
 
 impl Reader {
-    pub fn new(parts: Arc<Parts>, dispatcher: Arc<Dispatcher>, index_replay: Option<Replay>, had_writer: bool) -> Self {
-        Self {
-            windows: Default::default(),
-            settled_start: if had_writer { 0 } else { parts.log.files.start() },
-            parts,
-            dispatcher,
-            index_replay,
-            index_replayed: OnceLock::new(),
-        }
+    /// `had_writer` says that another process was writing the store when it was opened.
+    pub fn new(
+        config: Arc<Config>,
+        log: Arc<CommitLog>,
+        queue_view: Arc<QueueView>,
+        index: LazyIndex,
+        dispatcher: Arc<Dispatcher>,
+        timer: Arc<Timer>,
+        had_writer: bool,
+    ) -> Self {
+        let settled_start = if had_writer { 0 } else { log.files().start() };
+        Self { config, log, queue_view, index, dispatcher, timer, windows: Default::default(), settled_start }
     }
 
     #[inline]
     fn check_open(&self) -> Result<()> {
-        if self.parts.marks.is_stopped() { Err(Error::Closed) } else { Ok(()) }
+        self.log.health().check_not_stopped()
     }
 
-    /// For a read that must see every acknowledged message.
+    /// Makes every acknowledged message readable.
     pub fn catch_up(&self) -> Result<()> {
         self.check_open()?;
         self.dispatcher.catch_up()
-    }
-
-    fn index(&self) -> Result<&Index> {
-        let index = self.parts.index.as_ref().map_err(Error::clone)?;
-        let Some(replay) = self.index_replay else { return Ok(index) };
-        let replayed = self.index_replayed.get_or_init(|| {
-            let (mut builder, end) = (Builder::new(&self.parts, replay), self.parts.marks.visible().get());
-            while builder.step(&self.parts, end)? < end {}
-            Ok(())
-        });
-        replayed.clone().map(|()| index)
     }
 }

@@ -35,12 +35,12 @@ impl Scan {
     /// After [`Error::Damaged`](crate::Error::Damaged), the next call goes on from the next good record.
     /// Otherwise as for [`Store::get`](crate::Store::get).
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        let (reader, files) = (&*self.reader, &self.reader.parts.log.files);
+        let (reader, files) = (&*self.reader, &self.reader.log.files());
         reader.check_open()?;
-        reader.parts.marks.check_confirmed()?;
+        reader.log.positions().check_confirmed()?;
         let mut has_looked_again = false;
         let size = loop {
-            let known_end = reader.parts.marks.visible().get();
+            let known_end = reader.log.positions().visible().get();
             let limit = if files.is_read_only() { u64::MAX } else { known_end };
             let flaw = match self.cursor.next(files, limit, Check::Checksums)? {
                 Step::Record(record) if reader.is_shown(&record) => break record.as_bytes().len(),
@@ -78,9 +78,9 @@ impl Scan {
     /// # Errors
     /// An I/O error.
     pub fn skip_to_good_record(&mut self) -> Result<bool> {
-        let parts = &self.reader.parts;
-        let limit = if parts.log.files.is_read_only() { u64::MAX } else { parts.marks.visible().get() };
-        let next = parts.log.files.next_good_record(self.log_offset(), limit)?;
+        let parts = &self.reader;
+        let limit = if parts.log.files().is_read_only() { u64::MAX } else { parts.log.positions().visible().get() };
+        let next = parts.log.files().next_good_record(self.log_offset(), limit)?;
         self.cursor = Cursor::at(next.unwrap_or(self.log_offset()));
         Ok(next.is_some())
     }
@@ -89,7 +89,7 @@ impl Scan {
 /// Beyond `known_end` a bad record is one that is being written, or that a recovery is about to
 /// cut, until the writer's checkpoint vouches for it.
 fn step_over(cursor: &mut Cursor, reader: &Reader, flaw: Flaw, known_end: u64) -> Result<()> {
-    let (files, position) = (&reader.parts.log.files, cursor.position());
+    let (files, position) = (&reader.log.files(), cursor.position());
     let vouched_for = checkpoint::read(&files.disk, &files.layout)?.map_or(0, |checkpoint| checkpoint.log_mark);
     let is_still_bad =
         || Cursor::at(position).next(files, u64::MAX, Check::Checksums).map(|step| matches!(step, Step::Invalid(_)));
@@ -109,8 +109,8 @@ impl fmt::Debug for Scan {
 impl Reader {
     pub fn get_covering(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
         self.catch_up()?;
-        let (files, end) = (&self.parts.log.files, self.parts.marks.visible().get());
-        let longest = self.parts.config.max_message_size + (64 << 10);
+        let (files, end) = (&self.log.files(), self.log.positions().visible().get());
+        let longest = self.config.max_message_size + (64 << 10);
         let start =
             if (files.start()..end).contains(&log_offset) { files.last_start_near(log_offset, longest)? } else { None };
         let found = start.map_or(Ok(None), |start| self.get_at(start))?;

@@ -1,14 +1,16 @@
 //! Carrying out a plan. Every step can be interrupted, and the next start plans afresh.
 
+use super::StoreState;
 use super::assemble::{Opened, assemble};
 use super::listing::is_unfinished_copy;
 use super::log_dirs;
 use super::plan::{Intent, Plan};
 use super::report::Shutdown;
+use crate::ack_policy::AckPolicy;
 use crate::checkpoint;
 use crate::commit_log::flush::SYNC_GROUP_CAP;
 use crate::commit_log::{Cut, LogFiles};
-use crate::config::{Config, FlushMode};
+use crate::config::Config;
 use crate::consume_queue::table;
 use crate::disk::DirLock;
 use crate::dispatch::{Builder, Checkpointer, Depth};
@@ -16,8 +18,6 @@ use crate::error::Result;
 use crate::format::checkpoint::Checkpoint;
 use crate::index::survey as index_survey;
 use crate::layout::Layout;
-use crate::marks::WritePath;
-use crate::parts::Parts;
 use crate::progress::ProgressReporter;
 
 /// More than puts are allowed by default, so that the replay of their tail needs no checkpoint.
@@ -52,33 +52,36 @@ pub(super) fn apply(
     for dir in layout.writable_log_dirs() {
         can_map = can_map && disk.honours_reservations(dir)?;
     }
-    let path = match config.mode() {
-        FlushMode::Sync => WritePath::Sync,
-        FlushMode::Pool => WritePath::Pool,
-        FlushMode::Async if can_map => WritePath::Mapped,
-        FlushMode::Async => WritePath::Direct,
-    };
-    let (mut opened, mut start, table_is_current) = assemble(config, layout, plan, path, intent)?;
-    let (parts, end) = (opened.parts.clone(), opened.report.log_end);
-    if path == WritePath::Sync {
-        parts.log.flush_to(end)?;
+    let policy = AckPolicy::choose(config.mode(), can_map, config.replication.as_ref().map(|options| options.acks));
+    let (mut opened, mut start, table_is_current) = assemble(config, layout, plan, policy, intent)?;
+    let (state, end) = (&opened.state, opened.report.log_end);
+    if policy.flushes_each_commit() {
+        state.log.flush_to(end)?;
     }
     if !table_is_current {
-        start.table = table::rewrite(&parts.queues, layout, start.table)?;
+        start.table = table::rewrite(&state.queues, layout, start.table)?;
     }
     start.clean = false;
     start.crc_from = if config.record_crc { start.crc_from.min(end) } else { u64::MAX };
-    start.sync_group_cap = if path == WritePath::Sync && pending_cut.is_none() { SYNC_GROUP_CAP } else { 0 };
-    parts.log.files.require_crc_from(start.crc_from);
-    let checkpointer = Checkpointer::start(parts.clone(), start.clone())?;
+    start.sync_group_cap = if policy.flushes_each_commit() && pending_cut.is_none() { SYNC_GROUP_CAP } else { 0 };
+    state.log.files().require_crc_from(start.crc_from);
+    let checkpointer = Checkpointer::start(
+        state.config.clone(),
+        state.log.clone(),
+        state.queues.clone(),
+        state.index.clone(),
+        state.removals.clone(),
+        state.holds.clone(),
+        start.clone(),
+    )?;
     if !is_ours {
         lock.write_token(start.token)?;
     }
-    if let Ok(index) = &parts.index {
+    if let Some(index) = state.index.get() {
         index_survey::remove_others(&index.dir, &index.files())?;
         index.resume()?;
     }
-    let is_whole = replay(&parts, &mut opened.builder, &checkpointer, &start, meter)?;
+    let is_whole = replay(state, &mut opened.builder, &checkpointer, &start, meter)?;
     Ok((opened, checkpointer, pending_cut, is_whole))
 }
 
@@ -115,42 +118,41 @@ fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
 /// Dispatches the log from the marks on. A long replay takes checkpoints, so that its memory is
 /// bounded and a crash does not send it back to the start.
 fn replay(
-    parts: &Parts,
+    state: &StoreState,
     builder: &mut Builder,
     checkpointer: &Checkpointer,
     start: &Checkpoint,
     meter: &mut ProgressReporter<'_>,
 ) -> Result<bool> {
-    let end = parts.marks.written.get();
-    let settle = |position, depth| parts.log.flush_to(position).and_then(|()| checkpointer.checkpoint(depth));
-    let mut settle_above = 2 * parts.config.max_backlog_size.unwrap_or(REPLAY_BACKLOG);
+    let end = state.log.positions().written().get();
+    let settle = |position, depth| state.log.flush_to(position).and_then(|()| checkpointer.checkpoint(depth));
+    let mut settle_above = 2 * state.config.max_backlog_size.unwrap_or(REPLAY_BACKLOG);
     meter.begin("dispatching", builder.position()..end);
     while builder.position() < end {
-        let position = builder.step(parts, end)?;
+        let position = builder.step(end)?;
         if builder.saw_gap() && start.queue_mark > start.log_start {
             return Ok(false);
         }
-        parts.marks.dispatched.raise(position);
+        state.log.positions().dispatched().raise(position);
         meter.reach(position);
         let mut settled = Ok(());
-        if let Ok(index) = &parts.index
+        if let Some(index) = state.index.get()
             && index.backlog() > 1 << 20
         {
             settled = index.spill();
         }
-        if parts.backlog() > settle_above || parts.index.as_ref().is_ok_and(|index| index.unpublished_full_files() > 2)
-        {
+        if state.backlog.bytes() > settle_above || state.index.unpublished_full_files() > 2 {
             settled = settle(position, Depth::WithIndex);
         }
         match settled {
-            Err(error) if error.is_disk_full() && parts.backlog() < MAX_REPLAY_BACKLOG => {
-                settle_above = settle_above.max(2 * parts.backlog())
+            Err(error) if error.is_disk_full() && state.backlog.bytes() < MAX_REPLAY_BACKLOG => {
+                settle_above = settle_above.max(2 * state.backlog.bytes())
             }
             result => result?,
         }
     }
     // Files that hold more than the table says must be trimmed before Java, or a put, can meet them.
-    if start.untrimmed || builder.reshaped_a_queue() {
+    if start.untrimmed || builder.restarted_a_queue() {
         settle(end, Depth::WithIndex)?;
         checkpointer.amend(|checkpoint| checkpoint.untrimmed = false)?;
     }

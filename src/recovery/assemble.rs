@@ -2,28 +2,32 @@
 
 use std::sync::Arc;
 
+use super::StoreState;
 use super::plan::{Intent, Plan};
 use super::report::RecoveryReport;
+use crate::ack_policy::AckPolicy;
+use crate::backlog::Backlog;
 use crate::commit_log::CommitLog;
 use crate::compacted::Compacted;
+use crate::compacted_topics::CompactedTopics;
 use crate::config::Config;
 use crate::consume_queue::Queues;
 use crate::dispatch::{Builder, Replay};
 use crate::error::Result;
 use crate::format::checkpoint::{Checkpoint, RecordId};
-use crate::index::Index;
+use crate::holds::LogHolds;
+use crate::index::{Index, IndexHandle};
 use crate::layout::Layout;
-use crate::marks::{Marks, WritePath};
 use crate::metadata::Metadata;
-use crate::parts::Parts;
-use crate::wait::Timer;
+use crate::positions::StartPositions;
+use crate::queue_view::QueueView;
 
 /// Another writer's unsynced pages fit in memory, so no more than this is written again after its crash.
 const MAX_FOREIGN_REWRITE: u64 = 4 << 30;
 
 /// A recovered store whose threads have yet to be started.
 pub(crate) struct Opened {
-    pub parts: Arc<Parts>,
+    pub state: StoreState,
     pub builder: Builder,
     pub report: RecoveryReport,
     /// For a read-only store: what its index lacks.
@@ -43,7 +47,7 @@ pub(super) fn assemble(
     config: &Config,
     layout: &Layout,
     plan: Plan,
-    path: WritePath,
+    policy: AckPolicy,
     intent: Intent,
 ) -> Result<(Opened, Checkpoint, bool)> {
     let Plan {
@@ -83,29 +87,41 @@ pub(super) fn assemble(
         _ if report.adopted => start.log_mark.max(end.saturating_sub(MAX_FOREIGN_REWRITE)),
         _ => start.log_mark,
     };
-    let replication = config.replication.as_ref().filter(|_| !read_only);
-    let marks = Arc::new(Marks::new(path, end, flushed, replay.queues_from.min(replay.index_from), replication));
-    let parts = Arc::new(Parts {
-        config: config.clone(),
-        layout: layout.clone(),
-        log: CommitLog::new(files, marks.clone(), config, last_store_time)?,
-        queues: Queues::new(queue_files, &rows, start.untrimmed),
-        index: index.map(|(dir, kept)| Index::new(dir, kept, start.index.mark)),
+    let positions = StartPositions { log_end: end, flushed, dispatched: replay.queues_from.min(replay.index_from) };
+    let log = Arc::new(CommitLog::new(config, files.clone(), policy, positions, last_store_time)?);
+    let queues = Arc::new(Queues::new(queue_files, &rows, start.untrimmed));
+    let index = match index {
+        Ok((dir, kept)) => IndexHandle::Open(Arc::new(Index::new(dir, kept, start.index.mark))),
+        Err(error) => IndexHandle::Unavailable(error),
+    };
+    let compacted = Arc::new(compacted);
+    let removals = Arc::new(removals);
+    let metadata = Arc::new(metadata);
+    let state = StoreState {
+        config: Arc::new(config.clone()),
+        queue_view: Arc::new(QueueView::new(
+            files.clone(),
+            queues.clone(),
+            compacted.clone(),
+            removals.clone(),
+            start.log_start,
+        )),
+        compacted_topics: Arc::new(CompactedTopics::new(metadata.clone(), compacted.clone(), removals.clone(), files)),
+        backlog: Arc::new(Backlog::new(queues.clone(), index.clone(), config.max_backlog_size, log.health())),
+        holds: Arc::new(LogHolds::new(config.keep_from, start.hook_mark, !config.hooks.0.is_empty())),
+        log,
+        queues,
+        index,
         compacted,
-        compacted_as_of: if read_only { start.log_start } else { u64::MAX }.into(),
         removals,
         metadata,
-        timer: Timer::new(),
-        usual_backlog_cap: 0.into(),
-        kept_from: config.keep_from.unwrap_or(u64::MAX).into(),
-        marks,
-    });
-    let builder = Builder::new(&parts, replay);
+    };
+    let builder = state.builder(replay);
     let Checkpoint { index_enabled, queue_mark, log_start, token, last_record, .. } = start;
     Ok((
         Opened {
             builder,
-            parts,
+            state,
             report,
             index_replay,
             index_enabled,

@@ -1,4 +1,4 @@
-//! Start-up. A *plan* only reads, and a read-only open assembles the parts from it; *apply* carries it out.
+//! Start-up. A *plan* only reads, and a read-only open assembles the state from it; *apply* carries it out.
 
 mod apply;
 mod assemble;
@@ -13,6 +13,7 @@ mod rewind;
 mod sequence;
 mod sizes;
 mod start;
+mod state;
 mod tail;
 
 pub(crate) use assemble::Opened;
@@ -22,3 +23,4 @@ pub(crate) use report::in_log_order;
 pub use report::{RecoveryReport, Shutdown, TornTail};
 pub(crate) use rewind::{Rewind, rewind};
 pub(crate) use sequence::Sequence;
+pub(crate) use state::StoreState;

@@ -2,11 +2,13 @@
 
 use std::time::Instant;
 
+use super::StoreState;
 use super::apply::apply;
 use super::assemble::{Opened, assemble};
 use super::plan::{self, Intent};
 use super::report::{RecoveryReport, in_log_order};
 use super::{features, reconcile};
+use crate::ack_policy::AckPolicy;
 use crate::checkpoint;
 use crate::commit_log::{Allocator, Limits};
 use crate::config::Config;
@@ -14,8 +16,6 @@ use crate::disk::DirLock;
 use crate::dispatch::{Checkpointer, Depth};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::marks::WritePath;
-use crate::parts::Parts;
 use crate::progress::ProgressReporter;
 
 const READ_ONLY_TRIES: usize = 20;
@@ -50,13 +50,13 @@ fn open_as_it_is(config: &Config, layout: &Layout, intent: Intent) -> Result<Ope
     let began = Instant::now();
     require_store(config, layout)?;
     let plan = plan::plan(config, layout, intent, &mut ProgressReporter::new(None))?;
-    let (mut opened, start, _) = assemble(config, layout, plan, WritePath::Mapped, intent)?;
+    let (mut opened, start, _) = assemble(config, layout, plan, AckPolicy::READ_ONLY, intent)?;
     let end = opened.report.log_end;
-    while !intent.is_for_repair() && opened.builder.step(&opened.parts, end)? < end {}
-    opened.parts.marks.dispatched.raise(end);
+    while !intent.is_for_repair() && opened.builder.step(end)? < end {}
+    opened.state.log.positions().dispatched().raise(end);
     let report = &mut opened.report;
     if !intent.is_for_repair() {
-        reconcile::run(&opened.parts, report)?;
+        reconcile::run(&opened.state, report)?;
     }
     report.damage.extend_from_slice(opened.builder.damage());
     in_log_order(&mut report.damage);
@@ -65,7 +65,7 @@ fn open_as_it_is(config: &Config, layout: &Layout, intent: Intent) -> Result<Ope
         report.notes.push(format!("the queues must be built again from the log: {trouble}"));
     }
     (report.replayed_records, report.elapsed) = (opened.builder.records(), began.elapsed());
-    opened.parts.log.files.follow_expiry();
+    opened.state.log.files().follow_expiry();
     Ok(opened)
 }
 
@@ -109,9 +109,9 @@ pub(crate) fn open_writable(
             opened.report = RecoveryReport { queues_rebuilt: true, notes: opened.report.notes, ..first };
         }
         lock.extend_to(&config.disk, &layout.log_dirs)?;
-        reconcile::run(&opened.parts, &mut opened.report)?;
-        let mut allocator = Allocator::new(&opened.parts.log, Limits::of(config), pending_cut)?;
-        allocator.work(&opened.parts.log)?;
+        reconcile::run(&opened.state, &mut opened.report)?;
+        let mut allocator = Allocator::new(&opened.state.log, Limits::of(config), pending_cut)?;
+        allocator.work(&opened.state.log)?;
         (opened.report.replayed_records, opened.report.elapsed) = (opened.builder.records(), began.elapsed());
         return Ok((opened, Writable { lock, checkpointer, allocator }));
     }
@@ -119,16 +119,16 @@ pub(crate) fn open_writable(
 
 /// Ends a clean stop, once everything is dispatched and no thread runs. `abort` is removed only
 /// when every record is durable in log, queues and index.
-pub(crate) fn close(parts: &Parts, checkpointer: &Checkpointer, allocator: &mut Allocator) -> Result<()> {
-    let saved = parts.metadata.close();
-    parts.log.flush()?;
+pub(crate) fn close(state: &StoreState, checkpointer: &Checkpointer, allocator: &mut Allocator) -> Result<()> {
+    let saved = state.metadata.close();
+    state.log.flush()?;
     checkpointer.checkpoint(Depth::WithIndex)?;
     if allocator.has_pending_cut() {
-        return Err(Error::disk_full(parts.layout.saved_dir()));
+        return Err(Error::disk_full(state.layout().saved_dir()));
     }
-    allocator.finish(&parts.log)?;
+    allocator.finish(&state.log)?;
     checkpointer.amend(|checkpoint| checkpoint.clean = true)?;
-    checkpoint::mark_stopped(&parts.config.disk, &parts.layout).and(saved)
+    checkpoint::mark_stopped(&state.config.disk, state.layout()).and(saved)
 }
 
 fn require_store(config: &Config, layout: &Layout) -> Result<()> {

@@ -151,14 +151,14 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
     let access = if intent.is_read_only() { Access::Read } else { Access::Write };
     let queue_files =
         QueueFiles::new(config.disk.clone(), layout.queue_dir(), queue_file_len, access, config.queue_files_cap());
-    let (removals, are_removals_lost) =
+    let removals =
         Removals::load(&config.disk, layout, signs.stored.as_ref().is_some_and(|stored| stored.has_removals))?;
     let start = trusted.cloned().unwrap_or_else(|| blank_checkpoint(&signs, &files));
     let bases = listed.iter().map(|file| file.0).collect();
     let mut planner = Planner { config, intent, signs: &signs, trusted, crashed, files: &files, bases, start, report };
 
     let (queues, checked_from, table_is_current) =
-        planner.queues(&queue_files, (!are_removals_lost).then_some(&removals))?;
+        planner.queues(&queue_files, (!removals.was_lost()).then_some(&removals))?;
     let tail = planner.tail(&listed, checked_from, meter)?;
     let index = planner.index(tail.end)?;
     planner.hook_mark(tail.end)?;

@@ -3,6 +3,7 @@
 //! The checkpoint is moved first. It then describes a store that has crashed, and the next open trims queues and
 //! index as after any crash. If this is interrupted, the replica finds the same divergence again.
 
+use super::StoreState;
 use super::open::{Writable, close, lock, open_writable};
 use super::plan::Intent;
 use crate::checkpoint;
@@ -14,7 +15,6 @@ use crate::error::{Error, Result};
 use crate::format::control::Control;
 use crate::index::survey;
 use crate::layout::Layout;
-use crate::parts::Parts;
 use crate::progress::ProgressReporter;
 
 #[derive(Clone, Copy)]
@@ -28,27 +28,30 @@ pub(crate) enum Rewind {
 pub(crate) fn rewind(config: &Config, layout: &Layout, rewind: Rewind) -> Result<()> {
     let (opened, writable) =
         open_writable(config, layout, lock(config, layout)?, Intent::Write, &mut ProgressReporter::new(None))?;
-    let (parts, Writable { lock: _lock, checkpointer, mut allocator }) = (&opened.parts, writable);
-    close(parts, &checkpointer, &mut allocator)?;
+    let (state, Writable { lock: _lock, checkpointer, mut allocator }) = (&opened.state, writable);
+    close(state, &checkpointer, &mut allocator)?;
     match rewind {
-        Rewind::CutAt(offset) => cut_at(parts, &checkpointer, offset),
+        Rewind::CutAt(offset) => cut_at(state, &checkpointer, offset),
         Rewind::StartAt(offset) => {
             log::info!("the log starts afresh at offset {offset}, which is the oldest that the master has");
             checkpointer.skip_to(offset)?;
-            let files = &parts.log.files;
+            let files = state.log.files();
             files.bases_on_disk()?.into_iter().try_for_each(|base| config.disk.remove_durably(&files.path(base)))
         }
     }
 }
 
-fn cut_at(parts: &Parts, checkpointer: &Checkpointer, offset: u64) -> Result<()> {
-    let (files, queues) = (&parts.log.files, &parts.queues);
+fn cut_at(state: &StoreState, checkpointer: &Checkpointer, offset: u64) -> Result<()> {
+    let (files, queues) = (state.log.files(), &state.queues);
     if offset < files.start()
-        || matches!(Cursor::at(offset).next(files, parts.marks.written.get(), Check::Frame)?, Step::Invalid(_))
+        || matches!(
+            Cursor::at(offset).next(files, state.log.positions().written().get(), Check::Frame)?,
+            Step::Invalid(_)
+        )
     {
         return Err(Error::invalid_request(format!("the log has diverged at offset {offset}, where it has no record")));
     }
-    files.detach_readers(offset, parts.marks.written.get())?;
+    files.detach_readers(offset, state.log.positions().written().get())?;
     for queue in queues.all() {
         let is_kept = |at| queue.entry(&queues.files, at).map(|entry| entry.log_offset < offset);
         let entries = queue.entries();
@@ -56,10 +59,10 @@ fn cut_at(parts: &Parts, checkpointer: &Checkpointer, offset: u64) -> Result<()>
             queue.restart_at(queues, partition_point(entries, is_kept)?);
         }
     }
-    undo_removals(parts, offset)?;
-    let index = parts.index.as_ref().ok().map(|index| survey::as_of(&index.dir, index.files(), offset)).transpose()?;
-    let table = table::rewrite(queues, &parts.layout, checkpointer.table())?;
-    checkpoint::mark_running(&parts.config.disk, &parts.layout)?;
+    undo_removals(state, offset)?;
+    let index = state.index.get().map(|index| survey::as_of(&index.dir, index.files(), offset)).transpose()?;
+    let table = table::rewrite(queues, state.layout(), checkpointer.table())?;
+    checkpoint::mark_running(&state.config.disk, state.layout())?;
     checkpointer.amend(|checkpoint| {
         (checkpoint.clean, checkpoint.untrimmed, checkpoint.table) = (false, true, table);
         (checkpoint.log_mark, checkpoint.queue_mark, checkpoint.last_record) = (offset, offset, None);
@@ -69,19 +72,19 @@ fn cut_at(parts: &Parts, checkpointer: &Checkpointer, offset: u64) -> Result<()>
     })?;
     let cut = Cut::survey(files, offset, &files.bases()?)?;
     cut.apply(files)?;
-    let (len, saved_to) = (parts.marks.written.get() - offset, cut.saved_to.display());
+    let (len, saved_to) = (state.log.positions().written().get() - offset, cut.saved_to.display());
     log::warn!("cut {len} bytes at log offset {offset} that the master does not have; they are saved in {saved_to}");
     Ok(())
 }
 
 /// A purge that is cut must not go on hiding messages that the master still has.
-fn undo_removals(parts: &Parts, offset: u64) -> Result<()> {
-    if !parts.removals.forget_beyond(offset) {
+fn undo_removals(state: &StoreState, offset: u64) -> Result<()> {
+    if !state.removals.forget_beyond(offset) {
         return Ok(());
     }
-    let mut cursor = Cursor::at(parts.log.files.start());
-    while let Step::Record(record) = cursor.next(&parts.log.files, offset, Check::Frame)? {
-        Control::of(&record).into_iter().for_each(|control| parts.removals.obey(control, record.end()));
+    let mut cursor = Cursor::at(state.log.files().start());
+    while let Step::Record(record) = cursor.next(state.log.files(), offset, Check::Frame)? {
+        Control::of(&record).into_iter().for_each(|control| state.removals.apply(control, record.end()));
     }
-    parts.save_removals()
+    state.save_removals()
 }

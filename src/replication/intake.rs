@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead};
 
-use super::Site;
+use super::ReplicationContext;
 use super::wire::junk;
 use crate::format::record::{self, Flaw, Frame, HEAD_LEN, PEEK_LEN, Record};
 
@@ -28,7 +28,7 @@ impl Intake {
     }
 
     /// Takes `len` bytes from `input`, and appends the records that they complete.
-    pub fn take(&mut self, site: &Site, input: &mut impl BufRead, mut len: usize) -> io::Result<()> {
+    pub fn take(&mut self, context: &ReplicationContext, input: &mut impl BufRead, mut len: usize) -> io::Result<()> {
         while len > 0 {
             let buffer = input.fill_buf()?;
             let bytes = &buffer[..buffer.len().min(len)];
@@ -38,10 +38,10 @@ impl Intake {
             // Most records are whole in what has come, and are then not copied here.
             let mut pending = std::mem::take(&mut self.pending);
             if pending.is_empty() {
-                pending.extend(&bytes[self.consume(site, bytes)?..]);
+                pending.extend(&bytes[self.consume(context, bytes)?..]);
             } else {
                 pending.extend(bytes);
-                pending.drain(..self.consume(site, &pending)?);
+                pending.drain(..self.consume(context, &pending)?);
             }
             let count = bytes.len();
             (self.pending, len) = (pending, len - count);
@@ -51,8 +51,8 @@ impl Intake {
     }
 
     /// Returns how many of the bytes are dealt with.
-    fn consume(&mut self, site: &Site, bytes: &[u8]) -> io::Result<usize> {
-        let (files, start) = (&site.parts.log.files, self.position);
+    fn consume(&mut self, context: &ReplicationContext, bytes: &[u8]) -> io::Result<usize> {
+        let (files, start) = (context.log.files(), self.position);
         let mut records = Vec::new();
         let ended = loop {
             let rest = &bytes[(self.position - start) as usize..];
@@ -61,8 +61,8 @@ impl Intake {
                 let count = self.blank_left.min(rest.len() as u64);
                 (self.position, self.blank_left) = (self.position + count, self.blank_left - count);
                 if self.blank_left == 0 {
-                    site.appender.copy(&std::mem::take(&mut records)).map_err(io::Error::other)?;
-                    site.appender.copy_blank(self.position - files.file_len).map_err(io::Error::other)?;
+                    context.appender.copy(&std::mem::take(&mut records)).map_err(io::Error::other)?;
+                    context.appender.copy_blank(self.position - files.file_len).map_err(io::Error::other)?;
                 }
                 continue;
             }
@@ -88,7 +88,7 @@ impl Intake {
                 Err(flaw) => break Err(junk(format!("what it sent for log offset {at} is damaged: {flaw}"))),
             }
         };
-        site.appender.copy(&records).map_err(io::Error::other)?;
+        context.appender.copy(&records).map_err(io::Error::other)?;
         ended.map(|()| (self.position - start) as usize)
     }
 }

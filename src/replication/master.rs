@@ -11,32 +11,34 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::in_sync::InSync;
-use super::{ReplicaStatus, Site, Term, epoch_file, sender};
+use super::{ReplicaStatus, ReplicationContext, Term, epoch_file, sender};
+use crate::admission::{Admission, AdmissionState};
 use crate::background;
+use crate::commit_log::CommitLog;
 use crate::config::Replication;
 use crate::error::{Error, Result};
 use crate::format::epochs::{Epoch, Epochs};
-use crate::marks::Admission;
-use crate::parts::Parts;
-use crate::wait::after;
+use crate::rate_limit::RateLimit;
+use crate::wait::{Sleeper, after};
 
 const TICK: Duration = Duration::from_millis(10);
 const MAX_LINKS: usize = 32;
 
 pub(crate) struct Master {
     shared: Arc<Shared>,
-    pub address: SocketAddr,
+    address: SocketAddr,
     keeper: Option<JoinHandle<()>>,
 }
 
 pub(super) struct Shared {
-    pub parts: Arc<Parts>,
+    pub log: Arc<CommitLog>,
+    admission: Arc<Admission>,
+    sleeper: Sleeper,
     pub options: Replication,
     /// In Controller mode: our own id, and the epochs.
     pub term: Option<(u64, Epochs)>,
     pub in_sync: Mutex<InSync>,
-    /// Whose disconnection was last logged, and when.
-    pub last_warned: Mutex<Option<(IpAddr, Instant)>>,
+    pub disconnect_warnings: RateLimit<IpAddr>,
     is_stopping: AtomicBool,
     /// Set under the lock of the set, once puts may come.
     is_serving: AtomicBool,
@@ -44,8 +46,13 @@ pub(super) struct Shared {
 
 impl Master {
     /// Puts must be refused so far.
-    pub fn start(site: &Site, options: &Replication, address: SocketAddr, term: Option<&Term>) -> Result<Self> {
-        let parts = &site.parts;
+    pub fn start(
+        context: &ReplicationContext,
+        options: &Replication,
+        address: SocketAddr,
+        term: Option<&Term>,
+    ) -> Result<Self> {
+        let log = &context.log;
         if !address.ip().to_canonical().is_loopback() && options.allowed.is_empty() {
             let reason =
                 format!("{address} is not a loopback address, so list the addresses that replicas may connect from");
@@ -57,24 +64,30 @@ impl Master {
         };
         let (listener, address) =
             bind().map_err(|cause| Error::replication(address, format!("cannot listen: {cause}")))?;
-        parts.log.commit()?;
-        let epochs = term.map(|term| begin_epoch(parts, term.epoch)).transpose()?;
+        log.commit()?;
+        let epochs = term.map(|term| begin_epoch(log, term.epoch)).transpose()?;
         let epoch_start = epochs.iter().flat_map(|epochs| epochs.0.last()).map(|epoch| epoch.start).sum();
         let members = term.iter().flat_map(|term| term.in_sync.iter().copied().filter(|id| *id != term.own_id));
         let shared = Arc::new(Shared {
-            parts: parts.clone(),
+            log: log.clone(),
+            admission: context.admission.clone(),
+            sleeper: Sleeper::default(),
             options: options.clone(),
             term: term.map(|term| term.own_id).zip(epochs),
             in_sync: Mutex::new(InSync::new(members, epoch_start, options.max_lag)),
-            last_warned: Mutex::default(),
+            disconnect_warnings: RateLimit::new(1, Duration::from_secs(30)),
             is_stopping: false.into(),
             is_serving: false.into(),
         });
         shared.change(|_| ());
-        site.prepare_to_lead()?;
+        context.prepare_to_lead()?;
         let keeper = Some(shared.spawn("ha-master", move |shared| shared.keep(&listener))?);
         shared.change(|_| shared.is_serving.store(true, SeqCst));
         Ok(Self { shared, address, keeper })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     pub fn propose(&self) -> Option<BTreeSet<u64>> {
@@ -94,9 +107,9 @@ impl Master {
     }
 
     /// Gives the replicas a moment to take the last of the log, so that a clean stop loses nothing even without acks.
-    pub fn hand_over(&self, site: &Site) {
-        let (marks, deadline) = (&site.parts.marks, after(self.shared.options.ack_timeout));
-        _ = site.appender.await_deferred().and_then(|()| site.parts.log.commit());
+    pub fn hand_over(&self, context: &ReplicationContext) {
+        let (marks, deadline) = (context.log.positions(), after(self.shared.options.ack_timeout));
+        _ = context.appender.await_deferred().and_then(|()| context.log.commit());
         let log_end = marks.committed().get();
         while !self.shared.in_sync.lock().have_all(log_end)
             && deadline.is_some_and(|deadline| Instant::now() < deadline)
@@ -109,79 +122,88 @@ impl Master {
 impl Drop for Master {
     /// Once this returns, the log does not grow, and no put that waits will be acknowledged.
     fn drop(&mut self) {
-        let Shared { parts, is_stopping, is_serving, .. } = &*self.shared;
+        let Shared { log, sleeper, is_stopping, is_serving, .. } = &*self.shared;
         self.shared.change(|_| is_serving.store(false, SeqCst));
-        drop(parts.log.writer.lock());
+        drop(log.lock_writer());
         is_stopping.store(true, SeqCst);
-        parts.marks.interrupt();
+        sleeper.wake_all();
+        log.positions().committed().interrupt();
+        log.positions().locally_visible().interrupt();
         _ = self.keeper.take().map(JoinHandle::join);
     }
 }
 
 /// A master that restarts within its term goes on in it.
-fn begin_epoch(parts: &Parts, number: u32) -> Result<Epochs> {
-    let mut epochs = epoch_file::load(parts)?;
+fn begin_epoch(log: &CommitLog, number: u32) -> Result<Epochs> {
+    let mut epochs = epoch_file::load(log.files())?;
     if number < epochs.last_number().max(1) {
         return Err(Error::invalid_request(format!(
             "epoch {number} is over: the log has epoch {}",
             epochs.last_number()
         )));
     }
-    let log_end = parts.marks.written.get();
+    let log_end = log.positions().written().get();
     if epochs.begin(Epoch { number, start: log_end }) {
         // After a power cut, an epoch that began beyond the log's end would lay claim to other records.
-        parts.log.flush()?;
-        epoch_file::save(parts, &epochs)?;
+        log.flush()?;
+        epoch_file::save(log.files(), &epochs)?;
     }
     Ok(epochs)
 }
 
 impl Shared {
     pub fn is_stopping(&self) -> bool {
-        self.is_stopping.load(SeqCst) || self.parts.marks.is_stopped()
+        self.is_stopping.load(SeqCst) || self.log.health().is_stopped()
     }
 
     /// Has `change` change the set, and draws the consequences for puts and readers.
     pub fn change<T>(&self, change: impl FnOnce(&mut InSync) -> T) -> T {
-        let (marks, least) = (&self.parts.marks, self.options.min_in_sync);
+        let (marks, least) = (self.log.positions(), self.options.min_in_sync);
         let mut in_sync = self.in_sync.lock();
         let changed = change(&mut in_sync);
-        in_sync.review(marks.local().get());
+        in_sync.review(marks.locally_visible().get());
         if self.term.is_none()
             && let Some(members) = in_sync.propose()
         {
             in_sync.settle(&members);
-            in_sync.review(marks.local().get());
+            in_sync.review(marks.locally_visible().get());
         }
         let ((members, healthy), is_serving) = (in_sync.counts(), self.is_serving.load(SeqCst));
-        marks.admit(match is_serving {
-            false => Admission::NotMaster,
-            true if marks.waits_for_replicas && healthy < least => Admission::TooFew { in_sync: healthy, least },
-            true => Admission::Open,
+        let has_changed = self.admission.set(match is_serving {
+            false => AdmissionState::NotMaster,
+            true if self.log.policy().waits_for_replicas() && healthy < least => {
+                AdmissionState::TooFewInSync { in_sync: healthy, min_in_sync: least }
+            }
+            true => AdmissionState::Open,
         });
+        if has_changed {
+            marks.replicated().interrupt();
+        }
         let watermark = in_sync.watermark();
         // Readable first, since acknowledged means readable. The puts are woken once the lock is free.
         marks.confirm(watermark);
-        let is_acknowledged = is_serving && members >= least && watermark > marks.replicated.get();
+        let is_acknowledged = is_serving && members >= least && watermark > marks.replicated().get();
         if is_acknowledged {
-            marks.replicated.set(watermark);
+            marks.replicated().set(watermark);
         }
         drop(in_sync);
         if is_acknowledged {
-            marks.replicated.notify(watermark);
+            marks.replicated().notify(watermark);
         }
         changed
     }
 
     fn keep(self: Arc<Self>, listener: &TcpListener) {
-        let (marks, mut links) = (&self.parts.marks, Vec::<(TcpStream, JoinHandle<()>)>::new());
-        let (mut due, mut count, mut last_refused) = (Instant::now(), 0, None);
+        let (marks, mut links) = (self.log.positions(), Vec::<(TcpStream, JoinHandle<()>)>::new());
+        let (mut due, mut count, refusal_warnings) = (Instant::now(), 0, RateLimit::new(1, Duration::MAX));
         while !self.is_stopping() {
             // While no replica holds the watermark back, it follows the log.
-            let follows = self.change(|in_sync| in_sync.is_alone()) && marks.waits_for_replicas;
-            marks
-                .local()
-                .wait(if follows { marks.visible().get() + 1 } else { u64::MAX }, Some(due), || self.is_stopping());
+            let follows = self.change(|in_sync| in_sync.is_alone()) && self.log.policy().waits_for_replicas();
+            if follows {
+                marks.locally_visible().wait(marks.visible().get() + 1, Some(due), || self.is_stopping());
+            } else {
+                self.sleeper.sleep_until(Some(due), || self.is_stopping());
+            }
             if Instant::now() < due {
                 continue;
             }
@@ -192,7 +214,7 @@ impl Shared {
                 match self.admit(socket, address, count, links.len()) {
                     Ok(link) => links.push(link),
                     // It will try again every moment.
-                    Err(_) if last_refused.replace(address.ip()) == Some(address.ip()) => {}
+                    Err(_) if refusal_warnings.permit(address.ip(), Instant::now()).is_none() => {}
                     Err(error) => log::warn!("refused {address} as a replica: {error}"),
                 }
             }
@@ -226,11 +248,11 @@ impl Shared {
         name: &'static str,
         work: impl FnOnce(Arc<Self>) + Send + 'static,
     ) -> Result<JoinHandle<()>> {
-        let (shared, marks) = (self.clone(), self.parts.marks.clone());
+        let (shared, health) = (self.clone(), self.log.health().clone());
         let work = move || {
             work(shared);
             Ok(())
         };
-        background::spawn(name, work, move |error| drop(marks.fail(error)))
+        background::spawn(name, work, move |error| drop(health.fail(error)))
     }
 }

@@ -16,11 +16,13 @@ use std::sync::Arc;
 pub(crate) use master::Master;
 pub(crate) use replica::Replica;
 
+use crate::admission::Admission;
 use crate::append::Appender;
+use crate::commit_log::CommitLog;
 use crate::config::Replication;
+use crate::consumers::Consumers;
 use crate::dispatch::{Checkpointer, Dispatcher};
 use crate::error::{Error, Result};
-use crate::parts::Parts;
 use crate::recovery::Rewind;
 
 /// What an election has decided, for [`Store::lead_with_epochs`](crate::Store::lead_with_epochs).
@@ -78,45 +80,61 @@ pub struct ReplicaStatus {
     pub is_in_sync: bool,
 }
 
-/// The parts of an open store that replication works on.
-pub(crate) struct Site {
-    pub parts: Arc<Parts>,
-    pub appender: Arc<Appender>,
-    pub checkpointer: Arc<Checkpointer>,
-    pub dispatcher: Arc<Dispatcher>,
+/// The components of an open store that replication works on.
+pub(crate) struct ReplicationContext {
+    log: Arc<CommitLog>,
+    admission: Arc<Admission>,
+    appender: Arc<Appender>,
+    checkpointer: Arc<Checkpointer>,
+    dispatcher: Arc<Dispatcher>,
+    consumers: Arc<Consumers>,
 }
 
-/// The store, to a replica's thread. Marks only rise, so a rewind opens it afresh.
-pub(crate) trait Host: Send + Sync {
-    fn site(&self) -> Site;
+/// The store, as a replica's thread sees it. The log's positions only rise, so a rewind closes the store's components
+/// and opens new ones.
+pub(crate) trait Reopen: Send + Sync {
+    /// The components that are open now.
+    fn context(&self) -> ReplicationContext;
     fn rewind(&self, rewind: Rewind) -> Result<()>;
 }
 
-impl Site {
+impl ReplicationContext {
+    pub fn new(
+        log: Arc<CommitLog>,
+        admission: Arc<Admission>,
+        appender: Arc<Appender>,
+        checkpointer: Arc<Checkpointer>,
+        dispatcher: Arc<Dispatcher>,
+        consumers: Arc<Consumers>,
+    ) -> Self {
+        Self { log, admission, appender, checkpointer, dispatcher, consumers }
+    }
+
     fn prepare_to_lead(&self) -> Result<()> {
         self.dispatcher.catch_up()?;
         self.appender.learn_queue_ends()?;
-        // They were copied from a master that may have had more.
-        self.parts.pull_back_offsets().map(drop)
+        // The consumer offsets were copied from a master that may have had more messages.
+        self.consumers.pull_back_offsets()
     }
 
     fn prepare_to_follow(&self) -> Result<()> {
-        let Self { parts, checkpointer, .. } = self;
-        parts.marks.check_not_halted().and_then(|()| parts.log.commit())?;
+        let files = self.log.files();
+        self.log.health().check_not_halted()?;
+        self.log.commit()?;
         // A master's records may lack the whole-record checksum.
-        if parts.log.files.requires_crc(u64::MAX - 1) {
-            checkpointer.amend(|checkpoint| checkpoint.crc_from = u64::MAX)?;
-            parts.log.files.require_crc_from(u64::MAX);
+        if files.requires_crc(u64::MAX - 1) {
+            self.checkpointer.amend(|checkpoint| checkpoint.crc_from = u64::MAX)?;
+            files.require_crc_from(u64::MAX);
         }
-        if parts.marks.written.get() == parts.log.files.start() {
-            checkpointer.free_queues()?;
+        if self.log.positions().written().get() == files.start() {
+            self.checkpointer.empty_all_queues()?;
         }
         Ok(())
     }
 
     /// The newest epoch that the log has; 0 if there is none.
     pub fn epoch(&self) -> Result<u32> {
-        Ok(epoch_file::load(&self.parts)?.last_number())
+        Ok(epoch_file::load(self.log.files())?.last_number())
     }
 }
 

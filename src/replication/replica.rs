@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::intake::Intake;
 use super::wire::{self, Protocol, junk};
-use super::{Host, Site, configure, epoch_file, in_words};
+use super::{Reopen, ReplicationContext, Role, configure, epoch_file, in_words};
 use crate::background;
 use crate::config::Replication;
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ struct Shared {
     /// Present in Controller mode.
     id: Option<u64>,
     options: Replication,
-    host: Arc<dyn Host>,
+    host: Arc<dyn Reopen>,
     state: Mutex<State>,
     stopping: Condvar,
 }
@@ -50,7 +50,7 @@ struct State {
 }
 
 impl Replica {
-    pub fn start(host: Arc<dyn Host>, options: &Replication, master: &str, id: Option<u64>) -> Result<Self> {
+    pub fn start(host: Arc<dyn Reopen>, options: &Replication, master: &str, id: Option<u64>) -> Result<Self> {
         let (master, options) = (master.to_owned(), options.clone());
         let shared = Arc::new(Shared { master, id, options, host, state: Mutex::default(), stopping: Condvar::new() });
         let (for_work, for_failure) = (shared.clone(), shared.clone());
@@ -58,14 +58,13 @@ impl Replica {
         Ok(Self { thread: Some(thread), shared })
     }
 
-    pub fn master(&self) -> &str {
-        &self.shared.master
-    }
-
-    /// Whether it is copying, and why it last stopped if it is not.
-    pub fn state(&self) -> (bool, Option<Error>) {
+    pub fn role(&self) -> Role {
         let state = self.shared.state.lock();
-        (state.is_following, state.trouble.clone())
+        Role::Replica {
+            master: self.shared.master.clone(),
+            is_following: state.is_following,
+            trouble: state.trouble.clone(),
+        }
     }
 }
 
@@ -83,7 +82,7 @@ impl Drop for Replica {
 
 impl Shared {
     fn fail(&self, error: Error) {
-        let error = self.host.site().parts.marks.fail(error);
+        let error = self.host.context().log.health().fail(error);
         let state = &mut *self.state.lock();
         (state.socket, state.is_following, state.trouble) = (None, false, Some(error));
     }
@@ -123,16 +122,16 @@ impl Shared {
 
     /// Copies until the connection fails, or the log must be changed before it can go on.
     fn follow(&self) -> io::Result<Rewind> {
-        let (socket, site) = (self.connect()?, self.host.site());
-        let (parts, marks) = (&*site.parts, &site.parts.marks);
-        site.prepare_to_follow().map_err(io::Error::other)?;
+        let (socket, context) = (self.connect()?, self.host.context());
+        let (log, marks) = (&*context.log, context.log.positions());
+        context.prepare_to_follow().map_err(io::Error::other)?;
         let (mut input, mut output) = (BufReader::with_capacity(BUFFER_LEN, &socket), &socket);
-        let (log_end, mut epochs) = (marks.written.get(), Epochs::default());
+        let (log_end, mut epochs) = (marks.written().get(), Epochs::default());
         if let Some(id) = self.id {
             output.write_all(&wire::replica_hello(id))?;
             let (masters, masters_end) = wire::read_master_hello(&mut input)?;
             let common_end =
-                common_end(&epoch_file::load(parts).map_err(io::Error::other)?, log_end, &masters, masters_end)?;
+                common_end(&epoch_file::load(log.files()).map_err(io::Error::other)?, log_end, &masters, masters_end)?;
             if common_end < log_end {
                 return Ok(Rewind::CutAt(common_end));
             }
@@ -140,20 +139,20 @@ impl Shared {
             epochs.cut_at(log_end + 1);
         }
         let protocol = if self.id.is_some() { Protocol::WithEpochs } else { Protocol::Classic };
-        let (from, overlap) = last_record(&site).map_err(io::Error::other)?.unwrap_or((log_end, Vec::new()));
+        let (from, overlap) = last_record(&context).map_err(io::Error::other)?.unwrap_or((log_end, Vec::new()));
         let (mut intake, mut ends) = (Intake::at(from, overlap), VecDeque::from([log_end]));
         output.write_all(&protocol.ack(from))?;
         let (mut acked, mut is_first) = (from, true);
         loop {
             let head = protocol.read_head(&mut input)?;
             if head.offset != intake.expected() {
-                return self.bridge(&site, intake.expected(), head.offset, is_first);
+                return self.bridge(&context, intake.expected(), head.offset, is_first);
             }
             // The last record comes first and alone, so that the master's epochs are ours before any of its new records is.
             let repeated = log_end.saturating_sub(head.offset).min(head.len.into()) as usize;
-            intake.take(&site, &mut input, repeated)?;
+            intake.take(&context, &mut input, repeated)?;
             let has_caught_on = intake.expected() >= log_end;
-            let save = |epochs: &Epochs| epoch_file::save(parts, epochs).map_err(io::Error::other);
+            let save = |epochs: &Epochs| epoch_file::save(log.files(), epochs).map_err(io::Error::other);
             if has_caught_on && is_first && self.id.is_some() {
                 save(&epochs)?;
             }
@@ -162,13 +161,13 @@ impl Shared {
                 _ => Ok(()),
             };
             note_epoch(intake.expected())?;
-            intake.take(&site, &mut input, head.len as usize - repeated)?;
+            intake.take(&context, &mut input, head.len as usize - repeated)?;
             // RocketMQ's last frame of an epoch may already name the next.
             note_epoch(intake.expected())?;
             // Frames that have come together share a sync.
-            let written = marks.written.get().min(intake.expected());
+            let written = marks.written().get().min(intake.expected());
             if input.buffer().is_empty() || written >= acked + BUFFER_LEN as u64 {
-                parts.log.commit().map_err(io::Error::other)?;
+                log.commit().map_err(io::Error::other)?;
                 output.write_all(&protocol.ack(written))?;
                 acked = written;
                 // RocketMQ's watermark may lie inside a record.
@@ -188,8 +187,8 @@ impl Shared {
     }
 
     /// What to do when the master sends from `offered`, and `expected` is due.
-    fn bridge(&self, site: &Site, expected: u64, offered: u64, is_first: bool) -> io::Result<Rewind> {
-        let (files, log_end) = (&site.parts.log.files, site.parts.marks.written.get());
+    fn bridge(&self, context: &ReplicationContext, expected: u64, offered: u64, is_first: bool) -> io::Result<Rewind> {
+        let (files, log_end) = (context.log.files(), context.log.positions().written().get());
         if !is_first || offered <= log_end || offered > i64::MAX as u64 {
             Err(junk(format!("it sent log offset {offered}, where {expected} was due")))
         } else if offered != files.base_of(offered) {
@@ -230,8 +229,8 @@ fn connect_from(source: Option<IpAddr>, master: SocketAddr) -> io::Result<TcpStr
 }
 
 /// The offset and bytes of our last record, if it can be asked for again: 0 would mean something else.
-fn last_record(site: &Site) -> Result<Option<(u64, Vec<u8>)>> {
-    let (files, log_end) = (&site.parts.log.files, site.parts.marks.written.get());
+fn last_record(context: &ReplicationContext) -> Result<Option<(u64, Vec<u8>)>> {
+    let (files, log_end) = (context.log.files(), context.log.positions().written().get());
     if log_end == files.base_of(log_end) {
         return Ok(None);
     }

@@ -21,7 +21,6 @@ const WATERMARK_DELAY: Duration = Duration::from_millis(20);
 const FULL_FRAME_LEN: u64 = 64 << 10;
 /// It waits for no longer than this, so that a long way to the replica is not travelled twice.
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
-const WARNING_PERIOD: Duration = Duration::from_secs(30);
 
 struct Link<'a> {
     shared: &'a Shared,
@@ -37,16 +36,14 @@ pub(super) fn serve(shared: &Shared, socket: &TcpStream, address: SocketAddr, nu
     _ = socket.shutdown(Shutdown::Both);
     if let Some(error) = ended.err().filter(|_| !shared.is_stopping()) {
         // One that cannot follow tries again every moment.
-        let mut last_warned = shared.last_warned.lock();
-        if last_warned.is_none_or(|(ip, at)| ip != address.ip() || at.elapsed() > WARNING_PERIOD) {
-            *last_warned = Some((address.ip(), Instant::now()));
+        if shared.disconnect_warnings.permit(address.ip(), Instant::now()).is_some() {
             log::warn!("the replica at {address} is disconnected: {}; its own log may say why", in_words(&error));
         }
     }
 }
 
 fn greet_and_send(shared: &Shared, socket: &TcpStream, address: SocketAddr, number: u64) -> io::Result<()> {
-    let (marks, files) = (&shared.parts.marks, &shared.parts.log.files);
+    let (marks, files) = (shared.log.positions(), shared.log.files());
     configure(socket, &shared.options)?;
     let mut input = BufReader::with_capacity(4096, socket);
     let (protocol, (replica, is_learner)) = match &shared.term {
@@ -91,14 +88,14 @@ fn greet_and_send(shared: &Shared, socket: &TcpStream, address: SocketAddr, numb
 impl Link<'_> {
     /// Whichever thread ends first ends the other, and has the reason.
     fn run(&self, thread: &'static str, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let fail = |panic| Err(io::Error::other(self.shared.parts.marks.fail(panic)));
+        let fail = |panic| Err(io::Error::other(self.shared.log.health().fail(panic)));
         let result = background::catching(thread, work).unwrap_or_else(fail);
         if self.has_ended.swap(true, SeqCst) {
             return Ok(());
         }
         self.shared.change(|in_sync| in_sync.disconnect(self.id));
         _ = self.socket.shutdown(Shutdown::Both);
-        self.shared.parts.marks.committed().interrupt();
+        self.shared.log.positions().committed().interrupt();
         result
     }
 
@@ -115,7 +112,7 @@ impl Link<'_> {
     }
 
     fn send_from(&self, mut next: u64) -> io::Result<()> {
-        let (parts, committed) = (&self.shared.parts, self.shared.parts.marks.committed());
+        let (log, committed) = (&self.shared.log, self.shared.log.positions().committed());
         let (mut heartbeat_due, mut told_watermark) = (Instant::now(), 0);
         while !self.is_over() {
             let is_watermark_late = self.protocol == Protocol::WithEpochs && told_watermark < next;
@@ -124,14 +121,14 @@ impl Link<'_> {
             if committed.wait(next + 1, Some(due), || self.is_over()) && committed.get() - next < FULL_FRAME_LEN {
                 self.acked.wait(next, Some(Instant::now() + LONGEST_GATHERING), || false);
             }
-            let (log_end, base) = (committed.get(), parts.log.files.base_of(next));
+            let (log_end, base) = (committed.get(), log.files().base_of(next));
             let epoch = self.shared.term.as_ref().and_then(|(_, epochs)| epochs.at(next));
             let end = log_end
-                .min(base + parts.log.files.file_len)
+                .min(base + log.files().file_len)
                 .min(next + MAX_FRAME_LEN)
                 .min(epoch.map_or(u64::MAX, |(_, end)| end));
             let mut in_sync = self.shared.in_sync.lock();
-            let watermark = if parts.marks.waits_for_replicas { in_sync.watermark() } else { log_end };
+            let watermark = if log.policy().waits_for_replicas() { in_sync.watermark() } else { log_end };
             if !in_sync.send(self.id, end, log_end) {
                 return Ok(());
             }
@@ -154,7 +151,7 @@ impl Link<'_> {
         if head.len == 0 {
             return { self.socket }.write_all(&head.encode());
         }
-        let files = &self.shared.parts.log.files;
+        let files = self.shared.log.files();
         let view = files.view(head.offset, 0).map_err(io::Error::other)?.filter(|_| head.offset >= files.start());
         let view = view
             .ok_or_else(|| io::Error::other(format!("log offset {}, which it needs next, has expired", head.offset)))?;

@@ -1,136 +1,236 @@
-//! Which log files, and which of a topic's messages, have had their time. This only reads.
+//! Deciding which log files, and which of a topic's messages, have expired. Nothing here changes the store.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::commit_log::{Limits, percent_used};
+use super::Cleaning;
+use super::file_ages::{FileAges, time_before};
+use crate::commit_log::{CommitLog, Limits, percent_used};
+use crate::compacted::CompactedQueue;
+use crate::compaction::Compactor;
+use crate::config::Config;
 use crate::disk::local_time_digits;
 use crate::error::Result;
-use crate::parts::Parts;
+use crate::holds::LogHolds;
+use crate::metadata::Metadata;
+use crate::queue_view::QueueView;
 
-/// A store time further ahead of the clock than this was made by a wrong clock.
-const FUTURE_MS: i64 = 60_000;
+/// The background thread cleans no more often than this, however short a retention is.
+const MIN_CLEAN_PERIOD: Duration = Duration::from_millis(50);
+/// The period with forced cleaning on. While only a forced deletion can make room, nothing else wakes the thread.
+const FORCED_CLEAN_PERIOD: Duration = Duration::from_millis(250);
 
+/// Who has started a cleaning.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Hours {
-    /// Those of `deleteWhen`.
-    Set,
-    Any,
+pub(super) enum Trigger {
+    /// The `clean` thread, which deletes expired files only in the hours of `deleteWhen`, or when the disk is filling.
+    Background,
+    /// A call of `Store::clean`, which deletes them at any hour.
+    Manual,
 }
 
-pub(super) struct Plan {
-    /// The file being written, if it is old enough to be closed.
-    pub roll_from: Option<u64>,
-    /// With that done, the log may start here.
+/// What should become of the log, before any hold is considered.
+pub(super) struct LogPlan {
+    /// The base of the file being written, if that file is old enough to be closed.
+    pub roll: Option<u64>,
+    /// The log may start at this offset, once any roll is done.
     pub log_start: u64,
 }
 
-/// When the log's files were last written, as far as that has been looked up.
-#[derive(Default)]
-pub(super) struct Ages {
-    /// The time of each one's newest record, and when that was looked up.
-    closed: BTreeMap<u64, (Option<i64>, Instant)>,
-    /// The file being written, and when it was begun.
-    open: Option<(u64, i64)>,
+/// A topic that has messages which have outlived its own retention.
+pub(super) struct TopicFloor {
+    pub topic: String,
+    /// Those messages lie below this log offset.
+    pub floor: u64,
 }
 
-/// `bytes_held` are those of deleted files that readers still hold.
-pub(super) fn plan(parts: &Parts, ages: &mut Ages, hours: Hours, bytes_held: u64) -> Result<Plan> {
-    let (config, files) = (&parts.config, &parts.log.files);
-    let (now, end) = (config.disk.now_ms(), parts.marks.visible().get());
-    let (start, open) = (files.start(), files.base_of(end));
-    ages.closed.retain(|&base, _| base >= start);
+/// How far the log's start can move.
+pub(super) struct AllowedStart {
+    pub log_start: u64,
+    /// Why the log cannot start as late as was wanted.
+    pub held_back: Option<String>,
+}
 
-    let mut roll_from = None;
-    if let Some(period) = config.roll_interval.or(config.retention).filter(|_| end > open) {
-        if ages.open.is_none_or(|(base, _)| base != open) {
-            ages.open = Some((open, files.first_time(open..end)?.unwrap_or(now).min(now)));
+pub(crate) struct RetentionPolicy {
+    config: Arc<Config>,
+    log: Arc<CommitLog>,
+    metadata: Arc<Metadata>,
+    queue_view: Arc<QueueView>,
+    holds: Arc<LogHolds>,
+    compactor: Arc<Compactor>,
+}
+
+impl RetentionPolicy {
+    pub fn new(
+        config: Arc<Config>,
+        log: Arc<CommitLog>,
+        metadata: Arc<Metadata>,
+        queue_view: Arc<QueueView>,
+        holds: Arc<LogHolds>,
+        compactor: Arc<Compactor>,
+    ) -> Self {
+        Self { config, log, metadata, queue_view, holds, compactor }
+    }
+
+    /// What a manual cleaning would do now, short of what the hooks hold.
+    pub fn preview(&self) -> Result<Cleaning> {
+        let plan = self.plan_log(&mut FileAges::default(), Trigger::Manual, 0)?;
+        let AllowedStart { log_start, held_back } = self.respect_embedder_hold(plan.log_start);
+        let log_files = self.log_files_below(log_start)?;
+        let trimmed_topics = self.topic_floors()?.into_iter().map(|trimmed| trimmed.topic).collect();
+        Ok(Cleaning {
+            log_bytes: log_files.len() as u64 * self.log.files().file_len,
+            log_files,
+            log_start,
+            trimmed_topics,
+            uncompacted_topics: topics_of(&self.compactor.abandoned_queues(log_start)?),
+            held_back,
+        })
+    }
+
+    /// How long the `clean` thread waits between cleanings: at most a quarter of the shortest retention.
+    pub(super) fn clean_period(&self) -> Duration {
+        let config = &self.config;
+        let topics = self.metadata.topics.all().unwrap_or_default();
+        let topic_retentions = topics.into_values().filter_map(|topic| topic.retention);
+        let mut period = config.clean_interval;
+        for retention in topic_retentions.chain(config.retention).chain(config.roll_interval) {
+            period = period.min((retention / 4).max(MIN_CLEAN_PERIOD));
         }
-        roll_from = ages.open.filter(|&(_, begun)| begun <= earlier(now, period)).map(|(base, _)| base);
+        if config.clean_forcibly { period.min(FORCED_CLEAN_PERIOD) } else { period }
     }
-    let closed_end = if roll_from.is_some() { open + files.file_len } else { open };
 
-    let mut log_start = start;
-    if let Some(period) = config.retention
-        && (hours == Hours::Any || is_time_to_delete(parts, now)?)
-    {
-        while log_start < closed_end && ages.last_written(parts, log_start, end, now)? <= earlier(now, period) {
-            log_start += files.file_len;
+    /// Whether the log's size can make files expire, so that each roll calls for a cleaning.
+    pub(super) fn depends_on_size(&self) -> bool {
+        self.config.retention_size.is_some() || self.config.clean_forcibly
+    }
+
+    /// `bytes_kept_open` are those of deleted files that readers keep open, which will be free soon.
+    pub(super) fn plan_log(&self, ages: &mut FileAges, trigger: Trigger, bytes_kept_open: u64) -> Result<LogPlan> {
+        let config = &self.config;
+        let files = self.log.files();
+        let now = config.disk.now_ms();
+        let log_end = self.log.positions().visible().get();
+        let log_start = files.start();
+        let active_base = files.base_of(log_end);
+        ages.forget_below(log_start);
+
+        let mut roll = None;
+        if let Some(roll_interval) = config.roll_interval.or(config.retention)
+            && log_end > active_base
+            && ages.begun_at(files, active_base..log_end, now)? <= time_before(now, roll_interval)
+        {
+            roll = Some(active_base);
         }
-    }
-    let over_size = config.retention_size.map_or(0, |most| (end - start).saturating_sub(most));
-    let lack = if config.clean_forcibly { lack_of_room(parts, open, bytes_held)? } else { 0 };
-    let for_room = start.saturating_add(over_size.max(lack).div_ceil(files.file_len).saturating_mul(files.file_len));
-    Ok(Plan { roll_from, log_start: log_start.max(for_room.min(open)) })
-}
+        let closed_end = if roll.is_some() { active_base + files.file_len } else { active_base };
 
-fn earlier(time: i64, period: Duration) -> i64 {
-    time.saturating_sub(period.as_millis().try_into().unwrap_or(i64::MAX))
-}
-
-fn is_time_to_delete(parts: &Parts, now: i64) -> Result<bool> {
-    let (config, hour) = (&parts.config, (local_time_digits(now) / 10_000_000 % 100) as u8);
-    let mut is_time =
-        config.delete_hours.is_empty() || config.delete_hours.contains(&hour) || parts.log.supply.shortage().is_some();
-    for dir in parts.layout.writable_log_dirs() {
-        is_time = is_time || percent_used(config.disk.space(dir)?) > config.delete_expired_percent.into();
-    }
-    Ok(is_time)
-}
-
-/// The bytes to free so that the file after the one at `open` fits.
-fn lack_of_room(parts: &Parts, open: u64, bytes_held: u64) -> Result<u64> {
-    let (files, mut limits) = (&parts.log.files, Limits::of(&parts.config));
-    limits.freed_soon = bytes_held;
-    limits.percent = limits.percent.into_iter().chain(parts.config.clean_forcibly_percent).min();
-    let next = open + files.file_len;
-    let is_made = files.disk.exists(&files.path(next))? || files.disk.exists(&files.staging_path(next))?;
-    limits.lack(files, next + files.file_len, if is_made { 0 } else { files.file_len })
-}
-
-impl Ages {
-    /// The time of a file's newest record. Where that lies in the future, the file was written
-    /// before any later one, and before we first looked at it.
-    fn last_written(&mut self, parts: &Parts, base: u64, log_end: u64, now: i64) -> Result<i64> {
-        let files = &parts.log.files;
-        let mut first_looked = None;
-        for later in (base..log_end).step_by(files.file_len as usize) {
-            let range = later..log_end.min(later + files.file_len);
-            let (newest, looked) = match self.closed.get(&later) {
-                Some(&known) => known,
-                // After a step back of the clock, the first record has the newer time.
-                None => (files.first_time(range.clone())?.max(files.last_time(range.clone())?), Instant::now()),
-            };
-            if range.end == later + files.file_len {
-                self.closed.insert(later, (newest, looked));
+        let mut start_by_age = log_start;
+        if let Some(retention) = config.retention
+            && (trigger == Trigger::Manual || self.is_time_to_delete(now)?)
+        {
+            let cutoff = time_before(now, retention);
+            while start_by_age < closed_end && ages.last_written_at(files, start_by_age, log_end, now)? <= cutoff {
+                start_by_age += files.file_len;
             }
-            // Judged afresh each time, since it may be the clock that is wrong now.
-            if let Some(newest) = newest.filter(|&newest| newest <= now.saturating_add(FUTURE_MS)) {
-                return Ok(newest);
-            }
-            first_looked.get_or_insert(looked);
         }
-        Ok(earlier(now, first_looked.map_or(Duration::ZERO, |looked| looked.elapsed())))
-    }
-}
 
-/// Each topic that has messages beyond a retention of its own, and the log offset below which they lie.
-pub(super) fn topic_floors(parts: &Parts) -> Result<Vec<(String, u64)>> {
-    let (files, now, end) = (&parts.log.files, parts.config.disk.now_ms(), parts.marks.dispatched.get());
-    let mut floors = Vec::new();
-    for (topic, settings) in parts.metadata.topics.all()? {
-        let Some(period) = settings.retention else { continue };
+        let over_size = config.retention_size.map_or(0, |max_size| (log_end - log_start).saturating_sub(max_size));
+        let missing_room = if config.clean_forcibly { self.missing_room(active_base, bytes_kept_open)? } else { 0 };
+        let bytes_to_free = over_size.max(missing_room).div_ceil(files.file_len).saturating_mul(files.file_len);
+        let start_by_size = log_start.saturating_add(bytes_to_free).min(active_base);
+        Ok(LogPlan { roll, log_start: start_by_age.max(start_by_size) })
+    }
+
+    fn is_time_to_delete(&self, now: i64) -> Result<bool> {
+        let config = &self.config;
+        let hour = (local_time_digits(now) / 10_000_000 % 100) as u8;
+        let is_delete_hour = config.delete_hours.is_empty() || config.delete_hours.contains(&hour);
+        if is_delete_hour || self.log.disk_full_error().is_some() {
+            return Ok(true);
+        }
+        for dir in self.log.files().layout.writable_log_dirs() {
+            if percent_used(config.disk.space(dir)?) > config.delete_expired_percent.into() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The bytes to free so that the log file after the one at `active_base` fits on the disk.
+    fn missing_room(&self, active_base: u64, bytes_kept_open: u64) -> Result<u64> {
+        let files = self.log.files();
+        let limits = Limits::for_forced_cleaning(&self.config, bytes_kept_open);
+        let next_base = active_base + files.file_len;
+        let is_prepared =
+            files.disk.exists(&files.path(next_base))? || files.disk.exists(&files.staging_path(next_base))?;
+        let bytes_to_make = if is_prepared { 0 } else { files.file_len };
+        limits.lack(files, next_base + files.file_len, bytes_to_make)
+    }
+
+    /// The latest start of the log, up to `wanted`, that leaves the embedder what it holds.
+    pub(super) fn respect_embedder_hold(&self, wanted: u64) -> AllowedStart {
+        let files = self.log.files();
+        let held_from = self.holds.of_embedder().unwrap_or(u64::MAX);
+        let is_held_back = held_from < wanted && wanted > files.start();
+        AllowedStart {
+            log_start: files.base_of(wanted.min(held_from)).max(files.start()),
+            held_back: is_held_back
+                .then(|| format!("the log is still needed from offset {held_from}, as for a message that is held")),
+        }
+    }
+
+    /// Lowers `allowed` so that it leaves the dispatch hooks what they have yet to flush.
+    pub(super) fn respect_hook_hold(&self, allowed: &mut AllowedStart) {
+        if let Some(held_from) = self.holds.of_hooks()
+            && held_from < allowed.log_start
+        {
+            allowed.log_start = held_from;
+            allowed.held_back = Some(format!("the dispatch hooks have come only to log offset {held_from}"));
+        }
+    }
+
+    pub(super) fn log_files_below(&self, log_start: u64) -> Result<Vec<PathBuf>> {
+        let files = self.log.files();
+        let expired_bases = files.bases_on_disk()?.into_iter().filter(|&base| base < log_start);
+        Ok(expired_bases.map(|base| files.path(base)).collect())
+    }
+
+    pub(super) fn topic_floors(&self) -> Result<Vec<TopicFloor>> {
+        let now = self.config.disk.now_ms();
+        let log_end = self.log.positions().dispatched().get();
+        let mut floors = Vec::new();
+        for (topic, settings) in self.metadata.topics.all()? {
+            let Some(retention) = settings.retention else { continue };
+            let oldest = self.oldest_log_offset_of(&topic)?;
+            if oldest >= log_end || self.compactor.topics().contains(&topic)? {
+                continue;
+            }
+            let oldest_kept_time = time_before(now, retention).saturating_add(1);
+            let floor = self.log.files().first_stored_since(oldest_kept_time, oldest..log_end)?;
+            if floor > oldest {
+                floors.push(TopicFloor { topic, floor });
+            }
+        }
+        Ok(floors)
+    }
+
+    /// The log offset of the topic's oldest readable message; `u64::MAX` if it has none.
+    fn oldest_log_offset_of(&self, topic: &str) -> Result<u64> {
+        let queues = self.queue_view.queues();
         let mut oldest = u64::MAX;
-        for queue in parts.queues.of_topic(&topic) {
-            let range = parts.extent(&queue)?.log;
-            if !range.is_empty() {
-                oldest = oldest.min(queue.entry(&parts.queues.files, range.start)?.log_offset.max(files.start()));
+        for queue in queues.of_topic(topic) {
+            let offsets = self.queue_view.extent(&queue)?.log;
+            if !offsets.is_empty() {
+                let first_entry = queue.entry(&queues.files, offsets.start)?;
+                oldest = oldest.min(first_entry.log_offset.max(self.log.files().start()));
             }
         }
-        if oldest < end && !parts.is_compacted(&topic)? {
-            let log_offset = files.first_stored_since(earlier(now, period).saturating_add(1), oldest..end)?;
-            floors.extend((log_offset > oldest).then_some((topic, log_offset)));
-        }
+        Ok(oldest)
     }
-    Ok(floors)
+}
+
+/// The topics of `queues`, which are sorted by topic, each once.
+pub(super) fn topics_of(queues: &[Arc<CompactedQueue>]) -> Vec<String> {
+    queues.chunk_by(|one, next| one.topic == next.topic).map(|queues| queues[0].topic.clone()).collect()
 }

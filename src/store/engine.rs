@@ -1,135 +1,303 @@
-//! One open of a store, and the slot that holds the current one. Only a replica's rewind ever replaces it.
+//! The engine: the components of one open of a store, each wired to the handles that it needs.
 
-use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
-use super::threads::{Threads, Writing};
-use crate::append::Appender;
+use super::threads::Threads;
+use crate::admission::{Admission, AdmissionState};
+use crate::append::{Acknowledger, Appender, Backpressure};
+use crate::commit_log::Allocator;
+use crate::compaction::Compactor;
 use crate::config::Config;
-use crate::dispatch::Dispatcher;
+use crate::consumers::Consumers;
+use crate::disk::DirLock;
+use crate::dispatch::{Checkpointer, Dispatcher, HookRunner};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::parts::Parts;
 use crate::progress::ProgressReporter;
 use crate::read::Reader;
-use crate::recovery::{self, Intent, Opened, RecoveryReport, Rewind, Writable};
-use crate::replication::{Host, Site};
+use crate::recovery::{self, Intent, Opened, RecoveryReport, Shutdown, StoreState, Writable};
+use crate::replication::ReplicationContext;
+use crate::retention::{Cleaner, Expiry, RetentionPolicy};
+use crate::topics::TopicAdmin;
+use crate::wait::Timer;
 
 pub(super) struct Engine {
-    pub parts: Arc<Parts>,
-    pub reader: Arc<Reader>,
+    state: StoreState,
+    timer: Arc<Timer>,
     dispatcher: Arc<Dispatcher>,
+    reader: Arc<Reader>,
+    topics: TopicAdmin,
+    consumers: Arc<Consumers>,
+    retention: Arc<RetentionPolicy>,
     /// Absent in a read-only store.
-    pub writing: Option<Writing>,
-    /// Taken by the first close, which leaves its result.
-    threads: Mutex<Result<Threads, Result<()>>>,
+    writers: Option<Writers>,
+    /// The close lock.
+    lifecycle: Mutex<Lifecycle>,
+}
+
+/// The components that only a writable store has.
+pub(super) struct Writers {
+    pub admission: Arc<Admission>,
+    pub appender: Arc<Appender>,
+    pub checkpointer: Arc<Checkpointer>,
+    pub cleaner: Arc<Cleaner>,
+    pub hooks: Option<Arc<HookRunner>>,
+}
+
+/// The descriptors that a writable store has until its close, and no longer.
+struct WriteAccess {
+    allocator: Arc<Mutex<Allocator>>,
+    _dir_lock: DirLock,
+}
+
+enum Lifecycle {
+    Running {
+        threads: Threads,
+        access: Option<WriteAccess>,
+    },
+    /// The result of the first close, which every later one repeats.
+    Closed(Result<()>),
+}
+
+/// A running engine, and what its open found.
+pub(super) struct Started {
+    pub engine: Engine,
+    pub report: RecoveryReport,
 }
 
 impl Engine {
-    pub fn open(config: &Config, layout: &Layout) -> Result<(Self, RecoveryReport)> {
+    pub fn open(config: &Config, layout: &Layout) -> Result<Started> {
         let lock = recovery::lock(config, layout)?;
-        let (opened, writable) =
-            recovery::open_writable(config, layout, lock, Intent::Write, &mut ProgressReporter::new(None))?;
+        let progress = &mut ProgressReporter::new(None);
+        let (opened, writable) = recovery::open_writable(config, layout, lock, Intent::Write, progress)?;
         Self::start(opened, Some(writable))
     }
 
-    pub fn start(opened: Opened, writable: Option<Writable>) -> Result<(Self, RecoveryReport)> {
-        let Opened { parts, builder, report, index_replay, .. } = opened;
-        let dispatcher = Arc::new(Dispatcher::new(parts.clone(), builder));
-        let had_writer = report.shutdown == recovery::Shutdown::Running;
-        let reader = Arc::new(Reader::new(parts.clone(), dispatcher.clone(), index_replay, had_writer));
-        let threads = Threads::start(&parts, &dispatcher, &reader, writable)?;
-        Ok((Self { parts, reader, dispatcher, writing: threads.writing(), threads: Mutex::new(Ok(threads)) }, report))
+    pub fn open_read_only(config: &Config, layout: &Layout) -> Result<Started> {
+        Self::start(recovery::open_read_only(config, layout, Intent::ReadOnly)?, None)
+    }
+
+    fn start(opened: Opened, writable: Option<Writable>) -> Result<Started> {
+        let Opened { state, builder, report, index_replay, .. } = opened;
+        let (config, log, queue_view) = (state.config(), state.log(), state.queue_view());
+        let timer = Arc::new(Timer::new());
+        let dispatcher =
+            Arc::new(Dispatcher::new(log.clone(), state.index().clone(), state.backlog().clone(), builder));
+        let reader = Arc::new(Reader::new(
+            config.clone(),
+            log.clone(),
+            queue_view.clone(),
+            state.lazy_index(index_replay),
+            dispatcher.clone(),
+            timer.clone(),
+            report.shutdown == Shutdown::Running,
+        ));
+        let compactor = Arc::new(Compactor::new(
+            config.clone(),
+            log.clone(),
+            queue_view.clone(),
+            state.compacted_topics().clone(),
+            reader.clone(),
+        ));
+        let retention = Arc::new(RetentionPolicy::new(
+            config.clone(),
+            log.clone(),
+            state.metadata().clone(),
+            queue_view.clone(),
+            state.holds().clone(),
+            compactor.clone(),
+        ));
+        let mut engine = Self {
+            topics: TopicAdmin::new(state.metadata().clone(), queue_view.clone(), state.compacted_topics().clone()),
+            consumers: Arc::new(Consumers::new(state.metadata().clone(), queue_view.clone(), reader.clone())),
+            state,
+            timer,
+            dispatcher,
+            reader,
+            retention,
+            writers: None,
+            lifecycle: Mutex::new(Lifecycle::Closed(Ok(()))),
+        };
+        let mut access = None;
+        if let Some(Writable { lock, checkpointer, allocator }) = writable {
+            access = Some(WriteAccess { allocator: Arc::new(Mutex::new(allocator)), _dir_lock: lock });
+            engine.writers = Some(engine.wire_writers(checkpointer, compactor));
+        }
+        let mut threads = Threads::new(engine.state.log().health().clone());
+        if let Err(error) = engine.spawn_threads(&mut threads, access.as_ref()) {
+            engine.stop_threads(threads);
+            return Err(error);
+        }
+        engine.lifecycle = Mutex::new(Lifecycle::Running { threads, access });
+        Ok(Started { engine, report })
+    }
+
+    fn wire_writers(&self, checkpointer: Checkpointer, compactor: Arc<Compactor>) -> Writers {
+        let state = &self.state;
+        let (config, log) = (state.config(), state.log());
+        // A store that replicates takes no puts until it is told to lead.
+        let initial = if config.replication.is_some() { AdmissionState::NotMaster } else { AdmissionState::Open };
+        let admission = Arc::new(Admission::new(initial));
+        let appender = Arc::new(Appender::new(
+            config,
+            log.clone(),
+            state.queues().clone(),
+            admission.clone(),
+            Backpressure::new(log.clone(), state.backlog().clone(), self.dispatcher.clone()),
+            Acknowledger::new(config, log.clone(), admission.clone(), self.timer.clone()),
+        ));
+        let checkpointer = Arc::new(checkpointer);
+        let cleaner = Arc::new(Cleaner::new(
+            log.clone(),
+            self.retention.clone(),
+            Expiry::new(log.clone(), state.queue_view().clone(), config.delete_interval),
+            compactor,
+            appender.clone(),
+            checkpointer.clone(),
+            self.reader.clone(),
+        ));
+        let hooks = HookRunner::new(config, log.clone(), state.holds().clone()).map(Arc::new);
+        Writers { admission, appender, checkpointer, cleaner, hooks }
+    }
+
+    fn spawn_threads(&self, threads: &mut Threads, access: Option<&WriteAccess>) -> Result<()> {
+        let config = self.state.config();
+        let log = self.state.log();
+        threads.spawn_timer(&self.timer)?;
+        let (Some(writers), Some(access)) = (&self.writers, access) else { return Ok(()) };
+        threads.spawn_allocator(&access.allocator, log)?;
+        threads.spawn_dispatch(&self.dispatcher, &writers.checkpointer, self.state.backlog())?;
+        threads.spawn_deferred_puts(&writers.appender)?;
+        threads.spawn_offset_saver(&self.consumers, config)?;
+        if config.clean_in_background {
+            threads.spawn_cleaner(&writers.cleaner)?;
+        }
+        threads.spawn_log_services(log, config)?;
+        if let Some(hooks) = &writers.hooks {
+            threads.spawn_hooks(hooks)?;
+        }
+        Ok(())
     }
 
     #[inline]
-    pub fn writing(&self) -> Result<&Writing> {
-        self.writing.as_ref().ok_or(Error::ReadOnly)
+    pub fn state(&self) -> &StoreState {
+        &self.state
+    }
+
+    #[inline]
+    pub fn reader(&self) -> &Arc<Reader> {
+        &self.reader
+    }
+
+    pub fn topics(&self) -> &TopicAdmin {
+        &self.topics
+    }
+
+    pub fn consumers(&self) -> &Consumers {
+        &self.consumers
+    }
+
+    pub fn retention(&self) -> &RetentionPolicy {
+        &self.retention
+    }
+
+    /// Fails with `ReadOnly` in a read-only store.
+    #[inline]
+    pub fn writers(&self) -> Result<&Writers> {
+        match &self.writers {
+            Some(writers) => Ok(writers),
+            None => Err(Error::ReadOnly),
+        }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.writers().map(drop)
     }
 
     #[inline]
     pub fn appender(&self) -> Result<&Arc<Appender>> {
-        Ok(&self.writing()?.appender)
+        Ok(&self.writers()?.appender)
     }
 
-    pub fn site(&self) -> Result<Site> {
-        let Writing { appender, checkpointer, .. } = self.writing()?.clone();
-        Ok(Site { parts: self.parts.clone(), appender, checkpointer, dispatcher: self.dispatcher.clone() })
+    pub fn replication_context(&self) -> Result<ReplicationContext> {
+        let writers = self.writers()?;
+        Ok(ReplicationContext::new(
+            self.state.log().clone(),
+            writers.admission.clone(),
+            writers.appender.clone(),
+            writers.checkpointer.clone(),
+            self.dispatcher.clone(),
+            self.consumers.clone(),
+        ))
     }
 
-    fn close(&self) -> Result<()> {
-        let mut state = self.threads.lock();
-        let result = match std::mem::replace(&mut *state, Err(Ok(()))) {
-            Ok(threads) => threads.stop(),
-            Err(earlier) => earlier,
+    /// Makes everything durable, stops the threads and releases the directory, in an order that loses nothing.
+    pub fn close(&self) -> Result<()> {
+        let mut lifecycle = self.lifecycle.lock();
+        let result = match std::mem::replace(&mut *lifecycle, Lifecycle::Closed(Ok(()))) {
+            Lifecycle::Closed(earlier_result) => earlier_result,
+            Lifecycle::Running { threads, access } => {
+                let result = self.shut_down(threads, access.as_ref());
+                self.dispatcher.release();
+                self.state.release_files();
+                drop(access);
+                result
+            }
         };
-        *state = Err(result.clone());
+        *lifecycle = Lifecycle::Closed(result.clone());
         result
     }
-}
 
-pub(super) struct Slot {
-    current: RwLock<Arc<Engine>>,
-    /// The same, in a store that does not replicate, whose calls thus pay for no lock.
-    fixed: Option<Arc<Engine>>,
-    is_closed: AtomicBool,
-    /// Why a rewind has left the store without an open.
-    failure: OnceLock<Arc<Error>>,
-}
-
-impl Slot {
-    pub fn new(engine: Engine) -> Self {
-        let engine = Arc::new(engine);
-        let fixed = engine.parts.config.replication.is_none().then(|| engine.clone());
-        Self { current: engine.into(), fixed, is_closed: false.into(), failure: OnceLock::new() }
+    fn shut_down(&self, mut threads: Threads, access: Option<&WriteAccess>) -> Result<()> {
+        let (Some(writers), Some(access)) = (&self.writers, access) else {
+            self.stop_threads(threads);
+            return Ok(());
+        };
+        self.finish_hooks(writers, &mut threads);
+        let drained = self.drain(writers);
+        self.stop_threads(threads);
+        let closed =
+            drained.and_then(|()| recovery::close(&self.state, &writers.checkpointer, &mut access.allocator.lock()));
+        // The consumer offsets can be saved even after a failure of the log, and nothing may be once the lock is gone.
+        let saved = self.state.metadata().close();
+        closed?;
+        saved
     }
 
-    #[inline]
-    pub fn engine(&self) -> Cow<'_, Arc<Engine>> {
-        self.fixed.as_ref().map_or_else(|| Cow::Owned(self.current.read().clone()), Cow::Borrowed)
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.is_closed.load(SeqCst)
-    }
-
-    /// An engine that is closed while the store is not is being replaced.
-    #[cold]
-    pub fn explain(&self, error: Error) -> Error {
-        match (error, self.failure.get()) {
-            (Error::Closed, Some(cause)) => Error::Failed { cause: cause.clone() },
-            (Error::Closed, None) if !self.is_closed() => Error::CatchingUp,
-            (error, _) => error,
+    /// The hooks finish first, while they can still put and get. Later records are offered after the next open.
+    fn finish_hooks(&self, writers: &Writers, threads: &mut Threads) {
+        let Some(hooks) = &writers.hooks else { return };
+        let dispatch_everything = || {
+            writers.appender.await_deferred()?;
+            self.state.log().commit()?;
+            self.dispatcher.catch_up()
+        };
+        if let Err(error) = dispatch_everything() {
+            log::warn!("closing before the hooks have seen everything: {error}");
         }
+        hooks.finish();
+        threads.join_hooks();
     }
 
-    /// No replica's thread may be running.
-    pub fn close(&self) -> Result<()> {
-        self.is_closed.store(true, SeqCst);
-        self.engine()
-            .close()
-            .and(self.failure.get().map_or(Ok(()), |cause| Err(Error::Failed { cause: cause.clone() })))
-    }
-}
-
-impl Host for Slot {
-    fn site(&self) -> Site {
-        self.engine().site().expect("only a writable store follows")
+    /// Refuses further puts, and flushes and dispatches all that were placed.
+    fn drain(&self, writers: &Writers) -> Result<()> {
+        let log = self.state.log();
+        writers.appender.seal();
+        log.flush()?;
+        log.positions().release_unconfirmed_for_close();
+        self.dispatcher.dispatch_to(log.positions().written().get())
     }
 
-    fn rewind(&self, rewind: Rewind) -> Result<()> {
-        let old = self.engine();
-        let (mut config, layout) = (old.parts.config.clone(), &old.parts.layout);
-        config.keep_from = Some(old.parts.kept_from.load(SeqCst));
-        let rewound = old.close().and_then(|()| recovery::rewind(&config, layout, rewind));
-        match Engine::open(&config, layout) {
-            Ok((engine, _)) => *self.current.write() = engine.into(),
-            Err(error) => return Err(Error::Failed { cause: self.failure.get_or_init(|| error.into()).clone() }),
+    fn stop_threads(&self, threads: Threads) {
+        self.state.log().health().stop();
+        self.state.queues().interrupt();
+        self.timer.stop();
+        threads.join_all();
+        if let Some(writers) = &self.writers {
+            // A caller's thread may be in the middle of a cleaning.
+            writers.cleaner.await_idle();
         }
-        rewound
     }
 }

@@ -21,7 +21,7 @@ impl Store {
     /// # Errors
     /// An I/O error in looking at the log's directories.
     pub fn metrics(&self) -> Result<Metrics> {
-        self.with(|engine| inspect::metrics_of(&engine.parts, &self.0.report))
+        self.with(|engine| inspect::metrics_of(engine.state(), &self.0.report))
     }
 
     /// What is in the store, how old and how large it is, and how long the disk will last. It reads
@@ -31,8 +31,8 @@ impl Store {
     /// [`Error::Closed`](crate::Error::Closed), or an I/O error.
     pub fn overview(&self) -> Result<Overview> {
         self.with(|engine| {
-            engine.reader.catch_up()?;
-            inspect::overview_of(&engine.parts, &self.0.report)
+            engine.reader().catch_up()?;
+            inspect::overview_of(engine.state(), &self.0.report)
         })
     }
 
@@ -50,7 +50,7 @@ impl Store {
     /// # Ok::<(), mqstore::Error>(())
     /// ```
     pub fn scan(&self, log_offset: u64) -> Scan {
-        Scan::new(self.0.slot.engine().reader.clone(), log_offset)
+        Scan::new(self.0.engine.get().reader().clone(), log_offset)
     }
 
     /// The record that has the byte at `log_offset`, if one that can be read does.
@@ -58,6 +58,6 @@ impl Store {
     /// # Errors
     /// As for [`Store::get_at`].
     pub fn get_covering(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
-        self.with(|engine| engine.reader.get_covering(log_offset))
+        self.with(|engine| engine.reader().get_covering(log_offset))
     }
 }

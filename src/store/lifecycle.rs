@@ -1,14 +1,12 @@
 //! The part of [`Store`] that deals with topics, retention and compaction.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use super::Store;
 use crate::compaction::Compaction;
 use crate::error::Result;
 use crate::format::control::Control;
 use crate::metadata::{MetadataFile, TopicOptions};
-use crate::retention::{self, Cleaning};
-use crate::topics::{self, Topic};
+use crate::retention::Cleaning;
+use crate::topics::Topic;
 
 impl Store {
     /// Every topic, sorted by name.
@@ -17,8 +15,8 @@ impl Store {
     /// [`Error::BadMetadata`](crate::Error::BadMetadata), [`Error::Closed`](crate::Error::Closed), or an I/O error.
     pub fn topics(&self) -> Result<Vec<Topic>> {
         self.with(|engine| {
-            engine.reader.catch_up()?;
-            topics::list(&engine.parts)
+            engine.reader().catch_up()?;
+            engine.topics().list()
         })
     }
 
@@ -28,8 +26,8 @@ impl Store {
     /// As for [`Store::topics`].
     pub fn topic(&self, name: &str) -> Result<Option<Topic>> {
         self.with(|engine| {
-            engine.reader.catch_up()?;
-            topics::get(&engine.parts, name)
+            engine.reader().catch_up()?;
+            engine.topics().get(name)
         })
     }
 
@@ -53,9 +51,9 @@ impl Store {
     /// and otherwise as for [`Store::topics`].
     pub fn set_topic(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
         self.with(|engine| {
-            engine.writing()?;
-            engine.reader.catch_up()?;
-            topics::set(&engine.parts, name, options)
+            engine.check_writable()?;
+            engine.reader().catch_up()?;
+            engine.topics().set(name, options)
         })
     }
 
@@ -80,9 +78,9 @@ impl Store {
 
     fn remove(&self, control: Control<'_>) -> Result<()> {
         self.with(|engine| {
-            let writing = engine.writing()?;
-            topics::remove(&engine.parts, &writing.appender, &engine.reader, control)?;
-            writing.cleaner.remove_purged()
+            let writers = engine.writers()?;
+            engine.topics().remove(control, engine.state().log(), &writers.appender, engine.reader())?;
+            writers.cleaner.remove_purged()
         })
     }
 
@@ -91,7 +89,7 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`](crate::Error::BadMetadata).
     pub fn export_metadata(&self, file: MetadataFile) -> Result<String> {
-        self.with(|engine| engine.parts.metadata.export(file))
+        self.with(|engine| engine.state().metadata().export(file))
     }
 
     /// Durably replaces a file of `config/` with JSON that this store, or a RocketMQ broker, exported.
@@ -102,9 +100,9 @@ impl Store {
     /// [`Store::create_group`].
     pub fn import_metadata(&self, file: MetadataFile, json: impl AsRef<[u8]>) -> Result<()> {
         self.with(|engine| {
-            engine.writing()?;
-            engine.parts.metadata.import(file, json.as_ref())?;
-            engine.parts.keep_room_for_compaction();
+            engine.check_writable()?;
+            engine.state().metadata().import(file, json.as_ref())?;
+            engine.state().compacted_topics().update_disk_reserve();
             Ok(())
         })
     }
@@ -112,7 +110,7 @@ impl Store {
     /// Keeps retention from deleting the log from this offset on, as a broker does for the messages
     /// that it has yet to deliver. `None` lifts that. [`Config::keep_from`](crate::Config::keep_from) does so from the open.
     pub fn keep_from(&self, log_offset: Option<u64>) {
-        self.0.slot.engine().parts.kept_from.store(log_offset.unwrap_or(u64::MAX), SeqCst);
+        self.0.engine.get().state().holds().set_of_embedder(log_offset);
     }
 
     /// Runs retention now, at whatever hour. Records that readers hold stay valid.
@@ -122,7 +120,7 @@ impl Store {
     /// topic's messages cannot be saved, and their log files therefore stay; [`Error::ReadOnly`](crate::Error::ReadOnly);
     /// otherwise as for [`Store::topics`].
     pub fn clean(&self) -> Result<Cleaning> {
-        self.with(|engine| engine.writing()?.cleaner.clean())
+        self.with(|engine| engine.writers()?.cleaner.clean())
     }
 
     /// Works out what [`Store::clean`] would delete, short of what hooks hold back. It changes
@@ -132,8 +130,8 @@ impl Store {
     /// As for [`Store::topics`].
     pub fn plan_clean(&self) -> Result<Cleaning> {
         self.with(|engine| {
-            engine.reader.catch_up()?;
-            retention::plan(&engine.parts)
+            engine.reader().catch_up()?;
+            engine.retention().preview()
         })
     }
 
@@ -143,6 +141,6 @@ impl Store {
     /// # Errors
     /// As for [`Store::clean`].
     pub fn compact(&self) -> Result<Compaction> {
-        self.with(|engine| engine.writing()?.cleaner.compact())
+        self.with(|engine| engine.writers()?.cleaner.compact())
     }
 }

@@ -1,5 +1,6 @@
-//! The public face of a store. It wires the parts together and holds no algorithm.
+//! The public face of a store. It wires the components together, and has no algorithm of its own.
 
+mod current;
 mod engine;
 mod inspection;
 mod lifecycle;
@@ -26,17 +27,19 @@ use crate::error::Result;
 use crate::layout::Layout;
 use crate::message::{Message, MessageId, PutReceipt};
 use crate::read::{Batch, GetOptions, Hits, OwnedRecord, QueryOptions, TimeBound};
-use crate::recovery::{self, Intent, RecoveryReport, Shutdown, TornTail};
-use engine::{Engine, Slot};
-use roles::Duty;
+use crate::recovery::{RecoveryReport, Shutdown, TornTail};
+use current::CurrentEngine;
+use engine::{Engine, Started};
+use roles::ActiveRole;
 
 /// An open message store. Clones share it, and it closes when the last is dropped.
 #[derive(Clone)]
 pub struct Store(Arc<Inner>);
 
 struct Inner {
-    slot: Arc<Slot>,
-    duty: Mutex<Duty>,
+    engine: Arc<CurrentEngine>,
+    /// The role lock.
+    role: Mutex<ActiveRole>,
     report: RecoveryReport,
 }
 
@@ -49,9 +52,9 @@ impl Store {
     /// [`Error::InvalidSetting`], or an I/O error.
     pub fn open(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
         let layout = Layout::checked(dir.as_ref(), &config)?;
-        let (engine, report) = Engine::open(&config, &layout)?;
-        log_recovery(&layout, &report);
-        Ok(Self::of(engine, report))
+        let started = Engine::open(&config, &layout)?;
+        log_recovery(&layout, &started.report);
+        Ok(Self::new(started))
     }
 
     /// Opens the store in `dir` as it is at this moment, changing no byte and taking no lock.
@@ -77,12 +80,12 @@ impl Store {
     /// [`Error::NotAStore`], [`Error::Unsupported`], [`Error::InvalidSetting`], or an I/O error.
     pub fn open_read_only(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
         let layout = Layout::checked(dir.as_ref(), &config)?;
-        let (engine, report) = Engine::start(recovery::open_read_only(&config, &layout, Intent::ReadOnly)?, None)?;
-        Ok(Self::of(engine, report))
+        Ok(Self::new(Engine::open_read_only(&config, &layout)?))
     }
 
-    fn of(engine: Engine, report: RecoveryReport) -> Self {
-        Self(Arc::new(Inner { slot: Arc::new(Slot::new(engine)), duty: Mutex::new(Duty::None), report }))
+    fn new(Started { engine, report }: Started) -> Self {
+        let engine = Arc::new(CurrentEngine::new(engine));
+        Self(Arc::new(Inner { engine, role: Mutex::new(ActiveRole::None), report }))
     }
 
     /// What opening the store found and did.
@@ -111,7 +114,7 @@ impl Store {
     /// the message may be there when the store is reopened.
     #[inline]
     pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
-        self.counted(|appender| appender.put(message))
+        self.measured_put(|appender| appender.put(message))
     }
 
     /// Appends messages one after another in one log file, with one store time and one wait.
@@ -130,7 +133,7 @@ impl Store {
     /// # Errors
     /// As for [`Store::put`]. If one message is refused, none is stored.
     pub fn put_batch(&self, messages: &[Message<'_>]) -> Result<Vec<PutReceipt>> {
-        self.counted(|appender| appender.put_batch(messages))
+        self.measured_put(|appender| appender.put_batch(messages))
     }
 
     /// Like [`Store::put`], but never blocks. The message takes its turn during this call, so puts
@@ -174,24 +177,26 @@ impl Store {
     fn start_put(&self, messages: &[Message<'_>]) -> impl Future<Output = Result<Receipts>> + Send + 'static + use<> {
         let started = self.with(|engine| {
             let appender = engine.appender()?;
-            let (watch, started) = (appender.watch(), appender.start(messages));
-            appender.count(None, &started);
+            let watch = appender.start_timing();
+            let started = appender.start(messages);
+            appender.record_outcome(None, &started);
             Ok((appender.clone(), watch, started?))
         });
         async move {
             let (appender, watch, started) = started?;
             let receipts = appender.finish(started).await;
-            appender.count(watch, &receipts);
+            appender.record_outcome(watch, &receipts);
             receipts
         }
     }
 
     #[inline]
-    fn counted<T>(&self, put: impl FnOnce(&Appender) -> Result<T>) -> Result<T> {
+    fn measured_put<T>(&self, put: impl FnOnce(&Appender) -> Result<T>) -> Result<T> {
         self.with(|engine| {
             let appender = engine.appender()?;
-            let (watch, result) = (appender.watch(), put(appender));
-            appender.count(watch, &result);
+            let watch = appender.start_timing();
+            let result = put(appender);
+            appender.record_outcome(watch, &result);
             result
         })
     }
@@ -223,7 +228,7 @@ impl Store {
     /// [`Error::Damaged`] if the message at `from` is damaged, with the offset to go on from;
     /// [`Error::CatchingUp`] in a replicated store; [`Error::Closed`]; or an I/O error.
     pub fn get(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
-        self.with(|engine| engine.reader.get(topic, queue_id, from, options))
+        self.with(|engine| engine.reader().get(topic, queue_id, from, options))
     }
 
     /// Like [`Store::get`], but waits for messages without blocking. Reading one that is not in
@@ -251,9 +256,11 @@ impl Store {
         from: u64,
         options: &GetOptions,
     ) -> impl Future<Output = Result<Batch>> + Send + 'static + use<> {
-        let (slot, topic, options) = (self.0.slot.clone(), topic.to_owned(), options.clone());
-        let reader = slot.engine().reader.clone();
-        async move { reader.get_async(&topic, queue_id, from, &options).await.map_err(|error| slot.explain(error)) }
+        let current = self.0.engine.clone();
+        let reader = current.get().reader().clone();
+        let topic = topic.to_owned();
+        let options = options.clone();
+        async move { reader.get_async(&topic, queue_id, from, &options).await.map_err(|error| current.translate(error)) }
     }
 
     /// The record that starts at `log_offset`, if one does and it is still kept.
@@ -261,7 +268,7 @@ impl Store {
     /// # Errors
     /// [`Error::Damaged`] if the record fails its checksum, and otherwise as for [`Store::get`].
     pub fn get_at(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
-        self.with(|engine| engine.reader.get_at(log_offset))
+        self.with(|engine| engine.reader().get_at(log_offset))
     }
 
     /// The record with this id, if it is still kept.
@@ -294,7 +301,7 @@ impl Store {
     /// [`Error::InvalidSetting`] if the store has no usable index, [`Error::CatchingUp`], [`Error::Closed`], or an I/O error.
     /// A damaged record is no error: see [`Hits::damage`].
     pub fn query(&self, topic: &str, key: &str, options: &QueryOptions) -> Result<Hits> {
-        self.with(|engine| engine.reader.query(topic, key, options))
+        self.with(|engine| engine.reader().query(topic, key, options))
     }
 
     /// The queue offset for a store time in Unix milliseconds.
@@ -302,7 +309,7 @@ impl Store {
     /// # Errors
     /// As for [`Store::get`].
     pub fn offset_by_time(&self, topic: &str, queue_id: u32, unix_ms: i64, bound: TimeBound) -> Result<u64> {
-        self.with(|engine| engine.reader.offset_by_time(topic, queue_id, unix_ms, bound))
+        self.with(|engine| engine.reader().offset_by_time(topic, queue_id, unix_ms, bound))
     }
 
     /// The offsets that a queue holds: RocketMQ's minimum and maximum. `0..0` if it does not exist.
@@ -310,7 +317,7 @@ impl Store {
     /// # Errors
     /// [`Error::Closed`], or an I/O error.
     pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
-        self.with(|engine| engine.reader.queue_range(topic, queue_id))
+        self.with(|engine| engine.reader().queue_range(topic, queue_id))
     }
 
     /// Every queue, sorted by topic and id.
@@ -319,15 +326,14 @@ impl Store {
     /// [`Error::Closed`], or an I/O error.
     pub fn queues(&self) -> Result<Vec<QueueStatus>> {
         self.with(|engine| {
-            engine.reader.catch_up()?;
-            status::queues(&engine.parts)
+            engine.reader().catch_up()?;
+            status::live_queues(engine.state().queue_view())
         })
     }
 
     /// Where the marks stand, and how the files are sized.
     pub fn status(&self) -> Status {
-        let engine = self.0.slot.engine();
-        status::of(&engine.parts, engine.writing.as_ref())
+        status::status_of(&self.0.engine.get())
     }
 
     /// Makes every message that has been placed so far durable, whatever the flush mode.
@@ -337,8 +343,8 @@ impl Store {
     pub fn flush(&self) -> Result<()> {
         self.with(|engine| {
             engine.appender()?.await_deferred()?;
-            engine.parts.log.flush()?;
-            engine.parts.marks.check_not_halted()
+            engine.state().log().flush()?;
+            engine.state().log().health().check_not_halted()
         })
     }
 
@@ -350,8 +356,8 @@ impl Store {
     pub fn checkpoint(&self) -> Result<()> {
         self.with(|engine| {
             self.flush()?;
-            engine.reader.catch_up()?;
-            engine.writing()?.checkpointer.checkpoint(Depth::WithIndex)
+            engine.reader().catch_up()?;
+            engine.writers()?.checkpointer.checkpoint(Depth::WithIndex)
         })
     }
 
@@ -364,47 +370,54 @@ impl Store {
         self.0.close()
     }
 
+    /// Runs `work` on the current engine.
     #[inline]
     fn with<T>(&self, work: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
-        work(&self.0.slot.engine()).map_err(|error| self.0.slot.explain(error))
+        work(&self.0.engine.get()).map_err(|error| self.0.engine.translate(error))
     }
 }
 
 impl Inner {
     fn close(&self) -> Result<()> {
-        let mut duty = self.duty.lock();
-        if let (Duty::Master(master), Ok(site)) = (&*duty, self.slot.engine().site()) {
-            master.hand_over(&site);
+        let mut role = self.role.lock();
+        if let ActiveRole::Master(master) = &*role
+            && let Ok(context) = self.engine.get().replication_context()
+        {
+            master.hand_over(&context);
         }
-        *duty = Duty::None;
-        self.slot.close()
+        *role = ActiveRole::None;
+        self.engine.close()
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if !self.slot.is_closed()
+        if !self.engine.is_closed()
             && let Err(error) = self.close()
         {
-            log::error!("{} was not closed cleanly: {error}", self.slot.engine().parts.layout.root.display());
+            log::error!("{} was not closed cleanly: {error}", self.engine.get().state().layout().root.display());
         }
     }
 }
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Store").field("dir", &self.0.slot.engine().parts.layout.root).finish_non_exhaustive()
+        f.debug_struct("Store").field("dir", &self.0.engine.get().state().layout().root).finish_non_exhaustive()
     }
 }
 
 fn log_recovery(layout: &Layout, report: &RecoveryReport) {
-    report.notes.iter().for_each(|note| log::warn!("{note}"));
+    for note in &report.notes {
+        log::warn!("{note}");
+    }
     if let Some(TornTail { log_range: Range { start, end }, saved_to }) = &report.torn_tail {
-        let (len, saved_to) = (end - start, saved_to.display());
+        let len = end - start;
+        let saved_to = saved_to.display();
         log::warn!("cut a torn tail of {len} bytes at log offset {start}; it is saved in {saved_to}");
     }
     if report.shutdown == Shutdown::Crashed {
-        let (root, records) = (layout.root.display(), report.replayed_records);
+        let root = layout.root.display();
+        let records = report.replayed_records;
         log::warn!(
             "{root} was not closed cleanly; recovered it in {:.0?}, replaying {records} records",
             report.elapsed

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Store;
-use crate::consumers::{self, ConsumerOffset};
+use crate::consumers::ConsumerOffset;
 use crate::error::Result;
 use crate::format::topic;
 
@@ -28,8 +28,8 @@ impl Store {
     /// [`Error::Closed`](crate::Error::Closed).
     pub fn commit_offset(&self, group: &str, topic: &str, queue_id: u32, offset: u64) -> Result<()> {
         self.with(|engine| {
-            engine.writing()?;
-            consumers::commit(&engine.parts, &engine.reader, group, topic, queue_id, offset)
+            engine.check_writable()?;
+            engine.consumers().commit(group, topic, queue_id, offset)
         })
     }
 
@@ -39,8 +39,8 @@ impl Store {
     /// [`Error::ReadOnly`](crate::Error::ReadOnly), [`Error::DiskFull`](crate::Error::DiskFull), or an I/O error.
     pub fn flush_offsets(&self) -> Result<()> {
         self.with(|engine| {
-            engine.writing()?;
-            engine.parts.metadata.offsets.save()
+            engine.check_writable()?;
+            engine.state().metadata().offsets.save()
         })
     }
 
@@ -49,7 +49,7 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`](crate::Error::BadMetadata).
     pub fn committed_offset(&self, group: &str, topic: &str, queue_id: u32) -> Result<Option<u64>> {
-        self.with(|engine| engine.parts.metadata.offsets.get(group, topic, queue_id))
+        self.with(|engine| engine.state().metadata().offsets.get(group, topic, queue_id))
     }
 
     /// Every committed offset with its lag, sorted by group, topic and queue.
@@ -58,8 +58,8 @@ impl Store {
     /// As for [`Store::topics`].
     pub fn consumer_offsets(&self) -> Result<Vec<ConsumerOffset>> {
         self.with(|engine| {
-            engine.reader.catch_up()?;
-            consumers::list(&engine.parts, |_| true)
+            engine.reader().catch_up()?;
+            engine.consumers().list(|_| true)
         })
     }
 
@@ -70,8 +70,11 @@ impl Store {
     /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), and otherwise as for [`Store::commit_offset`].
     pub fn reset_offsets(&self, group: &str, topic: &str, unix_ms: i64) -> Result<Vec<ConsumerOffset>> {
         self.with(|engine| {
-            engine.writing()?;
-            consumers::reset(&engine.parts, &engine.reader, group, topic, unix_ms)
+            engine.check_writable()?;
+            topic::check_group(group)?;
+            engine.reader().catch_up()?;
+            engine.topics().require(topic)?;
+            engine.consumers().reset(group, topic, unix_ms)
         })
     }
 
@@ -81,9 +84,10 @@ impl Store {
     /// [`Error::BadMetadata`](crate::Error::BadMetadata).
     pub fn groups(&self) -> Result<Vec<String>> {
         self.with(|engine| {
-            let metadata = &engine.parts.metadata;
-            let with_offsets = metadata.offsets.all()?.into_iter().map(|commit| commit.group);
-            Ok(with_offsets.chain(metadata.groups.names()?).collect::<BTreeSet<_>>().into_iter().collect())
+            let metadata = engine.state().metadata();
+            let mut groups: BTreeSet<String> = metadata.offsets.all()?.into_iter().map(|commit| commit.group).collect();
+            groups.extend(metadata.groups.names()?);
+            Ok(groups.into_iter().collect())
         })
     }
 
@@ -93,9 +97,9 @@ impl Store {
     /// As for [`Store::commit_offset`] and [`Store::flush_offsets`].
     pub fn create_group(&self, group: &str) -> Result<()> {
         self.with(|engine| {
-            engine.writing()?;
+            engine.check_writable()?;
             topic::check_group(group)?;
-            engine.parts.metadata.groups.create(group)
+            engine.state().metadata().groups.create(group)
         })
     }
 
@@ -105,10 +109,10 @@ impl Store {
     /// As for [`Store::create_group`].
     pub fn delete_group(&self, group: &str) -> Result<()> {
         self.with(|engine| {
-            engine.writing()?;
-            engine.parts.metadata.offsets.forget(|other, _| other == group)?;
+            engine.check_writable()?;
+            engine.state().metadata().offsets.forget(|other, _| other == group)?;
             self.flush_offsets()?;
-            engine.parts.metadata.groups.remove(group)
+            engine.state().metadata().groups.remove(group)
         })
     }
 }

@@ -10,8 +10,8 @@ use crate::config::Replication;
 use crate::error::{Error, Result};
 use crate::replication::{Master, Replica, Role, Term};
 
-/// Dropping it ends its threads.
-pub(super) enum Duty {
+/// What the store does in replication. Dropping a role ends its threads.
+pub(super) enum ActiveRole {
     None,
     Master(Master),
     Replica(Replica),
@@ -58,10 +58,10 @@ impl Store {
     }
 
     fn become_master(&self, address: SocketAddr, term: Option<&Term>) -> Result<SocketAddr> {
-        let (mut duty, options) = self.relieved()?;
-        let master = self.with(|engine| Master::start(&engine.site()?, &options, address, term))?;
-        let address = master.address;
-        *duty = Duty::Master(master);
+        let (mut role, options) = self.end_role()?;
+        let master = self.with(|engine| Master::start(&engine.replication_context()?, &options, address, term))?;
+        let address = master.address();
+        *role = ActiveRole::Master(master);
         Ok(address)
     }
 
@@ -88,37 +88,35 @@ impl Store {
     }
 
     fn become_replica(&self, master: &str, own_id: Option<u64>) -> Result<()> {
-        let (mut duty, options) = self.relieved()?;
-        *duty = Duty::Replica(Replica::start(self.0.slot.clone(), &options, master, own_id)?);
+        let (mut role, options) = self.end_role()?;
+        *role = ActiveRole::Replica(Replica::start(self.0.engine.clone(), &options, master, own_id)?);
         Ok(())
     }
 
     /// Stops leading or following. Puts are refused from now on, and those that wait for replicas return as accepted.
     pub fn stand_by(&self) {
-        *self.0.duty.lock() = Duty::None;
+        *self.0.role.lock() = ActiveRole::None;
     }
 
-    fn relieved(&self) -> Result<(MutexGuard<'_, Duty>, Replication)> {
-        let mut duty = self.0.duty.lock();
-        *duty = Duty::None;
+    /// Ends the current role. Returns the role lock and the settings, for the caller to start another.
+    fn end_role(&self) -> Result<(MutexGuard<'_, ActiveRole>, Replication)> {
+        let mut role = self.0.role.lock();
+        *role = ActiveRole::None;
         let options = self.with(|engine| {
-            engine.writing()?;
-            engine.parts.marks.check_not_halted()?;
+            engine.check_writable()?;
+            engine.state().log().health().check_not_halted()?;
             let not_replicated = || Error::invalid_request("the store was opened without Config::replication");
-            engine.parts.config.replication.clone().ok_or_else(not_replicated)
+            engine.state().config().replication.clone().ok_or_else(not_replicated)
         })?;
-        Ok((duty, options))
+        Ok((role, options))
     }
 
     /// Whether the store leads or follows, and how that goes.
     pub fn role(&self) -> Role {
-        match &*self.0.duty.lock() {
-            Duty::None => Role::None,
-            Duty::Master(master) => Role::Master { address: master.address, replicas: master.replicas() },
-            Duty::Replica(replica) => {
-                let (is_following, trouble) = replica.state();
-                Role::Replica { master: replica.master().to_owned(), is_following, trouble }
-            }
+        match &*self.0.role.lock() {
+            ActiveRole::None => Role::None,
+            ActiveRole::Master(master) => Role::Master { address: master.address(), replicas: master.replicas() },
+            ActiveRole::Replica(replica) => replica.role(),
         }
     }
 
@@ -127,7 +125,7 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`], [`Error::ReadOnly`], or an I/O error.
     pub fn epoch(&self) -> Result<u32> {
-        self.with(|engine| engine.site()?.epoch())
+        self.with(|engine| engine.replication_context()?.epoch())
     }
 
     /// For a master with a [`Term`]: the ids that the in-sync set should have, its own included, if they are not those
@@ -135,12 +133,12 @@ impl Store {
     /// Until then puts wait for the old members and the new.
     #[must_use]
     pub fn propose_in_sync(&self) -> Option<BTreeSet<u64>> {
-        if let Duty::Master(master) = &*self.0.duty.lock() { master.propose() } else { None }
+        if let ActiveRole::Master(master) = &*self.0.role.lock() { master.propose() } else { None }
     }
 
     /// Tells such a master which ids the in-sync set has, now that no proposal can still take effect.
     pub fn settle_in_sync(&self, ids: impl IntoIterator<Item = u64>) {
-        if let Duty::Master(master) = &*self.0.duty.lock() {
+        if let ActiveRole::Master(master) = &*self.0.role.lock() {
             master.settle(ids.into_iter().collect());
         }
     }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::threads::Writing;
+use super::engine::Engine;
 use crate::config::FlushMode;
 use crate::error::{Error, Result};
-use crate::parts::Parts;
+use crate::queue_view::QueueView;
 
 /// Where a store's marks stand, as log offsets, and how its files are sized.
 #[derive(Clone, Debug)]
@@ -57,45 +57,50 @@ pub struct QueueStatus {
     pub offsets: Range<u64>,
 }
 
-pub(super) fn of(parts: &Parts, writing: Option<&Writing>) -> Status {
-    let marks = &parts.marks;
-    let index_files = parts.index.as_ref().map(|index| index.files()).unwrap_or_default();
-    // Read from the last stage back, so that no mark appears ahead of the one before it.
-    let (dispatched, flushed) = (marks.dispatched.get(), marks.flushed.get());
+pub(super) fn status_of(engine: &Engine) -> Status {
+    let state = engine.state();
+    let config = state.config();
+    let positions = state.log().positions();
+    let index_files = state.index().get().map(|index| index.files()).unwrap_or_default();
+    // The positions are read from the last stage back, so that none appears ahead of the one before it.
+    let dispatched = positions.dispatched().get();
+    let flushed = positions.flushed().get();
     Status {
-        flush_mode: parts.config.mode(),
-        log_start: parts.log.files.start(),
+        flush_mode: config.mode(),
+        log_start: state.log().files().start(),
         dispatched,
         flushed,
-        committed: marks.committed().get().max(flushed),
-        written: marks.written.get(),
-        log_file_size: parts.log.files.file_len,
-        queue_file_size: parts.queues.files.file_len,
-        max_message_size: parts.config.max_message_size,
-        max_mapped_size: parts.config.mapped_size_cap(),
-        retention: parts.config.retention.filter(|_| parts.config.clean_in_background),
-        delay_levels: parts.config.delay_levels.clone(),
+        committed: positions.committed().get().max(flushed),
+        written: positions.written().get(),
+        log_file_size: state.log().files().file_len,
+        queue_file_size: state.queues().files.file_len,
+        max_message_size: config.max_message_size,
+        max_mapped_size: config.mapped_size_cap(),
+        retention: if config.clean_in_background { config.retention } else { None },
+        delay_levels: config.delay_levels.clone(),
         index_files: index_files.len(),
+        // An index file's count starts at 1.
         index_keys: index_files.iter().map(|(_, header)| u64::from(header.count) - 1).sum(),
-        trouble: marks
-            .check_not_failed()
-            .err()
-            .or_else(|| parts.log.supply.shortage())
-            .or_else(|| writing?.checkpointer.shortage())
-            .or_else(|| writing?.cleaner.trouble())
-            .or_else(|| parts.metadata.trouble()),
+        trouble: gravest_error(engine),
     }
 }
 
-pub(super) fn queues(parts: &Parts) -> Result<Vec<QueueStatus>> {
+fn gravest_error(engine: &Engine) -> Option<Error> {
+    let state = engine.state();
+    let failure = state.log().health().check_not_failed().err();
+    failure
+        .or_else(|| state.log().disk_full_error())
+        .or_else(|| state.backlog().disk_full_error())
+        .or_else(|| engine.writers().ok()?.cleaner.last_error())
+        .or_else(|| state.metadata().trouble())
+}
+
+pub(super) fn live_queues(queue_view: &QueueView) -> Result<Vec<QueueStatus>> {
     let mut queues = Vec::new();
-    for queue in parts.queues.all() {
-        if parts.is_live(&queue)? {
-            queues.push(QueueStatus {
-                topic: queue.topic.to_string(),
-                queue_id: queue.id,
-                offsets: parts.extent(&queue)?.whole(),
-            });
+    for queue in queue_view.queues().all() {
+        if queue_view.is_live(&queue)? {
+            let offsets = queue_view.extent(&queue)?.whole();
+            queues.push(QueueStatus { topic: queue.topic.to_string(), queue_id: queue.id, offsets });
         }
     }
     queues.sort_unstable_by(|one, other| (&one.topic, one.queue_id).cmp(&(&other.topic, other.queue_id)));

@@ -1,6 +1,7 @@
 //! Waiting, for threads and futures alike: both leave a `Waker` with the thing they wait for.
 
 mod mark;
+mod sleeper;
 mod spinner;
 mod timer;
 mod waiters;
@@ -12,6 +13,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 pub(crate) use mark::Mark;
+pub(crate) use sleeper::Sleeper;
 pub(crate) use spinner::Spinner;
 pub(crate) use timer::Timer;
 pub(crate) use waiters::{Ticket, Waiters};

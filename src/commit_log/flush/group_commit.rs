@@ -1,7 +1,7 @@
-//! GroupCommit: one write and one sync serve every put that is waiting.
+//! GroupCommit: one write, and in sync mode one sync, serve every put that is waiting.
 //!
-//! Two hand-offs between threads would cost a good part of a sync, so a blocking put leads its
-//! own group when no commit is under way. The thread serves everyone else.
+//! Two hand-offs between threads would cost a good part of a sync, so a blocking put leads its own group when no commit
+//! is under way. The thread leads for futures, for puts that do not wait, and for those that found a commit under way.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -11,30 +11,40 @@ use crate::error::Result;
 use crate::wait::after;
 
 pub(crate) fn run(log: &CommitLog) {
-    let marks = &log.marks;
-    while !marks.is_log_halted() {
-        if marks.commit_wanted.wait(marks.committed().get() + 1, None, || marks.is_log_halted()) {
+    let commit_wanted = &log.flusher.commit_wanted;
+    let is_halted = || log.health.is_log_halted();
+    while !is_halted() {
+        let is_requested = commit_wanted.wait(log.positions.committed().get() + 1, None, is_halted);
+        if is_requested {
             let mut committer = log.flusher.committer.lock();
-            let result = log.commit_to(&mut committer, marks.commit_wanted.get());
+            let result = committer.commit_to(log, commit_wanted.get());
             drop(committer);
-            log.ride_out(result);
+            log.back_off_if_disk_full(result);
         }
     }
 }
 
-/// Waits until the log is acknowledged up to `end`. Returns false if the time runs out first.
+/// Waits until a group commit has taken the log up to `end`: to the disk in sync mode, and otherwise to the page cache.
+/// Returns false if `timeout` passes first. A put that leads cannot time out while it writes and syncs.
 pub(crate) fn lead_or_follow(log: &CommitLog, end: u64, timeout: Duration) -> Result<bool> {
-    let marks = &log.marks;
     let deadline = after(timeout);
-    if !log.flusher.slow.load(Relaxed)
-        && let Some(mut committer) = log.flusher.committer.try_lock()
-        && log.commit_to(&mut committer, end).is_ok()
-    {
+    if try_to_lead(log, end) {
         return Ok(true);
     }
-    marks.commit_wanted.raise(end);
-    if marks.local().wait(end, deadline, || marks.is_log_halted()) {
+    log.request_commit(end);
+    if log.positions.locally_visible().wait(end, deadline, || log.health.is_log_halted()) {
         return Ok(true);
     }
-    marks.check_log_not_failed().map(|()| false)
+    log.health.check_log_not_failed()?;
+    Ok(false)
+}
+
+/// Commits up to `end` on this thread, unless the disk is slow or another thread is committing. An error is not
+/// returned: the GroupCommit thread retries a full disk, and any other error has failed the log.
+fn try_to_lead(log: &CommitLog, end: u64) -> bool {
+    if log.flusher.is_disk_slow.load(Relaxed) {
+        return false;
+    }
+    let Some(mut committer) = log.flusher.committer.try_lock() else { return false };
+    committer.commit_to(log, end).is_ok()
 }

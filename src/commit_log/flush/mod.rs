@@ -1,105 +1,128 @@
-//! Committing staged records to the page cache, and flushing the page cache to the disk.
+//! Committing records from the transient pool to the page cache, and flushing the page cache to the disk.
 
+mod commit;
 pub(crate) mod commit_real_time;
 pub(crate) mod flush_real_time;
 pub(crate) mod group_commit;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::CommitLog;
-use super::stage::Stage;
+use crate::ack_policy::AckPolicy;
 use crate::config::Config;
 use crate::disk::{Access, File};
 use crate::error::{Error, Result};
-use crate::format::record::HEAD_LEN;
-use crate::marks::{Marks, WritePath};
+use crate::health::Health;
 use crate::metrics::Timed;
+use crate::wait::Mark;
+use commit::Committer;
 
-/// In sync mode no more than this is ever written but not synced. Recovery relies on it: a good
-/// record further than this past a bad one proves that the bad one had been on disk.
+/// In sync mode no more bytes than this are ever in the page cache but not synced. Recovery relies on it: a good record
+/// further than this past a bad one proves that the bad one had been on disk.
 pub(crate) const SYNC_GROUP_CAP: u64 = 1 << 20;
-/// A long flush moves the mark in steps of this, so that checkpoints can follow it.
+/// A long flush moves the flushed position in steps of this many bytes, so that checkpoints can follow it.
 pub(crate) const FLUSH_STEP: u64 = 32 << 20;
-/// The first write to a reserved block costs a metadata update at the next sync. While sync
-/// groups are small, zeros written this far ahead pay that once for many groups.
-const ZERO_AHEAD: u64 = 512 << 10;
-const SMALL_GROUP: usize = 16 << 10;
+/// How often a flush service tries again on a full disk.
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 
 pub(super) struct Flusher {
+    /// The commit lock. Whoever has it leads a group commit.
     committer: Mutex<Committer>,
-    /// Held during a flush. Below the offset inside lies a recovered tail, to be written again
-    /// before it is synced: after a failed sync, Linux takes such pages for clean.
-    rewrite_to: Mutex<u64>,
-    /// The last commit took so long that a caller who led the next could miss its timeout.
-    slow: AtomicBool,
-    slow_after: Duration,
-}
-
-struct Committer {
-    stage: Option<Stage>,
-    zeroed_to: u64,
+    /// The flush lock.
+    flush_lock: Mutex<()>,
+    /// The log's end at the open. The unflushed log below it is written again before it is synced, since after a
+    /// failed sync Linux takes such pages for clean.
+    recovered_end: u64,
+    /// Someone wants the log committed up to here. GroupCommit and CommitRealTime wait on this mark.
+    commit_wanted: Arc<Mark>,
+    /// A put asks for a commit once this many bytes are in the pool; `usize::MAX` outside pool mode.
+    eager_commit_len: usize,
+    /// The last commit took longer than `slow_commit`, so a put that led the next could miss its timeout.
+    is_disk_slow: AtomicBool,
+    slow_commit: Duration,
 }
 
 impl Flusher {
-    pub fn new(marks: &Marks, config: &Config) -> Result<Self> {
-        let stage = (marks.path != WritePath::Mapped).then(|| Stage::half_of(config.pool_size)).transpose()?;
+    pub fn new(config: &Config, policy: AckPolicy, health: &Health, log_end: u64) -> Result<Self> {
         Ok(Self {
-            committer: Mutex::new(Committer { stage, zeroed_to: 0 }),
-            rewrite_to: Mutex::new(marks.written.get()),
-            slow: AtomicBool::new(false),
-            slow_after: config.sync_flush_timeout / 4,
+            committer: Mutex::new(Committer::new(config, policy)?),
+            flush_lock: Mutex::new(()),
+            recovered_end: log_end,
+            commit_wanted: health.new_mark(0),
+            eager_commit_len: if policy.commits_in_background() {
+                commit_real_time::eager_len(config)
+            } else {
+                usize::MAX
+            },
+            is_disk_slow: AtomicBool::new(false),
+            slow_commit: config.sync_flush_timeout / 4,
         })
+    }
+
+    /// Whether the `appended` bytes have just taken the pool, which now has `staged`, over the size for a commit.
+    #[inline]
+    pub fn is_worth_committing(&self, staged: usize, appended: usize) -> bool {
+        staged >= self.eager_commit_len && staged - appended < self.eager_commit_len
     }
 }
 
 impl CommitLog {
-    /// Commits all that has been written; in sync mode, that flushes it too.
+    /// Has a flush service commit the log up to `end`, without waiting for that.
+    pub fn request_commit(&self, end: u64) {
+        self.flusher.commit_wanted.raise(end);
+    }
+
+    /// Commits all that has been written, on this thread. In sync mode, that flushes it too.
     pub fn commit(&self) -> Result<()> {
-        let target = self.marks.written.get();
-        if self.marks.committed().get() >= target {
+        let target = self.positions.written().get();
+        if self.positions.committed().get() >= target {
             return Ok(());
         }
-        self.commit_to(&mut self.flusher.committer.lock(), target)
+        self.flusher.committer.lock().commit_to(self, target)
     }
 
     /// Makes all that has been written durable.
     pub fn flush(&self) -> Result<()> {
-        self.marks.check_log_not_failed()?;
-        let target = self.marks.written.get();
+        self.health.check_log_not_failed()?;
+        let target = self.positions.written().get();
         self.commit()?;
         self.flush_to(target)
     }
 
     /// Makes the log durable up to `target`, which must be committed.
     pub fn flush_to(&self, target: u64) -> Result<()> {
-        while self.marks.flushed.get() < target {
-            let rewrite_to = self.flusher.rewrite_to.lock();
-            self.marks.check_log_not_failed()?;
-            let from = self.marks.flushed.get();
+        let flushed = self.positions.flushed();
+        while flushed.get() < target {
+            let _flushing = self.flusher.flush_lock.lock();
+            self.health.check_log_not_failed()?;
+            let from = flushed.get();
             if from < target {
                 let watch = self.meters.watch();
-                let to = self
-                    .flush_step(from, target, *rewrite_to)
-                    .map_err(|error| self.marks.fail_log_unless_disk_full(error))?;
+                let end =
+                    self.flush_step(from, target).map_err(|error| self.health.fail_log_unless_disk_full(error))?;
                 self.meters.stop(watch, Timed::Sync);
-                self.marks.flushed.raise(to);
+                flushed.raise(end);
             }
         }
         Ok(())
     }
 
-    fn flush_step(&self, from: u64, target: u64, rewrite_to: u64) -> Result<u64> {
+    /// Syncs the log from `from` towards `target`, within one file and one [`FLUSH_STEP`]. Returns how far that got.
+    fn flush_step(&self, from: u64, target: u64) -> Result<u64> {
         let base = self.files.base_of(from);
-        let (start, limit) = (from - base, self.files.file_len.min(target - base));
+        let start = from - base;
+        let limit = self.files.file_len.min(target - base);
         let end = limit.min(start / FLUSH_STEP * FLUSH_STEP + FLUSH_STEP);
-        self.with_writable(base, |file| {
-            if from < rewrite_to {
-                file.copy_to(start..end.min(rewrite_to - base), file, start)?;
+        let recovered_end = self.flusher.recovered_end;
+        self.with_writable_file(base, |file| {
+            if from < recovered_end {
+                file.copy_to(start..end.min(recovered_end - base), file, start)?;
             } else if end < limit {
+                // The disk starts on the next step while this one is being synced.
                 file.start_writeback(start..limit.min(end + FLUSH_STEP));
             }
             file.sync_range(start..end)
@@ -107,73 +130,17 @@ impl CommitLog {
         Ok(base + end)
     }
 
-    fn commit_to(&self, committer: &mut Committer, target: u64) -> Result<()> {
-        let Committer { stage: Some(stage), zeroed_to } = committer else { return Ok(()) };
-        while self.marks.committed().get() < target {
-            self.marks.check_log_not_failed()?;
-            // Records that a full disk held back come first.
-            if stage.len() == 0
-                && let Some(filled) = &mut self.writer.lock().stage
-            {
-                std::mem::swap(stage, filled);
-            }
-            let started = Instant::now();
-            stage
-                .runs()
-                .try_for_each(|(offset, bytes)| self.write_run(offset, bytes, zeroed_to))
-                .map_err(|error| self.marks.fail_log_unless_disk_full(error))?;
-            let took = started.elapsed();
-            self.flusher.slow.store(took > self.flusher.slow_after, Relaxed);
-            let timed = if self.marks.path == WritePath::Sync { Timed::Sync } else { Timed::Commit };
-            self.meters.count_group(stage.records(), stage.len() as u64, took, timed);
-            // Flushed first: whoever sees the records committed, and so skips the commit, must not sync them again.
-            if self.marks.path == WritePath::Sync {
-                self.marks.flushed.raise(stage.end());
-            }
-            self.marks.committed().raise(stage.end());
-            stage.clear();
-        }
-        Ok(())
-    }
-
-    fn write_run(&self, offset: u64, bytes: &[u8], zeroed_to: &mut u64) -> Result<()> {
-        let base = self.files.base_of(offset);
-        let (start, end) = (offset - base, offset - base + bytes.len() as u64);
-        self.with_writable(base, |file| {
-            if self.marks.path != WritePath::Sync {
-                return write_head_last(file, start, bytes);
-            }
-            if bytes.len() < SMALL_GROUP && base + end > *zeroed_to {
-                let ahead = self.files.file_len.min((end + ZERO_AHEAD).next_multiple_of(4096));
-                file.write_zeros(end..ahead)?;
-                *zeroed_to = base + ahead;
-            }
-            if bytes.len() as u64 <= SYNC_GROUP_CAP {
-                return write_head_last(file, start, bytes).and_then(|()| file.sync());
-            }
-            let mut pieces = (start..).step_by(SYNC_GROUP_CAP as usize).zip(bytes.chunks(SYNC_GROUP_CAP as usize));
-            pieces.try_for_each(|(position, piece)| file.write(position, piece).and_then(|()| file.sync()))
-        })
-    }
-
-    fn with_writable(&self, base: u64, work: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    fn with_writable_file(&self, base: u64, work: impl FnOnce(&File) -> Result<()>) -> Result<()> {
         match self.supply.file(base) {
             Some(writable) => work(&writable.file),
             None => work(&self.files.disk.open(&self.files.path(base), Access::Write)?),
         }
     }
 
-    /// For the threads: a full disk is waited out, and any other error has been recorded already.
-    fn ride_out(&self, result: Result<()>) {
+    /// Has a flush service pause before it tries a full disk again. Any other error has failed the log already.
+    fn back_off_if_disk_full(&self, result: Result<()>) {
         if result.as_ref().is_err_and(Error::is_disk_full) {
-            self.marks.flushed.wait(u64::MAX, crate::wait::after(RETRY_PERIOD), || self.marks.is_log_halted());
+            self.health.sleep(RETRY_PERIOD, Health::is_log_halted);
         }
     }
-}
-
-/// A kill can stop a write half way. Without its first head, none of it counts, even for Java.
-fn write_head_last(file: &File, position: u64, bytes: &[u8]) -> Result<()> {
-    let (head, rest) = bytes.split_at(HEAD_LEN);
-    file.write(position + HEAD_LEN as u64, rest)?;
-    file.write(position, head)
 }

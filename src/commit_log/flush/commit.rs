@@ -1,0 +1,105 @@
+//! One commit: writing the records in the transient pool to their log files, and in sync mode syncing them too.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::SYNC_GROUP_CAP;
+use crate::ack_policy::AckPolicy;
+use crate::commit_log::CommitLog;
+use crate::commit_log::stage::Stage;
+use crate::config::{Config, PAGE_LEN};
+use crate::disk::File;
+use crate::error::Result;
+use crate::format::record::HEAD_LEN;
+use crate::metrics::Timed;
+
+/// The first write to a reserved block costs a metadata update at the next sync. While sync groups are smaller than
+/// [`SMALL_GROUP_LEN`], zeros that are written this far ahead pay that once for many groups.
+const ZERO_AHEAD_LEN: u64 = 512 << 10;
+const SMALL_GROUP_LEN: usize = 16 << 10;
+
+pub(super) struct Committer {
+    /// The half of the transient pool that is being committed. It is absent when records go straight into the mapping.
+    stage: Option<Stage>,
+    /// Zeros have been written ahead up to this log offset.
+    zeroed_to: u64,
+}
+
+impl Committer {
+    pub fn new(config: &Config, policy: AckPolicy) -> Result<Self> {
+        let stage = policy.uses_pool().then(|| Stage::half_of(config.pool_size)).transpose()?;
+        Ok(Self { stage, zeroed_to: 0 })
+    }
+
+    /// Commits at least up to `target`. Each round takes along every record that has been written by then.
+    pub fn commit_to(&mut self, log: &CommitLog, target: u64) -> Result<()> {
+        let Some(stage) = &mut self.stage else { return Ok(()) };
+        let flushes = log.policy.flushes_each_commit();
+        while log.positions.committed().get() < target {
+            log.health.check_log_not_failed()?;
+            // A stage that still has records has met a full disk, and is tried again before the halves are swapped.
+            if stage.len() == 0
+                && let Some(filled) = &mut log.writer.lock().stage
+            {
+                std::mem::swap(stage, filled);
+            }
+            let started = Instant::now();
+            for (log_offset, bytes) in stage.runs() {
+                let written = write_run(log, log_offset, bytes, &mut self.zeroed_to);
+                written.map_err(|error| log.health.fail_log_unless_disk_full(error))?;
+            }
+            let took = started.elapsed();
+            log.flusher.is_disk_slow.store(took > log.flusher.slow_commit, Relaxed);
+            let timed = if flushes { Timed::Sync } else { Timed::Commit };
+            log.meters.count_group(stage.records(), stage.len() as u64, took, timed);
+            // Flushed moves first, so that a thread which finds the records committed does not sync them again.
+            if flushes {
+                log.positions.flushed().raise(stage.end());
+            }
+            log.positions.committed().raise(stage.end());
+            stage.clear();
+        }
+        Ok(())
+    }
+}
+
+/// Writes some consecutive records, which lie in one log file, and syncs them if the policy flushes each commit.
+fn write_run(log: &CommitLog, log_offset: u64, bytes: &[u8], zeroed_to: &mut u64) -> Result<()> {
+    let base = log.files.base_of(log_offset);
+    let start = log_offset - base;
+    let end = start + bytes.len() as u64;
+    log.with_writable_file(base, |file| {
+        if !log.policy.flushes_each_commit() {
+            return write_head_last(file, start, bytes);
+        }
+        if bytes.len() < SMALL_GROUP_LEN && base + end > *zeroed_to {
+            let zeros_end = log.files.file_len.min((end + ZERO_AHEAD_LEN).next_multiple_of(PAGE_LEN));
+            file.write_zeros(end..zeros_end)?;
+            *zeroed_to = base + zeros_end;
+        }
+        write_and_sync(file, start, bytes)
+    })
+}
+
+/// Writes and syncs `bytes`, never leaving more than [`SYNC_GROUP_CAP`] of them unsynced.
+fn write_and_sync(file: &File, start: u64, bytes: &[u8]) -> Result<()> {
+    if bytes.len() as u64 <= SYNC_GROUP_CAP {
+        write_head_last(file, start, bytes)?;
+        return file.sync();
+    }
+    let mut position = start;
+    for piece in bytes.chunks(SYNC_GROUP_CAP as usize) {
+        file.write(position, piece)?;
+        file.sync()?;
+        position += piece.len() as u64;
+    }
+    Ok(())
+}
+
+/// Writes the first record's size and magic last. A kill can stop a write half way, and without that head no recovery,
+/// RocketMQ's included, sees any of the records.
+fn write_head_last(file: &File, position: u64, bytes: &[u8]) -> Result<()> {
+    let (head, rest) = bytes.split_at(HEAD_LEN);
+    file.write(position + HEAD_LEN as u64, rest)?;
+    file.write(position, head)
+}

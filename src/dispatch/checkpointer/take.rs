@@ -1,0 +1,117 @@
+//! Taking one checkpoint: first the queues and the index are made durable, and then the checkpoint says so.
+
+use std::time::Instant;
+
+use super::{Checkpointer, Depth, State};
+use crate::checkpoint;
+use crate::consume_queue::table;
+use crate::error::Result;
+use crate::format::checkpoint::{Checkpoint, RecordId};
+use crate::index::Index;
+
+/// The index is published after this much log. That rewrites up to all of its slots, so it is rarer than a checkpoint.
+const INDEX_CHECKPOINT_BYTES: u64 = 512 << 20;
+
+impl Checkpointer {
+    pub(super) fn take(&self, state: &mut State, depth: Depth) -> Result<()> {
+        self.log.health().check_not_failed()?;
+        state.last_checkpoint_at = Instant::now();
+        let mut next = state.current.clone();
+        let synced = self.sync_queues(state, &mut next).and_then(|()| self.sync_index(state, &mut next, depth));
+        // A full disk stops queues and index, but the checkpoint can still record how far the log is durable.
+        if synced.as_ref().is_err_and(|error| !error.is_disk_full()) {
+            return synced;
+        }
+        next.log_mark = next.log_mark.max(state.boundary);
+        next.hook_mark = self.holds.hooks_flushed().min(next.log_mark);
+        if next != state.current {
+            state.current = next;
+            state.files.write(&mut state.current)?;
+            state.write_java_checkpoint()?;
+        }
+        synced?;
+        // The open may have had no room for the `abort` file.
+        checkpoint::mark_running(&self.config.disk, &self.log.files().layout)
+    }
+
+    /// Writes out the queue entries that the flushed position has passed. On success the queue files cover the log up
+    /// to `state.boundary`, though they are yet to be synced.
+    pub(super) fn drain_queues(&self, state: &mut State) -> Result<()> {
+        let flushed = self.log.positions().flushed().get();
+        let dispatched = self.log.positions().dispatched().get();
+        if flushed >= state.next_boundary {
+            let passed = if flushed >= dispatched { dispatched } else { state.next_boundary };
+            state.boundary = state.boundary.max(passed);
+            state.next_boundary = dispatched;
+        }
+        let drained = state.queue_writer.drain(&self.queues, flushed.min(dispatched));
+        if let Some(newest) = state.queue_writer.newest() {
+            state.boundary = state.boundary.max(newest.end());
+        }
+        drained
+    }
+
+    /// Makes the queue files, the removals and the queue table durable, and enters that in `next`.
+    fn sync_queues(&self, state: &mut State, next: &mut Checkpoint) -> Result<()> {
+        self.drain_queues(state)?;
+        let has_removals = self.removals.has_any();
+        self.removals.save(|end| self.log.flush_to(end))?;
+        next.has_removals |= has_removals;
+        state.queue_writer.sync(&self.queues.files)?;
+        let changed = state.queue_writer.changed();
+        next.table = table::update(&self.queues, &self.log.files().layout, next.table, &changed)?;
+        state.queue_writer.forget_changes();
+        next.queue_mark = next.queue_mark.max(state.boundary);
+
+        if let Some(newest) = state.queue_writer.newest()
+            && next.last_record.is_none_or(|last| last.log_offset < newest.log_offset)
+        {
+            next.last_record = Some(self.identify_record(newest.log_offset, state.boundary)?);
+        }
+        Ok(())
+    }
+
+    /// What recovery needs in order to recognise the record at `log_offset`, which ends at or below `limit`.
+    fn identify_record(&self, log_offset: u64, limit: u64) -> Result<RecordId> {
+        let files = self.log.files();
+        match files.with_record(log_offset, limit, |record| record.store_timestamp())? {
+            Ok(store_timestamp) => Ok(RecordId { log_offset, store_timestamp }),
+            Err(flaw) => Err(files.damage(log_offset, flaw).into()),
+        }
+    }
+
+    /// Publishes a snapshot of the index if one is due and the log is flushed past it, and enters that in `next`.
+    fn sync_index(&self, state: &mut State, next: &mut Checkpoint, depth: Depth) -> Result<()> {
+        let Some(index) = self.index.get() else { return Ok(()) };
+        index.restore_unlinked()?;
+        let has_older_snapshot = state.index_snapshot.is_some();
+        if !has_older_snapshot && (depth == Depth::WithIndex || self.is_index_due(index, state, next)) {
+            state.index_snapshot = Some(index.snapshot());
+            state.last_index_snapshot_at = Instant::now();
+        }
+        let Some(snapshot) = &state.index_snapshot else { return Ok(()) };
+        // Each unpublished full file keeps its slots in memory, so they must not pile up behind a lazy flush.
+        if depth == Depth::WithIndex || index.unpublished_full_files() > 1 {
+            self.log.flush_to(snapshot.state.mark)?;
+        }
+        if self.log.positions().flushed().get() < snapshot.state.mark {
+            return Ok(());
+        }
+        index.publish(snapshot)?;
+        next.index = snapshot.state;
+        next.log_mark = next.log_mark.max(snapshot.state.mark);
+        state.index_full_until = snapshot.full_until;
+        state.index_snapshot = None;
+        if has_older_snapshot && depth == Depth::WithIndex {
+            // The caller wants the index as it is now, which takes another snapshot.
+            return self.sync_index(state, next, depth);
+        }
+        Ok(())
+    }
+
+    fn is_index_due(&self, index: &Index, state: &State, next: &Checkpoint) -> bool {
+        let lag = self.log.positions().dispatched().get().saturating_sub(next.index.mark);
+        let has_interval_passed = state.last_index_snapshot_at.elapsed() >= self.config.index_checkpoint_interval;
+        lag >= INDEX_CHECKPOINT_BYTES || (lag > 0 && has_interval_passed) || index.unpublished_full_files() > 0
+    }
+}

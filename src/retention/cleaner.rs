@@ -1,0 +1,235 @@
+//! The cleaner: carries out the retention policy, and runs compaction in step with it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::file_ages::FileAges;
+use super::policy::{AllowedStart, Trigger, topics_of};
+use super::{Cleaning, Expiry, RetentionPolicy};
+use crate::append::Appender;
+use crate::commit_log::CommitLog;
+use crate::compaction::{Compaction, Compactor};
+use crate::dispatch::{Checkpointer, Depth};
+use crate::error::{Error, Result};
+use crate::health::Health;
+use crate::last_error::{Change, LastError};
+use crate::read::Reader;
+use crate::wait::after;
+
+pub(crate) struct Cleaner {
+    log: Arc<CommitLog>,
+    policy: Arc<RetentionPolicy>,
+    compactor: Arc<Compactor>,
+    appender: Arc<Appender>,
+    checkpointer: Arc<Checkpointer>,
+    reader: Arc<Reader>,
+    /// The cleaner lock. One cleaning or compaction runs at a time.
+    state: Mutex<State>,
+    /// Why the thread's last cleaning failed.
+    last_error: LastError,
+}
+
+struct State {
+    ages: FileAges,
+    expiry: Expiry,
+}
+
+impl Cleaner {
+    pub fn new(
+        log: Arc<CommitLog>,
+        policy: Arc<RetentionPolicy>,
+        expiry: Expiry,
+        compactor: Arc<Compactor>,
+        appender: Arc<Appender>,
+        checkpointer: Arc<Checkpointer>,
+        reader: Arc<Reader>,
+    ) -> Self {
+        let state = Mutex::new(State { ages: FileAges::default(), expiry });
+        Self { log, policy, compactor, appender, checkpointer, reader, state, last_error: LastError::default() }
+    }
+
+    pub fn last_error(&self) -> Option<Error> {
+        self.last_error.get()
+    }
+
+    /// The `clean` thread. A failed cleaning deletes nothing that it should not, so the store goes on, and the next
+    /// round tries again.
+    pub fn run(&self) {
+        let written = self.log.positions().written();
+        let mut cleaned_at = written.get();
+        loop {
+            self.wait_for_next_round(cleaned_at, self.policy.clean_period());
+            cleaned_at = written.get();
+            let error = self.clean_once(Trigger::Background).err();
+            if self.log.health().is_halted() || matches!(error, Some(Error::Closed)) {
+                return;
+            }
+            if let Change::BeganFailing(error) = self.last_error.record(error) {
+                log::warn!("retention is held up: {error}");
+            }
+        }
+    }
+
+    /// Waits for `period`. Where size matters, the wait also ends when the log leaves the file that has `cleaned_at`.
+    fn wait_for_next_round(&self, cleaned_at: u64, period: Duration) {
+        let health = self.log.health();
+        if self.policy.depends_on_size() {
+            let files = self.log.files();
+            let next_base = files.base_of(cleaned_at) + files.file_len;
+            self.log.positions().written().wait(next_base, after(period), || health.is_halted());
+        } else {
+            health.sleep(period, Health::is_halted);
+        }
+    }
+
+    /// Cleans now, and again for as long as the room that one round frees lets the next delete more.
+    pub fn clean(&self) -> Result<Cleaning> {
+        let mut total = self.clean_once(Trigger::Manual)?;
+        let mut has_freed_room = !total.log_files.is_empty();
+        while has_freed_room && total.held_back.is_some() {
+            let round = self.clean_once(Trigger::Manual)?;
+            has_freed_room = round.log_start > total.log_start;
+            total.log_files.extend(round.log_files);
+            total.log_bytes += round.log_bytes;
+            total.log_start = round.log_start;
+            total.held_back = round.held_back;
+        }
+        Ok(total)
+    }
+
+    pub fn compact(&self) -> Result<Compaction> {
+        self.appender.await_deferred()?;
+        let _state = self.lock()?;
+        self.log.flush()?;
+        self.reader.catch_up()?;
+        let log_end = self.log.positions().dispatched().get();
+        self.log.flush_to(log_end)?;
+        self.compactor.remove_purged()?;
+        self.compactor.compact_all(log_end)
+    }
+
+    /// Frees the space of compacted data that has been purged. If a cleaning is under way, that is left to the cleaner.
+    pub fn remove_purged(&self) -> Result<()> {
+        let Some(_state) = self.state.try_lock() else { return Ok(()) };
+        self.log.health().check_not_halted()?;
+        self.compactor.remove_purged()
+    }
+
+    /// Waits until no cleaning or compaction is under way. Once the store has stopped, none starts again.
+    pub fn await_idle(&self) {
+        drop(self.state.lock());
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        let state = self.state.lock();
+        self.log.health().check_not_halted()?;
+        Ok(state)
+    }
+
+    fn clean_once(&self, trigger: Trigger) -> Result<Cleaning> {
+        let files = self.log.files();
+        let state = &mut *self.lock()?;
+        if trigger == Trigger::Manual {
+            self.reader.catch_up()?;
+        }
+        self.compactor.topics().update_disk_reserve();
+
+        let mut report = Cleaning::default();
+        for trimmed in self.policy.topic_floors()? {
+            state.expiry.trim_topic(&trimmed.topic, trimmed.floor);
+            report.trimmed_topics.push(trimmed.topic);
+        }
+        let wanted = self.roll_and_plan(state, trigger, &mut report)?;
+        let allowed = self.allowed_start(wanted)?;
+        report.held_back = allowed.held_back.or(report.held_back);
+        report.log_files = self.policy.log_files_below(allowed.log_start)?;
+        self.compactor.remove_purged()?;
+        let expired = self.expire_to(&mut state.expiry, allowed.log_start);
+
+        // The next steps free room, so they run even if a full disk has stopped the expiry.
+        let abandoned = self.compactor.abandoned_queues(files.start())?;
+        for queue in &abandoned {
+            self.compactor.remove(queue)?;
+        }
+        report.uncompacted_topics = topics_of(&abandoned);
+        let merged = self.compactor.merge_due_queues();
+        expired?;
+        merged?;
+
+        if trigger == Trigger::Manual && !report.trimmed_topics.is_empty() {
+            // A checkpoint saves the topics' new floors.
+            self.checkpointer.checkpoint(Depth::Routine)?;
+        }
+        report.log_bytes = report.log_files.len() as u64 * files.file_len;
+        report.log_start = files.start();
+        Ok(report)
+    }
+
+    /// Closes the file being written if it is old enough, and returns where the policy would have the log start.
+    fn roll_and_plan(&self, state: &mut State, trigger: Trigger, report: &mut Cleaning) -> Result<u64> {
+        let mut plan = self.policy.plan_log(&mut state.ages, trigger, state.expiry.bytes_kept_open())?;
+        if let Some(base) = plan.roll {
+            match self.appender.roll(base) {
+                Err(error) if error.is_disk_full() => report.held_back = Some(format!("the log cannot roll: {error}")),
+                result => result?,
+            }
+            // The file may have got newer records between the plan and the roll.
+            plan = self.policy.plan_log(&mut state.ages, trigger, state.expiry.bytes_kept_open())?;
+        }
+        let active_base = self.log.files().base_of(self.log.positions().written().get());
+        Ok(plan.log_start.min(active_base))
+    }
+
+    /// The latest start of the log, up to `wanted`, that leaves the log to the holds and to the queues' recovery.
+    fn allowed_start(&self, wanted: u64) -> Result<AllowedStart> {
+        let files = self.log.files();
+        let mut allowed = self.policy.respect_embedder_hold(wanted);
+        if allowed.log_start <= files.start() {
+            allowed.log_start = files.start();
+            return Ok(allowed);
+        }
+        if self.checkpointer.queue_mark() < allowed.log_start {
+            match self.checkpoint_everything() {
+                Err(error) if error.is_disk_full() => {
+                    if self.checkpointer.queue_mark() < allowed.log_start {
+                        allowed.held_back = Some(format!("the queues are behind: {error}"));
+                    }
+                }
+                result => result?,
+            }
+        }
+        self.policy.respect_hook_hold(&mut allowed);
+        let limit = allowed.log_start.min(self.checkpointer.queue_mark());
+        allowed.log_start = files.base_of(limit).max(files.start());
+        Ok(allowed)
+    }
+
+    fn checkpoint_everything(&self) -> Result<()> {
+        self.log.flush()?;
+        self.reader.catch_up()?;
+        self.checkpointer.checkpoint(Depth::Routine)
+    }
+
+    /// Moves the log's start to `target`. Compacted queues need room for their copies of a file's records before that
+    /// file is freed, so where there are any, the files go one at a time.
+    fn expire_to(&self, expiry: &mut Expiry, target: u64) -> Result<()> {
+        let files = self.log.files();
+        expiry.advance(&self.checkpointer, files.start())?;
+        while files.start() < target {
+            let compacted_queues = self.compactor.queues()?;
+            let next_start = if compacted_queues.is_empty() { target } else { files.start() + files.file_len };
+            for queue in &compacted_queues {
+                self.compactor.copy_from_log(queue, next_start, next_start)?;
+            }
+            expiry.advance(&self.checkpointer, next_start)?;
+            if next_start < target {
+                // A merge that fails here is tried again, and reported, at the end of the cleaning.
+                _ = self.compactor.merge_due_queues();
+                expiry.pause()?;
+            }
+        }
+        Ok(())
+    }
+}

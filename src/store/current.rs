@@ -1,0 +1,85 @@
+//! The engine that is behind a `Store` now. Only a replica that truncates or restarts its log ever replaces it.
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
+
+use super::engine::Engine;
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::recovery::{self, Rewind};
+use crate::replication::{Reopen, ReplicationContext};
+
+pub(super) struct CurrentEngine {
+    replaceable: RwLock<Arc<Engine>>,
+    /// The same engine, in a store that does not replicate and so never replaces it. Its calls thus take no lock.
+    fixed: Option<Arc<Engine>>,
+    is_closed: AtomicBool,
+    /// Why the store could not be reopened after a rewind.
+    reopen_error: OnceLock<Arc<Error>>,
+}
+
+impl CurrentEngine {
+    pub fn new(engine: Engine) -> Self {
+        let engine = Arc::new(engine);
+        let fixed = engine.state().config().replication.is_none().then(|| engine.clone());
+        Self { replaceable: RwLock::new(engine), fixed, is_closed: false.into(), reopen_error: OnceLock::new() }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Cow<'_, Arc<Engine>> {
+        match &self.fixed {
+            Some(engine) => Cow::Borrowed(engine),
+            None => Cow::Owned(self.replaceable.read().clone()),
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
+    }
+
+    /// Turns an engine's error into the store's. An engine that is closed while its store is not is being replaced.
+    #[cold]
+    pub fn translate(&self, error: Error) -> Error {
+        match (error, self.reopen_error.get()) {
+            (Error::Closed, Some(cause)) => Error::Failed { cause: cause.clone() },
+            (Error::Closed, None) if !self.is_closed() => Error::CatchingUp,
+            (error, _) => error,
+        }
+    }
+
+    /// Closes the engine for good. The replica's thread, if there was one, must have ended.
+    pub fn close(&self) -> Result<()> {
+        self.is_closed.store(true, SeqCst);
+        self.get().close()?;
+        match self.reopen_error.get() {
+            Some(cause) => Err(Error::Failed { cause: cause.clone() }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Reopen for CurrentEngine {
+    fn context(&self) -> ReplicationContext {
+        self.get().replication_context().expect("only a writable store follows")
+    }
+
+    fn rewind(&self, rewind: Rewind) -> Result<()> {
+        let old = self.get();
+        let layout = old.state().layout();
+        let mut config = Config::clone(old.state().config());
+        config.keep_from = old.state().holds().of_embedder();
+        let rewound = old.close().and_then(|()| recovery::rewind(&config, layout, rewind));
+        // The store is reopened even if the rewind failed, so that it can serve reads and try again.
+        match Engine::open(&config, layout) {
+            Ok(started) => *self.replaceable.write() = Arc::new(started.engine),
+            Err(error) => {
+                let cause = self.reopen_error.get_or_init(|| Arc::new(error));
+                return Err(Error::Failed { cause: cause.clone() });
+            }
+        }
+        rewound
+    }
+}
