@@ -1,4 +1,4 @@
-//! The one error type.
+//! The crate's error type, and the description of damage that an error may carry.
 
 use std::fmt;
 use std::io;
@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed, with the path, offset or limit concerned.
 ///
-/// The message is whole in itself, so a cause is a field and not a [`source`](std::error::Error::source).
+/// The error's message includes its cause, so a cause is a field and not a [`source`](std::error::Error::source).
 /// Match on variants and numbers: fields that are text are for people, and their wording may change.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -21,20 +21,20 @@ pub enum Error {
     Io {
         /// What the store was doing, such as `sync`.
         action: &'static str,
-        /// The file or directory it was doing it to.
+        /// The file or directory concerned.
         path: PathBuf,
-        /// What the system answered.
+        /// The operating system's error.
         cause: Arc<io::Error>,
     },
 
     /// The disk has no room, or a disk limit is reached. Reads go on, and puts resume by themselves
     /// when there is room.
-    #[error("{}", no_room(path, limit.as_deref()))]
+    #[error("{}", disk_full_message(path, limit.as_deref()))]
     #[non_exhaustive]
     DiskFull {
         /// The file or directory that needs the room.
         path: PathBuf,
-        /// The setting that is the limit, with its figures; `None` if the disk itself is.
+        /// The setting whose limit is reached, with its figures; `None` if the disk itself is full.
         limit: Option<String>,
     },
 
@@ -52,9 +52,9 @@ pub enum Error {
     TooLarge {
         /// The part that is too large.
         what: &'static str,
-        /// Its size in bytes.
+        /// The part's size in bytes.
         size: u64,
-        /// The most it may take.
+        /// The maximum size in bytes.
         limit: u64,
         /// The setting or rule that sets the limit.
         limit_name: &'static str,
@@ -68,7 +68,8 @@ pub enum Error {
         text: String,
     },
 
-    /// A call that is no put, such as one about topics, offsets, roles or a backup, cannot be carried out. Nothing was changed.
+    /// A call other than a put, such as one about topics, offsets, roles or a backup, cannot be carried out.
+    /// Nothing was changed.
     #[error("{reason}")]
     #[non_exhaustive]
     InvalidRequest {
@@ -84,13 +85,13 @@ pub enum Error {
         topic: String,
     },
 
-    /// A file in `config/` cannot be read, nor can its `.bak`. It is left as it is, and puts and gets go on.
+    /// Neither a file in `config/` nor its `.bak` can be read. The file is left as it is, and puts and gets go on.
     #[error("cannot use {}: {reason}; mend or remove it, and open the store again", path.display())]
     #[non_exhaustive]
     BadMetadata {
         /// The file.
         path: PathBuf,
-        /// What is wrong with it.
+        /// What is wrong with the file.
         reason: String,
     },
 
@@ -116,11 +117,11 @@ pub enum Error {
     InvalidSetting {
         /// The setting, under its `broker.conf` name.
         key: &'static str,
-        /// What is wrong with it.
+        /// What is wrong with the setting.
         reason: String,
     },
 
-    /// The directory holds no store, and none was to be created.
+    /// The directory contains no store, and none was to be created.
     #[error("{} is not a message store: it has no commit log", path.display())]
     #[non_exhaustive]
     NotAStore {
@@ -136,13 +137,13 @@ pub enum Error {
         path: PathBuf,
     },
 
-    /// The directory uses something that this release cannot serve. It was left untouched.
+    /// The directory uses something that this release cannot serve. The directory was left untouched.
     #[error("the store uses {feature}, which mqstore cannot serve (found {})", path.display())]
     #[non_exhaustive]
     Unsupported {
         /// The feature's name.
         feature: &'static str,
-        /// The file that shows it.
+        /// The file that shows that the feature is in use.
         path: PathBuf,
     },
 
@@ -150,7 +151,7 @@ pub enum Error {
     #[error("{damage}; `mqstore repair` shows what can be saved")]
     #[non_exhaustive]
     Damaged {
-        /// Where, and how.
+        /// Where the damage is, and what is wrong there.
         damage: Damage,
         /// For a get: the queue offset from which to read on, past the damaged message.
         resume_at: Option<u64>,
@@ -160,7 +161,7 @@ pub enum Error {
     #[error("the store is busy: more than {limit} bytes of puts are waiting for room")]
     #[non_exhaustive]
     Busy {
-        /// The most bytes that may wait.
+        /// The maximum number of bytes of puts that may wait.
         limit: u64,
     },
 
@@ -169,17 +170,18 @@ pub enum Error {
     #[non_exhaustive]
     NotMaster,
 
-    /// The in-sync set is too small for puts. Nothing was stored; they resume when a replica has caught up.
+    /// The in-sync set is too small for puts. Nothing was stored; puts resume when a replica has caught up.
     #[error("{in_sync} of the {min_in_sync} stores that must be in sync are (minInSyncReplicas)")]
     #[non_exhaustive]
     TooFewInSync {
-        /// How many are, the master included.
+        /// How many stores are in sync, the master included.
         in_sync: usize,
-        /// How many must be.
+        /// How many stores must be in sync.
         min_in_sync: usize,
     },
 
-    /// A replicated store cannot yet tell which of its messages will stay: it has just been opened, or is cutting its log.
+    /// A replicated store cannot yet tell which of its messages will stay: it has just been opened, or is
+    /// truncating its log.
     #[error("the store is catching up with its master or its replicas; try again later")]
     CatchingUp,
 
@@ -187,7 +189,7 @@ pub enum Error {
     #[error("replication with {peer} fails: {reason}")]
     #[non_exhaustive]
     Replication {
-        /// Its address, or the one that was to be listened on.
+        /// The other store's address, or the address that this store was to listen on.
         peer: String,
         /// What is wrong.
         reason: String,
@@ -220,7 +222,7 @@ pub enum Error {
     Closed,
 }
 
-fn no_room(path: &Path, limit: Option<&str>) -> String {
+fn disk_full_message(path: &Path, limit: Option<&str>) -> String {
     match limit {
         None => format!("the disk is full: no room for {}", path.display()),
         Some(limit) => format!("a disk limit is reached in {}: {limit}", path.display()),
@@ -232,6 +234,7 @@ impl Error {
         Self::DiskFull { path: path.into(), limit: None }
     }
 
+    /// The error for a file that is intact, but whose format version is from a later release.
     pub(crate) fn of_later_release(path: PathBuf) -> Self {
         Self::Unsupported { feature: "the format of a later release of mqstore", path }
     }
@@ -256,12 +259,13 @@ impl Error {
         matches!(self, Self::DiskFull { .. })
     }
 
+    /// Whether this is an I/O error of the given kind.
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }
 }
 
-/// A place in the log, or in a compacted topic's files, that does not hold what was written there.
+/// A place in the log, or in a compacted topic's files, that does not contain what was written there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Damage {
@@ -276,6 +280,7 @@ pub struct Damage {
 }
 
 impl Damage {
+    /// Damage in a file that is not part of the log, and so has no log offset.
     pub(crate) fn outside_log(path: PathBuf, file_offset: u64, reason: impl ToString) -> Self {
         Self { path, file_offset, log_offset: None, reason: reason.to_string() }
     }

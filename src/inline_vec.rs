@@ -1,11 +1,13 @@
-//! A list that holds its first few items inline.
+//! A list that stores its first few items inline, without allocating.
 //!
-//! `SmallVec` would do, but it is invariant in its item type, and so would a `Message` be in its
-//! lifetime: callers could not mix messages that borrow from different places.
+//! `SmallVec` is not used because it is invariant in its item type. That would make `Message` invariant in its
+//! lifetime, and callers could not mix messages that borrow from different places.
 
 #[derive(Clone, Debug)]
 pub(crate) enum InlineVec<T, const N: usize> {
+    /// The items, and how many of them are in use.
     Inline([T; N], usize),
+    /// All the items, on the heap.
     Spilled(Vec<T>),
 }
 

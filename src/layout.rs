@@ -8,29 +8,24 @@ use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::{offset_name, topic};
 
+/// The paths of one store's files and directories.
 #[derive(Clone)]
 pub(crate) struct Layout {
     pub root: PathBuf,
-    /// Every directory that may hold log files. Those that take new ones come first, sorted.
+    /// Every directory that may contain log files: the writable ones, sorted, and then the read-only ones.
     pub log_dirs: Vec<PathBuf>,
-    writable_log_dirs: usize,
+    /// How many directories at the start of `log_dirs` take new log files.
+    writable_log_dir_count: usize,
 }
 
 impl Layout {
-    /// The layout under `config`, if that makes sense. The paths are made absolute, so that a
+    /// Validates `config`, and returns the layout of the store at `root`. The paths are made absolute, so that a
     /// later change of working directory does no harm.
     pub fn checked(root: &Path, config: &Config) -> Result<Self> {
         config.check()?;
-        let absolute = |path: &Path| {
-            std::path::absolute(path).map_err(|cause| Error::Io {
-                action: "find",
-                path: path.to_owned(),
-                cause: cause.into(),
-            })
-        };
-        let root = absolute(root)?;
-        let all = |dirs: &[PathBuf]| dirs.iter().map(|dir| absolute(dir)).collect::<Result<BTreeSet<_>>>();
-        let (mut writable, read_only) = (all(&config.log_dirs)?, all(&config.read_only_log_dirs)?);
+        let root = absolute_path(root)?;
+        let mut writable = absolute_paths(&config.log_dirs)?;
+        let read_only = absolute_paths(&config.read_only_log_dirs)?;
         if writable.is_empty() {
             writable.insert(root.join("commitlog"));
         }
@@ -38,35 +33,49 @@ impl Layout {
         if writable.is_empty() {
             return Err(Error::invalid_setting("readOnlyCommitLogStorePaths", "it leaves no directory for new files"));
         }
-        Ok(Self { root, writable_log_dirs: writable.len(), log_dirs: writable.into_iter().chain(read_only).collect() })
+        let writable_log_dir_count = writable.len();
+        let log_dirs = writable.into_iter().chain(read_only).collect();
+        Ok(Self { root, log_dirs, writable_log_dir_count })
     }
 
     pub fn writable_log_dirs(&self) -> &[PathBuf] {
-        &self.log_dirs[..self.writable_log_dirs]
+        &self.log_dirs[..self.writable_log_dir_count]
     }
 
+    /// Whether any of the log directories exists.
     pub fn has_log_dir(&self, disk: &Disk) -> Result<bool> {
-        self.log_dirs.iter().try_fold(false, |found, dir| Ok(found || disk.exists(dir)?))
+        for dir in &self.log_dirs {
+            if disk.exists(dir)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
-    /// The directories for log file `number`, best first. They take turns, in RocketMQ's order.
-    pub fn places_for(&self, number: u64) -> impl Iterator<Item = &PathBuf> {
+    /// The writable directories for the log file with this number, the preferred one first.
+    /// Consecutive files go to the directories round-robin, in the same order as in RocketMQ.
+    pub fn places_for(&self, file_number: u64) -> impl Iterator<Item = &PathBuf> {
         let dirs = self.writable_log_dirs();
-        dirs.iter().cycle().skip((number % dirs.len() as u64) as usize).take(dirs.len())
+        let preferred = (file_number % dirs.len() as u64) as usize;
+        dirs.iter().cycle().skip(preferred).take(dirs.len())
     }
 
-    /// The log file that starts at `base`, if one of several directories has it.
+    /// The path of the log file that starts at log offset `base`, or `None` if no log directory has that file.
+    /// With only one log directory, the path is returned without a check that the file exists.
     pub fn find_log_file(&self, disk: &Disk, base: u64) -> Option<PathBuf> {
         let mut paths = self.log_dirs.iter().map(|dir| dir.join(offset_name(base)));
-        paths.find(|path| self.log_dirs.len() == 1 || matches!(disk.exists(path), Ok(true)))
+        if self.log_dirs.len() == 1 {
+            return paths.next();
+        }
+        paths.find(|path| matches!(disk.exists(path), Ok(true)))
     }
 
-    /// Whether any directory of the log has that file now.
+    /// Whether the log file that starts at log offset `base` exists in any log directory.
     pub fn has_log_file(&self, disk: &Disk, base: u64) -> bool {
         self.log_dirs.iter().any(|dir| matches!(disk.exists(&dir.join(offset_name(base))), Ok(true)))
     }
 
-    /// RocketMQ's JSON files of topics, groups and offsets.
+    /// The directory of RocketMQ's JSON files for topics, groups and consumer offsets.
     pub fn config_dir(&self) -> PathBuf {
         self.root.join("config")
     }
@@ -99,21 +108,22 @@ impl Layout {
         self.root.join("mqstore.checkpoint")
     }
 
-    /// For our own files, where Java does not look.
+    /// The directory of the files that only mqstore uses. RocketMQ ignores it.
     pub fn own_dir(&self) -> PathBuf {
         self.root.join("mqstore")
     }
 
+    /// One of the two files of the queue table. `file` is 0 or 1.
     pub fn queue_table(&self, file: u8) -> PathBuf {
         self.own_dir().join(format!("queues.{file}"))
     }
 
-    /// Log files are prepared here, and keep a second name here until they are full and committed.
+    /// The directory in which log files are prepared. Each keeps a hard link there until it is full and committed.
     pub fn staging_dir(&self) -> PathBuf {
         self.own_dir().join("staging")
     }
 
-    /// The directories that the log was last in, unless that is `commitlog/`.
+    /// The file that lists the directories that the log was last in, unless the log was only in `commitlog/`.
     pub fn log_dirs_note(&self) -> PathBuf {
         self.own_dir().join("log-dirs")
     }
@@ -130,33 +140,53 @@ impl Layout {
         self.own_dir().join("compacted")
     }
 
-    /// In a backup: what it is a copy of.
+    /// The file in a backup that says which store it is a copy of.
     pub fn backup_origin(&self) -> PathBuf {
         self.own_dir().join("backup")
     }
 
-    /// Exists while a backup is being written here.
+    /// The marker file that exists while a backup is being written to this store's directory.
     pub fn backup_marker(&self) -> PathBuf {
         self.own_dir().join("backing-up")
     }
 
-    /// Exists while a repair is under way.
+    /// The marker file that exists while a repair is under way.
     pub fn repair_marker(&self) -> PathBuf {
         self.own_dir().join("repairing")
     }
 
-    /// Bytes that recovery or repair takes out of the log are saved here.
+    /// The directory in which recovery and repair save the bytes that they remove from the log.
     pub fn saved_dir(&self) -> PathBuf {
         self.own_dir().join("saved")
     }
 }
 
-/// The topic and id of each directory `TOPIC/ID` in `dir`.
+fn absolute_path(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(|cause| Error::Io { action: "find", path: path.to_owned(), cause: cause.into() })
+}
+
+fn absolute_paths(paths: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+    paths.iter().map(|path| absolute_path(path)).collect()
+}
+
+/// The topic and queue id of each directory `TOPIC/QUEUE_ID` in `dir`. Other names are ignored.
 pub(crate) fn queue_names(disk: &Disk, dir: &Path) -> Result<Vec<(String, u32)>> {
-    let mut names = Vec::new();
-    for topic in disk.list(dir)?.into_iter().filter(|name| topic::is_path_safe(name.as_bytes())) {
-        let is_id = |name: &String| name.parse::<i32>().ok().filter(|id| *id >= 0 && id.to_string() == *name);
-        names.extend(disk.list(&dir.join(&topic))?.iter().filter_map(is_id).map(|id| (topic.clone(), id as u32)));
+    let mut queues = Vec::new();
+    for topic in disk.list(dir)? {
+        if !topic::is_path_safe(topic.as_bytes()) {
+            continue;
+        }
+        for name in disk.list(&dir.join(&topic))? {
+            if let Some(queue_id) = parse_queue_id(&name) {
+                queues.push((topic.clone(), queue_id));
+            }
+        }
     }
-    Ok(names)
+    Ok(queues)
+}
+
+/// Parses the name of a queue's directory: a number in `0..=i32::MAX`, with no sign and no leading zeros.
+fn parse_queue_id(name: &str) -> Option<u32> {
+    let id: i32 = name.parse().ok()?;
+    (id >= 0 && id.to_string() == name).then_some(id as u32)
 }

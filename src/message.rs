@@ -1,4 +1,4 @@
-//! What a producer hands to the store, and what it gets back.
+//! The message that a producer puts, and the receipt and message id that the put returns.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -7,11 +7,13 @@ use std::str::FromStr;
 use crate::error::Error;
 use crate::inline_vec::InlineVec;
 
+// The names of the properties that the store interprets.
 pub(crate) const TAGS: &str = "TAGS";
 pub(crate) const KEYS: &str = "KEYS";
 pub(crate) const UNIQUE_KEY: &str = "UNIQ_KEY";
 pub(crate) const RECORD_CRC: &str = "__CRC32#";
 
+/// The bits of the system flag that have the [`Transaction`] state.
 const TRANSACTION_MASK: i32 = 0xC;
 const LOCALHOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
@@ -29,7 +31,9 @@ pub struct Message<'a> {
     pub(crate) tag: &'a str,
     /// A ready-made `KEYS` value, in which spaces separate keys.
     pub(crate) key_list: &'a str,
+    /// The keys that were added one by one. They are stored after those of `key_list`.
     pub(crate) keys: InlineVec<&'a str, 2>,
+    /// The names and values of all properties but `TAGS`, `KEYS` and `__CRC32#`.
     pub(crate) properties: InlineVec<(&'a str, &'a str), 4>,
     pub(crate) fields: Fields,
 }
@@ -40,13 +44,16 @@ pub(crate) struct Fields {
     pub queue_id: u32,
     pub flag: i32,
     pub sys_flag: i32,
+    /// `None` stands for the store time.
     pub born_timestamp: Option<i64>,
     pub born_host: SocketAddr,
+    /// `None` stands for the store host in the configuration.
     pub store_host: Option<SocketAddr>,
     pub reconsume_times: i32,
     pub prepared_transaction_offset: i64,
+    /// Whether the put waits for the disk and for replicas, where the store's mode calls for that.
     pub wait: bool,
-    /// The body is yet to be compressed with this.
+    /// The codec with which the put has yet to compress the body.
     pub compression: Option<Compression>,
 }
 
@@ -79,7 +86,7 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// Chooses the queue, from 0 to `i32::MAX`. A queue comes into being with its first message.
+    /// Chooses the queue, from 0 to `i32::MAX`. A queue is created by its first message.
     #[inline]
     pub fn queue(mut self, queue_id: u32) -> Self {
         self.fields.queue_id = queue_id;
@@ -93,7 +100,7 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// Adds a key that queries find the message by. A key holds no space; an empty one is ignored.
+    /// Adds a key that queries find the message by. A key may not contain a space. An empty key is ignored.
     #[inline]
     pub fn key(mut self, key: &'a str) -> Self {
         if !key.is_empty() {
@@ -102,7 +109,7 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// Adds a property. Neither part may hold the bytes 1 or 2, which separate properties on disk.
+    /// Adds a property. Neither name nor value may contain the bytes 1 or 2, which separate properties on disk.
     ///
     /// `TAGS` sets the tag, `KEYS` gives keys separated by spaces, and `UNIQ_KEY` is indexed as a
     /// key. `__CRC32#` is dropped, since the store writes its own.
@@ -117,7 +124,7 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// Sets the application's own flag, which the store only keeps.
+    /// Sets the application's own flag, which the store saves but does not interpret.
     pub fn flag(mut self, flag: i32) -> Self {
         self.fields.flag = flag;
         self
@@ -132,7 +139,7 @@ impl<'a> Message<'a> {
 
     /// Sets the transaction bits of the system flag.
     pub fn transaction(mut self, state: Transaction) -> Self {
-        self.fields.sys_flag = self.fields.sys_flag & !TRANSACTION_MASK | state as i32;
+        self.fields.sys_flag = (self.fields.sys_flag & !TRANSACTION_MASK) | state as i32;
         self
     }
 
@@ -166,8 +173,8 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// Has the put compress the body and flag it, so that RocketMQ's clients decompress it. An empty
-    /// body, or one that the system flag calls compressed already, stays as it is. This needs the `compression` feature.
+    /// Makes the put compress the body and flag it, so that RocketMQ's clients decompress it. A body that is empty, or
+    /// that the system flag already marks as compressed, is stored as it is. This needs the `compression` feature.
     #[cfg(feature = "compression")]
     pub fn compress(mut self, codec: Compression) -> Self {
         self.fields.compression = Some(codec);
@@ -182,11 +189,11 @@ impl<'a> Message<'a> {
     }
 }
 
-/// A codec of RocketMQ's clients.
+/// A compression codec that RocketMQ's clients support.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compression {
-    /// Their default, and the only one before release 4.9.4.
+    /// The default of RocketMQ's clients, and their only codec before release 4.9.4.
     Zlib,
     /// The LZ4 frame format.
     Lz4,
@@ -194,7 +201,7 @@ pub enum Compression {
     Zstd,
 }
 
-/// A message's part in a transaction.
+/// A message's transaction state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transaction {
     /// A plain message.
@@ -208,7 +215,7 @@ pub enum Transaction {
 }
 
 impl Transaction {
-    pub(crate) fn of(sys_flag: i32) -> Self {
+    pub(crate) fn from_sys_flag(sys_flag: i32) -> Self {
         match sys_flag & TRANSACTION_MASK {
             0 => Self::None,
             0x4 => Self::Prepared,
@@ -217,6 +224,7 @@ impl Transaction {
         }
     }
 
+    /// Whether a message in this state gets a queue entry.
     pub(crate) fn is_queued(self) -> bool {
         matches!(self, Self::None | Self::Commit)
     }
@@ -238,9 +246,9 @@ pub enum PutStatus {
 pub struct PutReceipt {
     /// Whether the message is acknowledged.
     pub status: PutStatus,
-    /// Its position in its queue; 0 for prepared and rolled-back messages, which are in none.
+    /// The message's position in its queue; 0 for prepared and rolled-back messages, which are in no queue.
     pub queue_offset: u64,
-    /// The position of its record in the log, which RocketMQ calls the physical offset.
+    /// The position of the message's record in the log, which RocketMQ calls the physical offset.
     pub log_offset: u64,
     /// The record's size in bytes.
     pub size: u32,
@@ -255,6 +263,7 @@ impl PutReceipt {
         MessageId { store_host: self.store_host, log_offset: self.log_offset }
     }
 
+    /// The log offset just past the record.
     pub(crate) fn end(&self) -> u64 {
         self.log_offset + u64::from(self.size)
     }
@@ -284,19 +293,22 @@ impl FromStr for MessageId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let parse = || {
-            if !matches!(text.len(), 32 | 56) || !text.bytes().all(|b| b.is_ascii_hexdigit()) {
-                return None;
-            }
-            let (address, rest) = text.split_at(text.len() - 24);
-            let ip = match address.len() {
-                8 => IpAddr::V4(u32::from_str_radix(address, 16).ok()?.into()),
-                _ => IpAddr::V6(u128::from_str_radix(address, 16).ok()?.into()),
-            };
-            let port = u16::from_str_radix(&rest[..8], 16).ok()?;
-            let log_offset = u64::from_str_radix(&rest[8..], 16).ok()?;
-            Some(Self { store_host: SocketAddr::new(ip, port), log_offset })
-        };
-        parse().ok_or_else(|| Error::InvalidMessageId { text: text.chars().take(80).collect() })
+        parse_message_id(text).ok_or_else(|| Error::InvalidMessageId { text: text.chars().take(80).collect() })
     }
+}
+
+/// Parses the hexadecimal digits of an id: 8 for an IPv4 address or 32 for IPv6, 8 for the port, 16 for the log offset.
+fn parse_message_id(text: &str) -> Option<MessageId> {
+    if !matches!(text.len(), 32 | 56) || !text.bytes().all(|b| b.is_ascii_hexdigit()) {
+        return None;
+    }
+    let (address, rest) = text.split_at(text.len() - 24);
+    let (port, log_offset) = rest.split_at(8);
+    let ip = match address.len() {
+        8 => IpAddr::V4(u32::from_str_radix(address, 16).ok()?.into()),
+        _ => IpAddr::V6(u128::from_str_radix(address, 16).ok()?.into()),
+    };
+    let port = u16::from_str_radix(port, 16).ok()?;
+    let log_offset = u64::from_str_radix(log_offset, 16).ok()?;
+    Some(MessageId { store_host: SocketAddr::new(ip, port), log_offset })
 }

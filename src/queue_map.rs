@@ -1,58 +1,69 @@
-//! A map from topic and queue id, which can be searched with a record's bytes.
+//! A map whose key is a topic and a queue id.
+//!
+//! Topics are byte strings, so that a lookup can use a record's bytes without a copy or a UTF-8 check.
 
 use foldhash::HashMap;
 
-type Topic = Box<[u8]>;
-
 pub(crate) struct QueueMap<T> {
-    topics: Vec<(Topic, HashMap<u32, T>)>,
-    by_name: HashMap<Topic, usize>,
-    /// Records come in runs of one topic, so the last one found is tried first.
-    recent: usize,
+    topics: Vec<TopicQueues<T>>,
+    /// Each topic's index in `topics`.
+    index_by_name: HashMap<Box<[u8]>, usize>,
+    /// The index of the topic that `get_mut` found last. Records come in runs of one topic, so it is tried first.
+    last_index: usize,
+}
+
+struct TopicQueues<T> {
+    name: Box<[u8]>,
+    queues: HashMap<u32, T>,
 }
 
 impl<T> Default for QueueMap<T> {
     fn default() -> Self {
-        Self { topics: Vec::new(), by_name: HashMap::default(), recent: 0 }
+        Self { topics: Vec::new(), index_by_name: HashMap::default(), last_index: 0 }
     }
 }
 
 impl<T> QueueMap<T> {
     #[inline]
     pub fn get(&self, topic: &[u8], queue_id: u32) -> Option<&T> {
-        self.topics[*self.by_name.get(topic)?].1.get(&queue_id)
+        let index = *self.index_by_name.get(topic)?;
+        self.topics[index].queues.get(&queue_id)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, topic: &[u8], queue_id: u32) -> Option<&mut T> {
-        if *self.topics.get(self.recent)?.0 != *topic {
-            self.recent = *self.by_name.get(topic)?;
+        let last_topic = self.topics.get(self.last_index)?;
+        if *last_topic.name != *topic {
+            self.last_index = *self.index_by_name.get(topic)?;
         }
-        self.topics[self.recent].1.get_mut(&queue_id)
+        self.topics[self.last_index].queues.get_mut(&queue_id)
     }
 
-    /// This allocates, so hot paths try [`Self::get_mut`] first.
+    /// Returns the queue's value, and first inserts the result of `make` if there is none.
+    /// Every call allocates, so hot paths try [`Self::get_mut`] first.
     pub fn get_or_insert_with(&mut self, topic: &[u8], queue_id: u32, make: impl FnOnce() -> T) -> &mut T {
-        let at = *self.by_name.entry(topic.into()).or_insert_with(|| {
-            self.topics.push((topic.into(), HashMap::default()));
+        let index = *self.index_by_name.entry(topic.into()).or_insert_with(|| {
+            self.topics.push(TopicQueues { name: topic.into(), queues: HashMap::default() });
             self.topics.len() - 1
         });
-        self.topics[at].1.entry(queue_id).or_insert_with(make)
+        self.topics[index].queues.entry(queue_id).or_insert_with(make)
     }
 
+    /// The values of all queues of `topic`, in no particular order.
     pub fn of_topic(&self, topic: &[u8]) -> impl Iterator<Item = &T> {
-        self.by_name.get(topic).into_iter().flat_map(|&at| self.topics[at].1.values())
+        let queues = self.index_by_name.get(topic).map(|&index| self.topics[index].queues.values());
+        queues.unwrap_or_default()
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &[u8]> {
-        self.topics.iter().map(|(topic, _)| &**topic)
+        self.topics.iter().map(|topic| &*topic.name)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.topics.iter_mut().flat_map(|(_, queues)| queues.values_mut())
+        self.topics.iter_mut().flat_map(|topic| topic.queues.values_mut())
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.topics.iter().flat_map(|(_, queues)| queues.values())
+        self.topics.iter().flat_map(|topic| topic.queues.values())
     }
 }

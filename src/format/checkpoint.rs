@@ -1,84 +1,102 @@
-//! The two checkpoints: ours, which goes by offset, and Java's, which goes by time.
+//! The formats of the two checkpoint files: `mqstore.checkpoint`, which records log offsets, and RocketMQ's
+//! `checkpoint`, which records store times.
 
 use super::index::{Geometry, Header};
 use super::{Reader, field};
 
-/// Ours has two slots of this length, written in turn, so that a torn write spoils only one.
+/// The length of a checkpoint slot. `mqstore.checkpoint` has two, which are written in turn, so that a torn write
+/// damages only one.
 pub(crate) const SLOT_LEN: usize = 4096;
+/// The length of RocketMQ's `checkpoint` file.
 pub(crate) const JAVA_LEN: usize = 4096;
 
 pub(crate) const MAGIC: [u8; 8] = *b"MQSTORE\n";
 const VERSION: u32 = 1;
+/// The length of the magic and the version, which start a checkpoint slot.
+const HEAD_LEN: usize = 12;
+/// The length of the CRC that ends a checkpoint slot.
+const CRC_LEN: usize = 4;
 
 /// What was durable when a checkpoint was taken, and the sizes of the store's files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
-    /// The slot with the higher sequence is the newer.
+    /// Of the two checkpoint slots, the one with the higher sequence is the newer.
     pub sequence: u64,
-    /// Also in the lock file, until Java overwrites it.
+    /// The token that mqstore also wrote to the lock file. RocketMQ overwrites the lock file when it starts, so a
+    /// different token there means that this checkpoint is out of date.
     pub token: [u8; 4],
+    /// Whether the store was closed cleanly.
     pub clean: bool,
-    /// The queue files may hold entries that the table does not vouch for, and must be trimmed.
+    /// Whether the queue files may contain entries that the queue table does not list, and so must be trimmed.
     pub untrimmed: bool,
     pub index_enabled: bool,
     pub log_file_len: u64,
     pub queue_file_len: u64,
     pub geometry: Geometry,
+    /// The log files below this log offset have expired.
     pub log_start: u64,
-    /// The log is on disk up to here. A bad record below it is damage.
+    /// The log is on disk up to this log offset. A bad record below it is damage, not a torn tail.
     pub log_mark: u64,
-    /// The newest queued record below `log_mark`, by which the log is recognised.
+    /// The newest queued record below `log_mark`. Recovery looks for it to check that the log is the same log.
     pub last_record: Option<RecordId>,
-    /// Every record from here on carries `__CRC32#`.
+    /// Every record from this log offset on has `__CRC32#`.
     pub crc_from: u64,
-    /// In sync mode, the most bytes written between two syncs; otherwise 0.
+    /// In sync mode, the maximum number of bytes written between two syncs. In other modes it is 0.
     pub sync_group_cap: u64,
-    /// The queue files and the queue table cover the log up to here.
+    /// The queue files and the queue table cover the log up to this log offset.
     pub queue_mark: u64,
     pub table: TableState,
     pub index: IndexState,
-    /// Dispatch hooks have seen the log up to here.
+    /// Dispatch hooks have seen the log up to this log offset.
     pub hook_mark: u64,
-    /// `mqstore/removals` has been written, so that without it something is lost.
+    /// Whether `mqstore/removals` has been written. If so, a missing file means that its content was lost.
     pub has_removals: bool,
 }
 
+/// Identifies a record well enough to tell it from one at the same log offset in a different log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct RecordId {
     pub log_offset: u64,
     pub store_timestamp: i64,
 }
 
-/// Which bytes of which queue table file count.
+/// The valid part of the queue table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TableState {
+    /// Which of `queues.0` and `queues.1` is current.
     pub file: u8,
+    /// How many bytes at the start of the current file are valid.
     pub len: u64,
+    /// The CRC of the valid bytes.
     pub crc: u32,
 }
 
 /// The index as it was last published.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct IndexState {
-    /// The index covers the log up to here.
+    /// The index covers the log up to this log offset.
     pub mark: u64,
-    /// The names of the oldest and newest files; 0 if there are none.
+    /// The name of the oldest index file, or 0 if there is none.
     pub first_name: u64,
+    /// The name of the newest index file, or 0 if there is none.
     pub last_name: u64,
+    /// The header of the newest index file, as of `mark`.
     pub last_header: Header,
-    /// Of the names and headers of all files but the newest.
+    /// The CRC of the names and headers of all index files but the newest.
     pub full_files_crc: u32,
 }
 
-/// What a slot holds.
-pub(crate) enum Slot {
+/// The result of decoding one checkpoint slot.
+pub(crate) enum CheckpointSlot {
     Valid(Box<Checkpoint>),
-    /// Intact, but written by a later release.
+    /// The checkpoint slot is intact, but a later release wrote it.
     Newer,
+    /// The checkpoint slot is unwritten, torn or damaged.
     Invalid,
 }
 
 impl Checkpoint {
+    /// Encodes one checkpoint slot, of [`SLOT_LEN`] bytes.
     pub fn encode(&self) -> Vec<u8> {
         let last_record = self.last_record.unwrap_or_default();
         let flags = [self.clean, self.untrimmed, self.index_enabled, self.last_record.is_some()];
@@ -111,27 +129,32 @@ impl Checkpoint {
             &[self.has_removals.into()],
         ];
         let mut slot = fields.concat();
-        slot.resize(SLOT_LEN - 4, 0);
+        slot.resize(SLOT_LEN - CRC_LEN, 0);
         slot.extend(crc32fast::hash(&slot).to_be_bytes());
         slot
     }
 
-    pub fn decode(slot: &[u8]) -> Slot {
-        let Some((content, crc)) = slot.split_last_chunk::<4>() else { return Slot::Invalid };
-        if slot.len() != SLOT_LEN || !slot.starts_with(&MAGIC) || crc32fast::hash(content).to_be_bytes() != *crc {
-            return Slot::Invalid;
+    pub fn decode(slot: &[u8]) -> CheckpointSlot {
+        let Some((content, crc)) = slot.split_last_chunk::<CRC_LEN>() else { return CheckpointSlot::Invalid };
+        let is_intact =
+            slot.len() == SLOT_LEN && slot.starts_with(&MAGIC) && crc32fast::hash(content).to_be_bytes() == *crc;
+        if !is_intact {
+            return CheckpointSlot::Invalid;
         }
-        if u32::from_be_bytes(field(content, 8)) > VERSION {
-            return Slot::Newer;
+        let version = u32::from_be_bytes(field(content, MAGIC.len()));
+        if version > VERSION {
+            return CheckpointSlot::Newer;
         }
-        match Self::decode_fields(&mut Reader(&content[12..])).filter(Self::is_possible) {
-            Some(checkpoint) => Slot::Valid(Box::new(checkpoint)),
-            None => Slot::Invalid,
+        match Self::decode_fields(&mut Reader(&content[HEAD_LEN..])) {
+            Some(checkpoint) if checkpoint.is_plausible() => CheckpointSlot::Valid(Box::new(checkpoint)),
+            _ => CheckpointSlot::Invalid,
         }
     }
 
+    /// Decodes the fields after the version. They are read in the order in which this function names them.
     fn decode_fields(reader: &mut Reader<'_>) -> Option<Self> {
-        let (token, sequence) = (reader.array()?, reader.u64()?);
+        let token = reader.array()?;
+        let sequence = reader.u64()?;
         let [clean, untrimmed, index_enabled, has_last_record] = reader.array::<4>()?.map(|flag| flag != 0);
         Some(Self {
             sequence,
@@ -144,8 +167,11 @@ impl Checkpoint {
             geometry: Geometry { slots: reader.u32()?, entries: reader.u32()? },
             log_start: reader.u64()?,
             log_mark: reader.u64()?,
-            last_record: Some(RecordId { log_offset: reader.u64()?, store_timestamp: reader.i64()? })
-                .filter(|_| has_last_record),
+            last_record: {
+                // The two fields take their place even when there is no last record.
+                let record = RecordId { log_offset: reader.u64()?, store_timestamp: reader.i64()? };
+                has_last_record.then_some(record)
+            },
             crc_from: reader.u64()?,
             sync_group_cap: reader.u64()?,
             queue_mark: reader.u64()?,
@@ -162,29 +188,34 @@ impl Checkpoint {
         })
     }
 
-    fn is_possible(&self) -> bool {
+    /// Whether the file sizes and the queue table's number are ones that a store can have.
+    fn is_plausible(&self) -> bool {
         self.log_file_len > 0 && self.queue_file_len > 0 && self.geometry.is_usable() && self.table.file < 2
     }
 }
 
-/// The three times in Java's `checkpoint`. Lower is always safe.
+/// The three store times in RocketMQ's `checkpoint`. A lower time than the true one is always safe.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct JavaCheckpoint {
     /// The store time of a flushed record.
     pub log_time: i64,
-    /// After a crash Java scans the log from before this time.
+    /// After a crash, RocketMQ scans the log from before this time.
     pub queue_time: i64,
-    /// After a crash Java deletes the index files that end later than this.
+    /// After a crash, RocketMQ deletes the index files that end later than this time.
     pub index_time: i64,
 }
 
 impl JavaCheckpoint {
     pub fn decode(bytes: &[u8]) -> Self {
-        let [log_time, queue_time, index_time] = [0, 8, 16].map(|at| i64::from_be_bytes(field(bytes, at)));
-        Self { log_time, queue_time, index_time }
+        Self {
+            log_time: i64::from_be_bytes(field(bytes, 0)),
+            queue_time: i64::from_be_bytes(field(bytes, 8)),
+            index_time: i64::from_be_bytes(field(bytes, 16)),
+        }
     }
 
-    /// The offsets that 5.x keeps after the times are zeroed, which makes it go by the times.
+    /// Encodes the whole file. The offsets that RocketMQ 5.x keeps after the times are written as 0, which makes
+    /// RocketMQ recover by the times.
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = [self.log_time, self.queue_time, self.index_time].map(i64::to_be_bytes).concat();
         bytes.resize(JAVA_LEN, 0);

@@ -1,48 +1,56 @@
-//! Control records: what the store tells its own recovery, and its replicas, through the log.
+//! Control records, which carry a topic's purge or deletion through the log to recovery and to replicas.
 //!
-//! They carry the rollback flag, so Java ignores them.
+//! A control record has the rollback flag, so RocketMQ ignores it.
 
-use super::record::Record;
+use super::record::{CONTROL_MARKER, Record};
 use super::topic;
 use crate::message::{Message, Transaction};
 
-/// In the prepared-transaction field. Puts refuse negative values, so no user's message has it.
-pub(crate) const MARK: i64 = i64::from_be_bytes(*b"\xFFMQSCTRL");
-
+/// The command in a control record, with the topic that the command applies to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Control<'a> {
-    /// The topic's earlier messages are gone.
+    /// Removes the topic's earlier messages.
     Purge(&'a str),
-    /// And so are its queues, until they are put to again.
+    /// Removes the topic's earlier messages and its queues. A later put creates a queue again.
     Delete(&'a str),
 }
 
 impl<'a> Control<'a> {
+    /// The command in `record`, or `None` if the record is not a well-formed control record.
     pub fn of(record: &Record<'a>) -> Option<Self> {
-        if record.prepared_transaction_offset() != MARK || record.topic_bytes() != topic::CONTROL.as_bytes() {
+        if record.prepared_transaction_offset() != CONTROL_MARKER || record.topic_bytes() != topic::CONTROL.as_bytes() {
             return None;
         }
-        match str::from_utf8(record.body())
-            .ok()?
-            .split_once(' ')
-            .filter(|(_, name)| topic::is_path_safe(name.as_bytes()))?
-        {
-            ("purge", topic) => Some(Self::Purge(topic)),
-            ("delete", topic) => Some(Self::Delete(topic)),
+        let body = str::from_utf8(record.body()).ok()?;
+        let (command, topic) = body.split_once(' ')?;
+        if !topic::is_path_safe(topic.as_bytes()) {
+            return None;
+        }
+        match command {
+            "purge" => Some(Self::Purge(topic)),
+            "delete" => Some(Self::Delete(topic)),
             _ => None,
         }
     }
 
     pub fn topic(self) -> &'a str {
-        let (Self::Purge(topic) | Self::Delete(topic)) = self;
-        topic
+        match self {
+            Self::Purge(topic) | Self::Delete(topic) => topic,
+        }
     }
 
+    /// Encodes the command as the body of a control record.
     pub fn body(self) -> String {
-        format!("{} {}", if matches!(self, Self::Purge(_)) { "purge" } else { "delete" }, self.topic())
+        match self {
+            Self::Purge(topic) => format!("purge {topic}"),
+            Self::Delete(topic) => format!("delete {topic}"),
+        }
     }
 
+    /// The message to append for a `body` that [`Self::body`] returned.
     pub fn message(body: &str) -> Message<'_> {
-        Message::new(topic::CONTROL, body).transaction(Transaction::Rollback).prepared_transaction_offset(MARK)
+        Message::new(topic::CONTROL, body)
+            .transaction(Transaction::Rollback)
+            .prepared_transaction_offset(CONTROL_MARKER)
     }
 }

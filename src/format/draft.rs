@@ -1,4 +1,7 @@
-//! Turning a message into a log record.
+//! Validates a message and encodes it as a log record.
+//!
+//! The work has two steps. A [`Draft`] is made before the append lock is taken, and is encoded under the lock, once its
+//! [`Placement`] is known.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,15 +11,17 @@ use super::{Writer, topic};
 use crate::error::{Error, Result};
 use crate::message::{KEYS, Message, TAGS, Transaction};
 
-/// The settings that shape a record.
+/// The settings that decide how a message is validated and encoded.
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
     pub max_body_len: usize,
+    /// Whether to end the properties with `__CRC32#`, the checksum of the whole record.
     pub record_crc: bool,
+    /// The store host of a message that does not set its own.
     pub store_host: SocketAddr,
 }
 
-/// The fields that only the append lock can decide.
+/// The fields of a record that are assigned under the append lock.
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
     pub log_offset: u64,
@@ -24,19 +29,20 @@ pub(crate) struct Placement {
     pub store_timestamp: i64,
 }
 
-/// A message with everything worked out that can be before the append lock is taken.
+/// A message with its record size and checksums, as far as they can be computed outside the append lock.
 pub(crate) struct Draft<'a> {
     pub message: &'a Message<'a>,
+    /// The size of the encoded record, head included.
     pub size: usize,
     pub store_host: SocketAddr,
     properties_len: usize,
     body_crc: u32,
-    /// The running CRC after the head, if the record is to carry one.
+    /// The CRC of the head, from which the CRC of the whole record continues. `None` if the record gets no such CRC.
     head_crc: Option<u32>,
 }
 
 impl<'a> Draft<'a> {
-    /// Checks a user's message against every rule of the format.
+    /// Drafts a user's message, after checking it against every rule of the format.
     #[inline]
     pub fn checked(message: &'a Message<'a>, rules: &Rules) -> Result<Self> {
         topic::check(message.topic)?;
@@ -45,41 +51,43 @@ impl<'a> Draft<'a> {
         }
         let properties_len = properties_len(message, rules);
         if properties_len > properties::MAX_LEN {
-            let name = "the format's limit for all properties, tag, keys and checksum";
-            return Err(too_large("property list", properties_len, properties::MAX_LEN, name));
+            let limit_name = "the format's limit for all properties, tag, keys and checksum";
+            return Err(too_large("property list", properties_len, properties::MAX_LEN, limit_name));
         }
         check_fields(message)?;
-        Ok(Self::measured(message, rules, properties_len))
+        Ok(Self::new(message, rules, properties_len))
     }
 
-    /// For the store's own records, which may break the rules that users' messages must keep.
+    /// Drafts one of the store's internal records, which may break the rules for users' messages.
     pub fn unchecked(message: &'a Message<'a>, rules: &Rules) -> Self {
-        Self::measured(message, rules, properties_len(message, rules))
+        Self::new(message, rules, properties_len(message, rules))
     }
 
     #[inline]
-    fn measured(message: &'a Message<'a>, rules: &Rules, properties_len: usize) -> Self {
+    fn new(message: &'a Message<'a>, rules: &Rules, properties_len: usize) -> Self {
         let store_host = message.fields.store_host.unwrap_or(rules.store_host);
         let v6_hosts = usize::from(message.fields.born_host.is_ipv6()) + usize::from(store_host.is_ipv6());
+        // `FIXED_LEN` counts one byte for the topic's length, and a V2 record needs a second.
         let topic_len = message.topic.len() + usize::from(magic(message) == MAGIC_V2);
         let size = FIXED_LEN + v6_hosts * V6_EXTRA_LEN + message.body.len() + topic_len + properties_len;
-        let head_crc = rules.record_crc.then(|| crc32fast::hash(&record::head(size as u32, magic(message))));
-        let body_crc = record::masked(crc32fast::hash(message.body));
+        let head_crc = rules.record_crc.then(|| crc32fast::hash(&record::encode_head(size as u32, magic(message))));
+        let body_crc = record::mask_crc(crc32fast::hash(message.body));
         Self { message, size, store_host, properties_len, body_crc, head_crc }
     }
 
+    /// Whether the message gets a queue entry. Prepared and rolled-back messages get none.
     #[inline]
     pub fn is_queued(&self) -> bool {
-        Transaction::of(self.message.fields.sys_flag).is_queued()
+        Transaction::from_sys_flag(self.message.fields.sys_flag).is_queued()
     }
 
-    /// The record's first bytes. They are stored last, so that no reader accepts half a record.
+    /// The record's size and magic. The writer stores them last, so that no reader accepts half a record.
     #[inline]
     pub fn head(&self) -> [u8; HEAD_LEN] {
-        record::head(self.size as u32, magic(self.message))
+        record::encode_head(self.size as u32, magic(self.message))
     }
 
-    /// Writes all of the record but its head into `out`, which has exactly that length.
+    /// Encodes everything after the record's head into `out`, which must be `size - HEAD_LEN` bytes long.
     #[inline]
     pub fn encode_rest(&self, placement: Placement, out: &mut [u8]) {
         let Message { topic, body, fields, .. } = self.message;
@@ -108,17 +116,19 @@ impl<'a> Draft<'a> {
         }
         writer.put(topic.as_bytes());
         writer.put(&(self.properties_len as u16).to_be_bytes());
-        property_pieces(self.message, |piece| writer.put(piece));
+        encode_properties(self.message, |piece| writer.put(piece));
 
         if let Some(head_crc) = self.head_crc {
-            let (covered, last) = out.split_at_mut(out.len() - CRC_LEN);
+            let (covered, crc_property) = out.split_at_mut(out.len() - CRC_LEN);
             let mut hasher = crc32fast::Hasher::new_with_initial(head_crc);
             hasher.update(covered);
-            last.copy_from_slice(&properties::crc_property(record::masked(hasher.finalize())));
+            let crc = record::mask_crc(hasher.finalize());
+            crc_property.copy_from_slice(&properties::crc_property(crc));
         }
     }
 }
 
+/// A topic whose length does not fit in a signed byte needs the V2 format.
 #[inline]
 fn magic(message: &Message<'_>) -> u32 {
     if message.topic.len() > i8::MAX as usize { MAGIC_V2 } else { MAGIC_V1 }
@@ -133,9 +143,10 @@ fn put_host(writer: &mut Writer<'_>, host: &SocketAddr) {
     writer.put(&u32::from(host.port()).to_be_bytes());
 }
 
-/// Hands `emit` the encoded properties piece by piece, so that measuring and writing cannot disagree.
+/// Passes the encoded properties, without `__CRC32#`, to `emit` piece by piece.
+/// Both measuring and writing use this function, so they cannot disagree.
 #[inline(always)]
-fn property_pieces(message: &Message<'_>, mut emit: impl FnMut(&[u8])) {
+fn encode_properties(message: &Message<'_>, mut emit: impl FnMut(&[u8])) {
     if !message.key_list.is_empty() || !message.keys.as_slice().is_empty() {
         emit(KEYS.as_bytes());
         emit(&[NAME_END]);
@@ -144,10 +155,11 @@ fn property_pieces(message: &Message<'_>, mut emit: impl FnMut(&[u8])) {
             emit(message.key_list.as_bytes());
         }
         for key in message.keys.as_slice() {
-            if std::mem::replace(&mut needs_space, true) {
+            if needs_space {
                 emit(b" ");
             }
             emit(key.as_bytes());
+            needs_space = true;
         }
         emit(&[VALUE_END]);
     }
@@ -165,13 +177,15 @@ fn property_pieces(message: &Message<'_>, mut emit: impl FnMut(&[u8])) {
     }
 }
 
+/// The length of the encoded properties, including `__CRC32#` if `rules` ask for it.
 #[inline]
 fn properties_len(message: &Message<'_>, rules: &Rules) -> usize {
     let mut len = if rules.record_crc { CRC_LEN } else { 0 };
-    property_pieces(message, |piece| len = len.saturating_add(piece.len()));
+    encode_properties(message, |piece| len = len.saturating_add(piece.len()));
     len
 }
 
+/// Checks the queue id, the prepared-transaction offset, and all text that goes into the properties.
 #[inline]
 fn check_fields(message: &Message<'_>) -> Result<()> {
     let fields = &message.fields;
@@ -188,7 +202,9 @@ fn check_fields(message: &Message<'_>) -> Result<()> {
     check_text("the keys", message.key_list)?;
     for key in message.keys.as_slice() {
         check_text("the key", key)?;
-        if key.bytes().fold(false, |found, b| found | (b == b' ')) {
+        // Unlike `any`, a fold has no early exit, so the compiler can vectorise it.
+        let has_space = key.bytes().fold(false, |found, b| found | (b == b' '));
+        if has_space {
             return Err(invalid(format_args!("key {key:?} holds a space, which separates keys")));
         }
     }
@@ -202,10 +218,12 @@ fn check_fields(message: &Message<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Byte 0 is refused too: in a record without a checksum it is how torn properties are told.
+/// Refuses text that contains a property separator (byte 1 or 2) or byte 0.
+/// In a record without a checksum, a zero byte is how torn properties are detected.
 #[inline]
 fn check_text(what: &str, text: &str) -> Result<()> {
-    if text.bytes().fold(u8::MAX, u8::min) <= VALUE_END {
+    let min_byte = text.bytes().fold(u8::MAX, u8::min);
+    if min_byte <= VALUE_END {
         return Err(invalid(format_args!("{what} {text:?} holds byte 0, 1 or 2, which are reserved as separators")));
     }
     Ok(())

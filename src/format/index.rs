@@ -1,33 +1,35 @@
-//! The IndexFile: a header, a table of hash slots, and entries chained from the slots.
+//! The format of RocketMQ's IndexFile: a header, a table of hash slots, and entries that are chained from the slots.
 
 use super::{Writer, field};
 
 pub(crate) const HEADER_LEN: usize = 40;
 pub(crate) const SLOT_LEN: usize = 4;
 pub(crate) const ENTRY_LEN: usize = 20;
-/// A file is named by its creation time, `yyyyMMddHHmmssSSS`.
+/// The length of an index file's name, which is its creation time as `yyyyMMddHHmmssSSS`.
 pub(crate) const NAME_DIGITS: usize = 17;
 
-/// The numbers of slots and entries in each file. The file itself records neither.
+/// The numbers of slots and entries in each index file. The file itself records neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Geometry {
     pub slots: u32,
-    /// Entry 0 is never used, so a file holds one less than this.
+    /// Entry 0 is never used, so a file has room for `entries - 1` keys.
     pub entries: u32,
 }
 
 impl Geometry {
     pub const DEFAULT: Self = Self { slots: 5_000_000, entries: 20_000_000 };
 
-    /// Whether Java could map such a file, and it has room for a key.
+    /// Whether such a file has room for a key, and is small enough for RocketMQ to map.
     pub fn is_usable(self) -> bool {
         self.slots >= 1 && self.entries >= 2 && self.file_len() <= i32::MAX as u64
     }
 
-    /// The one geometry that a full file of `file_len` bytes with this header can have.
+    /// Infers the geometry of a full file from its length and header. Returns `None` if no usable geometry fits.
     pub fn of_full_file(file_len: u64, header: &Header) -> Option<Self> {
-        let slots_len = file_len.checked_sub(HEADER_LEN as u64 + ENTRY_LEN as u64 * u64::from(header.count))?;
-        let geometry = Self { slots: u32::try_from(slots_len / SLOT_LEN as u64).ok()?, entries: header.count };
+        let entries_len = ENTRY_LEN as u64 * u64::from(header.count);
+        let slots_len = file_len.checked_sub(HEADER_LEN as u64 + entries_len)?;
+        let slots = u32::try_from(slots_len / SLOT_LEN as u64).ok()?;
+        let geometry = Self { slots, entries: header.count };
         (geometry.is_usable() && geometry.file_len() == file_len).then_some(geometry)
     }
 
@@ -49,6 +51,7 @@ impl Geometry {
     }
 }
 
+/// An index file's header. The times and offsets are the store times and log offsets of its first and last records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Header {
     pub begin_time: i64,
@@ -61,7 +64,7 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// The header of a new file, which inherits the end of the one before.
+    /// The header of a new file, which begins at the time and log offset where the `previous` file ends.
     pub fn after(previous: &Self) -> Self {
         let Self { end_time, end_offset, .. } = *previous;
         Self { begin_time: end_time, end_time, begin_offset: end_offset, end_offset, used_slots: 0, count: 1 }
@@ -90,7 +93,8 @@ impl Header {
         raw
     }
 
-    /// Counts in one more key, whose slot held `previous`, and gives its entry.
+    /// Updates the header for one more key, and returns the key's entry.
+    /// `previous` is the number of the newest entry in the key's slot, or 0 if the slot is empty.
     #[inline]
     pub fn admit(&mut self, key: &Key, previous: u32) -> Entry {
         let seconds = match self.begin_time {
@@ -98,24 +102,31 @@ impl Header {
             begin => (key.store_timestamp.saturating_sub(begin) / 1000).clamp(0, i64::from(i32::MAX)) as u32,
         };
         if self.count == 1 {
-            (self.begin_time, self.begin_offset) = (key.store_timestamp, key.log_offset);
+            self.begin_time = key.store_timestamp;
+            self.begin_offset = key.log_offset;
         }
-        (self.end_time, self.end_offset) = (key.store_timestamp, key.log_offset);
+        self.end_time = key.store_timestamp;
+        self.end_offset = key.log_offset;
         self.used_slots = self.used_slots.wrapping_add(u32::from(previous == 0));
         self.count += 1;
         Entry { key_hash: key.hash, log_offset: key.log_offset, seconds, previous }
     }
 
-    /// Whether the record of entry `number` may have a store time in `begin..=end`. Entry 1 counts
-    /// from another file's time, and 0 seconds also stands for any earlier time.
+    /// Whether the record of entry `number` may have a store time in `begin..=end`.
     pub fn may_be_within(&self, number: u32, entry: &Entry, begin: i64, end: i64) -> bool {
+        // Entry 1 counts its seconds from the end of the previous file. The seconds are also clamped, so 0 stands for
+        // any earlier time too, and `i32::MAX` for any later time.
+        let is_time_known = number > 1 && self.begin_time > 0 && (1..i32::MAX as u32).contains(&entry.seconds);
+        if !is_time_known {
+            return true;
+        }
         let earliest = self.begin_time.saturating_add(1000 * i64::from(entry.seconds));
-        let exact = number > 1 && self.begin_time > 0 && (1..i32::MAX as u32).contains(&entry.seconds);
-        !exact || earliest <= end && earliest.saturating_add(999) >= begin
+        let latest = earliest.saturating_add(999);
+        earliest <= end && latest >= begin
     }
 }
 
-/// One key of one record, on its way into the index.
+/// One key of one record that is to be added to the index.
 #[derive(Clone, Copy)]
 pub(crate) struct Key {
     pub hash: u32,
@@ -123,13 +134,14 @@ pub(crate) struct Key {
     pub store_timestamp: i64,
 }
 
+/// An entry of an index file, which maps a key's hash to one record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub key_hash: u32,
     pub log_offset: u64,
     /// Whole seconds from the header's begin time to the store time.
     pub seconds: u32,
-    /// The next older entry in the same slot, or 0.
+    /// The number of the next older entry in the same slot, or 0.
     pub previous: u32,
 }
 

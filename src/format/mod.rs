@@ -1,4 +1,6 @@
-//! Bytes in, values out. Nothing here does I/O, and no input makes a decoder panic.
+//! Encoders and decoders for the store's file formats, which `store-layout/` describes.
+//!
+//! Nothing in this module does I/O, and no input makes a decoder panic.
 
 pub(crate) mod backup_origin;
 pub(crate) mod checkpoint;
@@ -20,25 +22,34 @@ pub(crate) mod removals;
 pub(crate) mod sealed;
 pub(crate) mod topic;
 
-/// The name of the log or queue file that starts at `offset`.
+/// The name of a log or queue file: the byte `offset` at which the file starts, in 20 digits.
 pub(crate) fn offset_name(offset: u64) -> String {
     format!("{offset:020}")
 }
 
+/// The offset in a name that [`offset_name`] could have made.
 pub(crate) fn parse_offset_name(name: &str) -> Option<u64> {
     parse_number_name(name, 20)
 }
 
-/// The number that a file name of exactly `digits` digits spells.
+/// Parses a file name that consists of exactly `digits` digits. The number must fit in a Java `long`.
 pub(crate) fn parse_number_name(name: &str, digits: usize) -> Option<u64> {
-    let well_formed = name.len() == digits && name.bytes().all(|b| b.is_ascii_digit());
-    name.parse::<i64>().ok().filter(|_| well_formed).map(|number| number as u64)
+    if name.len() != digits || !name.bytes().all(|b| b.is_ascii_digit()) {
+        return None;
+    }
+    let number: i64 = name.parse().ok()?;
+    Some(number as u64)
 }
 
-/// Takes big-endian fields off the front of a slice.
+/// Takes big-endian fields off the front of a slice. Each method returns `None` if too few bytes remain.
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
+    #[inline(always)]
+    fn remaining(&self) -> &'a [u8] {
+        self.0
+    }
+
     #[inline]
     fn bytes(&mut self, len: usize) -> Option<&'a [u8]> {
         self.0.split_off(..len)
@@ -82,7 +93,7 @@ impl Writer<'_> {
     }
 }
 
-/// The `N` bytes at `at`, or zeros if they lie outside `bytes`.
+/// The `N` bytes at position `at`, or zeros if any of them lies outside `bytes`.
 #[inline(always)]
 fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     bytes.get(at..at + N).and_then(|found| found.try_into().ok()).unwrap_or([0; N])

@@ -1,4 +1,4 @@
-//! Which names a topic may have. They become directory names.
+//! The rules for the names of topics and consumer groups. A topic's name becomes a directory name.
 
 use crate::error::{Error, Result};
 
@@ -7,11 +7,12 @@ const MAX_RETRY_LEN: usize = 255;
 const RETRY_PREFIX: &str = "%RETRY%";
 const LIGHT_QUEUE_PREFIX: &str = "%LMQ%";
 
-/// The topic of records that only the store reads. They carry the rollback flag, so Java ignores them.
+/// The topic of records that only the store reads. Those records have the rollback flag, so RocketMQ ignores them.
 pub(crate) const CONTROL: &str = "%MQS%";
-/// The topic in which RocketMQ holds delayed messages.
+/// The topic in which RocketMQ keeps delayed messages.
 pub(crate) const SCHEDULE: &str = "SCHEDULE_TOPIC_XXXX";
 
+/// For each byte value, whether a name may contain it.
 static ALLOWED: [bool; 256] = {
     let mut allowed = [false; 256];
     let mut byte = 0u8;
@@ -25,11 +26,13 @@ static ALLOWED: [bool; 256] = {
 /// Checks a new message's topic against RocketMQ's rule.
 #[inline]
 pub(crate) fn check(topic: &str) -> Result<()> {
-    let plain = (1..=MAX_LEN).contains(&topic.len()) && !topic.starts_with('%');
-    if plain && topic.bytes().all(|b| ALLOWED[usize::from(b)]) { Ok(()) } else { check_closely(topic) }
+    // The fast path accepts ordinary names. Retry topics and reserved names start with `%`.
+    let is_ordinary = (1..=MAX_LEN).contains(&topic.len()) && !topic.starts_with('%');
+    if is_ordinary && topic.bytes().all(|b| ALLOWED[usize::from(b)]) { Ok(()) } else { check_slow_path(topic) }
 }
 
-fn check_closely(topic: &str) -> Result<()> {
+/// Applies the whole rule for topic names, and says which part of the rule a name breaks.
+fn check_slow_path(topic: &str) -> Result<()> {
     let limit = if topic.starts_with(RETRY_PREFIX) { MAX_RETRY_LEN } else { MAX_LEN };
     if topic.len() > limit {
         return Err(Error::TooLarge {
@@ -51,7 +54,8 @@ fn check_closely(topic: &str) -> Result<()> {
     Err(Error::invalid_message(reason))
 }
 
-/// Checks the name of a topic that is given settings or offsets.
+/// Checks a topic's name for a call that is not a put, such as one that stores settings or consumer offsets.
+/// The rule is that of [`check`], but a bad name is an [`Error::InvalidRequest`].
 pub(crate) fn check_name(topic: &str) -> Result<()> {
     check(topic).map_err(|error| match error {
         Error::InvalidMessage { reason } => Error::invalid_request(reason),
@@ -69,7 +73,7 @@ pub(crate) fn check_group(group: &str) -> Result<()> {
 }
 
 /// Whether a name found on disk is safe as a directory name. This is looser than [`check`],
-/// because Java's store, unlike its broker, takes any name.
+/// because RocketMQ's store, unlike its broker, takes any name.
 pub(crate) fn is_path_safe(topic: &[u8]) -> bool {
     !matches!(topic, b"" | b"." | b"..")
         && topic.len() <= MAX_RETRY_LEN
@@ -77,7 +81,7 @@ pub(crate) fn is_path_safe(topic: &[u8]) -> bool {
         && (topic.is_ascii() || str::from_utf8(topic).is_ok())
 }
 
-/// Whether RocketMQ treats the topic as a light message queue, whose entries name other topics' records.
+/// Whether RocketMQ treats the topic as a light message queue, whose entries point to other topics' records.
 pub(crate) fn is_light_queue(topic: &str) -> bool {
     topic.starts_with(LIGHT_QUEUE_PREFIX)
 }
