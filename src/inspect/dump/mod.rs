@@ -1,5 +1,8 @@
-//! One file of a store, decoded field by field. It may be torn, or lie anywhere under any name.
+//! Decodes one file of a store field by field, for `mqstore dump`.
+//!
+//! The file may be torn or damaged, and may have been moved or renamed.
 
+mod decoder;
 mod index;
 mod item;
 mod kind;
@@ -7,6 +10,8 @@ mod log;
 mod metadata_files;
 mod queue;
 mod record;
+mod search;
+mod segment;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -18,8 +23,9 @@ pub use kind::FileKind;
 use crate::config::Config;
 use crate::disk::{Access, File};
 use crate::error::{Error, Result};
+use crate::format::parse_offset_name;
 
-/// Takes each item, and says whether it wants more.
+/// The callback that receives each item, and returns whether the dump is to continue.
 type Visit<'a> = &'a mut dyn FnMut(DumpItem) -> ControlFlow<()>;
 
 /// A file that is open to be decoded. Nothing is changed or locked.
@@ -42,46 +48,52 @@ pub struct Dump {
 }
 
 impl Dump {
-    /// Without a `kind`, that is told from the content, and failing that from the name. `config`
+    /// Opens the file at `path`. Without a `kind`, the kind is detected from the file's content and name. `config`
     /// matters only for an index file whose numbers of slots and entries cannot be worked out.
     ///
     /// # Errors
-    /// [`Error::InvalidRequest`] if it is no file, or its kind cannot be told; or an I/O error.
+    /// [`Error::InvalidRequest`] if `path` is not a regular file, or its kind cannot be detected; or an I/O error.
     pub fn open(path: impl AsRef<Path>, kind: Option<FileKind>, config: &Config) -> Result<Self> {
-        let (path, disk) = (path.as_ref(), &config.disk);
+        let path = path.as_ref();
+        let disk = &config.disk;
         if disk.exists(path)? && disk.file_len(path)?.is_none() {
             return Err(Error::invalid_request(format!("{} is not a regular file", path.display())));
         }
         let file = disk.open(path, Access::Read)?;
         let len = file.len()?;
-        let unknown = || Error::invalid_request(format!("cannot tell what kind of file {} is", path.display()));
-        let kind = kind.map_or_else(|| kind::of(&file, len)?.ok_or_else(unknown), Ok)?;
+        let kind = match kind {
+            Some(kind) => kind,
+            None => kind::detect(&file, len)?.ok_or_else(|| {
+                Error::invalid_request(format!("cannot tell what kind of file {} is", path.display()))
+            })?,
+        };
         Ok(Self { file, len, kind, config: config.clone() })
     }
 
-    /// The kind that it is read as.
+    /// The kind of file that this is decoded as.
     pub fn kind(&self) -> FileKind {
         self.kind
     }
 
-    /// Offers `visit` the file's items in order, for as long as it continues. It goes on after damage.
+    /// Calls `visit` with the file's items in order, until `visit` breaks. The dump continues after damage.
     ///
-    /// `from` is a log offset, a queue offset or an index entry's number, as the kind has it. In a
-    /// log or queue file, one that is lower than the file's first counts from there.
+    /// `from` is where to start: a log offset, a queue offset or an index entry's number, depending on the file's kind.
+    /// In a log or queue file, a `from` that is below the file's first offset counts from the start of the file.
     ///
     /// # Errors
-    /// [`Error::InvalidSetting`] for an index file of unknown shape, or an I/O error. Damage is no error, but part of its item.
+    /// [`Error::InvalidSetting`] for an index file whose number of slots is unknown, or an I/O error.
+    /// Damage is not an error: it is reported in [`DumpItem::fault`].
     pub fn visit(&self, from: u64, mut visit: impl FnMut(DumpItem) -> ControlFlow<()>) -> Result<()> {
         match self.kind {
             FileKind::CommitLog | FileKind::ConsumeQueue if self.len == 0 => {
-                _ = visit(item::complaint("end", 0, "the file is empty"));
+                _ = visit(DumpItem::fault_only("end", 0, "the file is empty"));
                 Ok(())
             }
-            FileKind::CommitLog => log::log_file(self, from, &mut visit),
-            FileKind::Segment => log::segment(self, from, &mut visit),
-            FileKind::ConsumeQueue => queue::entries(self, from, &mut visit),
-            FileKind::Index => index::items(self, from, &mut visit),
-            _ => metadata_files::items(self).map(|items| _ = items.into_iter().try_for_each(visit)),
+            FileKind::CommitLog => log::visit_items(self, from, &mut visit),
+            FileKind::Segment => segment::visit_items(self, from, &mut visit),
+            FileKind::ConsumeQueue => queue::visit_items(self, from, &mut visit),
+            FileKind::Index => index::visit_items(self, from, &mut visit),
+            _ => metadata_files::visit_items(self, &mut visit),
         }
     }
 }
@@ -94,5 +106,10 @@ impl fmt::Debug for Dump {
 
 /// The number that a file's name starts with, if it has 20 digits there.
 fn number_in_name(file: &File) -> Option<u64> {
-    crate::format::parse_offset_name(file.path().file_name()?.to_str()?.get(..20)?)
+    let name = file.path().file_name()?.to_str()?;
+    parse_offset_name(name.get(..20)?)
+}
+
+fn is_all_zeros(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0)
 }
