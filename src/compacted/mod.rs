@@ -1,7 +1,8 @@
 //! The files of compacted queues, in `mqstore/compacted/TOPIC/QUEUE_ID/`.
 //!
-//! Segments are built aside and never changed. Replacing the manifest switches to them, and a file
-//! that it does not name is a leftover.
+//! A compacted queue consists of *segments*, which contain its records, and a *manifest*, which names the current
+//! segments. A compaction builds new segments beside the old ones, and switches to them by replacing the manifest.
+//! A finished segment never changes. A file that the manifest does not name is a leftover, and can be deleted.
 
 mod segment;
 
@@ -14,18 +15,19 @@ use parking_lot::{Mutex, RwLock};
 
 pub(crate) use segment::{OpenSegment, SegmentWriter};
 
-use crate::disk::{Access, Cache, Disk};
+use crate::disk::{Access, Cache, Disk, File};
 use crate::error::{Damage, Error, Result};
 use crate::format::compacted::{MANIFEST_MAGIC, Manifest, Segment};
 use crate::format::sealed::{self, Unreadable};
 use crate::format::{offset_name, parse_offset_name};
 use crate::layout::queue_names;
 
+/// The name of the manifest in each queue's directory.
 pub(crate) const MANIFEST: &str = "manifest";
 const MAX_MANIFEST_BYTES: u64 = 64 << 20;
-const OPEN_SEGMENTS: usize = 32;
+const MAX_OPEN_SEGMENTS: usize = 32;
 
-/// One queue's directory, and what its manifest said at some moment.
+/// One compacted queue's directory, and one version of its manifest.
 pub(crate) struct CompactedQueue {
     pub topic: String,
     pub queue_id: u32,
@@ -34,71 +36,78 @@ pub(crate) struct CompactedQueue {
 }
 
 impl CompactedQueue {
+    /// The path of one of the queue's segments.
     pub fn path(&self, segment_id: u64) -> PathBuf {
         self.dir.join(offset_name(segment_id))
     }
 }
 
+/// All the compacted queues of an open store.
 pub(crate) struct Compacted {
-    pub disk: Disk,
+    disk: Disk,
     dir: PathBuf,
+    /// Each queue with its current manifest, by topic and queue id.
     queues: RwLock<BTreeMap<String, BTreeMap<u32, Arc<CompactedQueue>>>>,
-    /// Spares the gets of most stores the lock.
+    /// Whether `queues` has ever contained a queue. In most stores it has not, and a get need not lock it.
     has_any: AtomicBool,
-    open: Cache<PathBuf, OpenSegment>,
-    last_id: AtomicU64,
-    /// Keeps a slow thread from putting an older manifest over a newer.
-    reloading: Mutex<()>,
+    open_segments: Cache<PathBuf, OpenSegment>,
+    /// No known segment has a higher id than this.
+    last_segment_id: AtomicU64,
+    /// Locked during a reload, so that a slow thread cannot replace a newer manifest with an older one.
+    reload_lock: Mutex<()>,
 }
 
 impl Compacted {
+    /// Starts with no queues. [`Self::load`] reads them from `dir`.
     pub fn new(disk: &Disk, dir: PathBuf) -> Self {
         Self {
             disk: disk.clone(),
             dir,
             queues: RwLock::default(),
-            has_any: false.into(),
-            open: Cache::new(OPEN_SEGMENTS),
-            last_id: 0.into(),
-            reloading: Mutex::default(),
+            has_any: AtomicBool::new(false),
+            open_segments: Cache::new(MAX_OPEN_SEGMENTS),
+            last_segment_id: AtomicU64::new(0),
+            reload_lock: Mutex::default(),
         }
     }
 
-    /// Reads every manifest, and returns the damage of those that cannot be read.
+    /// Reads every manifest, and returns the damage of each one that cannot be read.
     pub fn load(&self) -> Result<Vec<Damage>> {
-        let mut damage = Vec::new();
+        let mut all_damage = Vec::new();
         for (topic, queue_id) in queue_names(&self.disk, &self.dir)? {
             match self.reload(&topic, queue_id) {
-                Err(Error::Damaged { damage: found, .. }) => damage.push(found),
-                result => result?,
+                Ok(()) => {}
+                Err(Error::Damaged { damage, .. }) => all_damage.push(damage),
+                Err(error) => return Err(error),
             }
         }
-        Ok(damage)
+        Ok(all_damage)
     }
 
-    /// Reads one manifest again, in a store that another process holds.
+    /// Reads one queue's manifest from disk. A read-only store uses this to follow the writer's compactions.
     pub fn reload(&self, topic: &str, queue_id: u32) -> Result<()> {
-        let (_turn, path) = (self.reloading.lock(), self.queue_dir(topic, queue_id).join(MANIFEST));
-        let Some(file) = self.disk.open_if_present(&path, Access::Read)? else {
-            self.forget(topic, queue_id);
-            return Ok(());
-        };
-        let manifest =
-            match sealed::open(MANIFEST_MAGIC, &file.read_vec(0, file.len()?.min(MAX_MANIFEST_BYTES) as usize)?) {
-                Err(Unreadable::Newer) => return Err(Error::of_later_release(path)),
-                content => content.ok().and_then(Manifest::decode),
-            };
-        self.remember(topic, queue_id, manifest.ok_or_else(|| Damage::outside_log(path, 0, "neither copy is intact"))?);
+        let _reload_guard = self.reload_lock.lock();
+        let path = self.manifest_path(topic, queue_id);
+        match self.disk.open_if_present(&path, Access::Read)? {
+            Some(file) => self.set_manifest(topic, queue_id, read_manifest(&file)?),
+            None => self.forget(topic, queue_id),
+        }
         Ok(())
     }
 
     #[inline]
     pub fn get(&self, topic: &str, queue_id: u32) -> Option<Arc<CompactedQueue>> {
-        self.has_any.load(SeqCst).then(|| self.queues.read().get(topic)?.get(&queue_id).cloned())?
+        if !self.has_any.load(SeqCst) {
+            return None;
+        }
+        self.queues.read().get(topic)?.get(&queue_id).cloned()
     }
 
     pub fn of_topic(&self, topic: &str) -> Vec<Arc<CompactedQueue>> {
-        self.queues.read().get(topic).into_iter().flat_map(BTreeMap::values).cloned().collect()
+        match self.queues.read().get(topic) {
+            Some(topic_queues) => topic_queues.values().cloned().collect(),
+            None => Vec::new(),
+        }
     }
 
     pub fn all(&self) -> Vec<Arc<CompactedQueue>> {
@@ -109,85 +118,120 @@ impl Compacted {
         self.dir.join(topic).join(queue_id.to_string())
     }
 
-    /// `None` if the file is gone, as it is once a newer manifest has taken over.
-    pub fn open(&self, queue: &CompactedQueue, segment: &Segment) -> Result<Option<Arc<OpenSegment>>> {
-        let path = queue.path(segment.id);
-        let open =
-            || self.disk.open_if_present(&path, Access::Read)?.map(|file| OpenSegment::new(file, *segment)).transpose();
-        self.open.get_or_open(path.clone(), open)
+    fn manifest_path(&self, topic: &str, queue_id: u32) -> PathBuf {
+        self.queue_dir(topic, queue_id).join(MANIFEST)
     }
 
-    /// Names come from the clock, so that none returns after a purge, where a backup would take it for the old file.
+    /// Opens a segment, through the cache. Returns `None` if its file is gone, as it is once a newer manifest has
+    /// replaced the segment.
+    pub fn open(&self, queue: &CompactedQueue, segment: &Segment) -> Result<Option<Arc<OpenSegment>>> {
+        let path = queue.path(segment.id);
+        self.open_segments.get_or_open(path.clone(), || {
+            let Some(file) = self.disk.open_if_present(&path, Access::Read)? else { return Ok(None) };
+            Ok(Some(OpenSegment::new(file, *segment)?))
+        })
+    }
+
+    /// Creates a new segment in a queue's directory.
+    ///
+    /// Segment ids come from the clock, so that no id is used again after a purge. A backup would mistake a new segment
+    /// with an old id for the file that it has already copied.
     pub fn start_segment(&self, topic: &str, queue_id: u32) -> Result<SegmentWriter> {
-        let (dir, now) = (self.queue_dir(topic, queue_id), self.disk.now_ms().max(0) as u64);
+        let dir = self.queue_dir(topic, queue_id);
+        let now_ms = self.disk.now_ms().max(0) as u64;
         if self.get(topic, queue_id).is_none() {
             self.disk.create_dir_durably(&dir)?;
         }
-        self.last_id.fetch_max(now, SeqCst);
-        let id = self.last_id.fetch_add(1, SeqCst) + 1;
+        self.last_segment_id.fetch_max(now_ms, SeqCst);
+        let id = self.last_segment_id.fetch_add(1, SeqCst) + 1;
         SegmentWriter::new(&self.disk, dir.join(offset_name(id)), id)
     }
 
-    /// Durably switches a queue to `manifest`, whose segments have been synced.
+    /// Durably switches a queue to `manifest`, whose segments must have been synced, and deletes its other segments.
     pub fn commit(&self, topic: &str, queue_id: u32, manifest: &Manifest) -> Result<()> {
         let dir = self.queue_dir(topic, queue_id);
         if self.get(topic, queue_id).is_none() {
-            // A process that was killed may have made any of them, and not synced it.
-            dir.ancestors().take(3).try_for_each(|dir| self.disk.create_dir_durably(dir))?;
+            // A killed process may have created the queue's directory or the two above it, and not synced them.
+            for ancestor in dir.ancestors().take(3) {
+                self.disk.create_dir_durably(ancestor)?;
+            }
         }
+        // The names of the new segments must be durable before a manifest refers to them.
         self.disk.sync_dir(&dir)?;
         self.disk.replace(&dir.join(MANIFEST), &sealed::seal(MANIFEST_MAGIC, &manifest.encode()))?;
-        self.remember(topic, queue_id, manifest.clone());
-        self.remove_leftovers_of(topic, queue_id)
+        self.set_manifest(topic, queue_id, manifest.clone());
+        self.remove_queue_leftovers(topic, queue_id)
     }
 
-    /// Deletes all of one queue's files.
+    /// Deletes all of one queue's files, the manifest first.
     pub fn remove(&self, topic: &str, queue_id: u32) -> Result<()> {
-        self.disk.remove_durably(&self.queue_dir(topic, queue_id).join(MANIFEST))?;
+        self.disk.remove_durably(&self.manifest_path(topic, queue_id))?;
         self.forget(topic, queue_id);
-        self.remove_leftovers_of(topic, queue_id)
+        self.remove_queue_leftovers(topic, queue_id)
     }
 
-    pub fn forget(&self, topic: &str, queue_id: u32) {
-        self.queues.write().get_mut(topic).map(|queues| queues.remove(&queue_id));
-    }
-
-    /// Deletes what an interrupted compaction left. Every manifest must have been read.
-    pub fn remove_leftovers(&self) -> Result<()> {
-        for (topic, queue_id) in queue_names(&self.disk, &self.dir)? {
-            // A killed process may have switched manifests without the sync that makes the old segments dispensable.
-            self.disk.sync_dir(&self.queue_dir(&topic, queue_id))?;
-            self.remove_leftovers_of(&topic, queue_id)?;
-        }
-        Ok(())
-    }
-
-    fn remove_leftovers_of(&self, topic: &str, queue_id: u32) -> Result<()> {
+    /// Makes `manifest` a queue's current manifest, in memory.
+    fn set_manifest(&self, topic: &str, queue_id: u32, manifest: Manifest) {
+        let highest_id = manifest.segments.iter().map(|segment| segment.id).max().unwrap_or(0);
+        self.last_segment_id.fetch_max(highest_id, SeqCst);
         let dir = self.queue_dir(topic, queue_id);
-        let Some(queue) = self.get(topic, queue_id) else {
-            drop(self.open.take_out(|path| path.starts_with(&dir)));
-            self.disk.remove_tree(&dir)?;
-            return self.disk.remove_dir_if_empty(&self.dir.join(topic));
-        };
-        let is_named = |id| queue.manifest.segments.iter().any(|segment| segment.id == id);
-        for name in self.disk.list(&dir)?.iter().filter(|name| parse_offset_name(name).is_some_and(|id| !is_named(id)))
-        {
-            self.disk.remove(&dir.join(name))?;
-            self.open.forget(&dir.join(name));
-        }
-        Ok(())
-    }
-
-    fn remember(&self, topic: &str, queue_id: u32, manifest: Manifest) {
-        self.last_id.fetch_max(manifest.segments.iter().map(|segment| segment.id).max().unwrap_or(0), SeqCst);
-        let queue =
-            CompactedQueue { topic: topic.to_owned(), queue_id, dir: self.queue_dir(topic, queue_id), manifest };
+        let queue = CompactedQueue { topic: topic.to_owned(), queue_id, dir, manifest };
         self.queues.write().entry(topic.to_owned()).or_default().insert(queue_id, Arc::new(queue));
         self.has_any.store(true, SeqCst);
     }
 
-    /// Closes every file that no reader holds.
-    pub fn release(&self) {
-        self.open.clear();
+    /// Drops a queue from memory, and leaves its files as they are.
+    pub fn forget(&self, topic: &str, queue_id: u32) {
+        if let Some(topic_queues) = self.queues.write().get_mut(topic) {
+            topic_queues.remove(&queue_id);
+        }
     }
+
+    /// Deletes the files that an interrupted compaction left. Every manifest must have been read.
+    pub fn remove_leftovers(&self) -> Result<()> {
+        for (topic, queue_id) in queue_names(&self.disk, &self.dir)? {
+            // A killed process may have replaced the manifest without syncing the directory. The old segments are
+            // needed until that sync.
+            self.disk.sync_dir(&self.queue_dir(&topic, queue_id))?;
+            self.remove_queue_leftovers(&topic, queue_id)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the segments that a queue's manifest does not name, or the whole directory if there is no manifest.
+    fn remove_queue_leftovers(&self, topic: &str, queue_id: u32) -> Result<()> {
+        let dir = self.queue_dir(topic, queue_id);
+        let Some(queue) = self.get(topic, queue_id) else {
+            drop(self.open_segments.take_out(|path| path.starts_with(&dir)));
+            self.disk.remove_tree(&dir)?;
+            return self.disk.remove_dir_if_empty(&self.dir.join(topic));
+        };
+        for name in self.disk.list(&dir)? {
+            let Some(id) = parse_offset_name(&name) else { continue };
+            let is_in_manifest = queue.manifest.segments.iter().any(|segment| segment.id == id);
+            if !is_in_manifest {
+                let path = dir.join(name);
+                self.disk.remove(&path)?;
+                self.open_segments.forget(&path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes every file that no reader keeps open.
+    pub fn release(&self) {
+        self.open_segments.clear();
+    }
+}
+
+/// Reads and decodes a manifest, which the file contains in two copies.
+fn read_manifest(file: &File) -> Result<Manifest> {
+    let len = file.len()?.min(MAX_MANIFEST_BYTES);
+    let bytes = file.read_vec(0, len as usize)?;
+    let manifest = match sealed::open(MANIFEST_MAGIC, &bytes) {
+        Ok(content) => Manifest::decode(content),
+        Err(Unreadable::Newer) => return Err(Error::of_later_release(file.path().to_owned())),
+        Err(Unreadable::Damaged) => None,
+    };
+    manifest.ok_or_else(|| Damage::outside_log(file.path().to_owned(), 0, "neither copy is intact").into())
 }

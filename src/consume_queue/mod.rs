@@ -1,8 +1,11 @@
 //! ConsumeQueues: for each topic and queue id, where its messages are in the log.
 //!
-//! New entries wait in memory until the log is flushed past them, so a queue file never points at
-//! a record that a power cut could take away. No queue file is mapped, and an idle queue holds
-//! no descriptor.
+//! A queue's new entries wait in memory, in its *tail*, until the log is flushed past their records. A queue file
+//! therefore never points at a record that a power cut could take away. No queue file is mapped, and an idle queue
+//! needs no open file.
+//!
+//! A *filler* is an entry without a message. Fillers pad a file up to the first entry of a queue that starts above 0,
+//! and stand in for lost messages. A *trim* removes from a queue's files what lies outside its range of entries.
 
 mod files;
 mod queue;
@@ -11,47 +14,55 @@ pub(crate) mod table;
 mod tail;
 mod writer;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 
 pub(crate) use files::QueueFiles;
-pub(crate) use queue::{Queue, partition_point};
+pub(crate) use queue::Queue;
 pub(crate) use writer::QueueWriter;
 
+use crate::error::Result;
 use crate::format::queue_entry::ENTRY_LEN;
 use crate::format::queue_table::Row;
 use crate::queue_map::QueueMap;
 use crate::wait::Mark;
 
-const LONG_TAIL: u64 = 64 << 10;
+/// A tail of this many bytes makes a large enough write.
+const LONG_TAIL_BYTES: u64 = 64 << 10;
 
+/// All the queues of an open store.
 pub(crate) struct Queues {
     pub files: QueueFiles,
     by_name: RwLock<QueueMap<Arc<Queue>>>,
-    /// Counts the queues, for those who wait for one that does not exist yet.
+    /// The number of queues. A reader waits on this mark for a queue that does not exist yet.
     pub created: Mark,
-    /// The queues whose files are behind their memory.
+    /// The queues whose files are behind their state in memory. A queue's own lock is taken before this one.
     dirty: Mutex<Vec<Arc<Queue>>>,
+    /// How many entries the tails of all queues contain.
     entries_in_memory: AtomicU64,
 }
 
 impl Queues {
-    /// The queues that `rows` describe. With `untrimmed`, their files may hold more than that.
-    pub fn new(files: QueueFiles, rows: &[Row], untrimmed: bool) -> Self {
+    /// Builds the queues that `rows` describe. `needs_trim` says that their files may contain other entries as well.
+    pub fn new(files: QueueFiles, rows: &[Row], needs_trim: bool) -> Self {
         let queues = Self {
             files,
             by_name: RwLock::default(),
             created: Mark::new(0),
             dirty: Mutex::default(),
-            entries_in_memory: 0.into(),
+            entries_in_memory: AtomicU64::new(0),
         };
         for row in rows {
-            queues.get_or_create(&row.topic, row.queue_id).restore(row.first..row.end);
+            let queue = queues.get_or_create(&row.topic, row.queue_id);
+            queue.set_stored_range(row.first..row.end);
         }
-        if untrimmed {
-            queues.all().iter().for_each(|queue| queue.request_trim(&queues));
+        if needs_trim {
+            for queue in queues.all() {
+                queue.request_trim(&queues);
+            }
         }
         queues
     }
@@ -61,7 +72,7 @@ impl Queues {
         self.by_name.read().get(topic.as_bytes(), queue_id).cloned()
     }
 
-    /// The offset that a queue's next entry will have.
+    /// The queue offset that a queue's next entry will have, which is 0 for a queue that does not exist.
     pub fn end_of(&self, topic: &str, queue_id: u32) -> u64 {
         self.get(topic, queue_id).map_or(0, |queue| queue.entries().end)
     }
@@ -91,29 +102,48 @@ impl Queues {
         self.by_name.read().topics().map(|topic| String::from_utf8_lossy(topic).into_owned()).collect()
     }
 
-    /// The bytes of entries that are only in memory.
+    /// The size in bytes of the entries that are only in memory.
     #[inline]
     pub fn backlog(&self) -> u64 {
         self.entries_in_memory.load(Relaxed) * ENTRY_LEN as u64
     }
 
-    /// Whether the entries in memory are enough for large writes, so that keeping them gains nothing.
+    /// Whether the average tail is long enough for a large write, so that keeping it in memory gains nothing more.
     pub fn has_long_tails(&self) -> bool {
-        self.backlog() >= (self.dirty.lock().len() as u64 * LONG_TAIL).max(LONG_TAIL)
+        let backlog = self.backlog();
+        let dirty_queues = self.dirty.lock().len() as u64;
+        backlog >= dirty_queues.max(1) * LONG_TAIL_BYTES
     }
 
-    /// Counts entries that were pushed. It comes before the dispatched mark passes them.
+    /// Adds entries that were pushed to the backlog. The caller must do so before the dispatched mark passes them.
     pub fn count_pushed(&self, entries: u64) {
         self.entries_in_memory.fetch_add(entries, Relaxed);
     }
 
+    /// Subtracts from the backlog entries that have left a tail.
     fn count_released(&self, entries: u64) {
         self.entries_in_memory.fetch_sub(entries, Relaxed);
     }
 
-    /// Wakes everyone who waits for a message, to find the store closed.
+    /// Wakes every reader that waits for a message or for a queue, so that it sees that the store is closed.
     pub fn interrupt(&self) {
         self.created.interrupt();
-        self.all().iter().for_each(|queue| queue.interrupt());
+        for queue in self.all() {
+            queue.interrupt();
+        }
     }
+}
+
+/// Finds by binary search the first number in `range` for which `is_before` is false, or else the end of `range`.
+/// `is_before` must be true for a prefix of the range, and false for the rest.
+pub(crate) fn partition_point(mut range: Range<u64>, mut is_before: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
+    while !range.is_empty() {
+        let middle = range.start + (range.end - range.start) / 2;
+        if is_before(middle)? {
+            range.start = middle + 1;
+        } else {
+            range.end = middle;
+        }
+    }
+    Ok(range.start)
 }

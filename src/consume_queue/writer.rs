@@ -1,213 +1,270 @@
 //! Moving entries from memory to the queue files, and making them durable.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::files::FileId;
 use super::{Queue, QueueFiles, Queues};
-use crate::disk::Access;
+use crate::disk::{Access, File};
 use crate::error::Result;
 use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
 
-/// With more files and directories to sync than this, one sync of the filesystem is cheaper.
+/// With more files and directories to sync than this, one sync of the whole filesystem is cheaper.
 const MAX_SINGLE_SYNCS: usize = 48;
 const ENTRIES_PER_WRITE: usize = 16 << 10;
 
-/// Remembers what it has written until that has been synced.
+/// Writes the queue files, and remembers which files and directories have yet to be synced.
 #[derive(Default)]
 pub(crate) struct QueueWriter {
+    /// The queues whose rows in the queue table may be out of date, by serial.
+    /// They include every queue that has an unsynced file or directory.
     changed: HashMap<u64, Arc<Queue>>,
-    /// By queue serial and the file's first offset.
-    unsynced_files: HashSet<(u64, u64)>,
-    /// The serials of the queues that have gained or lost a file.
+    unsynced_files: HashSet<FileId>,
+    /// The serials of the queues whose directories have gained or lost a file.
     unsynced_dirs: HashSet<u64>,
-    /// Of all the entries written, the one furthest into the log.
     newest: Option<Entry>,
+    /// The buffer that entries are copied to, so that their queue is unlocked while they are written.
     buffer: Vec<RawEntry>,
 }
 
 impl QueueWriter {
+    /// The entry with the highest log offset that has been written from any queue's tail.
     pub fn newest(&self) -> Option<Entry> {
         self.newest
     }
 
-    /// Writes every entry whose record ends at or below `limit`. After an error it can be called again.
-    pub fn drain(&mut self, queues: &Queues, limit: u64) -> Result<()> {
+    /// Writes every entry whose record ends at or below the log offset `log_limit`.
+    /// The call can be repeated after an error.
+    pub fn drain(&mut self, queues: &Queues, log_limit: u64) -> Result<()> {
         let dirty = std::mem::take(&mut *queues.dirty.lock());
         let mut result = Ok(());
         for queue in dirty {
+            // After an error nothing more is written, but the remaining queues must still return to the dirty list.
             if result.is_ok() {
-                result = self.drain_queue(queues, &queue, limit);
+                result = self.drain_queue(queues, &queue, log_limit);
             }
-            let mut state = queue.state.lock();
-            state.listed_dirty = false;
-            if state.tail.len() > 0 || state.untrimmed || !state.patches.is_empty() {
-                queue.list_dirty(&mut state, queues);
-            }
+            queue.relist_if_dirty(queues);
         }
         result
     }
 
-    fn drain_queue(&mut self, queues: &Queues, queue: &Arc<Queue>, limit: u64) -> Result<()> {
-        let files = &queues.files;
+    fn drain_queue(&mut self, queues: &Queues, queue: &Arc<Queue>, log_limit: u64) -> Result<()> {
+        self.prepare_files(&queues.files, queue)?;
+        self.write_patches(&queues.files, queue)?;
+        self.write_tail(queues, queue, log_limit)
+    }
+
+    /// Trims the queue's files if they need it, or writes the fillers before an empty queue's first new entry.
+    fn prepare_files(&mut self, files: &QueueFiles, queue: &Arc<Queue>) -> Result<()> {
         let state = queue.state.lock();
-        let (untrimmed, stored, starts_afresh) =
-            (state.untrimmed, state.stored, state.first == state.stored && state.tail.len() > 0);
+        let needs_trim = state.needs_trim;
+        let stored_end = state.stored_end;
+        let gets_first_entry = state.first == state.stored_end && state.tail.len() > 0;
         drop(state);
-        if untrimmed {
+        if needs_trim {
             self.trim(files, queue)?;
-            queue.state.lock().untrimmed = false;
-        } else if starts_afresh && files.position(stored) > 0 {
-            // A queue that was deleted has no files left. Those of one that retention has just
-            // emptied must stay until the table says so, which rules out a trim.
-            files.forget(queue, stored);
-            self.write_fillers(files, queue, files.file_start(stored)..stored)?;
+            queue.state.lock().needs_trim = false;
+        } else if gets_first_entry && files.position(stored_end) > 0 {
+            // A queue that was deleted has no files left, so its new file needs fillers. A trim would write them too,
+            // but it would also delete the files of a queue that retention has just emptied, and those must stay until
+            // the queue table records the expiry.
+            files.forget(queue, stored_end);
+            self.write_fillers(files, queue, files.file_start(stored_end)..stored_end)?;
         }
-        self.write_patches(files, queue)?;
+        Ok(())
+    }
+
+    fn write_patches(&mut self, files: &QueueFiles, queue: &Arc<Queue>) -> Result<()> {
+        let patches = queue.state.lock().patches.clone();
+        for (queue_offset, raw) in patches {
+            self.write(files, queue, queue_offset, &[raw])?;
+            queue.state.lock().patches.remove(&queue_offset);
+        }
+        Ok(())
+    }
+
+    /// Moves the entries whose records end at or below `log_limit` from the queue's tail to its files.
+    fn write_tail(&mut self, queues: &Queues, queue: &Arc<Queue>, log_limit: u64) -> Result<()> {
         loop {
-            let mut entries = std::mem::take(&mut self.buffer);
-            let from = copy_flushed(queue, limit, &mut entries);
-            let written = self.write(files, queue, from, &entries);
-            let (count, last) = (entries.len(), entries.last().map(Entry::decode));
-            self.buffer = entries;
-            written?;
-            let Some(last) = last else { return Ok(()) };
-            if last != Entry::FILLER && self.newest.is_none_or(|newest| newest.log_offset < last.log_offset) {
+            let mut batch = std::mem::take(&mut self.buffer);
+            let from = copy_flushed_entries(queue, log_limit, &mut batch);
+            let write_result = self.write(&queues.files, queue, from, &batch);
+            self.buffer = batch;
+            write_result?;
+
+            let Some(last) = self.buffer.last().map(Entry::decode) else { return Ok(()) };
+            let is_newest = self.newest.is_none_or(|newest| newest.log_offset < last.log_offset);
+            if is_newest && last != Entry::FILLER {
                 self.newest = Some(last);
             }
+            let count = self.buffer.len();
             let mut state = queue.state.lock();
-            state.stored += count as u64;
+            state.stored_end += count as u64;
             state.tail.drop_front(count);
             queues.count_released(count as u64);
         }
     }
 
-    fn write_patches(&mut self, files: &QueueFiles, queue: &Arc<Queue>) -> Result<()> {
-        let patches = queue.state.lock().patches.clone();
-        for (offset, raw) in patches {
-            self.write(files, queue, offset, &[raw])?;
-            queue.state.lock().patches.remove(&offset);
-        }
-        Ok(())
+    /// Leaves the queue's files as RocketMQ needs them: fillers up to the first entry, and nothing after the last.
+    fn trim(&mut self, files: &QueueFiles, queue: &Arc<Queue>) -> Result<()> {
+        let stored = queue.stored_range();
+        self.note_change(queue);
+        files.forget(queue, stored.end);
+        // A queue without entries keeps the file before its end, from which RocketMQ learns that end.
+        let kept_start = files.file_start(stored.start.min(stored.end.saturating_sub(1)));
+        self.remove_files_outside(files, queue, kept_start..stored.end)?;
+        self.write_fillers(files, queue, kept_start..stored.start)?;
+        self.zero_rest_of_file(files, queue, stored.end)
     }
 
-    /// Leaves the files as Java needs them: fillers up to the first entry, and nothing after the last.
-    fn trim(&mut self, files: &QueueFiles, queue: &Arc<Queue>) -> Result<()> {
-        let (first, stored) = {
-            let state = queue.state.lock();
-            (state.first, state.stored)
-        };
-        self.note_change(queue);
-        files.forget(queue, stored);
-        // A queue with no entries keeps the file before its end, from which Java learns that end.
-        let kept = files.file_start(first.min(stored.saturating_sub(1)))..stored;
-        for (name, path) in files.list(&queue.topic, queue.id)? {
-            let start = name / ENTRY_LEN as u64;
-            if !kept.contains(&start) || name % files.file_len != 0 {
+    /// Removes the queue's files that start outside the queue offsets `kept`, and those that are misnamed.
+    fn remove_files_outside(&mut self, files: &QueueFiles, queue: &Queue, kept: Range<u64>) -> Result<()> {
+        for (byte_offset, path) in files.list(&queue.topic, queue.id)? {
+            let start = byte_offset / ENTRY_LEN as u64;
+            let is_misnamed = byte_offset % files.file_len != 0;
+            if is_misnamed || !kept.contains(&start) {
                 files.forget(queue, start);
                 files.disk.remove(&path)?;
                 self.unsynced_dirs.insert(queue.serial);
             }
         }
-        self.write_fillers(files, queue, kept.start..first)?;
-        if files.position(stored) > 0
-            && let Some(file) = files.open(queue, stored)?
-        {
-            for span in file.nonzero_spans(files.position(stored)..files.file_len)? {
-                file.write_zeros(span)?;
-                self.unsynced_files.insert((queue.serial, files.file_start(stored)));
-            }
+        Ok(())
+    }
+
+    /// Erases what the queue's last file contains from the queue offset `end` on.
+    fn zero_rest_of_file(&mut self, files: &QueueFiles, queue: &Queue, end: u64) -> Result<()> {
+        let position = files.position(end);
+        if position == 0 {
+            return Ok(());
+        }
+        let Some(file) = files.open(queue, end)? else { return Ok(()) };
+        for span in file.nonzero_spans(position..files.file_len)? {
+            file.write_zeros(span)?;
+            self.unsynced_files.insert(files.file_id(queue, end));
         }
         Ok(())
     }
 
-    fn write_fillers(&mut self, files: &QueueFiles, queue: &Arc<Queue>, offsets: std::ops::Range<u64>) -> Result<()> {
-        let fillers = vec![Entry::FILLER.encode(); ENTRIES_PER_WRITE.min((offsets.end - offsets.start) as usize)];
-        for from in offsets.clone().step_by(ENTRIES_PER_WRITE) {
-            self.write(files, queue, from, &fillers[..fillers.len().min((offsets.end - from) as usize)])?;
+    fn write_fillers(&mut self, files: &QueueFiles, queue: &Arc<Queue>, queue_offsets: Range<u64>) -> Result<()> {
+        let total = (queue_offsets.end - queue_offsets.start) as usize;
+        let fillers = vec![Entry::FILLER.encode(); total.min(ENTRIES_PER_WRITE)];
+        for from in queue_offsets.clone().step_by(ENTRIES_PER_WRITE) {
+            let count = fillers.len().min((queue_offsets.end - from) as usize);
+            self.write(files, queue, from, &fillers[..count])?;
         }
         Ok(())
     }
 
+    /// Writes `entries` from the queue offset `from` on, to as many files as they span.
     fn write(&mut self, files: &QueueFiles, queue: &Arc<Queue>, mut from: u64, mut entries: &[RawEntry]) -> Result<()> {
         while !entries.is_empty() {
             self.changed.entry(queue.serial).or_insert_with(|| queue.clone());
-            let (here, rest) = entries.split_at(entries.len().min((files.file_end(from) - from) as usize));
-            let file = match files.open(queue, from)? {
-                Some(file) => file,
-                None => {
-                    self.unsynced_dirs.insert(queue.serial);
-                    files.disk.create_dir(&files.queue_dir(&queue.topic, queue.id))?;
-                    Arc::new(files.disk.open(&files.path(&queue.topic, queue.id, from), Access::Create)?)
-                }
-            };
-            if file.len()? != files.file_len {
-                file.set_len(files.file_len)?;
-            }
-            // A file that a killed process created is there, but its name may not be on disk yet.
-            if files.position(from) == 0 {
+            let room = (files.file_end(from) - from) as usize;
+            let (fitting, rest) = entries.split_at(entries.len().min(room));
+            let file = self.open_or_create(files, queue, from)?;
+            let position = files.position(from);
+            // A file that a killed process created exists, but its name may not be on disk yet.
+            if position == 0 {
                 self.unsynced_dirs.insert(queue.serial);
             }
-            self.unsynced_files.insert((queue.serial, files.file_start(from)));
-            file.write(files.position(from), here.as_flattened())?;
-            (from, entries) = (from + here.len() as u64, rest);
+            self.unsynced_files.insert(files.file_id(queue, from));
+            file.write(position, fitting.as_flattened())?;
+            from += fitting.len() as u64;
+            entries = rest;
         }
         Ok(())
     }
 
-    /// Makes all that was written durable.
-    pub fn sync(&mut self, files: &QueueFiles) -> Result<()> {
-        let many = self.unsynced_files.len() + self.unsynced_dirs.len() > MAX_SINGLE_SYNCS;
-        if !(many && files.disk.sync_filesystem(&files.dir)?) {
-            for (serial, start) in &self.unsynced_files {
-                if let Some(file) = files.open(&self.changed[serial], *start)? {
-                    file.sync()?;
-                }
+    /// Opens or creates the file that contains `queue_offset`, and gives it the right length.
+    fn open_or_create(&mut self, files: &QueueFiles, queue: &Queue, queue_offset: u64) -> Result<Arc<File>> {
+        let file = match files.open(queue, queue_offset)? {
+            Some(file) => file,
+            None => {
+                self.unsynced_dirs.insert(queue.serial);
+                files.disk.create_dir(&files.queue_dir(&queue.topic, queue.id))?;
+                let path = files.path(&queue.topic, queue.id, queue_offset);
+                Arc::new(files.disk.open(&path, Access::Create)?)
             }
-            let queue_dirs = self
-                .unsynced_dirs
-                .iter()
-                .map(|serial| &self.changed[serial])
-                .map(|queue| files.queue_dir(&queue.topic, queue.id));
-            let dirs: BTreeSet<PathBuf> =
-                queue_dirs.flat_map(|dir| dir.ancestors().take(3).map(PathBuf::from).collect::<Vec<_>>()).collect();
-            dirs.iter().rev().try_for_each(|dir| files.disk.sync_dir(dir))?;
+        };
+        if file.len()? != files.file_len {
+            file.set_len(files.file_len)?;
+        }
+        Ok(file)
+    }
+
+    /// Makes everything that was written durable.
+    pub fn sync(&mut self, files: &QueueFiles) -> Result<()> {
+        let has_many_syncs = self.unsynced_files.len() + self.unsynced_dirs.len() > MAX_SINGLE_SYNCS;
+        // Not every system can sync a whole filesystem.
+        let synced_filesystem = if has_many_syncs { files.disk.sync_filesystem(&files.dir)? } else { false };
+        if !synced_filesystem {
+            self.sync_each_file(files)?;
+            self.sync_each_dir(files)?;
         }
         self.unsynced_files.clear();
         self.unsynced_dirs.clear();
         Ok(())
     }
 
-    /// The queues whose range of stored entries may have changed since [`Self::forget_changes`].
+    fn sync_each_file(&self, files: &QueueFiles) -> Result<()> {
+        for file_id in &self.unsynced_files {
+            let queue = &self.changed[&file_id.queue_serial];
+            if let Some(file) = files.open(queue, file_id.start)? {
+                file.sync()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Syncs each unsynced queue directory, its topic's directory and the directory of all queues, children first.
+    fn sync_each_dir(&self, files: &QueueFiles) -> Result<()> {
+        let mut dirs = BTreeSet::new();
+        for serial in &self.unsynced_dirs {
+            let queue = &self.changed[serial];
+            let queue_dir = files.queue_dir(&queue.topic, queue.id);
+            dirs.extend(queue_dir.ancestors().take(3).map(PathBuf::from));
+        }
+        for dir in dirs.iter().rev() {
+            files.disk.sync_dir(dir)?;
+        }
+        Ok(())
+    }
+
+    /// The queues whose range of stored entries may have changed since [`Self::forget_changes`], oldest queue first.
     pub fn changed(&self) -> Vec<Arc<Queue>> {
         let mut changed: Vec<_> = self.changed.values().cloned().collect();
         changed.sort_unstable_by_key(|queue| queue.serial);
         changed
     }
 
+    /// Adds `queue` to the changed queues, whose rows the next checkpoint writes to the queue table.
     pub fn note_change(&mut self, queue: &Arc<Queue>) {
         self.changed.insert(queue.serial, queue.clone());
     }
 
+    /// Empties the set of changed queues, once their files are synced and the queue table has their rows.
     pub fn forget_changes(&mut self) {
         self.changed.clear();
     }
 }
 
-/// Copies out the oldest entries in memory that end at or below `limit`, and returns their first offset.
-fn copy_flushed(queue: &Queue, limit: u64, out: &mut Vec<RawEntry>) -> u64 {
+/// Refills `out` with about one write's worth of the tail's oldest entries, as far as their records end at or below
+/// `log_limit`. Returns the queue offset of the first.
+fn copy_flushed_entries(queue: &Queue, log_limit: u64, out: &mut Vec<RawEntry>) -> u64 {
+    let is_flushed = |entry: Entry| entry.end() <= log_limit || entry == Entry::FILLER;
     out.clear();
     let state = queue.state.lock();
     while out.len() < ENTRIES_PER_WRITE {
         let run = state.tail.run_from(out.len());
-        let is_flushed = |entry: Entry| entry.end() <= limit || entry == Entry::FILLER;
-        let flushed = run.iter().take_while(|raw| is_flushed(Entry::decode(raw))).count();
-        out.extend_from_slice(&run[..flushed]);
-        if flushed == 0 || flushed < run.len() {
+        let flushed_count = run.iter().take_while(|raw| is_flushed(Entry::decode(raw))).count();
+        out.extend_from_slice(&run[..flushed_count]);
+        if run.is_empty() || flushed_count < run.len() {
             break;
         }
     }
-    state.stored
+    state.stored_end
 }

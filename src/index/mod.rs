@@ -1,11 +1,17 @@
-//! The key index: hash files whose slots stay in private memory until they are published.
+//! The key index: RocketMQ's IndexFiles, which map the hash of a key to the log offsets of its records.
 //!
-//! A slot that reached the disk before its entry would lose the slot's whole chain in a power cut.
-//! So entries are appended to the file freely, and slots are written only after those are synced.
+//! A file is a header, a table of hash slots, and entries that are chained from the slots. A slot that reached the disk
+//! before its entry would lose the slot's whole chain in a power cut. The index therefore writes in two steps:
+//!
+//! - A *spill* appends new entries to their file, which is safe at any time.
+//! - A *publish* syncs those entries, and only then writes the slots and the header.
+//!
+//! A file is *live* until it is both full and published. The slots of a live file are kept in private memory.
 
 mod entries;
 mod handle;
 mod publish;
+mod rollback;
 mod search;
 mod slots;
 pub(crate) mod survey;
@@ -25,10 +31,17 @@ use crate::disk::{Access, Cache, Disk, File, local_time_digits};
 use crate::error::Result;
 use crate::format::index::{ENTRY_LEN, Geometry, Header, Key};
 
-/// How many keys ahead a slot is fetched: they lie all over a table larger than the CPU's cache.
+/// How many keys ahead a slot is prefetched. The slots are scattered over a table larger than the CPU's cache.
 const PREFETCH_DISTANCE: usize = 32;
+/// How many files are kept open for reading.
+const MAX_READ_FILES: usize = 16;
+/// The number of a file's first entry. The number 0 stands for an empty slot, or for the end of a chain.
+const FIRST_ENTRY: u32 = 1;
 
-/// The directory and shape of the index files.
+/// An index entry as it is on disk.
+type RawEntry = [u8; ENTRY_LEN];
+
+/// The directory of the index files, and the number of slots and entries in each file.
 #[derive(Clone)]
 pub(crate) struct IndexDir {
     pub disk: Disk,
@@ -41,8 +54,8 @@ impl IndexDir {
         self.dir.join(format!("{name:017}"))
     }
 
-    /// Where a file is made. Java passes over a name that is no number.
-    fn spare(&self) -> PathBuf {
+    /// The path at which a file is built before it gets its name. RocketMQ ignores a name that is not a number.
+    fn temp_path(&self) -> PathBuf {
         self.dir.join("new")
     }
 
@@ -51,72 +64,115 @@ impl IndexDir {
     }
 }
 
+/// The key index of an open store.
 pub(crate) struct Index {
     pub dir: IndexDir,
     state: Mutex<State>,
-    /// Held while files are written. It holds the buffer that entries pass through.
-    writing: Mutex<Vec<[u8; ENTRY_LEN]>>,
-    readable: Cache<u64, File>,
+    /// Locked, before `state`, while entries are spilled or files are created or removed.
+    /// It contains the buffer that a spill copies entries to.
+    write_lock: Mutex<Vec<RawEntry>>,
+    /// The files that are open for reading, by name.
+    read_files: Cache<u64, File>,
+    /// How many entries, in all files together, have yet to be spilled.
     entries_in_memory: AtomicU64,
 }
 
 struct State {
+    /// Every file, oldest first. The live files are the newest ones.
     files: Vec<IndexFile>,
-    /// The keys of every record below this log offset are in.
+    /// The index contains the keys of every record below this log offset.
     mark: u64,
 }
 
 struct IndexFile {
+    /// The file's creation time, as the digits `yyyyMMddHHmmssSSS`.
     name: u64,
+    /// The current header, which also counts the entries that are only in memory.
     header: Header,
-    /// Present until the file is full and published.
-    live: Option<Live>,
+    /// The part in memory, which exists until the file is full and published.
+    live: Option<LiveFile>,
 }
 
-struct Live {
+/// The part of a live file that is in memory.
+struct LiveFile {
     slots: Slots,
-    /// Entries below this number are in the file, and `pending` starts here.
-    stored: u32,
-    pending: Vec<[u8; ENTRY_LEN]>,
-    /// Absent in a read-only store, and in a new file until something is written.
+    /// The entries below this number are in the file, and `pending` starts at this number.
+    spilled_end: u32,
+    /// The entries that have yet to be spilled.
+    pending: Vec<RawEntry>,
+    /// The file, open for writing. A read-only store has none, and a new file has none until something is written.
     file: Option<Arc<File>>,
-    /// The header as of the last publish, or of the file's start.
+    /// The header as of the last publish or, before the first publish, the header that the file started with.
     published: Header,
 }
 
+impl LiveFile {
+    /// Starts from a file in which every entry that `header` counts is published.
+    fn new(slots: Slots, header: Header) -> Self {
+        Self { slots, spilled_end: header.count, pending: Vec::new(), file: None, published: header }
+    }
+
+    /// Adds an entry for each of `keys`, and counts it in `header`. The file must have room for all of them.
+    #[inline]
+    fn insert(&mut self, keys: &[Key], header: &mut Header, geometry: Geometry) {
+        for (index, key) in keys.iter().enumerate() {
+            if let Some(later_key) = keys.get(index + PREFETCH_DISTANCE) {
+                self.slots.prefetch(geometry.slot_of(later_key.hash));
+            }
+            let previous = self.slots.replace(geometry.slot_of(key.hash), header.count);
+            let entry = header.admit(key, previous);
+            self.pending.push(entry.encode());
+        }
+    }
+}
+
+impl State {
+    /// The header and the part in memory of the newest file, if that file has room for another key.
+    #[inline]
+    fn file_with_room(&mut self, dir: &IndexDir) -> Option<(&mut Header, &mut LiveFile)> {
+        let newest = self.files.last_mut()?;
+        if dir.is_full(&newest.header) {
+            return None;
+        }
+        Some((&mut newest.header, newest.live.as_mut()?))
+    }
+
+    fn names_and_headers(&self) -> Vec<(u64, Header)> {
+        self.files.iter().map(|file| (file.name, file.header)).collect()
+    }
+}
+
 impl Index {
-    /// An index of the files that a survey kept, which covers the log up to `mark`.
+    /// Builds the index from the files that a survey kept, which cover the log up to the log offset `mark`.
     pub fn new(dir: IndexDir, kept: survey::Kept, mark: u64) -> Self {
         let mut files: Vec<_> =
             kept.files.iter().map(|&(name, header)| IndexFile { name, header, live: None }).collect();
-        if let (Some(last), Some(slots)) = (files.last_mut(), kept.slots) {
-            last.live = Some(Live {
-                slots,
-                stored: last.header.count,
-                pending: Vec::new(),
-                file: None,
-                published: last.header,
-            });
+        if let Some(newest) = files.last_mut()
+            && let Some(slots) = kept.slots
+        {
+            newest.live = Some(LiveFile::new(slots, newest.header));
         }
         Self {
             dir,
             state: Mutex::new(State { files, mark }),
-            writing: Mutex::default(),
-            readable: Cache::new(16),
-            entries_in_memory: 0.into(),
+            write_lock: Mutex::default(),
+            read_files: Cache::new(MAX_READ_FILES),
+            entries_in_memory: AtomicU64::new(0),
         }
     }
 
-    /// Enters the keys of some records, of which the last is at `last_offset` and ends at `mark`.
-    pub fn add(&self, mut keys: &[Key], last_offset: u64, mark: u64) -> Result<()> {
+    /// Adds the keys of a run of records, in memory.
+    /// The last of the records starts at the log offset `last_record_offset` and ends at `mark`.
+    pub fn add(&self, mut keys: &[Key], last_record_offset: u64, mark: u64) -> Result<()> {
         let geometry = self.dir.geometry;
         let mut state = self.state.lock();
         loop {
-            let last = state.files.last_mut();
-            let Some(IndexFile { header, live: Some(live), .. }) = last.filter(|last| !self.dir.is_full(&last.header))
-            else {
-                // Like Java, start a file at the first record after the last was filled, keyed or not.
-                if keys.is_empty() && state.files.last().is_some_and(|full| full.header.end_offset >= last_offset) {
+            let Some((header, live)) = state.file_with_room(&self.dir) else {
+                // As in RocketMQ, the first record after the one that filled a file starts the next file, even if that
+                // record has no key.
+                let filled_by_last_record =
+                    state.files.last().is_some_and(|full| full.header.end_offset >= last_record_offset);
+                if keys.is_empty() && filled_by_last_record {
                     break;
                 }
                 self.start_file(&mut state)?;
@@ -125,55 +181,49 @@ impl Index {
             if keys.is_empty() {
                 break;
             }
-            let fitting;
-            (fitting, keys) = keys.split_at(keys.len().min((geometry.entries - header.count) as usize));
-            for (at, key) in fitting.iter().enumerate() {
-                if let Some(later) = fitting.get(at + PREFETCH_DISTANCE) {
-                    live.slots.prefetch(geometry.slot_of(later.hash));
-                }
-                let previous = live.slots.replace(geometry.slot_of(key.hash), header.count);
-                live.pending.push(header.admit(key, previous).encode());
-            }
+            let room = (geometry.entries - header.count) as usize;
+            let (fitting, rest) = keys.split_at(keys.len().min(room));
+            live.insert(fitting, header, geometry);
             self.entries_in_memory.fetch_add(fitting.len() as u64, Relaxed);
+            keys = rest;
         }
         state.mark = mark;
         Ok(())
     }
 
-    /// For a stretch of log without a record.
-    pub fn pass_to(&self, mark: u64) {
-        self.state.lock().mark = mark;
-    }
-
-    /// Gives up the files named below `kept_name` whose keys all lie below `log_start`, and returns their names.
-    pub fn give_up_below(&self, log_start: u64, kept_name: u64) -> Vec<u64> {
-        let mut state = self.state.lock();
-        let is_expired =
-            |file: &&IndexFile| file.name < kept_name && file.live.is_none() && file.header.end_offset < log_start;
-        let count = state.files.iter().take_while(is_expired).count();
-        let names = state.files.drain(..count).map(|file| file.name).collect();
-        drop(state);
-        drop(self.readable.take_out(|&name| name < kept_name));
-        names
-    }
-
+    /// Starts the next file, in memory. The first write to the file creates it on disk.
     fn start_file(&self, state: &mut State) -> Result<()> {
-        let (last_name, previous) = state.files.last().map(|last| (last.name, last.header)).unwrap_or_default();
-        // Files are loaded in name order, whatever time zone or clock named the others.
-        let name = local_time_digits(self.dir.disk.now_ms()).max(last_name + 1);
-        let header = Header::after(&previous);
-        let live = Live {
-            slots: Slots::new(self.dir.geometry)?,
-            stored: 1,
-            pending: Vec::new(),
-            file: None,
-            published: header,
+        let (previous_name, previous_header) = match state.files.last() {
+            Some(previous) => (previous.name, previous.header),
+            None => (0, Header::default()),
         };
+        // Files are loaded in name order, so this name must sort last, whatever time zone or clock named the others.
+        let name = local_time_digits(self.dir.disk.now_ms()).max(previous_name + 1);
+        let header = Header::after(&previous_header);
+        let live = LiveFile::new(Slots::new(self.dir.geometry)?, header);
         state.files.push(IndexFile { name, header, live: Some(live) });
         Ok(())
     }
 
-    /// The bytes of entries that are only in memory.
+    /// Moves the index's mark over a stretch of the log that contains no record.
+    pub fn pass_to(&self, mark: u64) {
+        self.state.lock().mark = mark;
+    }
+
+    /// Expires the files that are named below `kept_name` and have only keys of records below `log_start`.
+    /// Returns their names, for the caller to delete the files.
+    pub fn give_up_below(&self, log_start: u64, kept_name: u64) -> Vec<u64> {
+        let is_expired =
+            |file: &IndexFile| file.name < kept_name && file.live.is_none() && file.header.end_offset < log_start;
+        let mut state = self.state.lock();
+        let expired_count = state.files.iter().take_while(|file| is_expired(file)).count();
+        let expired_names = state.files.drain(..expired_count).map(|file| file.name).collect();
+        drop(state);
+        drop(self.read_files.take_out(|&name| name < kept_name));
+        expired_names
+    }
+
+    /// The size in bytes of the entries that are only in memory.
     #[inline]
     pub fn backlog(&self) -> u64 {
         self.entries_in_memory.load(Relaxed) * ENTRY_LEN as u64
@@ -181,38 +231,43 @@ impl Index {
 
     /// Each file's name and header, oldest first.
     pub fn files(&self) -> Vec<(u64, Header)> {
-        self.state.lock().files.iter().map(|file| (file.name, file.header)).collect()
+        self.state.lock().names_and_headers()
     }
 
-    /// How many full files still hold their slots in memory.
+    /// How many full files still have their slots in memory.
     pub fn unpublished_full_files(&self) -> usize {
         let state = self.state.lock();
-        state
-            .files
-            .iter()
-            .rev()
-            .take_while(|file| file.live.is_some())
-            .filter(|file| self.dir.is_full(&file.header))
-            .count()
+        let live_files = state.files.iter().rev().take_while(|file| file.live.is_some());
+        live_files.filter(|file| self.dir.is_full(&file.header)).count()
     }
 
-    /// Whether the file of that name has exactly these slots.
+    /// Whether the file called `name` has exactly the `expected` slots.
     pub fn has_slots(&self, name: u64, expected: &Slots) -> Result<bool> {
         let state = self.state.lock();
-        match state.files.iter().find(|file| file.name == name).and_then(|file| file.live.as_ref()) {
-            Some(live) => Ok(live.slots.values().eq(expected.values())),
-            None => Ok(Slots::load(&*self.open_readable(name)?, self.dir.geometry)?.values().eq(expected.values())),
+        let live = state.files.iter().find(|file| file.name == name).and_then(|file| file.live.as_ref());
+        if let Some(live) = live {
+            return Ok(live.slots.values().eq(expected.values()));
         }
+        let file = self.open_readable(name)?;
+        let on_disk = Slots::load(&file, self.dir.geometry)?;
+        Ok(on_disk.values().eq(expected.values()))
     }
 
+    /// Opens the file called `name` for reading, through the cache of open files.
     pub fn open_readable(&self, name: u64) -> Result<Arc<File>> {
         let open = || self.dir.disk.open(&self.dir.path(name), Access::Read).map(Some);
-        Ok(self.readable.get_or_open(name, open)?.expect("a file that is missing is an error"))
+        let file = self.read_files.get_or_open(name, open)?;
+        Ok(file.expect("a file that is missing is an error"))
     }
 
-    /// Closes every file that no reader holds.
+    /// Closes every file that no reader keeps open.
     pub fn release(&self) {
-        self.readable.clear();
-        self.state.lock().files.iter_mut().filter_map(|file| file.live.as_mut()).for_each(|live| live.file = None);
+        self.read_files.clear();
+        let mut state = self.state.lock();
+        for file in &mut state.files {
+            if let Some(live) = &mut file.live {
+                live.file = None;
+            }
+        }
     }
 }

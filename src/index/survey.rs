@@ -1,64 +1,71 @@
-//! Deciding which index files can be kept when a store is opened.
+//! Comparing the index files with a checkpoint: what a checkpoint records of them, and which of them an open can keep.
 
 use std::path::Path;
 
-use super::{EntryReader, IndexDir, Slots};
+use super::rollback::{self, Truncated};
+use super::{IndexDir, Slots};
 use crate::disk::{Access, Disk};
 use crate::error::Result;
 use crate::format::checkpoint::IndexState;
 use crate::format::index::{HEADER_LEN, Header, NAME_DIGITS};
 use crate::format::parse_number_name;
 
-/// A file in the index directory.
+/// A file in the index directory, with the length and header that it has on disk.
 pub(crate) struct Listed {
     pub name: u64,
     pub len: u64,
     pub header: Header,
 }
 
-/// The files that an index goes on from.
+/// The files that an open keeps, and that the index continues from.
 #[derive(Default)]
 pub(crate) struct Kept {
+    /// Each file's name and header, oldest first.
     pub files: Vec<(u64, Header)>,
-    /// The last file's slots, unless it is full.
-    pub slots: Option<Slots>,
+    /// The newest file's slots, unless that file is full.
+    pub(super) slots: Option<Slots>,
 }
 
-/// The index files in `dir`, oldest first.
+/// Lists the index files in `dir`, oldest first.
 pub(crate) fn list(disk: &Disk, dir: &Path) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for file_name in disk.list(dir)? {
         let path = dir.join(&file_name);
-        if let (Some(name), Some(len)) = (parse_number_name(&file_name, NAME_DIGITS), disk.file_len(&path)?)
-            && let Some(file) = disk.open_if_present(&path, Access::Read)?
-        {
-            let mut raw = [0; HEADER_LEN];
-            file.read(0, &mut raw)?;
-            listed.push(Listed { name, len, header: Header::decode(&raw) });
-        }
+        let Some(len) = disk.file_len(&path)? else { continue };
+        let Some(name) = parse_number_name(&file_name, NAME_DIGITS) else { continue };
+        let Some(file) = disk.open_if_present(&path, Access::Read)? else { continue };
+        let mut raw = [0; HEADER_LEN];
+        file.read(0, &mut raw)?;
+        listed.push(Listed { name, len, header: Header::decode(&raw) });
     }
     Ok(listed)
 }
 
-/// What a checkpoint records of `files`.
+/// What a checkpoint records of an index whose `files` cover the log up to the log offset `mark`.
 pub(crate) fn state_of(files: &[(u64, Header)], mark: u64) -> IndexState {
-    let (Some(&(first_name, _)), Some((&(last_name, last_header), full))) = (files.first(), files.split_last()) else {
+    let Some((&(last_name, last_header), full_files)) = files.split_last() else {
         return IndexState { mark, ..IndexState::default() };
     };
-    IndexState { mark, first_name, last_name, last_header, full_files_crc: crc_of(full) }
+    let (first_name, _) = files[0];
+    IndexState { mark, first_name, last_name, last_header, full_files_crc: crc_of(full_files) }
 }
 
-/// Has `state` say that, of the files that it knows, only those in `files` are left.
-pub(crate) fn restate(state: &mut IndexState, files: &[(u64, Header)]) {
-    let full = &files[..files.partition_point(|file| file.0 < state.last_name)];
-    (state.first_name, state.full_files_crc) = (full.first().map_or(state.last_name, |file| file.0), crc_of(full));
+/// Removes from `state` the files that have expired, which are those that are not among the `remaining` files.
+/// Remaining files that are newer than `state` are ignored.
+pub(crate) fn restate(state: &mut IndexState, remaining: &[(u64, Header)]) {
+    let full_count = remaining.partition_point(|&(name, _)| name < state.last_name);
+    let full_files = &remaining[..full_count];
+    state.first_name = full_files.first().map_or(state.last_name, |&(name, _)| name);
+    state.full_files_crc = crc_of(full_files);
 }
 
-/// The end time of the newest full file, or 0.
+/// The end time of the newest full file, or 0 if no file is full.
 pub(crate) fn full_until(dir: &IndexDir, files: &[(u64, Header)]) -> i64 {
-    files.iter().rev().find(|(_, header)| dir.is_full(header)).map_or(0, |(_, header)| header.end_time)
+    let newest_full = files.iter().rev().find(|(_, header)| dir.is_full(header));
+    newest_full.map_or(0, |(_, header)| header.end_time)
 }
 
+/// The checksum of the names and headers of `files`.
 fn crc_of(files: &[(u64, Header)]) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     for (name, header) in files {
@@ -68,106 +75,91 @@ fn crc_of(files: &[(u64, Header)]) -> u32 {
     crc.finalize()
 }
 
-/// The index as our checkpoint describes it, and true; or as much of it as is intact, and false.
+/// Chooses the files to keep by the `state` that our checkpoint records.
+///
+/// The flag is true if the files are all that `state` describes. If it is false, they are the part that is intact.
 pub(crate) fn as_checkpointed(dir: &IndexDir, listed: &[Listed], state: &IndexState) -> Result<(Kept, bool)> {
     if state.last_name == 0 {
         return Ok((Kept::default(), true));
     }
-    let mut intact = listed.iter().filter(|file| file.len == dir.geometry.file_len());
-    let full = intact.clone().filter(|file| (state.first_name..state.last_name).contains(&file.name));
-    let mut kept = Kept { files: full.map(|file| (file.name, file.header)).collect(), slots: None };
+    let has_right_len = |file: &Listed| file.len == dir.geometry.file_len();
+
+    let full_names = state.first_name..state.last_name;
+    let full_files = listed.iter().filter(|file| has_right_len(file) && full_names.contains(&file.name));
+    let mut kept = Kept { files: full_files.map(|file| (file.name, file.header)).collect(), slots: None };
     if crc_of(&kept.files) != state.full_files_crc {
         return Ok((Kept::default(), false));
     }
-    let Some(last) = intact.find(|file| file.name == state.last_name) else { return Ok((kept, false)) };
+
+    let Some(newest) = listed.iter().find(|file| has_right_len(file) && file.name == state.last_name) else {
+        return Ok((kept, false));
+    };
     let header = state.last_header;
-    if dir.is_full(&header) {
-        if last.header != header {
-            return Ok((kept, false));
-        }
+    let is_newest_intact = if dir.is_full(&header) {
+        newest.header == header
     } else {
-        kept.slots = slots_as_of(dir, last.name, &header)?.filter(|slots| used(slots) == header.used_slots);
-        if kept.slots.is_none() {
-            return Ok((kept, false));
-        }
+        let slots = rollback::slots_at_header(dir, newest.name, &header)?;
+        kept.slots = slots.filter(|slots| slots.used_count() == header.used_slots);
+        kept.slots.is_some()
+    };
+    if is_newest_intact {
+        kept.files.push((newest.name, header));
     }
-    kept.files.push((last.name, header));
-    Ok((kept, true))
+    Ok((kept, is_newest_intact))
 }
 
-/// The oldest files of another writer's index, for as long as they look sound and `is_durable` holds of them.
+/// Chooses the files to keep when a store is adopted: the oldest files, up to the first that looks damaged or whose
+/// header `is_durable` rejects. No file is kept after one that is not full.
 pub(crate) fn as_found(dir: &IndexDir, listed: &[Listed], is_durable: impl Fn(&Header) -> bool) -> Result<Kept> {
     let mut kept = Kept::default();
     for file in listed {
-        let Listed { name, len, mut header } = *file;
-        let in_order = kept.files.last().is_none_or(|(_, before)| before.end_offset <= header.end_offset);
-        if len != dir.geometry.file_len() || header.count > dir.geometry.entries || !in_order || !is_durable(&header) {
+        let mut header = file.header;
+        let fits_geometry = file.len == dir.geometry.file_len() && header.count <= dir.geometry.entries;
+        let is_in_order = kept.files.last().is_none_or(|(_, previous)| previous.end_offset <= header.end_offset);
+        if !fits_geometry || !is_in_order || !is_durable(&header) {
             break;
         }
-        if !dir.is_full(&header) {
-            kept.slots = slots_as_of(dir, name, &header)?;
-            // Old releases of RocketMQ counted this differently.
-            header.used_slots = kept.slots.as_ref().map_or(0, used);
-            kept.files.extend(kept.slots.is_some().then_some((name, header)));
-            break;
+        if dir.is_full(&header) {
+            kept.files.push((file.name, header));
+            continue;
         }
-        kept.files.push((name, header));
+        if let Some(slots) = rollback::slots_at_header(dir, file.name, &header)? {
+            // Old releases of RocketMQ counted the used slots differently.
+            header.used_slots = slots.used_count();
+            kept.files.push((file.name, header));
+            kept.slots = Some(slots);
+        }
+        break;
     }
     Ok(kept)
 }
 
-/// The state of an index with these `files` before the record at `log_offset`; `None` if that cannot be told.
+/// What a checkpoint would record of an index with these `files` just before the record at `log_offset`.
+/// Returns `None` if the slots cannot be rolled back that far.
 pub(crate) fn as_of(dir: &IndexDir, mut files: Vec<(u64, Header)>, log_offset: u64) -> Result<Option<IndexState>> {
-    while let Some((name, header)) = files.last_mut().filter(|(_, header)| header.end_offset >= log_offset) {
-        let mut entries = EntryReader::for_scan(dir.disk.open(&dir.path(*name), Access::Read)?.into(), dir.geometry);
-        while header.count > 1 && entries.get(header.count - 1)?.log_offset >= log_offset {
-            header.count -= 1;
+    while let Some((name, header)) = files.last_mut()
+        && header.end_offset >= log_offset
+    {
+        match rollback::header_before(dir, *name, *header, log_offset)? {
+            Truncated::Empty => {
+                files.pop();
+            }
+            Truncated::To(earlier_header) => *header = earlier_header,
+            Truncated::Unknown => return Ok(None),
         }
-        if header.count == 1 {
-            files.pop();
-            continue;
-        }
-        header.end_offset = entries.get(header.count - 1)?.log_offset;
-        let Some(slots) = slots_as_of(dir, *name, header)? else { return Ok(None) };
-        header.used_slots = used(&slots);
     }
     Ok(Some(state_of(&files, log_offset)))
 }
 
-fn used(slots: &Slots) -> u32 {
-    slots.values().map(|number| u32::from(number != 0)).sum()
-}
-
-/// A file's slots as they were when it had `header`; `None` if that cannot be told.
-///
-/// A crash in the middle of a publish leaves slots that point at later entries. Those were
-/// synced first, and the oldest of them in each slot names what the slot held before.
-fn slots_as_of(dir: &IndexDir, name: u64, header: &Header) -> Result<Option<Slots>> {
-    let Some(file) = dir.disk.open_if_present(&dir.path(name), Access::Read)? else { return Ok(None) };
-    let mut slots = Slots::load(&file, dir.geometry)?;
-    let highest = slots.values().fold(0, u32::max);
-    if highest < header.count {
-        return Ok(Some(slots));
-    }
-    let mut entries = EntryReader::for_scan(file.into(), dir.geometry);
-    for number in header.count..=highest.min(dir.geometry.entries - 1) {
-        let entry = entries.get(number)?;
-        let slot = dir.geometry.slot_of(entry.key_hash);
-        if entry.previous < header.count && entry.log_offset >= header.end_offset && slots.get(slot) >= number {
-            slots.replace(slot, entry.previous);
-        }
-    }
-    let is_rolled_back = slots.values().all(|number| number < header.count);
-    Ok(is_rolled_back.then_some(slots))
-}
-
-/// Durably removes every index file that is not in `kept`.
+/// Durably removes every index file that is not in `kept`, newest first, and any file that was left half built.
 pub(crate) fn remove_others(dir: &IndexDir, kept: &[(u64, Header)]) -> Result<()> {
-    for name in dir.disk.list(&dir.dir)?.iter().rev().filter_map(|name| parse_number_name(name, NAME_DIGITS)) {
-        if kept.binary_search_by_key(&name, |file| file.0).is_err() {
+    for file_name in dir.disk.list(&dir.dir)?.iter().rev() {
+        let Some(name) = parse_number_name(file_name, NAME_DIGITS) else { continue };
+        let is_kept = kept.binary_search_by_key(&name, |&(kept_name, _)| kept_name).is_ok();
+        if !is_kept {
             dir.disk.remove(&dir.path(name))?;
         }
     }
-    dir.disk.remove(&dir.spare())?;
+    dir.disk.remove(&dir.temp_path())?;
     dir.disk.sync_dir(&dir.dir)
 }

@@ -1,7 +1,8 @@
-//! Topics, groups and consumer offsets, in RocketMQ's `config/*.json`.
+//! Topics, consumer groups and consumer offsets, in RocketMQ's `config/*.json`.
 
 mod document;
 mod groups;
+mod json;
 mod offsets;
 mod topics;
 
@@ -25,59 +26,72 @@ pub enum MetadataFile {
     Groups,
     /// `consumerOffset.json`
     ConsumerOffsets,
-    /// `delayOffset.json`, in which a broker notes the held messages that it has delivered. The store only keeps it.
+    /// `delayOffset.json`, in which a broker records which scheduled messages it has delivered.
+    /// The store keeps this file, but does not use it.
     DelayOffsets,
 }
 
+/// The metadata files of an open store.
 pub(crate) struct Metadata {
     pub topics: Topics,
     pub groups: Groups,
     pub offsets: Offsets,
+    /// The broker's file, which the store only imports and exports.
     delay_offsets: Document,
 }
 
 impl Metadata {
-    /// A file that cannot be read fails only what needs it. `notes` is told of each that is not as it should be.
+    /// Loads every file. A file that cannot be read fails only the calls that need that file.
+    /// A line is added to `notes` for each file that cannot be read, or whose backup is used.
     pub fn load(disk: &Disk, layout: &Layout, notes: &mut Vec<String>) -> Self {
-        let mut load = |name: &str, table| Document::load(disk, layout.config_dir().join(name), table, notes);
+        let mut load =
+            |file_name: &str, table_name| Document::load(disk, layout.config_dir().join(file_name), table_name, notes);
         Self {
-            topics: Topics(load("topics.json", "topicConfigTable")),
-            groups: Groups(load("subscriptionGroup.json", "subscriptionGroupTable")),
-            offsets: Offsets(load("consumerOffset.json", "offsetTable")),
+            topics: Topics { document: load("topics.json", "topicConfigTable") },
+            groups: Groups { document: load("subscriptionGroup.json", "subscriptionGroupTable") },
+            offsets: Offsets { document: load("consumerOffset.json", "offsetTable") },
             delay_offsets: load("delayOffset.json", "offsetTable"),
         }
     }
 
+    /// The content of `file` as JSON text.
     pub fn export(&self, file: MetadataFile) -> Result<String> {
         self.document(file).export()
     }
 
+    /// Durably replaces the content of `file` with the JSON in `text`.
     pub fn import(&self, file: MetadataFile, text: &[u8]) -> Result<()> {
         self.document(file).import(text)
     }
 
+    /// Why a file that the store uses could not be read, or why the last attempt to save the offsets failed.
+    pub fn trouble(&self) -> Option<Error> {
+        self.documents_in_use().into_iter().find_map(Document::last_error)
+    }
+
+    /// Refuses all further changes, and saves those that are unsaved.
+    pub fn close(&self) -> Result<()> {
+        for document in self.documents_in_use() {
+            document.refuse_changes();
+        }
+        self.delay_offsets.refuse_changes();
+        for document in self.documents_in_use() {
+            document.save()?;
+        }
+        Ok(())
+    }
+
     fn document(&self, file: MetadataFile) -> &Document {
         match file {
-            MetadataFile::Topics => &self.topics.0,
-            MetadataFile::Groups => &self.groups.0,
-            MetadataFile::ConsumerOffsets => &self.offsets.0,
+            MetadataFile::Topics => &self.topics.document,
+            MetadataFile::Groups => &self.groups.document,
+            MetadataFile::ConsumerOffsets => &self.offsets.document,
             MetadataFile::DelayOffsets => &self.delay_offsets,
         }
     }
 
-    /// Why the last attempt to write the offsets failed, or a file could not be read.
-    pub fn trouble(&self) -> Option<Error> {
-        self.documents().into_iter().find_map(Document::trouble)
-    }
-
-    /// Writes what is unsaved, and refuses changes from now on.
-    pub fn close(&self) -> Result<()> {
-        self.documents().into_iter().chain([&self.delay_offsets]).for_each(Document::seal);
-        self.documents().into_iter().try_for_each(Document::save)
-    }
-
-    /// Those that the store itself uses.
-    fn documents(&self) -> [&Document; 3] {
-        [&self.topics.0, &self.groups.0, &self.offsets.0]
+    /// The documents that the store itself uses.
+    fn documents_in_use(&self) -> [&Document; 3] {
+        [&self.topics.document, &self.groups.document, &self.offsets.document]
     }
 }

@@ -1,61 +1,71 @@
-//! `topics.json`. Our own settings are attributes under names of our own, which RocketMQ keeps and ignores.
+//! The topics and their settings, in RocketMQ's `topics.json`.
+//!
+//! mqstore's own settings are topic attributes whose names start with `mqstore.`. RocketMQ keeps and ignores them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::document::{Document, object_at, whole_number};
+use super::document::Document;
+use super::json::{Object, ensure_object, whole_number};
 use crate::error::{Error, Result};
 
-const RETENTION: &str = "mqstore.retention.ms";
-/// Not RocketMQ's `cleanup.policy`, on which it would start compacted files of its own.
-const COMPACT: &str = "mqstore.compact";
+const RETENTION_ATTRIBUTE: &str = "mqstore.retention.ms";
+/// The attribute that turns compaction on or off. Setting RocketMQ's `cleanup.policy` instead would make RocketMQ start
+/// compacted files of its own.
+const COMPACT_ATTRIBUTE: &str = "mqstore.compact";
+/// The highest number of queues, which RocketMQ keeps in a signed 32-bit integer.
+const MAX_QUEUES: u32 = i32::MAX as u32;
 
-/// The changes that [`Store::set_topic`](crate::Store::set_topic) makes. What is not named stays as it is.
+/// The changes that [`Store::set_topic`](crate::Store::set_topic) makes. A setting that is not named stays as it is.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct TopicOptions {
     queues: Option<u32>,
+    /// `Some(None)` removes the topic's own retention, and `None` leaves it as it is.
     retention: Option<Option<Duration>>,
     compact: Option<bool>,
-    /// RocketMQ's own members.
+    /// The members of RocketMQ's topic object to set, by name.
     members: Vec<(&'static str, Value)>,
+    /// The attributes to set, by name. A value of `None` removes the attribute.
     attributes: Vec<(String, Option<String>)>,
 }
 
 impl TopicOptions {
-    /// How many queues a broker offers its clients; 8 for a new topic. The store takes puts to any.
+    /// Sets how many queues a broker offers its clients. A new topic has 8. The store takes puts to any queue id.
     pub fn queues(mut self, count: u32) -> Self {
         self.queues = Some(count);
         self
     }
 
-    /// Keeps the topic's messages for less long than the log does, or with `None` just as long.
-    /// They can no longer be read after it, but their space returns only with their log files.
+    /// Keeps the topic's messages for a shorter time than the log does, or with `None` for as long as the log does.
+    /// Messages older than `period` can no longer be read, but their space is freed only when their log files expire.
     pub fn retention(mut self, period: impl Into<Option<Duration>>) -> Self {
         self.retention = Some(period.into());
         self
     }
 
-    /// Keeps the newest message of each key in each queue for ever; one with an empty body removes its key.
-    /// This rules out a retention of the topic's own. Turned off, what has outlived the log is deleted.
+    /// Keeps the newest message of each key in each queue for ever. A message with an empty body removes its key.
+    /// A compacted topic cannot have a retention of its own. Turning compaction off deletes the messages that have
+    /// outlived the log.
     pub fn compact(mut self, compact: bool) -> Self {
         self.compact = Some(compact);
         self
     }
 
-    /// How many of its queues a broker offers to producers, where that is not all of them.
+    /// Sets how many of the topic's queues a broker offers to producers, where that is not all of them.
     pub fn write_queues(self, count: u32) -> Self {
-        self.member("writeQueueNums", count.min(i32::MAX as u32))
+        self.member("writeQueueNums", count.min(MAX_QUEUES))
     }
 
-    /// RocketMQ's `perm`, for a broker to enforce: 4 lets clients read, and 2 write. It is 6 for a new topic.
+    /// Sets RocketMQ's `perm` bits, which a broker enforces: 4 lets clients read, and 2 lets them write.
+    /// A new topic has 6.
     pub fn permission(self, bits: u8) -> Self {
         self.member("perm", bits)
     }
 
-    /// RocketMQ's `order` flag, which the store only keeps.
+    /// Sets RocketMQ's `order` flag, which the store keeps but does not use.
     pub fn ordered(self, ordered: bool) -> Self {
         self.member("order", ordered)
     }
@@ -70,89 +80,122 @@ impl TopicOptions {
         self.members.push((name, value.into()));
         self
     }
+
+    /// Makes the changes in a topic's JSON object.
+    fn apply_to(&self, topic: &mut Object) {
+        if let Some(count) = self.queues {
+            topic.insert("readQueueNums".to_owned(), json!(count));
+            topic.insert("writeQueueNums".to_owned(), json!(count));
+        }
+        for (name, value) in &self.members {
+            topic.insert((*name).to_owned(), value.clone());
+        }
+
+        let attributes = ensure_object(topic, "attributes");
+        for (name, value) in &self.attributes {
+            set_attribute(attributes, name, value.clone());
+        }
+        if let Some(retention) = self.retention {
+            let millis = retention.map(|period| u64::try_from(period.as_millis()).unwrap_or(u64::MAX));
+            set_attribute(attributes, RETENTION_ATTRIBUTE, millis.map(|millis| millis.to_string()));
+        }
+        if let Some(compact) = self.compact {
+            set_attribute(attributes, COMPACT_ATTRIBUTE, Some(compact.to_string()));
+        }
+    }
 }
 
+/// Sets the attribute `name`, or with `None` removes it.
+fn set_attribute(attributes: &mut Object, name: &str, value: Option<String>) {
+    match value {
+        Some(text) => attributes.insert(name.to_owned(), Value::String(text)),
+        None => attributes.remove(name),
+    };
+}
+
+/// The settings of one topic that the store uses.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct TopicSettings {
+    /// The larger of the numbers of read queues and write queues.
     pub queues: u32,
+    /// The topic's own retention, if it has one.
     pub retention: Option<Duration>,
-    /// `None` where the file does not say.
+    /// Whether the topic is compacted, or `None` where the file does not say.
     pub compact: Option<bool>,
 }
 
 impl TopicSettings {
-    fn of(topic: &Value) -> Self {
-        let count = |name: &str| whole_number(&topic[name]).and_then(|count| u32::try_from(count).ok()).unwrap_or(0);
-        let attribute = |name: &str| match &topic["attributes"][name] {
+    /// Reads the settings from a topic's JSON object. A value that makes no sense counts as absent.
+    fn from_json(topic: &Value) -> Self {
+        let queue_count =
+            |name: &str| whole_number(&topic[name]).and_then(|count| u32::try_from(count).ok()).unwrap_or(0);
+        let attribute_text = |name: &str| match &topic["attributes"][name] {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         };
-        let javas = (attribute("cleanup.policy") == "COMPACTION").then_some(true);
+        // RocketMQ's cleanup policy counts only where mqstore's own attribute does not say.
+        let own_compact = attribute_text(COMPACT_ATTRIBUTE).trim().to_ascii_lowercase().parse::<bool>().ok();
+        let rocketmq_compact = (attribute_text("cleanup.policy") == "COMPACTION").then_some(true);
         Self {
-            queues: count("readQueueNums").max(count("writeQueueNums")),
-            retention: crate::config::period(attribute(RETENTION).trim()).ok(),
-            compact: attribute(COMPACT).trim().to_ascii_lowercase().parse().ok().or(javas),
+            queues: queue_count("readQueueNums").max(queue_count("writeQueueNums")),
+            retention: crate::config::period(attribute_text(RETENTION_ATTRIBUTE).trim()).ok(),
+            compact: own_compact.or(rocketmq_compact),
         }
     }
 }
 
-pub(crate) struct Topics(pub(super) Document);
+/// The topics. Each change is durable when its call returns.
+pub(crate) struct Topics {
+    pub(super) document: Document,
+}
 
 impl Topics {
     pub fn all(&self) -> Result<BTreeMap<String, TopicSettings>> {
-        self.0.read(|table| table.iter().map(|(name, topic)| (name.clone(), TopicSettings::of(topic))).collect())
+        self.document
+            .read(|table| table.iter().map(|(name, topic)| (name.clone(), TopicSettings::from_json(topic))).collect())
     }
 
     pub fn get(&self, name: &str) -> Result<Option<TopicSettings>> {
-        self.0.read(|table| table.get(name).map(TopicSettings::of))
+        self.document.read(|table| table.get(name).map(TopicSettings::from_json))
     }
 
-    /// A topic that is new here gets `usual_queues` unless the options say otherwise.
-    pub fn set(&self, name: &str, options: &TopicOptions, usual_queues: u32) -> Result<()> {
-        if let Some(count) = options.queues.filter(|count| !(1..=i32::MAX as u32).contains(count)) {
-            return Err(Error::invalid_request(format!("a topic has 1 to {} queues, not {count}", i32::MAX)));
+    /// Creates or changes a topic. A new topic gets `default_queues` queues unless `options` says otherwise.
+    pub fn set(&self, name: &str, options: &TopicOptions, default_queues: u32) -> Result<()> {
+        if let Some(count) = options.queues
+            && !(1..=MAX_QUEUES).contains(&count)
+        {
+            return Err(Error::invalid_request(format!("a topic has 1 to {MAX_QUEUES} queues, not {count}")));
         }
-        self.0.change_durably(|table| {
-            table.entry(name).or_insert_with(|| {
-                json!({
-                    "topicName": name, "readQueueNums": usual_queues, "writeQueueNums": usual_queues, "perm": 6,
-                    "order": false, "topicFilterType": "SINGLE_TAG", "topicSysFlag": 0,
-                })
-            });
-            let topic = object_at(table, name);
-            if let Some(count) = options.queues {
-                topic.extend(["readQueueNums", "writeQueueNums"].map(|member| (member.to_owned(), json!(count))));
-            }
-            topic.extend(options.members.iter().map(|(member, value)| ((*member).to_owned(), value.clone())));
-            let attributes = object_at(topic, "attributes");
-            for (name, value) in &options.attributes {
-                match value {
-                    Some(value) => attributes.insert(name.clone(), json!(value)),
-                    None => attributes.remove(name),
-                };
-            }
-            match options.retention {
-                Some(Some(period)) => {
-                    let ms = u64::try_from(period.as_millis()).unwrap_or(u64::MAX);
-                    attributes.insert(RETENTION.to_owned(), json!(ms.to_string()));
-                }
-                Some(None) => drop(attributes.remove(RETENTION)),
-                None => {}
-            }
-            attributes.extend(options.compact.map(|compact| (COMPACT.to_owned(), json!(compact.to_string()))));
-            match TopicSettings::of(&table[name]) {
-                TopicSettings { retention: Some(_), compact: Some(true), .. } => Err(Error::invalid_request(format!(
+        self.document.change_durably(|table| {
+            table.entry(name).or_insert_with(|| default_topic(name, default_queues));
+            options.apply_to(ensure_object(table, name));
+
+            let settings = TopicSettings::from_json(&table[name]);
+            if settings.retention.is_some() && settings.compact == Some(true) {
+                return Err(Error::invalid_request(format!(
                     "topic {name:?} cannot both be compacted, which keeps each key for ever, and have a retention of its own"
-                ))),
-                _ => Ok(()),
+                )));
             }
+            Ok(())
         })
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
-        self.0.change_durably(|table| {
+        self.document.change_durably(|table| {
             table.remove(name);
             Ok(())
         })
     }
+}
+
+fn default_topic(name: &str, queues: u32) -> Value {
+    json!({
+        "topicName": name,
+        "readQueueNums": queues,
+        "writeQueueNums": queues,
+        "perm": 6,
+        "order": false,
+        "topicFilterType": "SINGLE_TAG",
+        "topicSysFlag": 0,
+    })
 }
