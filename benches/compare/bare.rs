@@ -1,4 +1,4 @@
-//! What the disk and the kernel do with no store in the way.
+//! Baselines that measure the disk and the kernel without any store, and helpers that the benchmarks share.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::Instant;
 
-/// Runs `work` in a new directory, and keeps its writes out of whatever is timed next.
+/// Runs `work` in a new directory. Then deletes the directory and syncs, so that no write disturbs the next timing.
 pub fn in_scratch<T>(work: impl FnOnce(&Path) -> T) -> T {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let result = work(dir.path());
@@ -21,7 +21,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-fn preallocated(dir: &Path, len: u64) -> File {
+fn create_preallocated(dir: &Path, len: u64) -> File {
     let file = File::create(dir.join("log")).unwrap();
     // SAFETY: the descriptor is open, and no memory is passed.
     assert_eq!(unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as _) }, 0);
@@ -29,9 +29,9 @@ fn preallocated(dir: &Path, len: u64) -> File {
     file
 }
 
-/// Records each second, for a `pwrite` and an `fdatasync` of each on a preallocated file.
+/// Writes records to a preallocated file, with a `pwrite` and an `fdatasync` for each. Returns records per second.
 pub fn write_and_sync_each(dir: &Path, count: u64, record: &[u8]) -> f64 {
-    let file = preallocated(dir, 1 << 30);
+    let file = create_preallocated(dir, 1 << 30);
     let started = Instant::now();
     for number in 0..count {
         file.write_all_at(record, number * record.len() as u64).unwrap();
@@ -40,9 +40,10 @@ pub fn write_and_sync_each(dir: &Path, count: u64, record: &[u8]) -> f64 {
     count as f64 / started.elapsed().as_secs_f64()
 }
 
-/// Bytes each second, for large sequential writes that are sent to the disk as they are made.
+/// Makes large sequential writes, and starts the writeback of each at once. Returns bytes per second.
 pub fn sequential_rate(dir: &Path, len: u64) -> f64 {
-    let (file, chunk) = (preallocated(dir, len), vec![b'x'; 8 << 20]);
+    let file = create_preallocated(dir, len);
+    let chunk = vec![b'x'; 8 << 20];
     let started = Instant::now();
     for position in (0..len).step_by(chunk.len()) {
         file.write_all_at(&chunk, position).unwrap();
@@ -55,10 +56,11 @@ pub fn sequential_rate(dir: &Path, len: u64) -> f64 {
     len as f64 / started.elapsed().as_secs_f64()
 }
 
-/// The bytes that have been sent to the device that holds `dir`, by anyone.
+/// The bytes that all processes have written to the block device that contains `dir`.
 pub fn bytes_sent_to_disk(dir: &Path) -> f64 {
     let device = dir.metadata().unwrap().dev();
-    let stats = std::fs::read_to_string(format!("/sys/dev/block/{}:{}/stat", libc::major(device), libc::minor(device)))
-        .unwrap();
-    stats.split_whitespace().nth(6).unwrap().parse::<f64>().unwrap() * 512.0
+    let stats_path = format!("/sys/dev/block/{}:{}/stat", libc::major(device), libc::minor(device));
+    let stats = std::fs::read_to_string(stats_path).unwrap();
+    let sectors_written: f64 = stats.split_whitespace().nth(6).unwrap().parse().unwrap();
+    sectors_written * 512.0
 }

@@ -1,38 +1,20 @@
-//! The results as a table, as JSON and as a chart.
+//! Prints the results as JSON lines and as a Markdown table, and draws them as an SVG chart.
 
 use std::fmt::Write;
 use std::path::Path;
 
 use serde_json::json;
 
-use crate::rows::{Row, Target};
+use crate::row::{Row, Target};
 
-impl Row {
-    fn ratio(&self) -> f64 {
-        self.ours / self.theirs
-    }
-
-    /// The ratio and its target, turned so that more is better.
-    fn lead(&self) -> (f64, f64) {
-        match self.target {
-            Target::AtLeast(least) => (self.ratio(), least),
-            Target::AtMost(most) => (1.0 / self.ratio(), 1.0 / most),
-        }
-    }
-
-    fn is_met(&self) -> bool {
-        self.lead().0 >= self.lead().1
-    }
-
-    fn target(&self) -> String {
-        match self.target {
-            Target::AtLeast(least) => format!("≥ {least}"),
-            Target::AtMost(most) => format!("≤ {most:.2}"),
-        }
+fn format_target(target: Target) -> String {
+    match target {
+        Target::AtLeast(min) => format!("≥ {min}"),
+        Target::AtMost(max) => format!("≤ {max:.2}"),
     }
 }
 
-fn amount(value: f64, unit: &str) -> String {
+fn format_amount(value: f64, unit: &str) -> String {
     match unit {
         "/s" if value >= 1e6 => format!("{:.2} M/s", value / 1e6),
         "/s" if value >= 1e5 => format!("{:.0} k/s", value / 1e3),
@@ -42,34 +24,44 @@ fn amount(value: f64, unit: &str) -> String {
     }
 }
 
-/// Each row is printed as soon as it is measured, since a whole run is long.
+/// Prints a row as one JSON line, which [`load`] can read back.
 pub fn print_json(row: &Row) {
     let mut line = json!(row);
-    (line["ratio"], line["met"]) = (row.ratio().into(), row.is_met().into());
+    line["ratio"] = row.ratio().into();
+    line["met"] = row.meets_target().into();
     println!("{line}");
 }
 
-/// The rows among the lines that earlier runs printed.
+/// Reads the rows from the saved output of earlier runs, and skips all other lines.
 pub fn load(path: &str) -> Vec<Row> {
     std::fs::read_to_string(path).unwrap().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }
 
+/// Prints the table, and writes the chart to a file.
 pub fn print(rows: &[Row]) {
     println!("| Work | mqstore | Peer | Its figure | Ratio | Target | Met |\n|---|--:|---|--:|--:|---|---|");
     for row in rows {
-        let (ours, theirs, met) =
-            (amount(row.ours, &row.unit), amount(row.theirs, &row.unit), if row.is_met() { "yes" } else { "**no**" });
-        let (ratio, digits) = (row.ratio(), if row.ratio() < 0.01 { 4 } else { 2 });
-        println!("| {} | {ours} | {} | {theirs} | {ratio:.digits$} | {} | {met} |", row.name, row.peer, row.target());
+        let Row { name, peer, unit, .. } = row;
+        let mqstore_amount = format_amount(row.ours, unit);
+        let peer_amount = format_amount(row.theirs, unit);
+        let ratio = row.ratio();
+        let digits = if ratio < 0.01 { 4 } else { 2 };
+        let target = format_target(row.target);
+        let met = if row.meets_target() { "yes" } else { "**no**" };
+        println!("| {name} | {mqstore_amount} | {peer} | {peer_amount} | {ratio:.digits$} | {target} | {met} |");
     }
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("benchmarks.svg");
     std::fs::write(&path, chart(rows)).unwrap();
     eprintln!("the chart is in {}", path.display());
 }
 
-/// A bar for each row, from parity to our lead on a logarithmic scale, with a tick at the target.
+/// The chart's x coordinate for a [`Row::lead`], on a logarithmic scale.
+fn x_of(lead: f64) -> f64 {
+    520.0 + 55.0 * lead.log2().clamp(-2.0, 5.5)
+}
+
+/// Draws a grid, and a bar for each row.
 fn chart(rows: &[Row]) -> String {
-    let x = |lead: f64| 520.0 + 55.0 * lead.log2().clamp(-2.0, 5.5);
     let bottom = 44 + 22 * rows.len();
     let mut svg = format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="900" height="{}" font-family="sans-serif" font-size="12">"##,
@@ -77,24 +69,38 @@ fn chart(rows: &[Row]) -> String {
     );
     svg += r##"<rect width="100%" height="100%" fill="#fff"/><text x="10" y="22" font-size="14">How many times better mqstore is than the peer. The tick is the target; orange misses it.</text>"##;
     for lead in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0] {
-        let (at, colour) = (x(lead), if lead == 1.0 { "#555" } else { "#ddd" });
-        write!(svg, r#"<path d="M{at} 38V{bottom}" stroke="{colour}"/><text x="{at}" y="{}" text-anchor="middle">{lead}×</text>"#, bottom + 16).unwrap();
+        draw_grid_line(&mut svg, lead, bottom);
     }
-    for (row, y) in rows.iter().zip((42..).step_by(22)) {
-        let ((lead, target), parity) = (row.lead(), x(1.0));
-        let (peer, colour) =
-            (row.peer.split(',').next().unwrap().replace('`', ""), if row.is_met() { "#2b6cb0" } else { "#dd6b20" });
-        write!(svg, r#"<text x="10" y="{}">{} ({peer})</text>"#, y + 12, row.name).unwrap();
-        write!(
-            svg,
-            r#"<rect x="{:.1}" y="{y}" width="{:.1}" height="16" fill="{colour}"/>"#,
-            parity.min(x(lead)),
-            (x(lead) - parity).abs()
-        )
-        .unwrap();
-        write!(svg, r##"<path d="M{:.1} {}v20" stroke="#000" stroke-width="2"/>"##, x(target), y - 2).unwrap();
-        writeln!(svg, r#"<text x="{:.1}" y="{}">{lead:.2}×</text>"#, x(lead.max(target).max(1.0)) + 6.0, y + 12)
-            .unwrap();
+    for (index, row) in rows.iter().enumerate() {
+        draw_row(&mut svg, row, 42 + 22 * index);
     }
     svg + "</svg>\n"
+}
+
+fn draw_grid_line(svg: &mut String, lead: f64, bottom: usize) {
+    let x = x_of(lead);
+    let colour = if lead == 1.0 { "#555" } else { "#ddd" };
+    write!(svg, r#"<path d="M{x} 38V{bottom}" stroke="{colour}"/>"#).unwrap();
+    write!(svg, r#"<text x="{x}" y="{}" text-anchor="middle">{lead}×</text>"#, bottom + 16).unwrap();
+}
+
+/// Draws a row's label, a bar from parity to mqstore's lead, a tick at the target, and the lead as a number.
+fn draw_row(svg: &mut String, row: &Row, y: usize) {
+    let lead = row.lead();
+    let target = row.target_lead();
+    let text_y = y + 12;
+
+    let peer = row.peer.split(',').next().unwrap().replace('`', "");
+    write!(svg, r#"<text x="10" y="{text_y}">{} ({peer})</text>"#, row.name).unwrap();
+
+    let parity_x = x_of(1.0);
+    let left = parity_x.min(x_of(lead));
+    let width = (x_of(lead) - parity_x).abs();
+    let colour = if row.meets_target() { "#2b6cb0" } else { "#dd6b20" };
+    write!(svg, r#"<rect x="{left:.1}" y="{y}" width="{width:.1}" height="16" fill="{colour}"/>"#).unwrap();
+
+    write!(svg, r##"<path d="M{:.1} {}v20" stroke="#000" stroke-width="2"/>"##, x_of(target), y - 2).unwrap();
+
+    let number_x = x_of(lead.max(target).max(1.0)) + 6.0;
+    writeln!(svg, r#"<text x="{number_x:.1}" y="{text_y}">{lead:.2}×</text>"#).unwrap();
 }

@@ -1,4 +1,4 @@
-//! Running one side on one piece of work.
+//! The sides of the comparison, and how to run one of them on a workload as a child process.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,84 +8,97 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::jvm::{KAFKA, ROCKETMQ_5, Speaker};
+use crate::mqstore_side;
 
+/// The arguments that every run starts with. A workload's own arguments override them.
 const DEFAULT_WORK: &str = "work=put size=128 producers=1 queues=8 batch=1";
-/// Enough that the collector is not what is measured, and room for the pool's five log files.
+/// A heap large enough that GC does not dominate, and direct memory for the transient pool's five log files.
 pub const ROOMY_HEAP: [&str; 3] = ["-Xms2g", "-Xmx2g", "-XX:MaxDirectMemorySize=8g"];
-/// For the memory row, where Java is at its best with a heap that starts small and stays so.
+/// The heap for the memory row, where RocketMQ does best with a heap that starts small and stays small.
 const TIGHT_HEAP: [&str; 2] = ["-Xms32m", "-Xmx128m"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
-    Ours,
-    /// With its name, and its settings.
-    RocketMq(&'static str, &'static str),
+    Mqstore,
+    /// RocketMQ's store. `variant` names the `settings` in the report.
+    RocketMq { variant: &'static str, settings: &'static str },
     RocketMqTightHeap,
     Kafka,
 }
 
+/// The variants of RocketMQ that are tried. Some workloads take only the first one or two.
 pub const ROCKETMQ_SETTINGS: [Side; 3] = [
-    Side::RocketMq("default", ""),
-    Side::RocketMq("warmed", "warmMapedFileEnable=true"),
-    Side::RocketMq("transient pool", "transientStorePoolEnable=true"),
+    Side::RocketMq { variant: "default", settings: "" },
+    Side::RocketMq { variant: "warmed", settings: "warmMapedFileEnable=true" },
+    Side::RocketMq { variant: "transient pool", settings: "transientStorePoolEnable=true" },
 ];
 
 impl Side {
     pub fn name(self) -> String {
         match self {
-            Self::Ours => "mqstore".to_owned(),
-            Self::RocketMq(name, _) => format!("RocketMQ, {name}"),
+            Self::Mqstore => "mqstore".to_owned(),
+            Self::RocketMq { variant, .. } => format!("RocketMQ, {variant}"),
             Self::RocketMqTightHeap => "RocketMQ, 128 MiB heap".to_owned(),
             Self::Kafka => "Kafka".to_owned(),
         }
     }
 
-    /// The side's answer, with the peak of its memory that is not page cache added as `memory_mib`.
+    /// Runs `work` in `dir`. Returns the side's JSON result, with its peak anonymous memory added as `memory_mib`.
     pub fn run(self, dir: &Path, work: &str) -> Value {
-        let (mut command, settings) = match self {
-            Self::Ours => {
-                let mut command = Command::new(std::env::current_exe().unwrap());
-                command.arg(crate::ours::COMMAND).arg(dir);
-                (command, "")
-            }
-            Self::RocketMq(_, settings) => (ROCKETMQ_5.command(&ROOMY_HEAP, "RocketBench", dir), settings),
-            Self::RocketMqTightHeap => (ROCKETMQ_5.command(&TIGHT_HEAP, "RocketBench", dir), ""),
-            Self::Kafka => (KAFKA.command(&ROOMY_HEAP, "KafkaBench", dir), ""),
-        };
-        command.args([DEFAULT_WORK, work, settings].iter().flat_map(|args| args.split_whitespace()));
-        // In memory, where even the sync path runs often enough for the JIT. It would count in the memory row.
-        let warm_up = tempfile::tempdir_in("/dev/shm").unwrap();
-        command.args(matches!(self, Self::RocketMq(..)).then(|| format!("warmUpIn={}", warm_up.path().display())));
+        let mut command = self.command(dir);
+        command.args(DEFAULT_WORK.split_whitespace());
+        command.args(work.split_whitespace());
+        // RocketMQ warms up on a store in memory, where even the sync path runs often enough for the JIT compiler.
+        // The memory row's side has no warm-up, which would count towards its memory.
+        let warm_up_dir = tempfile::tempdir_in("/dev/shm").unwrap();
+        if let Self::RocketMq { settings, .. } = self {
+            command.args(settings.split_whitespace());
+            command.arg(format!("warmUpIn={}", warm_up_dir.path().display()));
+        }
         let mut speaker = Speaker::start(command);
-        let (status, is_done) = (format!("/proc/{}/status", speaker.process.id()), AtomicBool::new(false));
-        let watch = || {
-            let mut peak = 0.0;
-            while let Some(now) = anonymous_mib(&status).filter(|_| !is_done.load(SeqCst)) {
-                peak = now.max(peak);
-                std::thread::sleep(Duration::from_millis(20));
-            }
-            peak
-        };
+        let pid = speaker.process.id();
+        let is_done = AtomicBool::new(false);
         std::thread::scope(|scope| {
-            let peak = scope.spawn(watch);
-            let mut answer = speaker.hear();
+            let peak_mib = scope.spawn(|| watch_peak_memory(pid, &is_done));
+            let mut result = speaker.hear();
             is_done.store(true, SeqCst);
-            answer["memory_mib"] = peak.join().unwrap().into();
-            eprintln!("{}: {work}: {answer}", self.name());
-            answer
+            result["memory_mib"] = peak_mib.join().unwrap().into();
+            eprintln!("{}: {work}: {result}", self.name());
+            result
         })
+    }
+
+    fn command(self, dir: &Path) -> Command {
+        match self {
+            Self::Mqstore => {
+                let mut command = Command::new(std::env::current_exe().unwrap());
+                command.arg(mqstore_side::COMMAND).arg(dir);
+                command
+            }
+            Self::RocketMq { .. } => ROCKETMQ_5.command(&ROOMY_HEAP, "RocketBench", dir),
+            Self::RocketMqTightHeap => ROCKETMQ_5.command(&TIGHT_HEAP, "RocketBench", dir),
+            Self::Kafka => KAFKA.command(&ROOMY_HEAP, "KafkaBench", dir),
+        }
     }
 }
 
-pub fn anonymous_mib(status: &str) -> Option<f64> {
-    let text = std::fs::read_to_string(status).ok()?;
-    Some(
-        text.lines()
-            .find_map(|line| line.strip_prefix("RssAnon:"))?
-            .trim_end_matches("kB")
-            .trim()
-            .parse::<f64>()
-            .ok()?
-            / 1024.0,
-    )
+/// Samples a process's anonymous memory until the process exits or `is_done` is set. Returns the peak in MiB.
+fn watch_peak_memory(pid: u32, is_done: &AtomicBool) -> f64 {
+    let mut peak_mib = 0.0;
+    while let Some(current_mib) = anonymous_mib(pid) {
+        if is_done.load(SeqCst) {
+            break;
+        }
+        peak_mib = current_mib.max(peak_mib);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    peak_mib
+}
+
+/// A process's resident memory that is not page cache, or `None` if the process has exited.
+pub fn anonymous_mib(pid: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let value = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+    let kib: f64 = value.trim_end_matches("kB").trim().parse().ok()?;
+    Some(kib / 1024.0)
 }
