@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::error::Result;
 
-/// The least recently used goes first, and is closed once its last user lets go.
+/// An LRU cache of shared values. An evicted value is closed when its last user drops it.
 pub(crate) struct Cache<K, V>(Mutex<LruCache<K, Arc<V>, foldhash::fast::RandomState>>);
 
 impl<K: Hash + Eq, V> Cache<K, V> {
@@ -18,7 +18,8 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         Self(Mutex::new(LruCache::with_hasher(capacity, Default::default())))
     }
 
-    /// The cached value, or else the one that `open` finds. Opening and closing happen unlocked.
+    /// Returns the cached value, or else calls `open` and caches what it finds. The cache is unlocked while `open` runs
+    /// and while an evicted value is closed.
     pub fn get_or_open(&self, key: K, open: impl FnOnce() -> Result<Option<V>>) -> Result<Option<Arc<V>>> {
         if let Some(value) = self.0.lock().get(&key) {
             return Ok(Some(value.clone()));
@@ -29,22 +30,23 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         Ok(Some(value))
     }
 
+    /// Removes a value, and drops it after the cache is unlocked.
     pub fn forget(&self, key: &K) {
-        let forgotten = self.0.lock().pop(key);
-        drop(forgotten);
+        let removed = self.0.lock().pop(key);
+        drop(removed);
     }
 
-    /// Forgets the values whose keys `is_unwanted`, and returns them, to be closed unlocked.
-    pub fn take_out(&self, is_unwanted: impl Fn(&K) -> bool) -> Vec<(K, Arc<V>)>
+    /// Removes the values whose keys match, and returns them so that the caller closes them with the cache unlocked.
+    pub fn take_out(&self, matches: impl Fn(&K) -> bool) -> Vec<(K, Arc<V>)>
     where
         K: Clone,
     {
         let mut cache = self.0.lock();
-        let keys: Vec<K> = cache.iter().map(|(key, _)| key).filter(|key| is_unwanted(key)).cloned().collect();
+        let keys: Vec<K> = cache.iter().map(|(key, _)| key).filter(|key| matches(key)).cloned().collect();
         keys.iter().filter_map(|key| cache.pop_entry(key)).collect()
     }
 
-    /// The cached value, which this does not count as used.
+    /// Returns the cached value without marking it as recently used.
     pub fn peek(&self, key: &K) -> Option<Arc<V>> {
         self.0.lock().peek(key).cloned()
     }

@@ -1,4 +1,4 @@
-//! An open file.
+//! An open file: reads and writes at a file position, block reservation, syncs and page cache advice.
 
 use std::net::TcpStream;
 use std::ops::Range;
@@ -7,22 +7,28 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Disk, Op, sys};
+use super::sys::{self, Fallocate};
+use super::{Disk, Op};
 use crate::error::{Error, Result};
 
+/// The maximum number of bytes that a copy or a scan reads at once.
 const CHUNK_LEN: u64 = 1 << 20;
+/// The unit of `st_blocks`, whatever the block size of the filesystem.
+const STAT_BLOCK_LEN: u64 = 512;
 static ZEROS: [u8; 1 << 18] = [0; 1 << 18];
 
-/// What the kernel is told of reads to come.
+/// Advice to the kernel about future reads, as `posix_fadvise` takes it.
 #[derive(Clone, Copy)]
 pub(crate) enum Plan {
+    /// The range will be read soon, so the kernel should start loading it.
     ReadSoon,
-    /// The pages may leave the cache.
+    /// The range will not be read again, so its pages may leave the page cache.
     NeverAgain,
-    /// For the whole file: the reader announces what it needs.
+    /// Turns read-ahead off for the whole file. The reader asks for the ranges that it needs with `ReadSoon`.
     NoReadAhead,
 }
 
+/// An open file that knows its path, for errors, and makes its calls through its [`Disk`].
 pub(crate) struct File {
     file: fs::File,
     path: PathBuf,
@@ -34,6 +40,7 @@ impl File {
         Self { file, path, disk }
     }
 
+    /// Makes a system call on this file. See [`Disk::call`].
     pub(super) fn call<T>(&self, op: Op, mut run: impl FnMut(&fs::File) -> io::Result<T>) -> Result<T> {
         self.disk.call(op, &self.path, Some(&self.file), || run(&self.file))
     }
@@ -55,17 +62,24 @@ impl File {
         self.call(Op::Stat, |file| Ok(file.metadata()?.nlink() > 0))
     }
 
-    /// Has [`Self::may_have_readers`] say so, for as long as this is open or mapped.
+    /// Takes a shared lock, which [`Self::may_have_readers`] detects for as long as this file is open or mapped.
     pub fn hold_for_readers(&self) {
         _ = self.call(Op::Lock, |file| Ok(file.try_lock_shared()));
     }
 
-    /// They may be those of an earlier open of the store. Where files cannot be locked, it is always so.
+    /// Whether a reader has the file open, as [`Self::hold_for_readers`] signals. The reader may belong to an earlier
+    /// open of the store. On a filesystem that cannot lock files, the answer is always true.
     pub fn may_have_readers(&self) -> Result<bool> {
-        self.call(Op::Lock, |file| Ok(file.try_lock().is_err() || file.unlock().is_err()))
+        self.call(Op::Lock, |file| {
+            if file.try_lock().is_err() {
+                return Ok(true);
+            }
+            let unlocked = file.unlock();
+            Ok(unlocked.is_err())
+        })
     }
 
-    /// Fills `out` from `position`, with zeros past the file's end. Returns the bytes that were there.
+    /// Fills `out` from `position`, with zeros past the file's end. Returns how many bytes the file supplied.
     pub fn read(&self, position: u64, out: &mut [u8]) -> Result<usize> {
         self.call(Op::Read, |file| {
             let mut filled = 0;
@@ -82,11 +96,11 @@ impl File {
         })
     }
 
-    /// Up to `len` bytes from `position`.
+    /// Reads `len` bytes from `position`, or fewer if the file ends first.
     pub fn read_vec(&self, position: u64, len: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; len];
-        let found = self.read(position, &mut bytes)?;
-        bytes.truncate(found);
+        let read_len = self.read(position, &mut bytes)?;
+        bytes.truncate(read_len);
         Ok(bytes)
     }
 
@@ -95,6 +109,7 @@ impl File {
         sys::is_cached(&self.file, range)
     }
 
+    /// Tells the kernel how `range` will be read. Errors are ignored, since the call is only a hint.
     pub fn announce(&self, range: Range<u64>, plan: Plan) {
         sys::announce(&self.file, range, plan);
     }
@@ -109,16 +124,18 @@ impl File {
     }
 
     pub fn write_zeros(&self, range: Range<u64>) -> Result<()> {
-        pieces(range, ZEROS.len() as u64)
-            .try_for_each(|piece| self.write(piece.start, &ZEROS[..(piece.end - piece.start) as usize]))
+        for piece in pieces(range, ZEROS.len() as u64) {
+            self.write(piece.start, &ZEROS[..(piece.end - piece.start) as usize])?;
+        }
+        Ok(())
     }
 
     /// Copies `range` to `position` in `target`, which may be this file.
     pub fn copy_to(&self, range: Range<u64>, target: &File, position: u64) -> Result<()> {
         let mut buffer = vec![0; CHUNK_LEN.min(range.end - range.start) as usize];
         for piece in pieces(range.clone(), CHUNK_LEN) {
-            let found = self.read(piece.start, &mut buffer[..(piece.end - piece.start) as usize])?;
-            target.write(position + (piece.start - range.start), &buffer[..found])?;
+            let read_len = self.read(piece.start, &mut buffer[..(piece.end - piece.start) as usize])?;
+            target.write(position + (piece.start - range.start), &buffer[..read_len])?;
         }
         Ok(())
     }
@@ -127,30 +144,37 @@ impl File {
         self.call(Op::SetLen, |file| file.set_len(len))
     }
 
-    /// Gives the file `len` bytes with blocks under all of them, so that no later write needs space.
+    /// Extends the file to `len` bytes and allocates all their blocks, so that no later write needs disk space.
     pub fn reserve(&self, len: u64) -> Result<()> {
         let metadata = self.call(Op::Stat, fs::File::metadata)?;
-        let missing = len.saturating_sub(metadata.blocks() * 512);
-        // A failed allocation would first take all the room there is from everyone else.
-        if missing > self.call(Op::Stat, sys::space)?.free {
+        let unallocated = len.saturating_sub(metadata.blocks() * STAT_BLOCK_LEN);
+        // The free space is checked first, because an allocation that fails takes all of it from other writers.
+        let free = self.call(Op::Stat, sys::space)?.free;
+        if unallocated > free {
             return Err(Error::disk_full(&self.path));
         }
-        let reserved = match self.call(Op::Reserve, |file| sys::reserve(file, len)) {
-            // XFS wants room for the whole range, even where it is allocated already.
-            Err(error) if error.is_disk_full() && missing == 0 => true,
-            result => result?,
-        };
-        if reserved { Ok(()) } else { self.write_zeros(metadata.len()..len) }
+        match self.call(Op::Reserve, |file| sys::reserve(file, len)) {
+            Ok(Fallocate::Done) => Ok(()),
+            Ok(Fallocate::Unsupported) => self.write_zeros(metadata.len()..len),
+            // XFS wants free space for the whole range, even where it is allocated already.
+            Err(error) if error.is_disk_full() && unallocated == 0 => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
-    /// Makes `range` read as zeros, on disk too after the next sync.
+    /// Makes `range` read as zeros. The change is durable after the next sync.
     pub fn zero(&self, range: Range<u64>) -> Result<()> {
         match self.call(Op::Zero(range.clone()), |file| sys::zero(file, range.clone())) {
-            Ok(true) => return Ok(()),
-            Err(error) if !error.is_disk_full() => return Err(error),
-            _ => {}
+            Ok(Fallocate::Done) => return Ok(()),
+            Ok(Fallocate::Unsupported) => {}
+            Err(error) if error.is_disk_full() => {}
+            Err(error) => return Err(error),
         }
-        self.nonzero_spans(range)?.into_iter().try_for_each(|span| self.write_zeros(span))
+        // The fallback overwrites only the spans that contain data, so it does not fill the file's holes.
+        for span in self.nonzero_spans(range)? {
+            self.write_zeros(span)?;
+        }
+        Ok(())
     }
 
     /// The parts of `range` that are not holes, in pieces small enough to read at once.
@@ -159,14 +183,15 @@ impl File {
         Ok(extents.into_iter().flat_map(|extent| pieces(extent, CHUNK_LEN)).collect())
     }
 
-    /// Spans that together hold every nonzero byte of `range`, each starting and ending with one.
+    /// Finds spans that together contain every nonzero byte of `range`. Each span starts and ends with a nonzero byte.
     pub fn nonzero_spans(&self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
         let mut buffer = vec![0; CHUNK_LEN.min(range.end.saturating_sub(range.start)) as usize];
         let mut spans = Vec::new();
         for piece in self.data_pieces(range)? {
             let bytes = &mut buffer[..(piece.end - piece.start) as usize];
             self.read(piece.start, bytes)?;
-            if bytes.chunks(ZEROS.len()).all(|chunk| *chunk == ZEROS[..chunk.len()]) {
+            let is_all_zeros = bytes.chunks(ZEROS.len()).all(|chunk| *chunk == ZEROS[..chunk.len()]);
+            if is_all_zeros {
                 continue;
             }
             let first = bytes.iter().position(|&b| b != 0).unwrap_or(0) as u64;
@@ -176,6 +201,7 @@ impl File {
         Ok(spans)
     }
 
+    /// Syncs the whole file, with `fdatasync`.
     pub fn sync(&self) -> Result<()> {
         self.call(Op::Sync(0..u64::MAX), fs::File::sync_data)
     }
@@ -194,6 +220,7 @@ impl File {
     }
 }
 
+/// Splits `range` into consecutive pieces of `len` bytes. The last piece may be shorter.
 fn pieces(range: Range<u64>, len: u64) -> impl Iterator<Item = Range<u64>> {
     range.clone().step_by(len as usize).map(move |start| start..range.end.min(start + len))
 }

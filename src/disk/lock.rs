@@ -1,33 +1,42 @@
-//! The directory lock: an `fcntl` lock on the first byte of `lock`, which is what Java takes.
+//! The lock that keeps two writers out of one store: an `fcntl` lock on the first byte of the file `lock`. RocketMQ
+//! takes the same lock.
 
 use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Disk, File, Op, sys};
+use super::sys::{self, LockAction};
+use super::{Access, Disk, File, Op};
 use crate::error::{Error, Result};
 
+/// The exclusive lock on a store and its log directories. Dropping it unlocks them.
 pub(crate) struct DirLock {
     file: File,
-    /// The log's directories, which another store could name too. Java would stumble over a lock file in one, so they are locked themselves.
+    /// The log directories, which another store's settings could name too. Each directory is itself locked, because
+    /// RocketMQ would not cope with a lock file among its log files.
     dirs: Vec<File>,
 }
 
 impl DirLock {
+    /// Locks the file at `path`, creating it if needed. Fails with [`Error::Locked`] instead of waiting.
     pub fn acquire(disk: &Disk, path: &Path) -> Result<Self> {
         let file = disk.open(path, Access::Create)?;
-        match file.call(Op::Lock, |file| sys::set_lock(file, true))? {
-            true => Ok(Self { file, dirs: Vec::new() }),
-            false => Err(Error::Locked { path: path.to_owned() }),
+        let is_acquired = file.call(Op::Lock, |file| sys::set_lock(file, LockAction::Lock))?;
+        if !is_acquired {
+            return Err(Error::Locked { path: path.to_owned() });
         }
+        Ok(Self { file, dirs: Vec::new() })
     }
 
-    /// Locks those of `dirs` that exist, and that it has not yet.
+    /// Also locks each of `dirs` that exists and is not yet part of this lock.
     pub fn extend_to(&mut self, disk: &Disk, dirs: &[PathBuf]) -> Result<()> {
         for dir in dirs {
-            let is_new = |_: &File| self.dirs.iter().all(|locked| locked.path() != dir);
-            let Some(opened) = disk.open_if_present(dir, Access::Read)?.filter(is_new) else { continue };
-            // Where directories cannot be locked, the store's own lock must do.
-            if opened.call(Op::Lock, |dir| Ok(matches!(dir.try_lock(), Err(TryLockError::WouldBlock))))? {
+            let Some(opened) = disk.open_if_present(dir, Access::Read)? else { continue };
+            if self.dirs.iter().any(|locked| locked.path() == dir) {
+                continue;
+            }
+            let attempt = opened.call(Op::Lock, |dir| Ok(dir.try_lock()))?;
+            // Any other failure means that directories cannot be locked here, and the store's lock file must suffice.
+            if matches!(attempt, Err(TryLockError::WouldBlock)) {
                 return Err(Error::Locked { path: dir.clone() });
             }
             self.dirs.push(opened);
@@ -35,7 +44,7 @@ impl DirLock {
         Ok(())
     }
 
-    /// Whether someone holds the lock now. This takes nothing and changes nothing.
+    /// Whether a writer has the file at `path` locked. The check takes no lock and creates no file.
     pub fn is_held(disk: &Disk, path: &Path) -> Result<bool> {
         match disk.open_if_present(path, Access::Read)? {
             Some(file) => file.call(Op::Lock, sys::is_locked),
@@ -43,7 +52,7 @@ impl DirLock {
         }
     }
 
-    /// Durably replaces the four bytes that Java overwrites whenever it starts.
+    /// Durably replaces the first four bytes of the lock file, which RocketMQ overwrites whenever it starts.
     pub fn write_token(&self, token: [u8; 4]) -> Result<()> {
         self.file.write(0, &token)?;
         self.file.sync()
@@ -53,8 +62,10 @@ impl DirLock {
 impl Drop for DirLock {
     fn drop(&mut self) {
         // Closing is not enough while a forked child that has yet to exec shares the descriptor.
-        self.dirs.iter().for_each(|dir| _ = dir.call(Op::Lock, std::fs::File::unlock));
-        if let Err(error) = self.file.call(Op::Lock, |file| sys::set_lock(file, false)) {
+        for dir in &self.dirs {
+            _ = dir.call(Op::Lock, std::fs::File::unlock);
+        }
+        if let Err(error) = self.file.call(Op::Lock, |file| sys::set_lock(file, LockAction::Unlock)) {
             log::warn!("{error}");
         }
     }

@@ -1,4 +1,4 @@
-//! Mappings of log files, and anonymous memory.
+//! Memory mappings: log files mapped for readers and for the writer, and anonymous buffers.
 
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
@@ -9,8 +9,11 @@ use memmap2::{MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 use super::{File, Op, sys};
 use crate::error::{Error, Result};
 
-const WRITE_AHEAD: usize = 2048;
-const MAX_FETCHED: usize = 2048;
+const CACHE_LINE_LEN: usize = 64;
+/// How far beyond the end of a record an append prefetches.
+const PREFETCH_DISTANCE: usize = 2048;
+/// The maximum number of bytes that one append prefetches.
+const MAX_PREFETCH_LEN: usize = 2048;
 
 /// A log file mapped for readers.
 pub(crate) struct ReadMap {
@@ -19,7 +22,7 @@ pub(crate) struct ReadMap {
 }
 
 impl ReadMap {
-    /// Maps the file at its present length, so that a truncated one gives errors and no SIGBUS.
+    /// Maps the file at its current length, so that reading a file that is too short gives an error and not SIGBUS.
     pub fn new(file: File) -> Result<Self> {
         file.hold_for_readers();
         let map = file.call(Op::Map, |file| MmapOptions::new().map_raw_read_only(file))?;
@@ -35,17 +38,18 @@ impl ReadMap {
         self.map.len()
     }
 
-    /// The bytes at `range`, which must lie below the log's visible mark.
+    /// Returns the bytes at `range`, or `None` if the mapping does not contain it. The range must lie below the log's
+    /// visible mark.
     #[inline]
     pub fn bytes(&self, range: Range<usize>) -> Option<&[u8]> {
         let in_bounds = range.start <= range.end && range.end <= self.map.len();
         // SAFETY: the range is inside the mapping, which lives as long as `self`. The log is
         // append-only and the directory locked, so nothing writes below the visible mark. A replica
-        // that cuts its log there does so in a copy of the file.
+        // that truncates its log below that mark does so in a copy of the file.
         in_bounds.then(|| unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(range.start), range.len()) })
     }
 
-    /// Takes the first `len` bytes out of this process's memory. They stay readable.
+    /// Removes the first `len` bytes from this process's resident memory. They stay readable.
     pub fn give_back(&self, len: u64) {
         give_back(&self.map, len);
     }
@@ -53,20 +57,21 @@ impl ReadMap {
     /// Starts loading `range` into the CPU's cache.
     #[inline]
     pub fn prefetch(&self, range: Range<usize>) {
-        for at in (range.start & !63..range.end.min(self.map.len())).step_by(64) {
+        let end = range.end.min(self.map.len());
+        for at in (cache_line_start(range.start)..end).step_by(CACHE_LINE_LEN) {
             prefetch(self.map.as_ptr().wrapping_add(at));
         }
     }
 }
 
-/// How to bring in pages ahead of the writer.
+/// How the warmer prepares pages ahead of the writer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Warmth {
-    /// In the page cache, for `pwrite` to find.
+    /// Pages are loaded into the page cache, where `pwrite` finds them.
     Cached,
-    /// Writable through the mapping, in small pages: a flush then writes little that is unchanged.
+    /// Small pages are made writable through the mapping. A flush then writes few unchanged bytes.
     WritableSmall,
-    /// Writable through the mapping, in huge pages, which cost far less CPU for each byte.
+    /// Huge pages are made writable through the mapping. They cost far less CPU for each byte.
     WritableHuge,
 }
 
@@ -78,16 +83,16 @@ impl WriteMap {
         file.call(Op::Map, |file| MmapOptions::new().map_raw(file)).map(Self)
     }
 
-    /// Stores `len` bytes at `position`: first those that `fill` writes, then the `head` before them.
-    /// Only the holder of the append lock may call this, and only above the written mark.
+    /// Writes a record of `len` bytes at `position`. `fill` writes everything after the first eight bytes, and `head`
+    /// is stored in those last. The caller must have the append lock, and may write only above the written mark.
     #[inline]
     pub fn append(&self, position: usize, len: usize, head: [u8; 8], fill: impl FnOnce(&mut [u8])) {
         assert!(len >= head.len() && position + len <= self.0.len());
-        // Releasing the lock waits for these stores, so the lines for the next records are fetched now.
-        let ahead = position + len + WRITE_AHEAD;
-        (ahead.saturating_sub(len.min(MAX_FETCHED)) & !63..ahead)
-            .step_by(64)
-            .for_each(|at| prefetch(self.0.as_ptr().wrapping_add(at)));
+        // Releasing the append lock waits for a record's stores, so the next records' cache lines are prefetched now.
+        let prefetch_end = position + len + PREFETCH_DISTANCE;
+        let prefetch_start = cache_line_start(prefetch_end.saturating_sub(len.min(MAX_PREFETCH_LEN)));
+        let cache_lines = (prefetch_start..prefetch_end).step_by(CACHE_LINE_LEN);
+        cache_lines.for_each(|at| prefetch(self.0.as_ptr().wrapping_add(at)));
         // SAFETY: the range is inside the mapping. The append lock keeps other writers out, and
         // readers stay below the visible mark, so nothing else refers to these bytes.
         unsafe {
@@ -98,20 +103,22 @@ impl WriteMap {
         }
     }
 
-    /// Chooses the size of the pages that faults bring in from now on, the writer's own included.
+    /// Chooses the size of the pages that faults bring in from now on, including the writer's own faults.
     pub fn choose_pages(&self, warmth: Warmth) {
         sys::choose_pages(&self.0, warmth);
     }
 
-    /// Takes the page faults of `range` now. It changes no byte, so it may overlap the writer.
+    /// Takes the page faults of `range` now. No byte changes, so the writer may be working in the same range.
     pub fn warm(&self, range: Range<u64>, warmth: Warmth) {
         sys::warm(&self.0, range.start as usize..self.0.len().min(range.end as usize), warmth);
     }
 
+    /// Removes the first `len` bytes from this process's resident memory. Their content is unchanged.
     pub fn give_back(&self, len: u64) {
         give_back(&self.0, len);
     }
 
+    /// Locks the mapping in memory, with `mlock`.
     pub fn pin(&self) -> io::Result<()> {
         self.0.lock()
     }
@@ -121,7 +128,7 @@ impl WriteMap {
     }
 }
 
-/// A pinned mapping refuses, and stays as it is.
+/// Applies `MADV_DONTNEED` to the first `len` bytes. That fails for a pinned mapping, which stays resident.
 fn give_back(map: &MmapRaw, len: u64) {
     // SAFETY: the mapping is a shared one of a file, so its content does not change.
     let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, 0, map.len().min(len as usize)) };
@@ -139,7 +146,7 @@ impl Buffer {
         })
     }
 
-    /// For random access all over a large buffer, where small pages would miss the TLB each time.
+    /// Asks for huge pages. Random access to a large buffer of small pages would miss the TLB each time.
     pub fn prefer_huge_pages(&self) {
         sys::prefer_huge_pages(&self.0);
     }
@@ -159,6 +166,11 @@ impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.0
     }
+}
+
+#[inline(always)]
+fn cache_line_start(position: usize) -> usize {
+    position & !(CACHE_LINE_LEN - 1)
 }
 
 /// Starts loading the cache line at `address`, which need not be valid.

@@ -1,4 +1,7 @@
-//! Every system call the library makes on files, and all its `unsafe`.
+//! Every system call that the library makes on files, and all its `unsafe` code.
+//!
+//! [`Disk`] works on paths and [`File`] on an open file. Both report failures as an [`Error`] that names the path, and
+//! both let tests intercept their calls through a [`Seam`].
 #![allow(unsafe_code)]
 
 mod cache;
@@ -12,7 +15,7 @@ mod sys;
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -22,10 +25,11 @@ pub(crate) use lock::DirLock;
 pub(crate) use memory::{Buffer, ReadMap, Warmth, WriteMap, prefetch};
 pub use seam::{Call, Op, Seam};
 pub use sys::Space;
-pub(crate) use sys::{Limit, local_time_digits, major_faults, mappings_in, most_mappings, usable_memory};
+pub(crate) use sys::{Limit, local_time_digits, major_faults, mappings_in, max_map_count, usable_memory};
 
 use crate::error::{Error, Result};
 
+/// How to open a file. Every mode allows reading, and none truncates.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
@@ -34,7 +38,7 @@ pub(crate) enum Access {
     Create,
 }
 
-/// The way to the system. In tests it leads through a [`Seam`].
+/// The store's handle to the filesystem and the wall clock. In tests, its calls go through a [`Seam`].
 #[derive(Clone, Default)]
 pub(crate) struct Disk {
     seam: Option<Arc<dyn Seam>>,
@@ -69,13 +73,14 @@ impl Disk {
     }
 
     pub fn open_if_present(&self, path: &Path, access: Access) -> Result<Option<File>> {
-        present(self.open(path, access))
+        none_if_missing(self.open(path, access))
     }
 
-    /// Up to `limit` bytes from the start of a file; none if it is missing.
+    /// Reads up to `limit` bytes from the start of a file. A missing file reads as empty.
     pub fn read_start(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
         let Some(file) = self.open_if_present(path, Access::Read)? else { return Ok(Vec::new()) };
-        file.read_vec(0, file.len()?.min(limit) as usize)
+        let len = file.len()?.min(limit);
+        file.read_vec(0, len as usize)
     }
 
     /// The length of a regular file, or `None` if there is no such file.
@@ -92,24 +97,31 @@ impl Disk {
         Ok(self.device_of(one)? == self.device_of(other)?)
     }
 
+    /// The id of the device that `path` is on, or `None` if `path` does not exist.
     pub fn device_of(&self, path: &Path) -> Result<Option<u64>> {
         Ok(self.metadata(path)?.map(|metadata| metadata.dev()))
     }
 
-    /// `path` with its links followed, as far as it exists.
-    pub fn resolve(&self, path: &Path) -> std::path::PathBuf {
-        let real = |ancestor: &Path| Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?));
-        path.ancestors().find_map(real).unwrap_or_else(|| path.to_owned())
+    /// Follows the symbolic links in the part of `path` that exists, and appends the rest unchanged.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        for ancestor in path.ancestors() {
+            if let Ok(resolved) = ancestor.canonicalize()
+                && let Ok(rest) = path.strip_prefix(ancestor)
+            {
+                return resolved.join(rest);
+            }
+        }
+        path.to_owned()
     }
 
     fn metadata(&self, path: &Path) -> Result<Option<fs::Metadata>> {
-        present(self.call(Op::Stat, path, None, || fs::metadata(path)))
+        none_if_missing(self.call(Op::Stat, path, None, || fs::metadata(path)))
     }
 
-    /// The names in a directory, sorted; none if it is missing.
+    /// Lists the names in a directory, sorted. A missing directory lists as empty.
     pub fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        let names = || fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect();
-        let mut names: Vec<String> = present(self.call(Op::List, dir, None, names))?.unwrap_or_default();
+        let listed = self.call(Op::List, dir, None, || read_names(dir));
+        let mut names = none_if_missing(listed)?.unwrap_or_default();
         names.sort_unstable();
         Ok(names)
     }
@@ -127,7 +139,7 @@ impl Disk {
         }
         self.create_dir(dir)?;
         match self.sync_dir(parent) {
-            // A parent that we may pass through but not read is not one that we created.
+            // A parent that can be traversed but not read was not created by the store, so it needs no sync.
             Err(error) if error.is_io(ErrorKind::PermissionDenied) => Ok(()),
             result => result,
         }
@@ -141,20 +153,26 @@ impl Disk {
 
     /// Removes a file, if it is there.
     pub fn remove(&self, path: &Path) -> Result<()> {
-        present(self.call(Op::Remove, path, None, || fs::remove_file(path))).map(drop)
+        none_if_missing(self.call(Op::Remove, path, None, || fs::remove_file(path))).map(drop)
     }
 
     /// Removes a directory with all that is in it, if it is there.
     pub fn remove_tree(&self, dir: &Path) -> Result<()> {
-        for path in self.list(dir)?.iter().map(|name| dir.join(name)) {
-            let is_dir = present(self.call(Op::Stat, &path, None, || fs::symlink_metadata(&path)))?;
-            if is_dir.is_some_and(|found| found.is_dir()) { self.remove_tree(&path)? } else { self.remove(&path)? }
+        for name in self.list(dir)? {
+            let path = dir.join(name);
+            // A symbolic link is removed, not followed.
+            let metadata = none_if_missing(self.call(Op::Stat, &path, None, || fs::symlink_metadata(&path)))?;
+            if metadata.is_some_and(|metadata| metadata.is_dir()) {
+                self.remove_tree(&path)?;
+            } else {
+                self.remove(&path)?;
+            }
         }
         self.remove_dir_if_empty(dir)
     }
 
     pub fn remove_dir_if_empty(&self, dir: &Path) -> Result<()> {
-        match present(self.call(Op::Remove, dir, None, || fs::remove_dir(dir))) {
+        match none_if_missing(self.call(Op::Remove, dir, None, || fs::remove_dir(dir))) {
             Err(error) if error.is_io(ErrorKind::DirectoryNotEmpty) => Ok(()),
             result => result.map(drop),
         }
@@ -166,15 +184,18 @@ impl Disk {
         self.sync_parent(path)
     }
 
+    /// Syncs the directory that contains `path`, which makes the creation, renaming or removal of `path` durable.
     pub fn sync_parent(&self, path: &Path) -> Result<()> {
         path.parent().map_or(Ok(()), |dir| self.sync_dir(dir))
     }
 
+    /// The used and free bytes of the filesystem that contains `dir`.
     pub fn space(&self, dir: &Path) -> Result<Space> {
         let real = self.call(Op::Stat, dir, None, || sys::space(&fs::File::open(dir)?))?;
         Ok(self.seam.as_ref().map_or(real, |seam| seam.space(dir, real)))
     }
 
+    /// Creates a hard link.
     pub fn link(&self, existing: &Path, new: &Path) -> Result<()> {
         self.call(Op::Link, new, None, || fs::hard_link(existing, new))
     }
@@ -183,7 +204,7 @@ impl Disk {
         self.call(Op::Rename, to, None, || fs::rename(from, to))
     }
 
-    /// Moves something to another directory, and syncs both.
+    /// Moves a file or a directory to another directory, and syncs the new parent and then the old one.
     pub fn move_durably(&self, from: &Path, to: &Path) -> Result<()> {
         self.rename(from, to)?;
         self.sync_parent(to)?;
@@ -194,17 +215,18 @@ impl Disk {
         self.call(Op::SyncDir, dir, None, || fs::File::open(dir)?.sync_all())
     }
 
-    /// Syncs everything on the filesystem that holds `dir`. Returns false where the system cannot.
+    /// Syncs everything on the filesystem that contains `dir`. Returns false if the system has no call for that.
     pub fn sync_filesystem(&self, dir: &Path) -> Result<bool> {
         self.call(Op::SyncFilesystem, dir, None, || sys::sync_filesystem(&fs::File::open(dir)?))
     }
 
-    /// Whether a store through a mapping is sure to find its reserved block. On copy-on-write
-    /// filesystems it is not, and a full disk would be a SIGBUS.
+    /// Whether a write through a mapping is sure to use the block that was reserved for it. A copy-on-write filesystem
+    /// needs a new block instead, so a full disk would raise SIGBUS.
     pub fn honours_reservations(&self, dir: &Path) -> Result<bool> {
         self.call(Op::Stat, dir, None, || sys::honours_reservations(&fs::File::open(dir)?))
     }
 
+    /// Makes the system call `run`, through the seam if there is one, and turns its failure into an [`Error`].
     fn call<T>(
         &self,
         op: Op,
@@ -214,22 +236,37 @@ impl Disk {
     ) -> Result<T> {
         let result = match &self.seam {
             None => run(),
-            Some(seam) => {
-                let mut value = None;
-                let outcome =
-                    seam.call(&Call { op: op.clone(), path, file }, &mut || run().map(|done| value = Some(done)));
-                outcome.and_then(|()| value.ok_or_else(|| io::Error::other("the seam skipped the call")))
-            }
+            Some(seam) => call_through_seam(seam.as_ref(), &Call { op: op.clone(), path, file }, run),
         };
         result.map_err(|cause| match cause.kind() {
-            // After a failed sync the kernel may have dropped the data, whatever the reason it gives.
+            // A failed sync is never reported as a full disk, which callers retry: whatever reason the kernel gives,
+            // it may have dropped the data.
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded if !op.is_sync() => Error::disk_full(path),
             _ => Error::Io { action: op.action(), path: path.to_owned(), cause: Arc::new(cause) },
         })
     }
 }
 
-fn present<T>(result: Result<T>) -> Result<Option<T>> {
+/// Lets `seam` make the call or fail it. A seam only sees `io::Result<()>`, so the call's value is passed around it.
+fn call_through_seam<T>(seam: &dyn Seam, call: &Call<'_>, mut run: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let mut value = None;
+    seam.call(call, &mut || {
+        value = Some(run()?);
+        Ok(())
+    })?;
+    value.ok_or_else(|| io::Error::other("the seam skipped the call"))
+}
+
+fn read_names(dir: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        names.push(entry?.file_name().to_string_lossy().into_owned());
+    }
+    Ok(names)
+}
+
+/// Turns the error for a path that does not exist into `None`.
+fn none_if_missing<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_io(ErrorKind::NotFound) || error.is_io(ErrorKind::NotADirectory) => Ok(None),
         result => result.map(Some),

@@ -1,4 +1,4 @@
-//! Replacing a file whole, so that a crash leaves the old one or the new.
+//! Atomic file replacement: write a temporary file, sync it, and rename it. A crash leaves the old file or the new one.
 
 use std::path::{Path, PathBuf};
 
@@ -6,35 +6,39 @@ use super::{Access, Disk, File};
 use crate::error::Result;
 
 impl Disk {
-    /// A crash can leave a file with this after its name.
+    /// The extension of the temporary file, which a crash can leave behind.
     pub const SPARE_EXTENSION: &str = "tmp";
 
-    /// Durably gives `path` this content. Its directory must exist.
+    /// Durably replaces or creates the file at `path`, with `bytes` as its content. Its directory must exist.
     pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         self.replace_with(path, |file| file.write(0, bytes))
     }
 
-    /// Durably gives `path` the content that `fill` writes. Its directory must exist.
+    /// Durably replaces or creates the file at `path`, with the content that `fill` writes. Its directory must exist.
     pub fn replace_with(&self, path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        let spare = Self::sibling(path, Self::SPARE_EXTENSION);
-        self.write_and_rename(&spare, path, fill)?;
+        let temp = Self::sibling(path, Self::SPARE_EXTENSION);
+        self.write_and_rename(&temp, path, fill)?;
         self.sync_parent(path)
     }
 
-    /// Has `fill` write a new file at `spare`, syncs that file, and renames it to `path`.
+    /// Has `fill` write a new file at `temp`, syncs that file, and renames it to `path`.
     /// The new name is durable once the caller has synced the directory of `path`.
-    pub fn write_and_rename(&self, spare: &Path, path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        // A spare file that a crash has left may be a second name of the file at `path`.
-        self.remove(spare)?;
-        let file = self.open(spare, Access::Create)?;
-        if let Err(error) = fill(&file).and_then(|()| file.sync()) {
-            self.remove(spare)?;
+    pub fn write_and_rename(&self, temp: &Path, path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+        // A temporary file that a crash has left may be a hard link to the file at `path`.
+        self.remove(temp)?;
+        let file = self.open(temp, Access::Create)?;
+        let write_and_sync = || {
+            fill(&file)?;
+            file.sync()
+        };
+        if let Err(error) = write_and_sync() {
+            self.remove(temp)?;
             return Err(error);
         }
-        self.rename(spare, path)
+        self.rename(temp, path)
     }
 
-    /// `path` with one more extension.
+    /// Appends `.extension` to `path`, keeping any extension that it has.
     pub fn sibling(path: &Path, extension: &str) -> PathBuf {
         let mut name = path.as_os_str().to_owned();
         name.push(format!(".{extension}"));

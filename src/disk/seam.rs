@@ -1,22 +1,22 @@
-//! Where tests watch the store's system calls, fail them, or move its clock.
+//! The test seam, through which tests watch the store's system calls, make them fail, or move the store's clock.
 #![cfg_attr(not(feature = "test-seam"), expect(dead_code, reason = "only a seam reads a call"))]
 
 use std::ops::Range;
 use std::path::Path;
 use std::{fs, io};
 
-/// Stands between the store and the system.
+/// Intercepts the store's system calls.
 pub trait Seam: Send + Sync {
-    /// Makes the call with `run`, or fails in its place.
+    /// Makes the system call by calling `run`, or returns an error instead.
     #[allow(clippy::missing_errors_doc)]
     fn call(&self, call: &Call<'_>, run: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 
-    /// The room that the store is to see where `dir` is.
+    /// Returns the disk space that the store should see for `dir`, given the `real` figures.
     fn space(&self, _dir: &Path, real: super::Space) -> super::Space {
         real
     }
 
-    /// The time that the store is to see.
+    /// Returns the time that the store should see, given the real time.
     fn clock(&self, unix_ms: i64) -> i64 {
         unix_ms
     }
@@ -25,11 +25,11 @@ pub trait Seam: Send + Sync {
 /// One system call.
 #[derive(Debug)]
 pub struct Call<'a> {
-    /// What it does.
+    /// The kind of call.
     pub op: Op,
-    /// What it does it to; for a link or a rename, the new name.
+    /// The path that the call works on. For a link or a rename, this is the new name.
     pub path: &'a Path,
-    /// The open file, if it works on one.
+    /// The open file, if the call works on one.
     pub file: Option<&'a fs::File>,
 }
 
@@ -63,6 +63,7 @@ impl Op {
         matches!(self, Self::Sync(_) | Self::SyncDir | Self::SyncFilesystem)
     }
 
+    /// The verb for an error message, as in "cannot sync PATH".
     pub(super) fn action(&self) -> &'static str {
         match self {
             Self::Open => "open",

@@ -1,4 +1,4 @@
-//! The calls that only Linux has.
+//! The system calls that only Linux has. `portable.rs` has a fallback for each public item.
 
 use std::fs::File;
 use std::io;
@@ -10,91 +10,103 @@ use std::path::Path;
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 
-use super::{check, number_in, page_len};
+use super::{Fallocate, check, page_len, read_number};
 use crate::disk::{Plan, Warmth};
 
-/// These locks belong to the open file, so closing another descriptor of it does not drop them.
+/// An OFD lock belongs to the open file description, so closing another descriptor of the file does not release it.
 pub(super) const SET_LOCK: libc::c_int = libc::F_OFD_SETLK;
 pub(super) const GET_LOCK: libc::c_int = libc::F_OFD_GETLK;
 
-/// Returns false if the filesystem does not support `mode`.
-fn fallocate(file: &File, mode: libc::c_int, range: Range<u64>) -> io::Result<bool> {
+fn fallocate(file: &File, mode: libc::c_int, range: Range<u64>) -> io::Result<Fallocate> {
+    let len = range.end - range.start;
     loop {
         // SAFETY: the descriptor is open, and no memory is passed.
-        match check(unsafe {
-            libc::fallocate(file.as_raw_fd(), mode, range.start as _, (range.end - range.start) as _)
-        }) {
+        let result = unsafe { libc::fallocate(file.as_raw_fd(), mode, range.start as _, len as _) };
+        match check(result) {
+            Ok(()) => return Ok(Fallocate::Done),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => return Ok(false),
-            result => return result.map(|()| true),
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => return Ok(Fallocate::Unsupported),
+            Err(error) => return Err(error),
         }
     }
 }
 
-pub fn reserve(file: &File, len: u64) -> io::Result<bool> {
+/// Allocates blocks for the first `len` bytes.
+pub fn reserve(file: &File, len: u64) -> io::Result<Fallocate> {
     fallocate(file, 0, 0..len)
 }
 
-pub fn zero(file: &File, range: Range<u64>) -> io::Result<bool> {
-    if range.is_empty() { Ok(true) } else { fallocate(file, libc::FALLOC_FL_ZERO_RANGE, range) }
+/// Makes `range` read as zeros, and keeps its blocks allocated.
+pub fn zero(file: &File, range: Range<u64>) -> io::Result<Fallocate> {
+    if range.is_empty() {
+        return Ok(Fallocate::Done);
+    }
+    fallocate(file, libc::FALLOC_FL_ZERO_RANGE, range)
 }
 
+/// Finds the parts of `range` that are not holes. Whatever the filesystem cannot classify counts as data.
 pub fn data_extents(file: &File, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
-    // SAFETY: the descriptor is open, and nothing else uses its position.
-    let seek = |from: u64, whence| u64::try_from(unsafe { libc::lseek(file.as_raw_fd(), from as _, whence) });
     let mut extents = Vec::new();
     let mut from = range.start;
     while from < range.end {
-        let extent = match seek(from, libc::SEEK_DATA) {
-            Ok(start) => start..seek(start, libc::SEEK_HOLE).unwrap_or(u64::MAX).max(start + 1).min(range.end),
-            Err(_) if io::Error::last_os_error().raw_os_error() == Some(libc::ENXIO) => break,
+        let extent = match seek(file, from, libc::SEEK_DATA) {
+            Ok(start) => {
+                let next_hole = seek(file, start, libc::SEEK_HOLE).unwrap_or(u64::MAX);
+                // An extent has at least one byte, so that the loop advances even if the file changes meanwhile.
+                start..next_hole.max(start + 1).min(range.end)
+            }
+            // ENXIO means that there is no more data in the file.
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => break,
             Err(_) => from..range.end,
         };
         from = extent.end;
-        extents.extend(Some(extent).filter(|extent| !extent.is_empty()));
+        if !extent.is_empty() {
+            extents.push(extent);
+        }
     }
     Ok(extents)
+}
+
+fn seek(file: &File, from: u64, whence: libc::c_int) -> io::Result<u64> {
+    // SAFETY: the descriptor is open, and nothing else uses its position.
+    let position = unsafe { libc::lseek(file.as_raw_fd(), from as _, whence) };
+    u64::try_from(position).map_err(|_| io::Error::last_os_error())
 }
 
 fn map_range(file: &File, range: &Range<u64>) -> io::Result<MmapRaw> {
     MmapOptions::new().offset(range.start).len((range.end - range.start) as usize).map_raw_read_only(file)
 }
 
-/// `msync` is the one call that makes part of a file durable, and it needs no page to be touched.
+/// Syncs `range` through a temporary mapping. `msync` is the only call that makes part of a file durable, and it does
+/// not need the mapping's pages to be touched.
 /// The file must be open for writing, or the call does nothing.
 pub fn sync_range(file: &File, range: Range<u64>) -> io::Result<()> {
     map_range(file, &range)?.flush()
 }
 
+/// Starts writing `range` to the disk, without waiting. The sync that follows reports any error.
 pub fn start_writeback(file: &File, range: Range<u64>) {
-    if !range.is_empty() {
-        // SAFETY: the descriptor is open, and no memory is passed. The sync that follows reports any error.
-        unsafe {
-            libc::sync_file_range(
-                file.as_raw_fd(),
-                range.start as _,
-                (range.end - range.start) as _,
-                libc::SYNC_FILE_RANGE_WRITE,
-            )
-        };
+    if range.is_empty() {
+        return;
     }
+    let len = range.end - range.start;
+    // SAFETY: the descriptor is open, and no memory is passed.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), range.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
+/// Sends `head`, and then `range` of `file` with `sendfile`. If `range` is empty, nothing is sent.
 pub fn send_file(socket: &TcpStream, mut head: &[u8], file: &File, mut range: Range<u64>) -> io::Result<()> {
     while !range.is_empty() {
-        let (mut offset, len) = (range.start as libc::off_t, (range.end - range.start) as usize);
-        // SAFETY: both descriptors are open, and the pointers are to `head` and `offset`.
-        let sent = unsafe {
-            match head.len() {
-                0 => libc::sendfile(socket.as_raw_fd(), file.as_raw_fd(), &mut offset, len),
-                // The head waits for the bytes that follow it, and shares their packet.
-                _ => libc::send(
-                    socket.as_raw_fd(),
-                    head.as_ptr().cast(),
-                    head.len(),
-                    libc::MSG_MORE | libc::MSG_NOSIGNAL,
-                ),
-            }
+        let sent = if head.is_empty() {
+            let mut position = range.start as libc::off_t;
+            let len = (range.end - range.start) as usize;
+            // SAFETY: both descriptors are open, and the pointer is to `position`.
+            unsafe { libc::sendfile(socket.as_raw_fd(), file.as_raw_fd(), &mut position, len) }
+        } else {
+            // With `MSG_MORE`, the head waits for the bytes that follow it, and shares their packet.
+            let flags = libc::MSG_MORE | libc::MSG_NOSIGNAL;
+            // SAFETY: the descriptor is open, and the pointer and the length are those of `head`.
+            unsafe { libc::send(socket.as_raw_fd(), head.as_ptr().cast(), head.len(), flags) }
         };
         match usize::try_from(sent).map_err(|_| io::Error::last_os_error()) {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
@@ -107,11 +119,15 @@ pub fn send_file(socket: &TcpStream, mut head: &[u8], file: &File, mut range: Ra
     Ok(())
 }
 
+/// Syncs the whole filesystem that contains `dir`. Returns true, since Linux can do that.
 pub fn sync_filesystem(dir: &File) -> io::Result<bool> {
     // SAFETY: the descriptor is open, and no memory is passed.
-    check(unsafe { libc::syncfs(dir.as_raw_fd()) }).map(|()| true)
+    check(unsafe { libc::syncfs(dir.as_raw_fd()) })?;
+    Ok(true)
 }
 
+/// Returns false for the filesystems on which a write may need new space in spite of a reservation: those that copy
+/// on write, and those whose storage the kernel does not control.
 pub fn honours_reservations(dir: &File) -> io::Result<bool> {
     const BTRFS: u32 = 0x9123_683E;
     const ZFS: u32 = 0x2FC1_2FC1;
@@ -127,17 +143,21 @@ pub fn honours_reservations(dir: &File) -> io::Result<bool> {
     Ok(![BTRFS, ZFS, BCACHEFS, NFS, FUSE].contains(&(stats.f_type as u32)))
 }
 
+/// Whether every page of `range` is in the page cache. If the kernel cannot say, the answer is true.
 pub fn is_cached(file: &File, range: Range<u64>) -> bool {
     let page = page_len() as u64;
     let pages = range.start / page * page..range.end.next_multiple_of(page);
     let Ok(map) = map_range(file, &pages) else { return true };
     let mut resident = vec![0u8; map.len() / page as usize];
     // SAFETY: the mapping starts on a page, and `resident` has a byte for each of its pages.
-    let answered = unsafe { libc::mincore(map.as_mut_ptr().cast(), map.len(), resident.as_mut_ptr()) } == 0;
-    !answered || resident.iter().all(|flags| flags & 1 == 1)
+    let result = unsafe { libc::mincore(map.as_mut_ptr().cast(), map.len(), resident.as_mut_ptr()) };
+    if result != 0 {
+        return true;
+    }
+    resident.iter().all(|flags| flags & 1 == 1)
 }
 
-/// Advice is only advice: where the kernel refuses it, the writer takes the faults itself.
+/// Advises the kernel which page size to use. Errors are ignored: the writer then takes the page faults itself.
 pub fn choose_pages(map: &MmapRaw, warmth: Warmth) {
     let advice = match warmth {
         Warmth::Cached => return,
@@ -151,11 +171,13 @@ pub fn choose_pages(map: &MmapRaw, warmth: Warmth) {
     }
 }
 
+/// Takes the page faults of `range`: read faults for [`Warmth::Cached`], and otherwise write faults.
 pub fn warm(map: &MmapRaw, range: Range<usize>, warmth: Warmth) {
     let advise = |advice| map.advise_range(advice, range.start, range.len());
     let populate = if warmth == Warmth::Cached { Advice::PopulateRead } else { Advice::PopulateWrite };
-    // Kernels before 5.14 cannot populate.
-    if advise(populate).is_err() {
+    let populated = advise(populate);
+    // Kernels before 5.14 cannot populate a mapping, but they can read ahead.
+    if populated.is_err() {
         let _ = advise(Advice::WillNeed);
     }
 }
@@ -174,18 +196,22 @@ pub fn announce(file: &File, range: Range<u64>, plan: Plan) {
     unsafe { libc::posix_fadvise(file.as_raw_fd(), range.start as _, (range.end - range.start) as _, advice) };
 }
 
-/// The lowest memory limit of this process's control group and those above it, in either version.
+/// The lowest memory limit of this process's control group and its ancestors, under cgroup v1 or v2.
 pub(super) fn container_memory() -> Option<u64> {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    let limits = groups.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (root, file) = match controllers {
-            "" => ("/sys/fs/cgroup", "memory.max"),
-            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-            _ => return None,
-        };
-        let groups = Path::new(group.trim_start_matches('/')).ancestors();
-        groups.filter_map(|group| number_in(&Path::new(root).join(group).join(file))).min()
-    });
-    limits.min()
+    let cgroups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    cgroups.lines().filter_map(cgroup_memory_limit).min()
+}
+
+/// The lowest memory limit along one line of `/proc/self/cgroup`, which reads `ID:CONTROLLERS:PATH`.
+fn cgroup_memory_limit(line: &str) -> Option<u64> {
+    let (_id, rest) = line.split_once(':')?;
+    let (controllers, group) = rest.split_once(':')?;
+    let (root, limit_file) = match controllers {
+        // The line for cgroup v2 names no controller.
+        "" => ("/sys/fs/cgroup", "memory.max"),
+        "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+        _ => return None,
+    };
+    let groups = Path::new(group.trim_start_matches('/')).ancestors();
+    groups.filter_map(|group| read_number(&Path::new(root).join(group).join(limit_file))).min()
 }

@@ -1,4 +1,5 @@
-//! Raw system calls: here those that every Unix has, and beside them those that only Linux does.
+//! Raw system calls. This file has the calls that every Unix offers. `linux.rs` has the calls that only Linux offers,
+//! and `portable.rs` has their fallbacks for other systems.
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
@@ -13,16 +14,25 @@ use std::os::fd::AsRawFd;
 pub(super) use os::*;
 pub(crate) use process::{major_faults, mappings_in};
 
+/// The result of a call to `fallocate` that did not fail.
+pub(crate) enum Fallocate {
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has the call"))]
+    Done,
+    /// The system or the filesystem lacks the operation, so the caller must write zeros instead.
+    Unsupported,
+}
+
+/// Turns the -1 that a failed libc call returns into the error in `errno`.
 fn check(result: libc::c_int) -> io::Result<()> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// The room on a filesystem, in bytes.
+/// The space on a filesystem, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
-    /// What anyone has taken.
+    /// The bytes in use, by all users.
     pub used: u64,
-    /// What this user may still take.
+    /// The bytes that are still available to this user.
     pub free: u64,
 }
 
@@ -34,10 +44,11 @@ pub(super) fn space(file: &File) -> io::Result<Space> {
         check(libc::fstatvfs(file.as_raw_fd(), stats.as_mut_ptr()))?;
         stats.assume_init()
     };
-    // A filesystem that reports no size at all, as some in memory do, has no known limit.
     let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize as u64);
+    let used = bytes((stats.f_blocks as u64).saturating_sub(stats.f_bfree as u64));
+    // A filesystem that reports no size at all, as some in-memory ones do, has no known limit.
     let free = if stats.f_blocks == 0 { u64::MAX / 2 } else { bytes(stats.f_bavail as u64) };
-    Ok(Space { used: bytes((stats.f_blocks as u64).saturating_sub(stats.f_bfree as u64)), free })
+    Ok(Space { used, free })
 }
 
 /// A limit that the system sets on this process.
@@ -48,6 +59,7 @@ pub(crate) enum Limit {
 }
 
 impl Limit {
+    /// Returns the soft limit.
     #[allow(clippy::unnecessary_cast, reason = "the field type differs between systems")]
     pub fn value(self) -> u64 {
         let resource = match self {
@@ -70,15 +82,17 @@ fn page_len() -> usize {
 pub(crate) fn usable_memory() -> u64 {
     // SAFETY: the call has no preconditions.
     let pages = u64::try_from(unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }).unwrap_or(1 << 18);
-    (pages * page_len() as u64).min(os::container_memory().unwrap_or(u64::MAX))
+    let machine_memory = pages * page_len() as u64;
+    machine_memory.min(os::container_memory().unwrap_or(u64::MAX))
 }
 
-/// How many mappings a process may have.
-pub(crate) fn most_mappings() -> u64 {
-    number_in("/proc/sys/vm/max_map_count".as_ref()).unwrap_or(65_530)
+/// How many mappings a process may have. Where the system does not say, this is Linux's default.
+pub(crate) fn max_map_count() -> u64 {
+    read_number("/proc/sys/vm/max_map_count".as_ref()).unwrap_or(65_530)
 }
 
-fn number_in(path: &std::path::Path) -> Option<u64> {
+/// Reads a file that contains one number, as many in `/proc` and `/sys` do.
+fn read_number(path: &std::path::Path) -> Option<u64> {
     std::fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
@@ -92,29 +106,48 @@ pub(crate) fn local_time_digits(unix_ms: i64) -> u64 {
         time
     };
     let year = (time.tm_year + 1900).clamp(1970, 9000) as u64;
-    let parts = [time.tm_mon + 1, time.tm_mday, time.tm_hour, time.tm_min, time.tm_sec];
-    parts.iter().fold(year, |digits, &part| digits * 100 + part as u64) * 1000 + unix_ms.rem_euclid(1000) as u64
+    let mut digits = year;
+    for two_digits in [time.tm_mon + 1, time.tm_mday, time.tm_hour, time.tm_min, time.tm_sec] {
+        digits = digits * 100 + two_digits as u64;
+    }
+    digits * 1000 + unix_ms.rem_euclid(1000) as u64
 }
 
-fn first_byte_lock(file: &File, command: libc::c_int, kind: libc::c_short) -> io::Result<libc::c_short> {
+/// Runs an `fcntl` lock `command` on the first byte of `file`. Returns the lock type that the call leaves in its
+/// argument, which for a query is the type of the conflicting lock, or `F_UNLCK` if there is none.
+fn fcntl_first_byte(file: &File, command: libc::c_int, lock_type: libc::c_short) -> io::Result<libc::c_short> {
     // SAFETY: all zeros is a valid `flock`, the descriptor is open, and the pointer outlives the call.
     unsafe {
         let mut lock: libc::flock = std::mem::zeroed();
-        (lock.l_type, lock.l_whence, lock.l_len) = (kind, libc::SEEK_SET as libc::c_short, 1);
+        lock.l_type = lock_type;
+        lock.l_whence = libc::SEEK_SET as libc::c_short;
+        lock.l_len = 1;
         check(libc::fcntl(file.as_raw_fd(), command, &mut lock))?;
         Ok(lock.l_type)
     }
 }
 
-/// Takes or releases the lock. Returns false if someone else has it.
-pub(super) fn set_lock(file: &File, locked: bool) -> io::Result<bool> {
-    let kind = if locked { libc::F_WRLCK } else { libc::F_UNLCK };
-    match first_byte_lock(file, os::SET_LOCK, kind as libc::c_short) {
+#[derive(Clone, Copy)]
+pub(super) enum LockAction {
+    Lock,
+    Unlock,
+}
+
+/// Takes or releases the write lock on the first byte of `file`. Returns false if someone else has it locked.
+pub(super) fn set_lock(file: &File, action: LockAction) -> io::Result<bool> {
+    let lock_type = match action {
+        LockAction::Lock => libc::F_WRLCK,
+        LockAction::Unlock => libc::F_UNLCK,
+    };
+    match fcntl_first_byte(file, os::SET_LOCK, lock_type as libc::c_short) {
+        Ok(_) => Ok(true),
         Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
-        result => result.map(|_| true),
+        Err(error) => Err(error),
     }
 }
 
+/// Whether someone else has the write lock on the first byte of `file`.
 pub(super) fn is_locked(file: &File) -> io::Result<bool> {
-    Ok(first_byte_lock(file, os::GET_LOCK, libc::F_RDLCK as libc::c_short)? != libc::F_UNLCK as libc::c_short)
+    let conflicting_type = fcntl_first_byte(file, os::GET_LOCK, libc::F_RDLCK as libc::c_short)?;
+    Ok(conflicting_type != libc::F_UNLCK as libc::c_short)
 }

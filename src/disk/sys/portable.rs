@@ -1,4 +1,4 @@
-//! Stand-ins for Linux's calls on other Unix systems. They are slower, and no less safe.
+//! Fallbacks for other Unix systems, one for each function of `linux.rs`. They are slower, and no less safe.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -8,17 +8,18 @@ use std::os::unix::fs::FileExt;
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 
+use super::Fallocate;
 use crate::disk::{Plan, Warmth};
 
 pub(super) const SET_LOCK: libc::c_int = libc::F_SETLK;
 pub(super) const GET_LOCK: libc::c_int = libc::F_GETLK;
 
-pub fn reserve(_file: &File, _len: u64) -> io::Result<bool> {
-    Ok(false)
+pub fn reserve(_file: &File, _len: u64) -> io::Result<Fallocate> {
+    Ok(Fallocate::Unsupported)
 }
 
-pub fn zero(_file: &File, _range: Range<u64>) -> io::Result<bool> {
-    Ok(false)
+pub fn zero(_file: &File, _range: Range<u64>) -> io::Result<Fallocate> {
+    Ok(Fallocate::Unsupported)
 }
 
 pub fn data_extents(_file: &File, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
