@@ -41,6 +41,9 @@ mod background;
 mod backlog;
 mod backup;
 mod checkpoint;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli_support;
 mod clock;
 mod commit_log;
 mod compacted;

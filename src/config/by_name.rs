@@ -1,85 +1,75 @@
 //! Settings under the names that RocketMQ's `broker.conf` gives them.
 
 use super::Config;
-use super::values::{address, boolean, count, dirs, hours, is_sync_flush, percent, period, periods, retention, size};
+use super::parser::{Setter, Table, assign, boolean, period};
+use super::values::{address, bytes, count, dirs, hours, is_sync_flush, percent, periods, retention};
 use crate::error::{Error, Result};
 
-/// Advice for the user, or why the value is refused.
-type Outcome = std::result::Result<Option<&'static str>, String>;
-type Setter = fn(&mut Config, &str) -> Outcome;
+const FLUSH_TIMED: &str = "flushCommitLogTimed";
 
-macro_rules! plain {
-    ($field:ident, $parse:expr) => {
-        |config, text| {
-            config.$field = $parse(text)?.into();
-            Ok(None)
-        }
-    };
-}
+const SETTINGS: Table<Setter<Config>> = Table(&[
+    ("storePathCommitLog", |config, text| assign(&mut config.log_dirs, dirs(text))),
+    ("readOnlyCommitLogStorePaths", |config, text| assign(&mut config.read_only_log_dirs, dirs(text))),
+    ("mappedFileSizeCommitLog", |config, text| assign(&mut config.log_file_size, bytes(text))),
+    ("mappedFileSizeConsumeQueue", |config, text| assign(&mut config.queue_file_size, bytes(text))),
+    ("maxHashSlotNum", |config, text| assign(&mut config.index_slots, count(text))),
+    ("maxIndexNum", |config, text| assign(&mut config.index_entries, count(text))),
+    ("messageIndexEnable", |config, text| assign(&mut config.index_enabled, boolean(text))),
+    ("messageIndexTags", |config, text| assign(&mut config.index_tags, boolean(text))),
+    ("maxMessageSize", |config, text| assign(&mut config.max_message_size, bytes(text))),
+    ("enabledAppendPropCRC", |config, text| assign(&mut config.record_crc, boolean(text))),
+    ("storeHost", |config, text| assign(&mut config.store_host, address(text))),
+    ("messageDelayLevel", |config, text| assign(&mut config.delay_levels, periods(text))),
+    ("warmMapedFileEnable", |config, text| assign(&mut config.warm_whole_file, boolean(text))),
+    ("mlockCommitLog", |config, text| assign(&mut config.mlock, boolean(text))),
+    ("writeWithoutMmap", |config, text| assign(&mut config.write_without_mmap, boolean(text))),
+    ("flushDiskType", |config, text| assign(&mut config.sync_flush, is_sync_flush(text))),
+    ("syncFlushTimeout", |config, text| assign(&mut config.sync_flush_timeout, period(text))),
+    (FLUSH_TIMED, set_flush_timed),
+    ("flushIntervalCommitLog", |config, text| assign(&mut config.flush_interval, period(text))),
+    ("flushCommitLogLeastPages", |config, text| assign(&mut config.flush_least_pages, count(text))),
+    ("flushCommitLogThoroughInterval", |config, text| assign(&mut config.flush_thorough_interval, period(text))),
+    ("transientStorePoolEnable", |config, text| assign(&mut config.transient_pool, boolean(text))),
+    ("transientStorePoolBytes", |config, text| assign(&mut config.pool_size, bytes(text))),
+    ("commitIntervalCommitLog", |config, text| assign(&mut config.commit_interval, period(text))),
+    ("commitCommitLogLeastPages", |config, text| assign(&mut config.commit_least_pages, count(text))),
+    ("commitCommitLogThoroughInterval", |config, text| assign(&mut config.commit_thorough_interval, period(text))),
+    ("flushIntervalConsumeQueue", |config, text| assign(&mut config.checkpoint_interval, period(text))),
+    ("flushIntervalIndex", |config, text| assign(&mut config.index_checkpoint_interval, period(text))),
+    ("maxDispatchBacklogBytes", |config, text| assign(&mut config.max_backlog_size, bytes(text))),
+    ("metricsEnable", |config, text| assign(&mut config.metrics, boolean(text))),
+    ("slowOperationThreshold", |config, text| assign(&mut config.slow_threshold, period(text))),
+    ("maxMappedBytes", |config, text| assign(&mut config.max_mapped_size, bytes(text))),
+    ("maxMappedFiles", |config, text| assign(&mut config.max_mapped_files, count(text))),
+    ("maxOpenQueueFiles", |config, text| assign(&mut config.max_open_queue_files, count(text))),
+    ("flushConsumerOffsetInterval", |config, text| assign(&mut config.offset_flush_interval, period(text))),
+    ("retentionEnable", |config, text| assign(&mut config.clean_in_background, boolean(text))),
+    ("fileReservedTime", |config, text| assign(&mut config.retention, retention(text))),
+    ("retentionBytes", |config, text| assign(&mut config.retention_size, bytes(text))),
+    ("deleteWhen", |config, text| assign(&mut config.delete_hours, hours(text))),
+    ("diskMaxUsedSpaceRatio", |config, text| assign(&mut config.delete_expired_percent, percent(text))),
+    ("commitLogRollInterval", |config, text| assign(&mut config.roll_interval, period(text))),
+    ("cleanResourceInterval", |config, text| assign(&mut config.clean_interval, period(text))),
+    ("deleteCommitLogFilesInterval", |config, text| assign(&mut config.delete_interval, period(text))),
+    ("diskSpaceWarningLevelRatio", |config, text| assign(&mut config.disk_limit_percent, percent(text))),
+    ("diskMinFreeBytes", |config, text| assign(&mut config.disk_min_free, bytes(text))),
+    ("maxCommitLogBytes", |config, text| assign(&mut config.max_log_size, bytes(text))),
+    ("cleanFileForciblyEnable", |config, text| assign(&mut config.clean_forcibly, boolean(text))),
+    ("diskSpaceCleanForciblyRatio", |config, text| assign(&mut config.clean_forcibly_percent, percent(text))),
+    ("compactionTombstoneGrace", |config, text| assign(&mut config.tombstone_grace, period(text))),
+    ("maxOffsetMapSize", |config, text| assign(&mut config.compaction_memory, bytes(text))),
+]);
 
-const SETTINGS: &[(&str, Setter)] = &[
-    ("storePathCommitLog", plain!(log_dirs, dirs)),
-    ("readOnlyCommitLogStorePaths", plain!(read_only_log_dirs, dirs)),
-    ("mappedFileSizeCommitLog", plain!(log_file_size, size)),
-    ("mappedFileSizeConsumeQueue", plain!(queue_file_size, size)),
-    ("maxHashSlotNum", plain!(index_slots, count)),
-    ("maxIndexNum", plain!(index_entries, count)),
-    ("messageIndexEnable", plain!(index_enabled, boolean)),
-    ("messageIndexTags", plain!(index_tags, boolean)),
-    ("maxMessageSize", plain!(max_message_size, size)),
-    ("enabledAppendPropCRC", plain!(record_crc, boolean)),
-    ("storeHost", plain!(store_host, address)),
-    ("messageDelayLevel", plain!(delay_levels, periods)),
-    ("warmMapedFileEnable", plain!(warm_whole_file, boolean)),
-    ("mlockCommitLog", plain!(mlock, boolean)),
-    ("writeWithoutMmap", plain!(write_without_mmap, boolean)),
-    ("flushDiskType", plain!(sync_flush, is_sync_flush)),
-    ("syncFlushTimeout", plain!(sync_flush_timeout, period)),
-    ("flushCommitLogTimed", flush_timed),
-    ("flushIntervalCommitLog", plain!(flush_interval, period)),
-    ("flushCommitLogLeastPages", plain!(flush_least_pages, count)),
-    ("flushCommitLogThoroughInterval", plain!(flush_thorough_interval, period)),
-    ("transientStorePoolEnable", plain!(transient_pool, boolean)),
-    ("transientStorePoolBytes", plain!(pool_size, size)),
-    ("commitIntervalCommitLog", plain!(commit_interval, period)),
-    ("commitCommitLogLeastPages", plain!(commit_least_pages, count)),
-    ("commitCommitLogThoroughInterval", plain!(commit_thorough_interval, period)),
-    ("flushIntervalConsumeQueue", plain!(checkpoint_interval, period)),
-    ("flushIntervalIndex", plain!(index_checkpoint_interval, period)),
-    ("maxDispatchBacklogBytes", plain!(max_backlog_size, size)),
-    ("metricsEnable", plain!(metrics, boolean)),
-    ("slowOperationThreshold", plain!(slow_threshold, period)),
-    ("maxMappedBytes", plain!(max_mapped_size, size)),
-    ("maxMappedFiles", plain!(max_mapped_files, count)),
-    ("maxOpenQueueFiles", plain!(max_open_queue_files, count)),
-    ("flushConsumerOffsetInterval", plain!(offset_flush_interval, period)),
-    ("retentionEnable", plain!(clean_in_background, boolean)),
-    ("fileReservedTime", plain!(retention, retention)),
-    ("retentionBytes", plain!(retention_size, size)),
-    ("deleteWhen", plain!(delete_hours, hours)),
-    ("diskMaxUsedSpaceRatio", plain!(delete_expired_percent, percent)),
-    ("commitLogRollInterval", plain!(roll_interval, period)),
-    ("cleanResourceInterval", plain!(clean_interval, period)),
-    ("deleteCommitLogFilesInterval", plain!(delete_interval, period)),
-    ("diskSpaceWarningLevelRatio", plain!(disk_limit_percent, percent)),
-    ("diskMinFreeBytes", plain!(disk_min_free, size)),
-    ("maxCommitLogBytes", plain!(max_log_size, size)),
-    ("cleanFileForciblyEnable", plain!(clean_forcibly, boolean)),
-    ("diskSpaceCleanForciblyRatio", plain!(clean_forcibly_percent, percent)),
-    ("compactionTombstoneGrace", plain!(tombstone_grace, period)),
-    ("maxOffsetMapSize", plain!(compaction_memory, size)),
-];
-
-/// Other spellings, from older releases and tuning guides.
-const ALIASES: &[(&str, &str)] = &[
+/// Spellings from older RocketMQ releases and from tuning guides, each with the name that it stands for.
+const ALIASES: Table<&str> = Table(&[
     ("mapedFileSizeCommitLog", "mappedFileSizeCommitLog"),
     ("mapedFileSizeConsumeQueue", "mappedFileSizeConsumeQueue"),
     ("warmMappedFileEnable", "warmMapedFileEnable"),
     ("useTransientStorePool", "transientStorePoolEnable"),
-];
+]);
 
-/// Keys that people tune, which have no effect here, and what takes their place.
-const REPLACED: &[(&str, &str)] = &[
+/// Commonly tuned keys that have no effect in mqstore, each with the advice that says what takes its place.
+const REPLACED: Table<&str> = Table(&[
     (
         "transientStorePoolSize",
         "it counts whole log files; here the pool is sized by transientStorePoolBytes, 64 MiB by default",
@@ -95,7 +85,7 @@ const REPLACED: &[(&str, &str)] = &[
     ("messageIndexSafe", "the index always survives a crash"),
     ("checkCRCOnRecover", "recovery always checks checksums"),
     ("forceVerifyPropCRC", "the whole-record checksum is always checked; enabledAppendPropCRC writes it"),
-];
+]);
 
 impl Config {
     /// Sets a setting by its `broker.conf` name, in any letter case.
@@ -112,35 +102,40 @@ impl Config {
     /// # Errors
     /// [`Error::UnknownSetting`], or [`Error::InvalidSetting`] for a value that makes no sense.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
-        if let Some((key, instead)) = lookup(REPLACED, key) {
-            return Ok(Some(format!("{key} has no effect: {instead}")));
+        if let Some((name, advice)) = REPLACED.find(key) {
+            return Ok(Some(format!("{name} has no effect: {advice}")));
         }
-        let name = lookup(ALIASES, key).map_or(key, |(_, name)| name);
-        let (name, setter) = lookup(SETTINGS, name).ok_or_else(|| Error::UnknownSetting { key: key.to_owned() })?;
+        let name = ALIASES.find(key).map_or(key, |(_, name)| name);
+        let (name, setter) = SETTINGS.find(name).ok_or_else(|| Error::UnknownSetting { key: key.to_owned() })?;
+        let value = value.trim();
+
+        // The change is made in a copy, so that a value that is out of range leaves `self` as it was.
         let mut changed = self.clone();
-        let advice = setter(&mut changed, value.trim()).map_err(|reason| Error::invalid_setting(name, reason))?;
+        setter(&mut changed, value).map_err(|reason| Error::invalid_setting(name, reason))?;
         changed.check()?;
         *self = changed;
-        Ok(advice.map(str::to_owned))
+
+        if name == FLUSH_TIMED && boolean(value).is_err() {
+            return Ok(Some(format!("{FLUSH_TIMED} is true or false; its period was taken as flushIntervalCommitLog")));
+        }
+        Ok(None)
     }
 
     /// The name of every setting that [`Config::set`] honours.
     pub fn setting_names() -> impl Iterator<Item = &'static str> {
-        SETTINGS.iter().map(|(name, _)| *name)
+        SETTINGS.names()
     }
 }
 
-fn lookup<T: Copy>(table: &[(&'static str, T)], key: &str) -> Option<(&'static str, T)> {
-    table.iter().copied().find(|(name, _)| name.eq_ignore_ascii_case(key))
-}
-
-fn flush_timed(config: &mut Config, text: &str) -> Outcome {
+/// RocketMQ's `flushCommitLogTimed` is a boolean, but tuning guides give it a period. A period turns timed flushes on
+/// and sets their interval.
+fn set_flush_timed(config: &mut Config, text: &str) -> std::result::Result<(), String> {
     if let Ok(timed) = boolean(text) {
         config.flush_timed = timed;
-        return Ok(None);
+        return Ok(());
     }
     config.flush_interval =
         period(text).map_err(|_| format!("{text:?} is not true or false; flushIntervalCommitLog sets the period"))?;
     config.flush_timed = true;
-    Ok(Some("flushCommitLogTimed is true or false; its period was taken as flushIntervalCommitLog"))
+    Ok(())
 }

@@ -1,9 +1,14 @@
-//! Settings.
+//! The store's settings: [`Config`], its defaults and its builder methods.
+//!
+//! `retention` and `resources` add more builder methods, `by_name` sets fields by their `broker.conf` names, and
+//! `validate` checks ranges.
 
 mod by_name;
+pub(crate) mod parser;
 mod replication;
 mod resources;
 mod retention;
+mod validate;
 mod values;
 
 use std::fmt;
@@ -12,11 +17,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use parser::period;
 pub use replication::{Acks, Replication};
-pub(crate) use values::period;
 
 use crate::disk::Disk;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::draft::{Draft, Rules};
 use crate::format::queue_entry::ENTRY_LEN;
 use crate::hook::DispatchHook;
@@ -28,10 +33,12 @@ const GIB: u64 = 1 << 30;
 
 pub(crate) const DEFAULT_LOG_FILE_LEN: u64 = GIB;
 pub(crate) const DEFAULT_QUEUE_FILE_LEN: u64 = 6_000_000;
+/// The lengths that a log file may have.
 pub(crate) const LOG_FILE_LENS: std::ops::RangeInclusive<u64> = KIB..=4 * GIB;
 /// The unit of the `least_pages` settings.
 pub(crate) const PAGE_LEN: u64 = 4 * KIB;
 
+/// RocketMQ's 18 default delay levels.
 const DEFAULT_DELAY_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
@@ -39,20 +46,21 @@ const DEFAULT_DELAY_SECONDS: [u64; 18] =
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FlushMode {
-    /// Once the record is on disk. Neither `kill -9` nor a power cut loses it.
+    /// A put is acknowledged once its record is on disk. Neither `kill -9` nor a power cut loses it.
     Sync,
-    /// Once the record is in the page cache. `kill -9` loses nothing; a power cut, the unflushed tail.
+    /// A put is acknowledged once its record is in the page cache. `kill -9` loses nothing, and a power cut loses the
+    /// unflushed tail.
     #[default]
     Async,
-    /// Once the record is in the transient pool. `kill -9` loses the uncommitted tail; a power
-    /// cut, the unflushed tail.
+    /// A put is acknowledged once its record is in the transient pool. `kill -9` loses the uncommitted tail, and a
+    /// power cut loses the unflushed tail.
     Pool,
 }
 
 /// How to open a store. The defaults suit most uses, and an existing store brings its own file sizes.
 ///
-/// **By default messages are deleted after 72 hours**: see [`Config::retention`]. A value that is out of range fails the
-/// open. The names in parentheses are those of `broker.conf`, which [`Config::set`] takes and errors give.
+/// **By default messages are deleted after 72 hours**: see [`Config::retention`]. A value that is out of range fails
+/// the open. The names in parentheses are those of `broker.conf`, which [`Config::set`] takes and errors give.
 ///
 /// ```
 /// use mqstore::{Config, FlushMode};
@@ -62,7 +70,10 @@ pub enum FlushMode {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
+    // A field without a comment is described at the builder method of the same name.
+    /// `flushDiskType` is `SYNC_FLUSH`. [`Config::mode`] combines this with `transient_pool`.
     pub(crate) sync_flush: bool,
+    /// The value of `transientStorePoolEnable`.
     pub(crate) transient_pool: bool,
     pub(crate) write_without_mmap: bool,
     pub(crate) create_if_missing: bool,
@@ -81,6 +92,8 @@ pub struct Config {
     pub(crate) warm_whole_file: bool,
     pub(crate) mlock: bool,
     pub(crate) sync_flush_timeout: Duration,
+    /// Whether a flush waits for `flush_interval` unless much is unflushed (`flushCommitLogTimed`). If this is off, a
+    /// flush starts as soon as `flush_least_pages` are unflushed.
     pub(crate) flush_timed: bool,
     pub(crate) flush_interval: Duration,
     pub(crate) flush_least_pages: u32,
@@ -114,7 +127,7 @@ pub struct Config {
     pub(crate) max_open_queue_files: Option<u32>,
     pub(crate) metrics: bool,
     pub(crate) slow_threshold: Duration,
-    /// The open is a backup's, of the copy that it is writing.
+    /// Whether a backup is opening the copy that it writes.
     pub(crate) is_for_backup: bool,
     pub(crate) replication: Option<Replication>,
     pub(crate) hooks: Hooks,
@@ -184,6 +197,7 @@ impl Default for Config {
     }
 }
 
+/// Defines a builder method for each `name: Type;`, which sets the field of the same name.
 macro_rules! setters {
     ($($(#[$doc:meta])+ $name:ident: $type:ty;)+) => {$(
         $(#[$doc])+
@@ -199,7 +213,8 @@ use setters;
 impl Config {
     /// Chooses when a put is acknowledged (`flushDiskType`, `transientStorePoolEnable`).
     pub fn flush_mode(mut self, mode: FlushMode) -> Self {
-        (self.sync_flush, self.transient_pool) = (mode == FlushMode::Sync, mode == FlushMode::Pool);
+        self.sync_flush = mode == FlushMode::Sync;
+        self.transient_pool = mode == FlushMode::Pool;
         self
     }
 
@@ -224,56 +239,64 @@ impl Config {
     setters! {
         /// Whether to create a store where there is none. On by default.
         create_if_missing: bool;
-        /// Opens the store as a master or a replica to be. It refuses puts until [`Store::lead`](crate::Store::lead).
+        /// Opens the store so that it can become a master or a replica. The store refuses puts until
+        /// [`Store::lead`](crate::Store::lead).
         replication: Replication;
         /// Bytes in each log file (`mappedFileSizeCommitLog`): 1 KiB to 4 GiB, 1 GiB by default.
-        /// Java cannot open files of 2 GiB or more.
+        /// RocketMQ cannot open files of 2 GiB or more.
         log_file_size: u64;
-        /// Bytes in each queue file, rounded up to whole entries (`mappedFileSizeConsumeQueue`), 6,000,000 by default.
+        /// Bytes in each queue file, rounded up to whole entries (`mappedFileSizeConsumeQueue`),
+        /// 6,000,000 by default.
         queue_file_size: u64;
         /// Hash slots in each index file (`maxHashSlotNum`), 5 million by default.
         index_slots: u32;
         /// Entries in each index file (`maxIndexNum`), 20 million by default.
         index_entries: u32;
-        /// Whether to keep the key index (`messageIndexEnable`). A store remembers this. Turned
-        /// on again, the index catches up during the open.
+        /// Whether to keep the key index (`messageIndexEnable`). A store remembers this. When the index
+        /// is turned on again, it catches up during the open.
         index_enabled: bool;
         /// Whether tags are indexed beside keys, as RocketMQ 5.5 does (`messageIndexTags`). On by default.
         index_tags: bool;
-        /// The most bytes in a message's body (`maxMessageSize`), 4 MiB by default.
+        /// The maximum size of a message's body (`maxMessageSize`), 4 MiB by default.
         max_message_size: u64;
         /// Whether records carry a checksum of all their bytes (`enabledAppendPropCRC`). On by default.
         record_crc: bool;
         /// The broker address in records and message ids (`storeHost`), `127.0.0.1:10911` by default.
         store_host: SocketAddr;
-        /// The delay of each level in `SCHEDULE_TOPIC_XXXX` (`messageDelayLevel`), by default RocketMQ's 18, from a second to two hours.
+        /// The delay of each level in `SCHEDULE_TOPIC_XXXX` (`messageDelayLevel`), by default RocketMQ's 18, from
+        /// a second to two hours.
         delay_levels: &[Duration];
         /// Warms each log file whole, not just a window ahead of the writer (`warmMapedFileEnable`), off by default.
         warm_whole_file: bool;
         /// Pins the log file being written in memory until it is full (`mlockCommitLog`). If the
-        /// system refuses, that is a warning.
+        /// system refuses, the store logs a warning.
         mlock: bool;
         /// Makes async mode write with `pwrite` (`writeWithoutMmap`), as it does anyway on
         /// copy-on-write filesystems.
         write_without_mmap: bool;
-        /// How long a put waits for its sync before it returns as accepted (`syncFlushTimeout`), 5 seconds by default.
+        /// How long a put waits for its sync before it returns as accepted (`syncFlushTimeout`),
+        /// 5 seconds by default.
         sync_flush_timeout: Duration;
         /// How often async and pool modes consider a flush (`flushIntervalCommitLog`), every 500 ms by default.
         flush_interval: Duration;
         /// The fewest unflushed 4 KiB pages worth a flush (`flushCommitLogLeastPages`), 4 by default.
         flush_least_pages: u32;
-        /// How often even less is flushed (`flushCommitLogThoroughInterval`), every 10 seconds by default.
+        /// How often the log is flushed however few pages are unflushed (`flushCommitLogThoroughInterval`),
+        /// every 10 seconds by default.
         flush_thorough_interval: Duration;
         /// Bytes in the transient pool, which sync and pool modes stage records in
         /// (`transientStorePoolBytes`). 64 MiB by default; puts wait while it is full.
         pool_size: u64;
-        /// How often pool mode considers a commit to the page cache (`commitIntervalCommitLog`), every 200 ms by default.
+        /// How often pool mode considers a commit to the page cache (`commitIntervalCommitLog`),
+        /// every 200 ms by default.
         commit_interval: Duration;
         /// The fewest uncommitted 4 KiB pages worth a commit (`commitCommitLogLeastPages`), 4 by default.
         commit_least_pages: u32;
-        /// How often even less is committed (`commitCommitLogThoroughInterval`), every 200 ms by default.
+        /// How often the pool is committed however few pages are uncommitted (`commitCommitLogThoroughInterval`),
+        /// every 200 ms by default.
         commit_thorough_interval: Duration;
-        /// How often queues are written and a checkpoint is taken (`flushIntervalConsumeQueue`), every second by default.
+        /// How often queues are written and a checkpoint is taken (`flushIntervalConsumeQueue`),
+        /// every second by default.
         checkpoint_interval: Duration;
         /// How often a checkpoint includes the index (`flushIntervalIndex`), every 30 seconds by default.
         index_checkpoint_interval: Duration;
@@ -283,21 +306,22 @@ impl Config {
         slow_threshold: Duration;
         /// How often committed consumer offsets are written (`flushConsumerOffsetInterval`), 500 ms by default.
         offset_flush_interval: Duration;
-        /// The most bytes of queue and index entries that may wait in memory for the disk
+        /// The maximum bytes of queue and index entries that may wait in memory for the disk
         /// (`maxDispatchBacklogBytes`). Puts wait while there are more, so this bounds how far a
-        /// burst can run ahead of the disk. By default those of 448 MiB of log, within 8 to 48 MiB.
+        /// burst can run ahead of the disk. The default is what the entries of 448 MiB of log take,
+        /// within 8 to 48 MiB.
         max_backlog_size: u64;
     }
 
-    /// Checks a message as a put under these settings would, short of the size of the store's files.
+    /// Checks a message as a put under these settings would, except that it ignores the size of the store's files.
     ///
     /// # Errors
-    /// [`Error::InvalidMessage`] or [`Error::TooLarge`].
+    /// [`Error::InvalidMessage`](crate::Error::InvalidMessage) or [`Error::TooLarge`](crate::Error::TooLarge).
     pub fn check_message(&self, message: &Message<'_>) -> Result<()> {
         Draft::checked(message, &self.rules()).map(drop)
     }
 
-    /// Stands `seam` between the store and the system.
+    /// Routes the store's system calls through `seam`.
     #[cfg(feature = "test-seam")]
     #[doc(hidden)]
     pub fn seam(mut self, seam: Arc<dyn crate::disk::Seam>) -> Self {
@@ -305,7 +329,7 @@ impl Config {
         self
     }
 
-    /// Sync mode stages its records in the pool anyway, so it wins when both are asked for.
+    /// Returns the flush mode. Sync mode stages its records in the pool anyway, so it wins when both flags are set.
     pub(crate) fn mode(&self) -> FlushMode {
         match (self.sync_flush, self.transient_pool) {
             (true, _) => FlushMode::Sync,
@@ -314,10 +338,12 @@ impl Config {
         }
     }
 
+    /// Returns the configured queue file size, rounded up to whole entries.
     pub(crate) fn queue_file_len(&self) -> Option<u64> {
         self.queue_file_size.map(|size| size.next_multiple_of(ENTRY_LEN as u64))
     }
 
+    /// Returns the settings that checking and encoding a message depend on.
     pub(crate) fn rules(&self) -> Rules {
         Rules { max_body_len: self.max_message_size as usize, record_crc: self.record_crc, store_host: self.store_host }
     }
@@ -325,54 +351,9 @@ impl Config {
     pub(crate) fn delay_levels_ms(&self) -> Vec<i64> {
         self.delay_levels.iter().map(|delay| delay.as_millis().try_into().unwrap_or(i64::MAX)).collect()
     }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        const JAVA_MAX: u64 = i32::MAX as u64;
-        const A_WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
-        let ms = |period: Duration| Some(period.as_millis().try_into().unwrap_or(u64::MAX));
-        let of_replication = |period: fn(&Replication) -> Duration| ms(period(self.replication.as_ref()?));
-        let ranges = [
-            ("mappedFileSizeCommitLog", self.log_file_size, LOG_FILE_LENS, " bytes"),
-            ("mappedFileSizeConsumeQueue", self.queue_file_size, 20..=2_000_000_000, " bytes"),
-            ("maxHashSlotNum", self.index_slots.map(u64::from), 1..=JAVA_MAX / 4, ""),
-            ("maxIndexNum", self.index_entries.map(u64::from), 2..=JAVA_MAX / 20, ""),
-            ("maxMessageSize", Some(self.max_message_size), 1..=GIB, " bytes"),
-            ("transientStorePoolBytes", Some(self.pool_size), 8 * KIB..=64 * GIB, " bytes"),
-            ("maxDispatchBacklogBytes", self.max_backlog_size, KIB..=64 * GIB, " bytes"),
-            ("syncFlushTimeout", ms(self.sync_flush_timeout), 1..=A_WEEK_MS, " ms"),
-            ("flushIntervalCommitLog", ms(self.flush_interval), 1..=A_WEEK_MS, " ms"),
-            ("flushCommitLogThoroughInterval", ms(self.flush_thorough_interval), 0..=A_WEEK_MS, " ms"),
-            ("commitIntervalCommitLog", ms(self.commit_interval), 1..=A_WEEK_MS, " ms"),
-            ("commitCommitLogThoroughInterval", ms(self.commit_thorough_interval), 0..=A_WEEK_MS, " ms"),
-            ("flushIntervalConsumeQueue", ms(self.checkpoint_interval), 1..=A_WEEK_MS, " ms"),
-            ("flushIntervalIndex", ms(self.index_checkpoint_interval), 1..=A_WEEK_MS, " ms"),
-            ("flushConsumerOffsetInterval", ms(self.offset_flush_interval), 1..=A_WEEK_MS, " ms"),
-            ("cleanResourceInterval", ms(self.clean_interval), 1..=A_WEEK_MS, " ms"),
-            ("deleteCommitLogFilesInterval", ms(self.delete_interval), 0..=60_000, " ms"),
-            ("deleteWhen", self.delete_hours.iter().max().copied().map(u64::from), 0..=23, ""),
-            ("diskMaxUsedSpaceRatio", Some(self.delete_expired_percent.into()), 1..=100, " percent"),
-            ("diskSpaceWarningLevelRatio", self.disk_limit_percent.map(u64::from), 1..=100, " percent"),
-            ("diskSpaceCleanForciblyRatio", self.clean_forcibly_percent.map(u64::from), 1..=100, " percent"),
-            ("maxOffsetMapSize", Some(self.compaction_memory), KIB..=64 * GIB, " bytes"),
-            ("maxMappedBytes", self.max_mapped_size, 4 * KIB..=1 << 50, " bytes"),
-            ("maxMappedFiles", self.max_mapped_files.map(u64::from), 2..=1 << 20, ""),
-            ("maxOpenQueueFiles", self.max_open_queue_files.map(u64::from), 1..=1 << 20, ""),
-            ("slaveTimeout", of_replication(|options| options.ack_timeout), 1..=A_WEEK_MS, " ms"),
-            ("haMaxTimeSlaveNotCatchup", of_replication(|options| options.max_lag), 100..=A_WEEK_MS, " ms"),
-            ("haSendHeartbeatInterval", of_replication(|options| options.heartbeat_interval), 1..=A_WEEK_MS, " ms"),
-            ("haHousekeepingInterval", of_replication(|options| options.silence_timeout), 1..=A_WEEK_MS, " ms"),
-            ("messageDelayLevel", Some(self.delay_levels.len() as u64), 1..=1024, " levels"),
-        ];
-        for (key, value, range, unit) in ranges {
-            if let Some(value) = value.filter(|value| !range.contains(value)) {
-                let (least, most) = range.into_inner();
-                return Err(Error::invalid_setting(key, format!("{value} is outside {least} to {most}{unit}")));
-            }
-        }
-        Ok(())
-    }
 }
 
+/// The embedder's dispatch hooks, in a wrapper that lets [`Config`] derive `Debug`.
 #[derive(Clone, Default)]
 pub(crate) struct Hooks(pub Vec<Arc<dyn DispatchHook>>);
 

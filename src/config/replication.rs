@@ -1,4 +1,4 @@
-//! How a store replicates.
+//! The settings of a store that is a master or a replica.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use super::setters;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Acks {
-    /// Only the master's. A failover loses what the replicas did not yet have.
+    /// A put waits only for the master's copy. A failover loses what the replicas did not yet have.
     Master,
-    /// Those of the whole in-sync set. Readers see only what all of it has.
+    /// A put waits for every member of the in-sync set. Readers see only what every member has.
     #[default]
     InSync,
 }
@@ -57,22 +57,29 @@ impl Replication {
     setters! {
         /// Whose copies a put waits for: by default those of the whole in-sync set.
         acks: Acks;
-        /// With that, puts are refused while fewer stores are in sync, the master included (`minInSyncReplicas`). 2 by default.
+        /// With [`Acks::InSync`], puts are refused while fewer stores than this are in sync, the master included
+        /// (`minInSyncReplicas`). 2 by default.
         min_in_sync: usize;
         /// How long a put waits for the replicas before it returns as accepted (`slaveTimeout`): 3 seconds by default.
         ack_timeout: Duration;
-        /// A replica that is behind for this long leaves the in-sync set (`haMaxTimeSlaveNotCatchup`): 15 seconds by default.
+        /// A replica that is behind for this long leaves the in-sync set (`haMaxTimeSlaveNotCatchup`):
+        /// 15 seconds by default.
         max_lag: Duration;
-        /// How often an idle master tells its replicas that it is there (`haSendHeartbeatInterval`): every 5 seconds by default.
+        /// How often an idle master sends its replicas a heartbeat (`haSendHeartbeatInterval`):
+        /// every 5 seconds by default.
         heartbeat_interval: Duration;
-        /// Either side hangs up after hearing nothing for this long (`haHousekeepingInterval`): 20 seconds by default.
+        /// A master or a replica closes the connection after receiving nothing for this long
+        /// (`haHousekeepingInterval`): 20 seconds by default.
         silence_timeout: Duration;
-        /// Lets a replica whose master has expired what it needs next **delete its own log**, and go on
-        /// from the oldest that the master has (`haResyncOnGap`). Off by default: it then reports the gap, and waits.
+        /// Lets a replica **delete its own log** when the master has expired the records that the replica needs next,
+        /// and continue from the master's oldest record (`haResyncOnGap`). Off by default: the replica then reports
+        /// the gap, and waits.
         resync: bool;
-        /// The addresses that replicas may connect from (`haAllowedAddresses`). A master needs this unless it listens on loopback.
+        /// The addresses that replicas may connect from (`haAllowedAddresses`). A master needs this unless it listens
+        /// on loopback.
         allowed: &[IpAddr];
-        /// The address that a replica connects from, where that can reach its master. By default the system chooses.
+        /// The local address that a replica connects from, if its master can be reached from there. By default the
+        /// system chooses.
         source: IpAddr;
     }
 }

@@ -1,8 +1,11 @@
 //! The broker's own settings, under the names that `broker.conf` gives them.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::str::FromStr;
+use std::ops::RangeInclusive;
 use std::time::Duration;
+
+use mqstore::Replication;
+use mqstore::cli_support::{Setter, Table, assign, boolean, integer, invalid_value, period_in, size};
 
 use super::cluster::settings::{ClusterSettings, FixedRole};
 use super::identity::with_port;
@@ -66,96 +69,92 @@ impl Default for BrokerSettings {
     }
 }
 
-type Setter = fn(&mut BrokerSettings, &str) -> Result<(), String>;
+const SETTINGS: Table<Setter<BrokerSettings>> = Table(&[
+    ("brokerClusterName", |broker, text| assign(&mut broker.cluster_name, name(text))),
+    ("brokerName", |broker, text| assign(&mut broker.broker_name, name(text))),
+    ("bindAddress", |broker, text| assign(&mut broker.bind_address, ip_address(text))),
+    ("listenPort", |broker, text| assign(&mut broker.listen_port, port(text))),
+    ("brokerIP1", |broker, text| assign(&mut broker.advertised_host, Ok(text.to_owned()))),
+    ("aclEnable", set_wants_keys),
+    ("authenticationEnabled", set_wants_keys),
+    ("autoCreateTopicEnable", |broker, text| assign(&mut broker.creates_topics, boolean(text))),
+    ("autoCreateSubscriptionGroup", |broker, text| assign(&mut broker.creates_groups, boolean(text))),
+    ("defaultTopicQueueNums", |broker, text| assign(&mut broker.new_topic_queues, positive::<u32>(text))),
+    ("maxAutoCreated", |broker, text| assign(&mut broker.most_created, positive::<usize>(text))),
+    ("brokerThreads", |broker, text| assign(&mut broker.threads, integer::<usize>(text, 1..=255))),
+    ("maxConnections", |broker, text| assign(&mut broker.most_connections, positive::<usize>(text))),
+    ("maxHeldPulls", |broker, text| assign(&mut broker.most_held_pulls, positive::<usize>(text))),
+    ("maxBytesInFlight", |broker, text| assign(&mut broker.most_bytes_in_flight, size::<usize>(text))),
+    ("stalledClientTimeout", |broker, text| assign(&mut broker.stall_timeout, millis(text))),
+    ("serverChannelMaxIdleTimeSeconds", |broker, text| assign(&mut broker.idle_timeout, seconds(text))),
+    ("timerMaxDelaySec", |broker, text| assign(&mut broker.longest_timer, seconds(text))),
+    ("maxPendingTimers", |broker, text| assign(&mut broker.most_timers, positive::<usize>(text))),
+    ("transactionTimeOut", |broker, text| assign(&mut broker.transaction_timeout, millis(text))),
+    ("transactionCheckInterval", |broker, text| assign(&mut broker.transaction_check_interval, millis(text))),
+    ("transactionCheckMax", |broker, text| assign(&mut broker.most_transaction_checks, positive::<u32>(text))),
+    ("maxOpenTransactions", |broker, text| assign(&mut broker.most_open_transactions, positive::<usize>(text))),
+    ("namesrvAddr", |broker, text| assign(&mut broker.cluster.name_servers, servers(text, 9876))),
+    ("registerNameServerPeriod", |broker, text| assign(&mut broker.cluster.register_period, millis(text))),
+    ("brokerId", |broker, text| assign(&mut broker.cluster.broker_id, non_negative::<u64>(text))),
+    ("brokerRole", |broker, text| assign(&mut broker.cluster.role, role(text))),
+    ("haListenPort", |broker, text| assign(&mut broker.cluster.ha_port, port(text))),
+    ("brokerIP2", |broker, text| assign(&mut broker.cluster.ha_host, host(text))),
+    ("haMasterAddress", |broker, text| assign(&mut broker.cluster.ha_master, server(text, 10912))),
+    ("haAllowedAddresses", |broker, text| assign(&mut broker.cluster.allowed, ip_addresses(text))),
+    ("slaveCopyPeriod", |broker, text| assign(&mut broker.cluster.copy_period, millis(text))),
+    ("minInSyncReplicas", |broker, text| set_replication(broker, Replication::min_in_sync, positive(text))),
+    ("slaveTimeout", |broker, text| set_replication(broker, Replication::ack_timeout, millis(text))),
+    ("haMaxTimeSlaveNotCatchup", |broker, text| set_replication(broker, Replication::max_lag, millis(text))),
+    ("haSendHeartbeatInterval", |broker, text| set_replication(broker, Replication::heartbeat_interval, millis(text))),
+    ("haHousekeepingInterval", |broker, text| set_replication(broker, Replication::silence_timeout, millis(text))),
+    ("haResyncOnGap", |broker, text| set_replication(broker, Replication::resync, boolean(text))),
+    ("enableControllerMode", |broker, text| assign(&mut broker.cluster.has_controller, boolean(text))),
+    ("controllerAddr", |broker, text| assign(&mut broker.cluster.controllers, servers(text, 9878))),
+    ("allAckInSyncStateSet", |broker, text| assign(&mut broker.cluster.waits_for_all, boolean(text))),
+    ("brokerHeartbeatInterval", |broker, text| assign(&mut broker.cluster.heartbeat_interval, millis(text))),
+    ("controllerHeartBeatTimeoutMills", |broker, text| assign(&mut broker.cluster.heartbeat_timeout, millis(text))),
+    ("syncBrokerMetadataPeriod", |broker, text| assign(&mut broker.cluster.poll_period, millis(text))),
+    ("brokerElectionPriority", |broker, text| assign(&mut broker.cluster.election_priority, non_negative::<i32>(text))),
+]);
 
-macro_rules! plain {
-    ($($field:ident).+, $parse:expr) => {
-        |settings, text| $parse(text).map(|value| settings.$($field).+ = value)
-    };
-}
-
-macro_rules! of_replication {
-    ($setter:ident, $parse:expr) => {
-        |settings, text| {
-            $parse(text).map(|value| settings.cluster.replication = settings.cluster.replication.clone().$setter(value))
-        }
-    };
-}
-
-const SETTINGS: &[(&str, Setter)] = &[
-    ("brokerClusterName", plain!(cluster_name, name)),
-    ("brokerName", plain!(broker_name, name)),
-    ("bindAddress", plain!(bind_address, ip_address)),
-    ("listenPort", plain!(listen_port, port)),
-    ("brokerIP1", plain!(advertised_host, |text: &str| Ok(Some(text.to_owned())))),
-    ("aclEnable", wants_keys),
-    ("authenticationEnabled", wants_keys),
-    ("autoCreateTopicEnable", plain!(creates_topics, boolean)),
-    ("autoCreateSubscriptionGroup", plain!(creates_groups, boolean)),
-    ("defaultTopicQueueNums", plain!(new_topic_queues, count)),
-    ("maxAutoCreated", plain!(most_created, count)),
-    ("brokerThreads", plain!(threads, |text| count::<u8>(text).map(usize::from))),
-    ("maxConnections", plain!(most_connections, count)),
-    ("maxHeldPulls", plain!(most_held_pulls, count)),
-    ("maxBytesInFlight", plain!(most_bytes_in_flight, size)),
-    ("stalledClientTimeout", plain!(stall_timeout, millis)),
-    ("serverChannelMaxIdleTimeSeconds", plain!(idle_timeout, seconds)),
-    ("timerMaxDelaySec", plain!(longest_timer, seconds)),
-    ("maxPendingTimers", plain!(most_timers, count)),
-    ("transactionTimeOut", plain!(transaction_timeout, millis)),
-    ("transactionCheckInterval", plain!(transaction_check_interval, millis)),
-    ("transactionCheckMax", plain!(most_transaction_checks, count)),
-    ("maxOpenTransactions", plain!(most_open_transactions, count)),
-    ("namesrvAddr", plain!(cluster.name_servers, |text| servers(text, 9876))),
-    ("registerNameServerPeriod", plain!(cluster.register_period, millis)),
-    ("brokerId", plain!(cluster.broker_id, |text| whole(text).map(|id| id as u64))),
-    ("brokerRole", plain!(cluster.role, |text| role(text).map(Some))),
-    ("haListenPort", plain!(cluster.ha_port, |text| port(text).map(Some))),
-    ("brokerIP2", plain!(cluster.ha_host, |text: &str| server(text, 0).map(|_| Some(text.to_owned())))),
-    ("haMasterAddress", plain!(cluster.ha_master, |text| server(text, 10912).map(Some))),
-    ("haAllowedAddresses", plain!(cluster.allowed, |text| items(text).map(ip_address).collect::<Result<_, _>>())),
-    ("slaveCopyPeriod", plain!(cluster.copy_period, millis)),
-    ("minInSyncReplicas", of_replication!(min_in_sync, count)),
-    ("slaveTimeout", of_replication!(ack_timeout, millis)),
-    ("haMaxTimeSlaveNotCatchup", of_replication!(max_lag, millis)),
-    ("haSendHeartbeatInterval", of_replication!(heartbeat_interval, millis)),
-    ("haHousekeepingInterval", of_replication!(silence_timeout, millis)),
-    ("haResyncOnGap", of_replication!(resync, boolean)),
-    ("enableControllerMode", plain!(cluster.has_controller, boolean)),
-    ("controllerAddr", plain!(cluster.controllers, |text| servers(text, 9878))),
-    ("allAckInSyncStateSet", plain!(cluster.waits_for_all, boolean)),
-    ("brokerHeartbeatInterval", plain!(cluster.heartbeat_interval, millis)),
-    ("controllerHeartBeatTimeoutMills", plain!(cluster.heartbeat_timeout, millis)),
-    ("syncBrokerMetadataPeriod", plain!(cluster.poll_period, millis)),
-    ("brokerElectionPriority", plain!(cluster.election_priority, whole)),
-];
+/// The periods that the broker's settings may have: 1 ms to 10 years.
+const PERIOD_RANGE: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3653 * 24 * 3600);
 
 impl MoreSettings for BrokerSettings {
     fn names(&self) -> Vec<&'static str> {
-        SETTINGS.iter().map(|(name, _)| *name).collect()
+        SETTINGS.names().collect()
     }
 
     fn set(&mut self, key: &str, value: &str) -> Option<Result<(), String>> {
-        let (name, setter) = SETTINGS.iter().find(|(name, _)| name.eq_ignore_ascii_case(key))?;
-        Some(setter(self, value).map_err(|expected| format!("setting {name}: {value:?} is not {expected}")))
+        let (name, setter) = SETTINGS.find(key)?;
+        Some(setter(self, value).map_err(|reason| format!("setting {name}: {reason}")))
     }
 }
 
-fn wants_keys(settings: &mut BrokerSettings, text: &str) -> Result<(), String> {
-    boolean(text).map(|wants| settings.wants_keys |= wants)
+/// Two settings ask for access keys. If either is true, a `false` in the other does not undo it.
+fn set_wants_keys(broker: &mut BrokerSettings, text: &str) -> Result<(), String> {
+    broker.wants_keys |= boolean(text)?;
+    Ok(())
 }
 
-fn boolean(text: &str) -> Result<bool, String> {
-    text.to_ascii_lowercase().parse().map_err(|_| "true or false".to_owned())
+/// Passes a parsed value to one of the builder methods of [`Replication`].
+fn set_replication<V>(
+    broker: &mut BrokerSettings,
+    method: fn(Replication, V) -> Replication,
+    parsed: Result<V, String>,
+) -> Result<(), String> {
+    broker.cluster.replication = method(broker.cluster.replication.clone(), parsed?);
+    Ok(())
 }
 
-fn count<T: TryFrom<i32>>(text: &str) -> Result<T, String> {
-    let count = text.parse::<i32>().ok().filter(|count| *count > 0).and_then(|count| count.try_into().ok());
-    count.ok_or_else(|| "a whole number above 0, and within reason".to_owned())
+/// Parses a number from 1 up to the limit of Java's `int`.
+fn positive<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
+    integer(text, 1..=i32::MAX.into())
 }
 
-fn whole(text: &str) -> Result<i32, String> {
-    text.parse().ok().filter(|number| *number >= 0).ok_or_else(|| "a whole number".to_owned())
+/// Parses a number from 0 up to the limit of Java's `int`.
+fn non_negative<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
+    integer(text, 0..=i32::MAX.into())
 }
 
 fn role(text: &str) -> Result<FixedRole, String> {
@@ -163,51 +162,86 @@ fn role(text: &str) -> Result<FixedRole, String> {
         "ASYNC_MASTER" => Ok(FixedRole::AsyncMaster),
         "SYNC_MASTER" => Ok(FixedRole::SyncMaster),
         "SLAVE" => Ok(FixedRole::Replica),
-        _ => Err("ASYNC_MASTER, SYNC_MASTER or SLAVE".to_owned()),
+        _ => Err(invalid_value(text, "ASYNC_MASTER, SYNC_MASTER or SLAVE")),
     }
 }
 
-fn items(text: &str) -> impl Iterator<Item = &str> {
+fn list_items(text: &str) -> impl Iterator<Item = &str> {
     text.split([';', ',', ' ']).filter(|item| !item.is_empty())
 }
 
-fn server(text: &str, usual_port: u16) -> Result<String, String> {
-    with_port(text, usual_port).map_err(|_| "HOST:PORT".to_owned())
+/// Checks `HOST` or `HOST:PORT`, and returns it as it was written.
+fn host(text: &str) -> Result<String, String> {
+    server(text, 0)?;
+    Ok(text.to_owned())
 }
 
-fn servers(text: &str, usual_port: u16) -> Result<Vec<String>, String> {
-    items(text).map(|item| server(item, usual_port).map_err(|one| format!("a list of {one}, with ; between"))).collect()
+/// Parses `HOST` or `HOST:PORT`, and returns it with a port.
+fn server(text: &str, default_port: u16) -> Result<String, String> {
+    with_port(text, default_port).map_err(|_| invalid_value(text, "HOST:PORT"))
+}
+
+fn servers(text: &str, default_port: u16) -> Result<Vec<String>, String> {
+    let servers: Result<_, _> = list_items(text).map(|item| server(item, default_port)).collect();
+    servers.map_err(|_| invalid_value(text, "a list of HOST:PORT, with ; between"))
 }
 
 fn port(text: &str) -> Result<u16, String> {
-    text.parse().map_err(|_| "a port".to_owned())
+    text.parse().map_err(|_| invalid_value(text, "a port"))
 }
 
 fn ip_address(text: &str) -> Result<IpAddr, String> {
-    IpAddr::from_str(text).map_err(|_| "an IP address".to_owned())
+    text.parse().map_err(|_| invalid_value(text, "an IP address"))
 }
 
-/// Go's client cuts routes apart at punctuation.
+fn ip_addresses(text: &str) -> Result<Vec<IpAddr>, String> {
+    let addresses: Result<_, _> = list_items(text).map(str::parse).collect();
+    addresses.map_err(|_| invalid_value(text, "an IP address"))
+}
+
+/// Parses the name of a cluster or a broker. Most punctuation is refused, because the Go client splits routes at it.
 fn name(text: &str) -> Result<String, String> {
-    let is_plain = (1..=127).contains(&text.len()) && text.chars().all(|c| c.is_alphanumeric() || "-_.|%@".contains(c));
-    if is_plain { Ok(text.to_owned()) } else { Err("a name of up to 127 letters, digits and - _ . | % @".to_owned()) }
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "-_.|%@".contains(c));
+    if !is_plain || !(1..=127).contains(&text.len()) {
+        return Err(invalid_value(text, "a name of up to 127 letters, digits and - _ . | % @"));
+    }
+    Ok(text.to_owned())
 }
 
-fn size(text: &str) -> Result<usize, String> {
-    let size = parse_size::Config::new().with_binary().parse_size(text).ok().and_then(|size| size.try_into().ok());
-    size.ok_or_else(|| "a size, such as 65536 or 64MiB".to_owned())
-}
-
+/// Parses a period. A number without a unit is milliseconds.
 fn millis(text: &str) -> Result<Duration, String> {
-    period(text, Duration::from_millis).ok_or_else(|| "a period of 1 ms to 10 years, such as 500 (ms) or 2s".to_owned())
+    period(text, Duration::from_millis(1))
+        .ok_or_else(|| invalid_value(text, "a period of 1 ms to 10 years, such as 500 (ms) or 2s"))
 }
 
+/// Parses a period. A number without a unit is seconds.
 fn seconds(text: &str) -> Result<Duration, String> {
-    period(text, Duration::from_secs)
-        .ok_or_else(|| "a period of 1 ms to 10 years, such as 90 (seconds) or 2h".to_owned())
+    period(text, Duration::from_secs(1))
+        .ok_or_else(|| invalid_value(text, "a period of 1 ms to 10 years, such as 90 (seconds) or 2h"))
 }
 
-fn period(text: &str, unit: fn(u64) -> Duration) -> Option<Duration> {
-    let period = text.parse().map(unit).or_else(|_| time::parse_age(text)).ok().filter(|_| !text.starts_with('-'))?;
-    (Duration::from_millis(1)..=Duration::from_secs(3653 * 24 * 3600)).contains(&period).then_some(period)
+/// Takes the forms that the store's settings take, and also those of the command's flags, such as `1h30m`.
+fn period(text: &str, default_unit: Duration) -> Option<Duration> {
+    // `parse_age` would drop a minus sign.
+    if text.starts_with('-') {
+        return None;
+    }
+    let unsigned = text.strip_prefix('+').unwrap_or(text);
+    let period = period_in(unsigned, default_unit).or_else(|| time::parse_age(text).ok())?;
+    PERIOD_RANGE.contains(&period).then_some(period)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_take_the_forms_of_both_parsers_within_their_range() {
+        for (text, secs) in [("90", 90), ("+90", 90), ("2000ms", 2), ("2d", 172_800), ("1h30m", 5400), ("PT1M", 60)] {
+            assert_eq!(seconds(text), Ok(Duration::from_secs(secs)), "{text}");
+        }
+        for text in ["0", "-5", "-5s", "500us", "3654d", "soon"] {
+            assert!(millis(text).is_err(), "{text}");
+        }
+    }
 }

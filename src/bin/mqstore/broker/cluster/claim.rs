@@ -1,10 +1,10 @@
 //! The id that a Controller gives a broker, kept in RocketMQ's files so that it stays with the directory.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::fs;
+use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail};
+use mqstore::cli_support::replace_file;
 
 use super::named;
 use crate::broker::Broker;
@@ -34,13 +34,6 @@ fn read(broker: &Broker, name: &str) -> Result<Option<(u64, String)>> {
     }
 }
 
-pub fn write_durably(dir: &Path, name: &str, text: &str) -> io::Result<()> {
-    let aside = dir.join(format!("{name}.tmp"));
-    File::create(&aside).and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))?;
-    fs::rename(aside, dir.join(name))?;
-    File::open(dir)?.sync_all()
-}
-
 pub fn kept_id(broker: &Broker) -> Result<Option<u64>> {
     Ok(read(broker, KEPT)?.map(|(id, _)| id))
 }
@@ -51,14 +44,14 @@ pub async fn claim_id(broker: &Broker, controller: &mut Client) -> Result<u64> {
         None => {
             let id = controller.ask_ok(&named(broker, request::NEXT_BROKER_ID)).await?.number("nextBrokerId")?;
             let code = format!("{};{}", broker.identity.address().text, time::now());
-            write_durably(&broker.dir, CLAIMED, &format!("{}{id}#{code}", prefix(broker)))?;
+            replace_file(&broker.dir.join(CLAIMED), format!("{}{id}#{code}", prefix(broker)).as_bytes())?;
             (id, code)
         }
     };
     let claim = named(broker, request::CLAIM_BROKER_ID).with("appliedBrokerId", id).with("registerCheckCode", code);
     let reply = controller.ask(&claim).await?;
     if reply.code == response::OK {
-        write_durably(&broker.dir, KEPT, &format!("{}{id}", prefix(broker)))?;
+        replace_file(&broker.dir.join(KEPT), format!("{}{id}", prefix(broker)).as_bytes())?;
     }
     if matches!(reply.code, response::OK | response::BROKER_ID_TAKEN) {
         fs::remove_file(broker.dir.join(CLAIMED))?;

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use mqstore::cli_support::replace_file;
 use mqstore::{FlushMode, Shutdown};
 use tokio::time::Instant;
 
-use super::claim::write_durably;
 use crate::broker::Broker;
 
 /// Unlike `abort`, it outlives an open and a clean close by anyone else, such as `mqstore recover`.
@@ -53,7 +53,8 @@ pub fn note_leading(broker: &Broker) -> Result<()> {
     if !can_lose_tail(broker) {
         return forget_leading(&broker.dir);
     }
-    write_durably(&broker.dir, MARKER, "").with_context(|| format!("cannot write {MARKER} in {}", broker.dir.display()))
+    replace_file(&broker.dir.join(MARKER), b"")
+        .with_context(|| format!("cannot write {MARKER} in {}", broker.dir.display()))
 }
 
 /// For a broker that has become a replica, and a master whose store is closed.

@@ -1,0 +1,15 @@
+//! For the mqstore command. Not a stable interface.
+
+use std::path::Path;
+
+pub use crate::config::parser::{Setter, Table, assign, boolean, integer, invalid_value, period_in, size};
+use crate::disk::Disk;
+use crate::error::Result;
+
+/// Durably replaces the file at `path` with `bytes`, or creates it. A crash leaves either the old content or the new.
+///
+/// # Errors
+/// The directory of `path` is missing, the disk is full, or a system call fails.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    Disk::default().replace(path, bytes)
+}
