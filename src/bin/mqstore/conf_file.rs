@@ -1,63 +1,78 @@
 //! Reading `broker.conf`, which is a Java properties file.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-pub struct Line {
-    pub number: usize,
+/// One `key = value` entry of the file.
+pub struct Entry {
+    /// The line on which the entry starts, counted from 1.
+    pub line_number: usize,
     pub key: String,
     pub value: String,
 }
 
-pub fn read(path: &Path) -> Result<Vec<Line>> {
+pub fn read(path: &Path) -> Result<Vec<Entry>> {
     Ok(parse(&text_of(path)?))
 }
 
-/// A small file that someone has typed, however it was saved.
+/// Reads a small text file that a person has written, whatever encoding and line ends their editor used.
 pub fn text_of(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path)
-        .and_then(crate::text::decoded)
-        .and_then(|text| text.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > MAX_BYTES {
+    let bytes = read_decoded(path, MAX_BYTES + 1).with_context(|| format!("cannot read {}", path.display()))?;
+    if bytes.len() as u64 > MAX_BYTES {
         bail!("{} is no settings file: it has more than {MAX_BYTES} bytes", path.display());
     }
     if bytes.contains(&0) {
         bail!("{} is no settings file: it holds zero bytes. Save it as UTF-8", path.display());
     }
-    // Comments come in any encoding; keys and values are ASCII or UTF-8.
+    // Invalid UTF-8 is tolerated, since comments come in any encoding. Keys and values are ASCII or UTF-8.
     Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
 }
 
-fn parse(text: &str) -> Vec<Line> {
+fn read_decoded(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let reader = crate::text::decoding_reader(File::open(path)?)?;
+    let mut bytes = Vec::new();
+    reader.take(max_bytes).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn parse(text: &str) -> Vec<Entry> {
     let mut lines = text.split(['\n', '\r']).map(str::trim).zip(1..);
-    let mut parsed = Vec::new();
-    while let Some((line, number)) = lines.next() {
+    let mut entries = Vec::new();
+    while let Some((line, line_number)) = lines.next() {
         if line.is_empty() || line.starts_with(['#', '!']) {
             continue;
         }
         let mut line = line.to_owned();
-        while line.chars().rev().take_while(|&c| c == '\\').count() % 2 == 1 {
+        while continues_on_next_line(&line) {
             line.pop();
-            line.push_str(lines.next().map_or("", |(next, _)| next));
+            if let Some((next_line, _)) = lines.next() {
+                line.push_str(next_line);
+            }
         }
-        let (key, rest) =
-            line.split_at(line.find(|c: char| c == '=' || c == ':' || c.is_whitespace()).unwrap_or(line.len()));
-        let value = rest.trim_start().strip_prefix(['=', ':']).unwrap_or(rest);
-        parsed.push(Line { number, key: key.to_owned(), value: plain(value) });
+        let key_len = line.find(|c: char| c == '=' || c == ':' || c.is_whitespace()).unwrap_or(line.len());
+        let (key, rest) = line.split_at(key_len);
+        let raw_value = rest.trim_start().strip_prefix(['=', ':']).unwrap_or(rest);
+        entries.push(Entry { line_number, key: key.to_owned(), value: parse_value(raw_value) });
     }
-    parsed
+    entries
 }
 
-/// A value without the comment after it, the quotes around it, and the escapes that Java's writer adds.
-fn plain(value: &str) -> String {
-    let comment = value.match_indices('#').map(|(at, _)| at).find(|&at| value[..at].ends_with(char::is_whitespace));
-    let value = value[..comment.unwrap_or(value.len())].trim();
-    let value = value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(value);
-    value.replace("\\:", ":").replace("\\=", "=").replace("\\ ", " ")
+/// Whether `line` ends in a backslash that is not itself escaped.
+fn continues_on_next_line(line: &str) -> bool {
+    let trailing_backslashes = line.chars().rev().take_while(|&c| c == '\\').count();
+    trailing_backslashes % 2 == 1
+}
+
+/// Strips a value of the comment after it, the quotes around it, and the escapes that `java.util.Properties` writes.
+fn parse_value(raw: &str) -> String {
+    let follows_whitespace = |&index: &usize| raw[..index].ends_with(char::is_whitespace);
+    let comment_start = raw.match_indices('#').map(|(index, _)| index).find(follows_whitespace);
+    let value = raw[..comment_start.unwrap_or(raw.len())].trim();
+    let unquoted = value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(value);
+    unquoted.replace("\\:", ":").replace("\\=", "=").replace("\\ ", " ")
 }

@@ -1,5 +1,9 @@
-//! The examples at the end of each command's help. A test runs them all, in this order.
+//! The examples at the end of each command's help. A test runs them all, in the order of this table.
 
+/// The commands whose first example also appears in the top-level help.
+const OVERVIEW_COMMANDS: [&str; 4] = ["put", "get", "query", "inspect"];
+
+/// Each command's name, and its example lines.
 const EXAMPLES: &[(&str, &[&str])] = &[
     (
         "put",
@@ -44,12 +48,19 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("completions", &["source <(mqstore completions bash)", "mqstore completions zsh > _mqstore"]),
 ];
 
-pub fn add_to(command: clap::Command) -> clap::Command {
-    let section = |lines: &[&str]| format!("Examples:\n  {}", lines.join("\n  "));
-    let overview = ["put", "get", "query", "inspect"]
-        .map(|name| EXAMPLES.iter().find(|(other, _)| *other == name).map_or("", |(_, lines)| lines[0]));
-    let add = |command: clap::Command, (name, lines): &(&str, &[&str])| {
-        command.mut_subcommand(name, |it| it.after_help(section(lines)))
-    };
-    EXAMPLES.iter().fold(command.after_help(section(&overview)), add)
+/// Adds an "Examples" section to the help of the top-level `command`, and to that of each subcommand.
+pub fn add_to_help(mut command: clap::Command) -> clap::Command {
+    command = command.after_help(help_section(&OVERVIEW_COMMANDS.map(first_example)));
+    for (name, lines) in EXAMPLES {
+        command = command.mut_subcommand(name, |subcommand| subcommand.after_help(help_section(lines)));
+    }
+    command
+}
+
+fn first_example(command: &str) -> &'static str {
+    EXAMPLES.iter().find(|(name, _)| *name == command).map_or("", |(_, lines)| lines[0])
+}
+
+fn help_section(lines: &[&str]) -> String {
+    format!("Examples:\n  {}", lines.join("\n  "))
 }

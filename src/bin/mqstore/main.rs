@@ -1,4 +1,4 @@
-//! The `mqstore` command. It sees only the library's public API.
+//! The entry point of the `mqstore` command, which uses only the library's public API.
 
 #![forbid(unsafe_code)]
 
@@ -8,17 +8,20 @@ mod conf_file;
 mod examples;
 mod message_json;
 mod output;
+mod paths;
 mod progress;
 mod settings;
 mod text;
 mod time;
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use commands::Command;
+use output::Output;
 use settings::{Settings, UsageError};
 
 /// A message store whose directory is an Apache RocketMQ store directory.
@@ -38,31 +41,48 @@ struct Cli {
     json: bool,
 }
 
-fn definition() -> clap::Command {
-    examples::add_to(Cli::command())
+/// The whole command line as clap describes it, with the examples added to the help.
+fn cli_definition() -> clap::Command {
+    examples::add_to_help(Cli::command())
 }
 
 fn main() -> ExitCode {
-    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
-        .format(|out, record| {
-            let level =
-                if record.level() == log::Level::Warn { "warning" } else { &record.level().as_str().to_lowercase() };
-            writeln!(out, "{level}: {}", text::escaped(record.args().to_string().as_bytes()))
-        })
-        .init();
-    let cli = Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
-    let mut out = output::Output::new(cli.json);
-    let result = cli.command.run(&cli.settings, &mut out);
-    let flushed = out.flush();
-    match result.and_then(|code| Ok(flushed.map(|()| code)?)) {
+    init_logger();
+    let cli = Cli::from_arg_matches(&cli_definition().get_matches()).unwrap_or_else(|error| error.exit());
+    let mut out = Output::new(cli.json);
+    match run(&cli, &mut out) {
         Ok(code) => code,
-        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            // Not through the logger, which the environment can turn off.
-            let _ = writeln!(std::io::stderr(), "error: {}", text::escaped(format!("{error:#}").as_bytes()));
+            // The error bypasses the logger, because the environment can turn the logger off.
+            let _ = writeln!(io::stderr(), "error: {}", text::escaped(format!("{error:#}").as_bytes()));
             ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
         }
     }
+}
+
+/// Logs to standard error, as `level: message`. By default only warnings and errors are shown.
+fn init_logger() {
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
+        .format(|out, record| {
+            let level = match record.level() {
+                log::Level::Warn => "warning",
+                other => &other.as_str().to_lowercase(),
+            };
+            writeln!(out, "{level}: {}", text::escaped(record.args().to_string().as_bytes()))
+        })
+        .init();
+}
+
+/// Runs the subcommand, and flushes its output even if it failed.
+fn run(cli: &Cli, out: &mut Output) -> Result<ExitCode> {
+    let command_result = cli.command.run(&cli.settings, out);
+    let flush_result = out.flush();
+    let code = command_result?;
+    flush_result?;
+    Ok(code)
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

@@ -1,4 +1,4 @@
-//! Messages as JSON. What is printed is valid input, so a pipe copies a topic.
+//! Messages as JSON. What `get` and `query` print is valid input for `put`, so a pipe copies a topic.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,11 +9,12 @@ use mqstore::{Message, Record};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-/// The bits of the system flag that say how a body is compressed.
+/// The bits of the system flag that say whether and how a body is compressed.
 const COMPRESSION_BITS: i32 = 0x701;
 
+/// A stored message as it is printed. It has `body` if the body is text, and `body_base64` if not.
 #[derive(Serialize)]
-pub struct Printed<'a> {
+pub struct OutputMessage<'a> {
     topic: &'a str,
     queue_id: u32,
     queue_offset: u64,
@@ -36,18 +37,23 @@ pub struct Printed<'a> {
     body_base64: Option<String>,
 }
 
-impl<'a> Printed<'a> {
-    /// With a `decompressed` body, the flag no longer says that it is compressed.
-    pub fn of(record: &Record<'a>, decompressed: Option<&'a [u8]>) -> Self {
-        let bytes = decompressed.unwrap_or(record.body());
-        let body = str::from_utf8(bytes).ok().filter(|_| decompressed.is_some() || !record.is_compressed());
+impl<'a> OutputMessage<'a> {
+    /// If a `decompressed` body is given, it replaces the record's, and the compression bits of `sys_flag` are cleared.
+    pub fn new(record: &Record<'a>, decompressed: Option<&'a [u8]>) -> Self {
+        let body_bytes = decompressed.unwrap_or(record.body());
+        let is_still_compressed = record.is_compressed() && decompressed.is_none();
+        let body = if is_still_compressed { None } else { str::from_utf8(body_bytes).ok() };
+        let mut sys_flag = record.sys_flag();
+        if decompressed.is_some() {
+            sys_flag &= !COMPRESSION_BITS;
+        }
         Self {
             topic: record.topic(),
             queue_id: record.queue_id(),
             queue_offset: record.queue_offset(),
             physical_offset: record.log_offset(),
             size: record.as_bytes().len(),
-            sys_flag: record.sys_flag() & if decompressed.is_some() { !COMPRESSION_BITS } else { -1 },
+            sys_flag,
             flag: record.flag(),
             born_timestamp: record.born_timestamp(),
             born_host: record.born_host(),
@@ -59,11 +65,12 @@ impl<'a> Printed<'a> {
             msg_id: record.message_id().to_string(),
             properties: record.properties().collect(),
             body,
-            body_base64: body.is_none().then(|| BASE64_STANDARD.encode(bytes)),
+            body_base64: body.is_none().then(|| BASE64_STANDARD.encode(body_bytes)),
         }
     }
 }
 
+/// One line of `put --input jsonl`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
@@ -82,7 +89,7 @@ pub struct Input {
     reconsume_times: Option<i32>,
     prepared_transaction_offset: Option<i64>,
 
-    // The store assigns these anew.
+    // These members are accepted and ignored, because the store assigns them anew.
     #[serde(default, rename = "type")]
     _type: IgnoredAny,
     #[serde(default, rename = "queue_offset")]
@@ -98,12 +105,15 @@ pub struct Input {
     #[serde(default, rename = "msg_id")]
     _msg_id: IgnoredAny,
 
+    // `query` adds these members, which are ignored too.
     #[serde(default, rename = "consumed_by")]
     _consumed_by: IgnoredAny,
     #[serde(default, rename = "not_consumed_by")]
     _not_consumed_by: IgnoredAny,
     #[serde(default, rename = "in_torn_tail")]
     _in_torn_tail: IgnoredAny,
+
+    /// The body, taken from `body` or decoded from `body_base64`.
     #[serde(skip)]
     body_bytes: Vec<u8>,
 }
@@ -113,15 +123,7 @@ impl Input {
         if !line.trim_ascii_start().starts_with(b"{") {
             bail!("expected one JSON object on each line");
         }
-        let mut input: Self = serde_json::from_slice(line).map_err(|error| {
-            // The caller names the line, so the parser's own "line 1" would mislead.
-            let text = error.to_string();
-            anyhow!(
-                "{} (column {})",
-                text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause),
-                error.column()
-            )
-        })?;
+        let mut input: Self = serde_json::from_slice(line).map_err(without_line_number)?;
         input.body_bytes = match (input.body.take(), &input.body_base64) {
             (Some(text), None) => text.into_bytes(),
             (None, Some(encoded)) => BASE64_STANDARD.decode(encoded).context("body_base64 is not Base64")?,
@@ -130,32 +132,57 @@ impl Input {
         Ok(input)
     }
 
-    /// The topic: `instead`, if that is given.
-    pub fn topic<'a>(&'a self, instead: Option<&'a str>) -> Result<&'a str> {
-        instead.or(self.topic.as_deref()).context("missing field `topic`")
+    pub fn topic(&self) -> Result<&str> {
+        self.topic.as_deref().context("missing field `topic`")
     }
 
     pub fn queue_id(&self) -> Result<u32> {
-        queue_id(self.queue_id.unwrap_or(0)).map_err(anyhow::Error::msg)
+        checked_queue_id(self.queue_id.unwrap_or(0)).map_err(anyhow::Error::msg)
     }
 
-    pub fn message<'a>(&'a self, topic: &'a str) -> Message<'a> {
+    /// The message to put into `topic`. The caller sets its queue.
+    pub fn to_message<'a>(&'a self, topic: &'a str) -> Message<'a> {
         let mut message = Message::new(topic, &self.body_bytes)
             .flag(self.flag.unwrap_or(0))
             .sys_flag(self.sys_flag.unwrap_or(0))
             .reconsume_times(self.reconsume_times.unwrap_or(0))
             .prepared_transaction_offset(self.prepared_transaction_offset.unwrap_or(0));
-        message =
-            self.properties.iter().flatten().fold(message, |message, (name, value)| message.property(name, value));
-        message = self.keys.iter().flatten().fold(message, |message, key| message.key(key));
-        message = self.tag.iter().fold(message, |message, tag| message.tag(tag));
-        message = self.born_timestamp.into_iter().fold(message, Message::born_timestamp);
-        message = self.born_host.into_iter().fold(message, Message::born_host);
-        self.store_host.into_iter().fold(message, Message::store_host)
+        if let Some(properties) = &self.properties {
+            for (name, value) in properties {
+                message = message.property(name, value);
+            }
+        }
+        for key in self.keys.as_deref().unwrap_or_default() {
+            message = message.key(key);
+        }
+        if let Some(tag) = &self.tag {
+            message = message.tag(tag);
+        }
+        if let Some(timestamp) = self.born_timestamp {
+            message = message.born_timestamp(timestamp);
+        }
+        if let Some(host) = self.born_host {
+            message = message.born_host(host);
+        }
+        if let Some(host) = self.store_host {
+            message = message.store_host(host);
+        }
+        message
     }
 }
 
-pub fn queue_id(number: i64) -> Result<u32, String> {
-    let id = i32::try_from(number).ok().and_then(|id| u32::try_from(id).ok());
-    id.ok_or_else(|| format!("queue id {number} is outside 0..={}", i32::MAX))
+/// Rewords a parse error to give only the column. The caller names the line, so the parser's "line 1" would mislead.
+fn without_line_number(error: serde_json::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
+    anyhow!("{cause} (column {})", error.column())
+}
+
+/// Checks that `number` is a valid queue id, which RocketMQ stores as a signed 32-bit number.
+pub fn checked_queue_id(number: i64) -> Result<u32, String> {
+    if (0..=i64::from(i32::MAX)).contains(&number) {
+        Ok(number as u32)
+    } else {
+        Err(format!("queue id {number} is outside 0..={}", i32::MAX))
+    }
 }

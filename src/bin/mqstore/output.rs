@@ -1,156 +1,203 @@
-//! Standard output: tables for people, or one JSON object a line.
+//! Standard output: tables for people, or one JSON object per line.
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::time::Duration;
 
-use mqstore::Record;
+use mqstore::{Record, Transaction};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
-use crate::message_json::Printed;
+use crate::message_json::OutputMessage;
 use crate::{text, time};
 
-/// One long name pushes its own row out, and no other.
-const WIDEST_COLUMN: usize = 40;
+const BUFFER_LEN: usize = 64 << 10;
+/// No column is padded beyond this width, so a very long name misaligns only its own row.
+const MAX_COLUMN_WIDTH: usize = 40;
 
+/// Buffered standard output. On a terminal, control characters in the store's data are escaped.
 pub struct Output {
     pub is_json: bool,
-    /// Compressed bodies are printed decompressed, up to this size.
-    pub decompress_up_to: Option<usize>,
-    /// Some body could not be.
-    pub has_failed: bool,
+    /// If set, compressed bodies are printed decompressed, provided they come to at most this many bytes.
+    max_decompressed: Option<usize>,
+    decompression_failed: bool,
     is_terminal: bool,
-    has_header: bool,
-    out: BufWriter<StdoutLock<'static>>,
+    /// Whether the header of the message table has been printed.
+    header_printed: bool,
+    stdout: BufWriter<StdoutLock<'static>>,
 }
 
 impl Output {
     pub fn new(is_json: bool) -> Self {
-        let out = io::stdout();
+        let stdout = io::stdout();
         Self {
             is_json,
-            decompress_up_to: None,
-            has_failed: false,
-            is_terminal: out.is_terminal(),
-            has_header: false,
-            out: BufWriter::with_capacity(64 << 10, out.lock()),
+            max_decompressed: None,
+            decompression_failed: false,
+            is_terminal: stdout.is_terminal(),
+            header_printed: false,
+            stdout: BufWriter::with_capacity(BUFFER_LEN, stdout.lock()),
         }
     }
 
+    /// From here on, prints compressed bodies decompressed. A body that grows beyond `max_bytes` is a failure.
+    pub fn enable_decompression(&mut self, max_bytes: usize) {
+        self.max_decompressed = Some(max_bytes);
+    }
+
+    /// Whether any body that was to be printed could not be decompressed.
+    pub fn decompression_failed(&self) -> bool {
+        self.decompression_failed
+    }
+
+    /// Prints `value` as one line of JSON.
     pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
         if self.is_terminal {
-            // JSON escapes only the first 32 control characters.
+            // JSON itself escapes only the first 32 control characters, and a terminal acts on others too.
             let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() };
-            self.out.write_all(serde_json::to_string(value)?.chars().map(escape).collect::<String>().as_bytes())?;
+            let escaped: String = serde_json::to_string(value)?.chars().map(escape).collect();
+            self.stdout.write_all(escaped.as_bytes())?;
         } else {
-            serde_json::to_writer(&mut self.out, value)?;
+            serde_json::to_writer(&mut self.stdout, value)?;
         }
-        writeln!(self.out)
+        writeln!(self.stdout)
     }
 
-    /// A line of text that may hold names from the store.
+    /// Prints a line of text, which may contain names from the store.
     pub fn line(&mut self, line: impl AsRef<str>) -> io::Result<()> {
-        self.data(line.as_ref().as_bytes())?;
-        writeln!(self.out)
+        self.write_untrusted(line.as_ref().as_bytes())?;
+        writeln!(self.stdout)
     }
 
-    /// A line of a report: a label, and a value beside it.
+    /// Prints a line of a report: a label, and a value beside it.
     pub fn fact(&mut self, label: &str, value: impl std::fmt::Display) -> io::Result<()> {
         self.line(format!("{label:<12}{value}"))
     }
 
-    pub fn body(&mut self, record: &Record<'_>) -> io::Result<()> {
-        let decompressed = self.decompressed(record);
-        if decompressed.is_none() && record.is_compressed() && self.decompress_up_to.is_some() {
-            return Ok(());
-        }
-        self.data(decompressed.as_deref().unwrap_or(record.body()))?;
-        writeln!(self.out)
-    }
-
-    /// One that cannot be decompressed is reported.
-    fn decompressed(&mut self, record: &Record<'_>) -> Option<Vec<u8>> {
-        let body = record.decompressed_body(self.decompress_up_to.filter(|_| record.is_compressed())?);
-        self.has_failed |= body.is_err();
-        let report = |error: &mqstore::Error| {
-            log::error!("queue {} offset {}: {error}", record.queue_id(), record.queue_offset())
-        };
-        body.inspect_err(report).ok().map(Into::into)
-    }
-
-    /// Columns as wide as their content. A header that starts with `>` is set to the right.
+    /// Prints a table with columns as wide as their content. A header that starts with `>` right-aligns its column.
     pub fn table<const N: usize>(&mut self, headers: [&str; N], rows: &[[String; N]]) -> io::Result<()> {
         let titles = headers.map(|header| header.trim_start_matches('>').to_owned());
-        let all = || [&titles].into_iter().chain(rows);
-        let widths: [usize; N] =
-            std::array::from_fn(|at| all().map(|row| row[at].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN));
-        for row in all() {
-            let cell = |at: usize| match headers[at].starts_with('>') {
-                true => format!("{:>1$}", row[at], widths[at]),
-                false => format!("{:<1$}", row[at], widths[at]),
+        let all_rows = || std::iter::once(&titles).chain(rows);
+        let widths: [usize; N] = std::array::from_fn(|column| {
+            let widest_cell = all_rows().map(|row| row[column].chars().count()).max().unwrap_or(0);
+            widest_cell.min(MAX_COLUMN_WIDTH)
+        });
+        for row in all_rows() {
+            let padded_cell = |column: usize| {
+                let cell = &row[column];
+                let width = widths[column];
+                if headers[column].starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
             };
-            self.line((0..N).map(cell).collect::<Vec<_>>().join("  ").trim_end())?;
+            let cells: Vec<_> = (0..N).map(padded_cell).collect();
+            self.line(cells.join("  ").trim_end())?;
         }
         Ok(())
     }
 
-    /// A message as JSON, or as a row of a table whose first column is `topic_width` wide.
-    pub fn message(&mut self, record: &Record<'_>, topic_width: usize) -> io::Result<()> {
-        self.message_with(record, topic_width, &serde_json::Map::new())
+    /// Prints only a message's body. A body whose decompression fails is left out.
+    pub fn body(&mut self, record: &Record<'_>) -> io::Result<()> {
+        let decompressed = self.decompress(record);
+        let should_be_decompressed = record.is_compressed() && self.max_decompressed.is_some();
+        if should_be_decompressed && decompressed.is_none() {
+            return Ok(());
+        }
+        self.write_untrusted(decompressed.as_deref().unwrap_or(record.body()))?;
+        writeln!(self.stdout)
     }
 
-    /// The same, with more members if it is JSON.
-    pub fn message_with(&mut self, record: &Record<'_>, topic_width: usize, more: &impl Serialize) -> io::Result<()> {
+    /// Prints a message as JSON, or as a row of a table whose first column is `topic_width` wide.
+    pub fn message(&mut self, record: &Record<'_>, topic_width: usize) -> io::Result<()> {
+        self.message_with_members(record, topic_width, &serde_json::Map::new())
+    }
+
+    /// Prints a message as [`Self::message`] does. In JSON, the members of `extra` are added to the message's object.
+    pub fn message_with_members(
+        &mut self,
+        record: &Record<'_>,
+        topic_width: usize,
+        extra: &impl Serialize,
+    ) -> io::Result<()> {
         #[derive(Serialize)]
-        struct Both<A, B> {
+        struct Merged<A, B> {
             #[serde(flatten)]
             message: A,
             #[serde(flatten)]
-            more: B,
+            extra: B,
         }
-        let decompressed = self.decompressed(record);
+        let decompressed = self.decompress(record);
         if self.is_json {
-            return self.json(&Both { message: Printed::of(record, decompressed.as_deref()), more });
+            self.json(&Merged { message: OutputMessage::new(record, decompressed.as_deref()), extra })
+        } else {
+            self.message_row(record, decompressed.as_deref(), topic_width)
         }
-        let row = |[topic, queue, offset, stored, tag, keys]: [&str; 6]| {
-            format!(
-                "{topic:<0$}  {queue:>5}  {offset:>8}  {stored:<24}  {tag:<10}  {keys:<12}  ",
-                topic_width.clamp(5, WIDEST_COLUMN)
-            )
+    }
+
+    /// Prints a row of the message table, and before the first row the table's header.
+    fn message_row(&mut self, record: &Record<'_>, decompressed: Option<&[u8]>, topic_width: usize) -> io::Result<()> {
+        let width = topic_width.clamp("TOPIC".len(), MAX_COLUMN_WIDTH);
+        let leading_columns = |[topic, queue, offset, stored, tag, keys]: [&str; 6]| {
+            format!("{topic:<width$}  {queue:>5}  {offset:>8}  {stored:<24}  {tag:<10}  {keys:<12}  ")
         };
-        if !std::mem::replace(&mut self.has_header, true) {
-            self.line(row(["TOPIC", "QUEUE", "OFFSET", "STORED", "TAG", "KEYS"]) + "BODY")?;
+        if !self.header_printed {
+            self.header_printed = true;
+            self.line(leading_columns(["TOPIC", "QUEUE", "OFFSET", "STORED", "TAG", "KEYS"]) + "BODY")?;
         }
+
+        let queue = record.queue_id().to_string();
         let offset = match record.transaction() {
-            mqstore::Transaction::Prepared => "prepared".to_owned(),
-            mqstore::Transaction::Rollback => "rollback".to_owned(),
+            Transaction::Prepared => "prepared".to_owned(),
+            Transaction::Rollback => "rollback".to_owned(),
             _ => record.queue_offset().to_string(),
         };
-        let (tag, keys) = (record.tag().unwrap_or("-"), record.property("KEYS").unwrap_or("-"));
         let stored = time::format(record.store_timestamp());
-        self.data(row([record.topic(), &record.queue_id().to_string(), &offset, &stored, tag, keys]).as_bytes())?;
+        let tag = record.tag().unwrap_or("-");
+        let keys = record.property("KEYS").unwrap_or("-");
+        self.write_untrusted(leading_columns([record.topic(), &queue, &offset, &stored, tag, keys]).as_bytes())?;
+
         if record.is_compressed() && decompressed.is_none() {
             return self.line(format!("({} compressed)", text::counted(record.body().len() as u64, "byte")));
         }
-        self.data(decompressed.as_deref().unwrap_or(record.body()))?;
-        writeln!(self.out)
+        self.write_untrusted(decompressed.unwrap_or(record.body()))?;
+        writeln!(self.stdout)
     }
 
-    fn data(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.is_terminal { self.out.write_all(text::escaped(bytes).as_bytes()) } else { self.out.write_all(bytes) }
+    /// Returns the decompressed body, if the body is compressed and decompression is enabled.
+    /// A failure is logged and remembered, and gives `None`.
+    fn decompress(&mut self, record: &Record<'_>) -> Option<Vec<u8>> {
+        let max_bytes = self.max_decompressed?;
+        if !record.is_compressed() {
+            return None;
+        }
+        match record.decompressed_body(max_bytes) {
+            Ok(body) => Some(body.into_owned()),
+            Err(error) => {
+                self.decompression_failed = true;
+                log::error!("queue {} offset {}: {error}", record.queue_id(), record.queue_offset());
+                None
+            }
+        }
     }
 
-    /// For text that is ours alone, and may have many lines.
-    pub fn raw(&mut self, text: &[u8]) -> io::Result<()> {
-        self.out.write_all(text)
+    /// Writes bytes that may come from the store, escaped if the output is a terminal.
+    fn write_untrusted(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.is_terminal {
+            self.stdout.write_all(text::escaped(bytes).as_bytes())
+        } else {
+            self.stdout.write_all(bytes)
+        }
     }
 
-    /// Flushes, and waits for `period`. A pipe that is closed meanwhile fails as a write to it would.
-    pub fn rest(&mut self, period: Duration) -> io::Result<()> {
+    /// Writes text without escaping. It may have many lines, and must contain nothing from a store.
+    pub fn write_trusted(&mut self, text: &[u8]) -> io::Result<()> {
+        self.stdout.write_all(text)
+    }
+
+    /// Flushes, and sleeps for `period`. If the reader closes the pipe meanwhile, this fails as a write would.
+    pub fn flush_and_sleep(&mut self, period: Duration) -> io::Result<()> {
         self.flush()?;
-        let mut watched = [PollFd::new(self.out.get_ref(), PollFlags::empty())];
-        match poll(&mut watched, Timespec::try_from(period).ok().as_ref()) {
-            Ok(1..) if watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP) => {
+        let mut poll_fds = [PollFd::new(self.stdout.get_ref(), PollFlags::empty())];
+        let timeout = Timespec::try_from(period).ok();
+        match poll(&mut poll_fds, timeout.as_ref()) {
+            Ok(1..) if poll_fds[0].revents().intersects(PollFlags::ERR | PollFlags::HUP) => {
                 return Err(io::ErrorKind::BrokenPipe.into());
             }
             Ok(0) => {}
@@ -161,6 +208,6 @@ impl Output {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
+        self.stdout.flush()
     }
 }

@@ -1,4 +1,4 @@
-//! Turning `-c`, `--set` and `--flush` into a `Config`.
+//! Turning `-c`, `--set` and `--flush` into a `Config`, and opening a store with it.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,14 @@ use clap::{Args, ValueEnum};
 use mqstore::{Config, Error, FlushMode, Shutdown, Store};
 
 use crate::conf_file;
+use crate::paths::is_inside;
 
 const ROOT_KEY: &str = "storePathRootDir";
+
+/// How similar (Jaro-Winkler) an unknown `--set` key must be to a setting for that setting to be suggested.
+const MIN_SIMILARITY_FOR_SET: f64 = 0.8;
+/// How similar an unknown key in a file must be. A `broker.conf` has many valid RocketMQ keys that do not apply here.
+const MIN_SIMILARITY_FOR_FILE: f64 = 0.975;
 
 /// A mistake on the command line, which ends the command with status 2.
 #[derive(Debug)]
@@ -31,7 +37,7 @@ pub struct Settings {
     conf: Option<PathBuf>,
 
     /// Set one setting under its RocketMQ name; may be repeated
-    #[arg(long = "set", global = true, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long = "set", global = true, value_name = "KEY=VALUE", value_parser = parse_key_value)]
     set: Vec<(String, String)>,
 
     /// When a put is acknowledged [default: async]
@@ -49,15 +55,26 @@ enum Flush {
     Pool,
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+impl From<Flush> for FlushMode {
+    fn from(flush: Flush) -> Self {
+        match flush {
+            Flush::Sync => Self::Sync,
+            Flush::Async => Self::Async,
+            Flush::Pool => Self::Pool,
+        }
+    }
+}
+
+fn parse_key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
-/// Settings that a command has beside the store's.
+/// Settings that a command accepts in addition to the store's, such as the broker's. `()` has none.
 pub trait MoreSettings {
+    /// The keys of these settings, for suggesting one when a key is misspelt.
     fn names(&self) -> Vec<&'static str>;
-    /// `None` for a key that is not one of them.
+    /// Returns `None` if `key` is not one of these settings, and `Some(Err(reason))` if `value` is invalid.
     fn set(&mut self, key: &str, value: &str) -> Option<Result<(), String>>;
 }
 
@@ -72,75 +89,70 @@ impl MoreSettings for () {
 }
 
 impl Settings {
-    /// The settings for the store in `dir`: the file's, then `--set`, then `--flush`. Of the commands that use
-    /// this, only `clean --apply` expires files, and it says so itself.
+    /// The configuration for the store in `dir`, with background retention turned off. Of the commands that use it,
+    /// only `clean --apply` expires files, and that command runs retention explicitly.
     pub fn config(&self, dir: &Path) -> Result<Config> {
         Ok(self.config_with(dir, &mut ())?.clean_in_background(false))
     }
 
+    /// The configuration for the store in `dir`. Keys that `more` accepts are set there instead.
     pub fn config_with(&self, dir: &Path, more: &mut dyn MoreSettings) -> Result<Config> {
-        self.config_within(Some(dir), more)
+        self.build_config(Some(dir), more)
     }
 
-    /// For work on a single file, which no `storePath*` key bears on.
+    /// The configuration for work on a single file, where no `storePath*` key matters.
     pub fn config_for_any_store(&self) -> Result<Config> {
-        self.config_within(None, &mut ())
+        self.build_config(None, &mut ())
     }
 
-    /// The directory that the settings name, for a command that was given none.
+    /// The directory that `storePathRootDir` names, for a command that was given none. The last value wins.
     pub fn root_dir(&self) -> Result<Option<PathBuf>> {
-        let lines = self.conf.as_deref().map(conf_file::read).transpose()?.unwrap_or_default();
-        let mut pairs = lines.into_iter().map(|line| (line.key, line.value)).chain(self.set.iter().cloned());
-        Ok(pairs
-            .rfind(|(key, value)| key.eq_ignore_ascii_case(ROOT_KEY) && !value.is_empty())
-            .map(|(_, dir)| dir.into()))
+        let file_entries = match &self.conf {
+            Some(path) => conf_file::read(path)?,
+            None => Vec::new(),
+        };
+        let file_pairs = file_entries.into_iter().map(|entry| (entry.key, entry.value));
+        let mut pairs = file_pairs.chain(self.set.iter().cloned());
+        let last_root = pairs.rfind(|(key, value)| key.eq_ignore_ascii_case(ROOT_KEY) && !value.is_empty());
+        Ok(last_root.map(|(_, dir)| dir.into()))
     }
 
-    fn config_within(&self, dir: Option<&Path>, more: &mut dyn MoreSettings) -> Result<Config> {
+    /// Opens an existing store for writing, runs `action` on it, and closes it.
+    pub fn with_existing_store<T>(&self, dir: &Path, action: impl FnOnce(&Store) -> mqstore::Result<T>) -> Result<T> {
+        with_store(dir, self.config(dir)?.create_if_missing(false), action)
+    }
+
+    /// Opens the store read-only, and warns of anything unusual in its state.
+    pub fn open_read_only(&self, dir: &Path) -> Result<Store> {
+        let store = Store::open_read_only(dir, self.config(dir)?)?;
+        let recovery = store.recovery();
+        if recovery.shutdown == Shutdown::Crashed {
+            log::warn!("the store was not closed cleanly; this shows what recovery would keep");
+        }
+        for note in &recovery.notes {
+            log::warn!("{note}");
+        }
+        for damage in &recovery.damage {
+            log::warn!("{damage}");
+        }
+        Ok(store)
+    }
+
+    /// Applies the file, then `--set`, then `--flush`, so that each overrides the one before.
+    fn build_config(&self, dir: Option<&Path>, more: &mut dyn MoreSettings) -> Result<Config> {
         let mut config = Config::default();
         if let Some(path) = &self.conf {
             self.apply_file(&mut config, more, path, dir)?;
         }
-        for (key, value) in self.set.iter().filter(|(key, _)| !is_unused_path(key)) {
-            if more.set(key, value).transpose().map_err(UsageError)?.is_some() {
-                continue;
-            }
-            match config.set(key, value) {
-                Ok(advice) => advice.iter().for_each(|advice| log::warn!("{advice}")),
-                Err(error @ Error::UnknownSetting { .. }) => {
-                    let hint = nearest_setting(key, more, 0.8).map_or(
-                        "docs/settings.md lists them, and docs/broker.md those that only `serve` takes".to_owned(),
-                        |name| format!("did you mean {name}?"),
-                    );
-                    bail!(UsageError(format!("{error}; {hint}")));
-                }
-                Err(error) => bail!(UsageError(error.to_string())),
-            }
+        self.apply_set_options(&mut config, more)?;
+        if let Some(flush) = self.flush {
+            config = config.flush_mode(flush.into());
         }
-        Ok(match self.flush {
-            None => config,
-            Some(Flush::Sync) => config.flush_mode(FlushMode::Sync),
-            Some(Flush::Async) => config.flush_mode(FlushMode::Async),
-            Some(Flush::Pool) => config.flush_mode(FlushMode::Pool),
-        })
+        Ok(config)
     }
 
-    /// Opens a store that exists, has `change` change it, and closes it.
-    pub fn change<T>(&self, dir: &Path, change: impl FnOnce(&Store) -> mqstore::Result<T>) -> Result<T> {
-        change_store(dir, self.config(dir)?.create_if_missing(false), change)
-    }
-
-    /// Opens the store without changing it, and says what is unusual about its state.
-    pub fn open_read_only(&self, dir: &Path) -> Result<Store> {
-        let store = Store::open_read_only(dir, self.config(dir)?)?;
-        if store.recovery().shutdown == Shutdown::Crashed {
-            log::warn!("the store was not closed cleanly; this shows what recovery would keep");
-        }
-        store.recovery().notes.iter().for_each(|note| log::warn!("{note}"));
-        store.recovery().damage.iter().for_each(|damage| log::warn!("{damage}"));
-        Ok(store)
-    }
-
+    /// Applies the file at `path`. Unknown keys are ignored with one warning. If `dir` is given, the file's
+    /// `storePath*` keys must point inside it.
     fn apply_file(
         &self,
         config: &mut Config,
@@ -148,59 +160,88 @@ impl Settings {
         path: &Path,
         dir: Option<&Path>,
     ) -> Result<()> {
-        let mut ignored = Vec::new();
-        for conf_file::Line { number, key, value } in conf_file::read(path)? {
-            let place = || format!("{} line {number}", path.display());
-            if key.eq_ignore_ascii_case(ROOT_KEY)
-                || value.is_empty()
-                || self.set.iter().any(|(set, _)| set.eq_ignore_ascii_case(&key))
-            {
+        let mut ignored_keys = Vec::new();
+        for conf_file::Entry { line_number, key, value } in conf_file::read(path)? {
+            let location = || format!("{} line {line_number}", path.display());
+            let is_overridden = self.set.iter().any(|(set_key, _)| set_key.eq_ignore_ascii_case(&key));
+            if key.eq_ignore_ascii_case(ROOT_KEY) || value.is_empty() || is_overridden {
                 continue;
             }
-            // People work on copies, and the file that came with one still points at the original.
+            // People work on copies of a store, and the file that came with a copy still points at the original.
             if let Some(dir) = dir
-                && is_path(&key)
+                && is_path_key(&key)
                 && !value.split(',').all(|target| is_inside(Path::new(target.trim()), dir))
             {
-                let (dir, place) = (dir.display(), place());
                 bail!(
-                    "{place}: {key} points outside {dir}, at {value}. Remove the line, or confirm it with --set {key}={value}"
+                    "{}: {key} points outside {}, at {value}. Remove the line, or confirm it with --set {key}={value}",
+                    location(),
+                    dir.display()
                 );
             }
-            if more.set(&key, &value).transpose().map_err(anyhow::Error::msg).with_context(place)?.is_some() {
+            if let Some(result) = more.set(&key, &value) {
+                result.map_err(anyhow::Error::msg).with_context(location)?;
                 continue;
             }
             match config.set(&key, &value) {
-                Ok(advice) => advice.iter().for_each(|advice| log::warn!("{}: {advice}", place())),
-                Err(Error::UnknownSetting { .. }) => {
-                    ignored.push(
-                        nearest_setting(&key, more, 0.975)
-                            .map_or(key.clone(), |name| format!("{key} (did you mean {name}?)")),
-                    );
-                }
-                Err(error) => return Err(error).with_context(place),
+                Ok(Some(advice)) => log::warn!("{}: {advice}", location()),
+                Ok(None) => {}
+                Err(Error::UnknownSetting { .. }) => match nearest_setting(&key, more, MIN_SIMILARITY_FOR_FILE) {
+                    Some(name) => ignored_keys.push(format!("{key} (did you mean {name}?)")),
+                    None => ignored_keys.push(key),
+                },
+                Err(error) => return Err(error).with_context(location),
             }
         }
-        if !ignored.is_empty() {
-            log::warn!("{}: ignoring the keys that do not apply: {}", path.display(), ignored.join(", "));
+        if !ignored_keys.is_empty() {
+            log::warn!("{}: ignoring the keys that do not apply: {}", path.display(), ignored_keys.join(", "));
+        }
+        Ok(())
+    }
+
+    /// Applies each `--set`. An unknown key or an invalid value is a usage error.
+    fn apply_set_options(&self, config: &mut Config, more: &mut dyn MoreSettings) -> Result<()> {
+        for (key, value) in &self.set {
+            if is_unused_path_key(key) {
+                continue;
+            }
+            if let Some(result) = more.set(key, value) {
+                result.map_err(UsageError)?;
+                continue;
+            }
+            match config.set(key, value) {
+                Ok(Some(advice)) => log::warn!("{advice}"),
+                Ok(None) => {}
+                Err(error @ Error::UnknownSetting { .. }) => {
+                    let hint = match nearest_setting(key, more, MIN_SIMILARITY_FOR_SET) {
+                        Some(name) => &format!("did you mean {name}?"),
+                        None => "docs/settings.md lists them, and docs/broker.md those that only `serve` takes",
+                    };
+                    bail!(UsageError(format!("{error}; {hint}")));
+                }
+                Err(error) => bail!(UsageError(error.to_string())),
+            }
         }
         Ok(())
     }
 }
 
-pub fn change_store<T>(dir: &Path, config: Config, change: impl FnOnce(&Store) -> mqstore::Result<T>) -> Result<T> {
+/// Opens the store for writing, runs `action` on it, and closes it even if `action` fails.
+pub fn with_store<T>(dir: &Path, config: Config, action: impl FnOnce(&Store) -> mqstore::Result<T>) -> Result<T> {
     let store = Store::open(dir, config)?;
-    let changed = change(&store);
-    let closed = store.close();
-    Ok(changed.and_then(|value| closed.map(|()| value))?)
+    let action_result = action(&store);
+    let close_result = store.close();
+    let value = action_result?;
+    close_result?;
+    Ok(value)
 }
 
-fn is_path(key: &str) -> bool {
+fn is_path_key(key: &str) -> bool {
     key.to_ascii_lowercase().contains("storepath")
 }
 
-/// DIR stands for the root, and RocketMQ itself keeps queues and index under the root whatever these say.
-fn is_unused_path(key: &str) -> bool {
+/// Whether `key` is a path setting that `--set` accepts and ignores. The DIR argument takes the place of the root,
+/// and RocketMQ itself keeps the queues and the index under the root whatever these keys say.
+fn is_unused_path_key(key: &str) -> bool {
     let unused = [
         ROOT_KEY,
         "storePathConsumeQueue",
@@ -212,22 +253,11 @@ fn is_unused_path(key: &str) -> bool {
     unused.iter().any(|name| name.eq_ignore_ascii_case(key))
 }
 
-pub fn is_inside(target: &Path, dir: &Path) -> bool {
-    let (target, dir) = (resolved(target), resolved(dir));
-    target.starts_with(dir) && !target.components().any(|part| part == std::path::Component::ParentDir)
-}
-
-/// `path` with its links followed, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let real = |ancestor: &Path| Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?));
-    path.ancestors().find_map(real).unwrap_or_else(|| path.clone())
-}
-
-fn nearest_setting(key: &str, more: &dyn MoreSettings, least_likeness: f64) -> Option<&'static str> {
-    let likeness = |name: &str| strsim::jaro_winkler(&key.to_lowercase(), &name.to_lowercase());
+/// The setting whose name is most like `key`, if any reaches `min_similarity`.
+fn nearest_setting(key: &str, more: &dyn MoreSettings, min_similarity: f64) -> Option<&'static str> {
+    let similarity = |name: &str| strsim::jaro_winkler(&key.to_lowercase(), &name.to_lowercase());
     Config::setting_names()
         .chain(more.names())
-        .filter(|name| likeness(name) >= least_likeness)
-        .max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
+        .filter(|name| similarity(name) >= min_similarity)
+        .max_by(|left, right| similarity(left).total_cmp(&similarity(right)))
 }

@@ -1,28 +1,33 @@
-//! Text on its way in from users' files, and out to their terminals.
+//! Decoding text from users' files, and escaping and formatting text for their terminals.
 
 use std::fmt::Write;
 use std::io::{self, BufRead, BufReader, Read};
 
 const BUFFER_LEN: usize = 256 << 10;
 
-/// The bytes of `source` after any byte order mark; UTF-16, as Windows tools save it, becomes UTF-8.
-pub fn decoded(source: impl Read + 'static) -> io::Result<BufReader<Box<dyn Read>>> {
+/// Wraps `source` in a reader that drops a byte order mark, and converts UTF-16, as Windows tools save it, to UTF-8.
+pub fn decoding_reader(source: impl Read + 'static) -> io::Result<BufReader<Box<dyn Read>>> {
     let mut reader = BufReader::with_capacity(BUFFER_LEN, Box::new(source) as Box<dyn Read>);
-    // The decoder would wait for three bytes, and hold back a short line that someone has typed.
-    if !matches!(reader.fill_buf()?.first(), Some(0xEF | 0xFE | 0xFF)) {
+    // The decoder waits for three bytes, which would delay a short typed line, so it is used only where needed.
+    let may_have_bom = matches!(reader.fill_buf()?.first(), Some(0xEF | 0xFE | 0xFF));
+    if !may_have_bom {
         return Ok(reader);
     }
     let decoder = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
     Ok(BufReader::with_capacity(BUFFER_LEN, Box::new(decoder)))
 }
 
-/// `bytes` with everything escaped that a terminal would act on, or that is not UTF-8.
+/// Returns `bytes` as text, escaping invalid UTF-8 and every character that a terminal would act on.
 pub fn escaped(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            let reorders_text = matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || reorders_text { text.extend(c.escape_default()) } else { text.push(c) }
+            let is_bidi_control = matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || is_bidi_control {
+                text.extend(c.escape_default());
+            } else {
+                text.push(c);
+            }
         }
         for byte in chunk.invalid() {
             let _ = write!(text, "\\x{byte:02x}");
@@ -31,7 +36,8 @@ pub fn escaped(bytes: &[u8]) -> String {
     text
 }
 
-/// `1 message`, `12,345 messages`.
+/// Formats a count with its noun, such as `1 message` or `12,345 messages`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", indicatif::HumanCount(count))
 }

@@ -1,45 +1,66 @@
-//! Times as users type and read them.
+//! Parsing and formatting times and periods, as users type and read them.
 
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 
-/// Unix milliseconds from Unix milliseconds, RFC 3339, or an age such as `10m`.
+/// Parses a time into Unix milliseconds. `text` is Unix milliseconds, RFC 3339, or an age such as `10m`.
 pub fn parse(text: &str) -> Result<i64, String> {
-    let moment = text.parse::<Timestamp>().ok().or_else(|| Timestamp::now().checked_sub(parse_age(text).ok()?).ok());
-    text.parse().ok().or(moment.map(Timestamp::as_millisecond)).ok_or_else(|| {
-        "expected Unix milliseconds, RFC 3339 with its zone (2026-01-31T12:00:00Z), or an age such as 10m".to_owned()
-    })
+    if let Ok(unix_ms) = text.parse::<i64>() {
+        return Ok(unix_ms);
+    }
+    if let Ok(time) = text.parse::<Timestamp>() {
+        return Ok(time.as_millisecond());
+    }
+    if let Ok(age) = parse_age(text)
+        && let Ok(time) = Timestamp::now().checked_sub(age)
+    {
+        return Ok(time.as_millisecond());
+    }
+    Err("expected Unix milliseconds, RFC 3339 with its zone (2026-01-31T12:00:00Z), or an age such as 10m".to_owned())
 }
 
+/// Formats a time as RFC 3339, or as the plain number if it is out of range.
 pub fn format(unix_ms: i64) -> String {
-    Timestamp::from_millisecond(unix_ms).map_or_else(|_| unix_ms.to_string(), |time| format!("{time:.3}"))
+    match Timestamp::from_millisecond(unix_ms) {
+        Ok(time) => format!("{time:.3}"),
+        Err(_) => unix_ms.to_string(),
+    }
 }
 
+/// Parses a period such as `30s` or `7d`. A sign is ignored.
 pub fn parse_age(text: &str) -> Result<Duration, String> {
-    let span = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    span.map(|age| age.unsigned_abs())
-        .map_err(|_| "expected a period with its unit, such as 30s, 10m, 72h or 7d".to_owned())
+    let parsed = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    match parsed {
+        Ok(age) => Ok(age.unsigned_abs()),
+        Err(_) => Err("expected a period with its unit, such as 30s, 10m, 72h or 7d".to_owned()),
+    }
 }
 
-/// A period as [`parse_age`] reads it.
+/// Formats a period so that [`parse_age`] can read it.
 pub fn format_age(age: Duration) -> String {
-    jiff::SignedDuration::try_from(age).map_or_else(|_| format!("{age:?}"), |age| format!("{age:#}"))
+    match SignedDuration::try_from(age) {
+        Ok(signed) => format!("{signed:#}"),
+        Err(_) => format!("{age:?}"),
+    }
 }
 
-/// A period in its largest fitting unit, for people.
+/// Formats a period approximately, in the largest unit that fits into it twice, such as `2.5 hours` or `40 days`.
 pub fn rough(period: Duration) -> String {
     const UNITS: [(f64, &str); 4] = [(31_557_600.0, "years"), (86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
     let seconds = period.as_secs_f64();
-    let (len, unit) = UNITS.into_iter().find(|(len, _)| seconds >= 2.0 * len).unwrap_or((1.0, "seconds"));
-    format!("{:.1$} {unit}", seconds / len, usize::from(seconds < 10.0 * len))
+    let largest_fitting = UNITS.into_iter().find(|(unit_seconds, _)| seconds >= 2.0 * unit_seconds);
+    let (unit_seconds, unit) = largest_fitting.unwrap_or((1.0, "seconds"));
+    let decimals = if seconds < 10.0 * unit_seconds { 1 } else { 0 };
+    format!("{:.decimals$} {unit}", seconds / unit_seconds)
 }
 
-/// From one time in Unix milliseconds to a later one.
+/// The period between two times in Unix milliseconds, or zero if they are in the wrong order.
 pub fn between(earlier: i64, later: i64) -> Duration {
     Duration::from_millis(later.saturating_sub(earlier).max(0) as u64)
 }
 
+/// The current time in Unix milliseconds.
 pub fn now() -> i64 {
     Timestamp::now().as_millisecond()
 }

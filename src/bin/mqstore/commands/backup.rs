@@ -1,4 +1,4 @@
-//! `mqstore backup`
+//! `mqstore backup`: makes a consistent, incremental copy of a stopped or running store.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,6 +9,7 @@ use mqstore::Backup;
 use serde_json::json;
 
 use crate::output::Output;
+use crate::progress;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -20,16 +21,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
+    let config = settings.config(&args.dir)?;
     let Backup { log_range, copied_bytes, .. } =
-        mqstore::backup(&args.dir, &args.dest, &settings.config(&args.dir)?, crate::progress::bar())?;
+        mqstore::backup(&args.dir, &args.dest, &config, progress::bar_callback())?;
     if out.is_json {
-        out.json(&json!({"min_physical_offset": log_range.start, "max_physical_offset": log_range.end, "copied_bytes": copied_bytes}))?;
+        out.json(&json!({
+            "min_physical_offset": log_range.start,
+            "max_physical_offset": log_range.end,
+            "copied_bytes": copied_bytes,
+        }))?;
     } else {
+        let dest = args.dest.display();
         out.fact("copied", HumanBytes(copied_bytes))?;
-        out.fact(
-            "backup",
-            format!("{} has log offsets {} to {}", args.dest.display(), log_range.start, log_range.end),
-        )?;
+        out.fact("backup", format!("{dest} has log offsets {} to {}", log_range.start, log_range.end))?;
     }
     Ok(ExitCode::SUCCESS)
 }

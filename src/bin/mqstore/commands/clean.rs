@@ -1,6 +1,7 @@
-//! `mqstore clean`
+//! `mqstore clean`: lists the files that retention would expire, and with `--apply` deletes them.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use mqstore::{Cleaning, Store};
 use serde_json::json;
 
 use crate::output::Output;
-use crate::settings::{Settings, change_store};
+use crate::settings::{Settings, with_store};
 use crate::text::counted;
 
 #[derive(clap::Args)]
@@ -30,35 +31,62 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     if let Some(age) = args.older_than {
         config = config.retention(Some(age)).roll_interval(age);
     }
-    let with_held_kept = |store: &Store, clean: fn(&Store) -> mqstore::Result<Cleaning>| {
-        let needed = crate::broker::oldest_needed(store, &args.dir, &mut 0)?;
-        store.keep_from(Some(needed).filter(|needed| *needed < store.status().dispatched));
-        clean(store)
-    };
     let cleaning = if args.apply {
-        change_store(&args.dir, config, |store| with_held_kept(store, Store::clean))?
+        with_store(&args.dir, config, |store| {
+            hold_undelivered_messages(store, &args.dir)?;
+            store.clean()
+        })?
     } else {
-        with_held_kept(&Store::open_read_only(&args.dir, config)?, Store::plan_clean)?
+        let store = Store::open_read_only(&args.dir, config)?;
+        hold_undelivered_messages(&store, &args.dir)?;
+        store.plan_clean()?
     };
-    let Cleaning { log_files, log_bytes, log_start, trimmed_topics, uncompacted_topics, held_back, .. } = &cleaning;
     if out.is_json {
-        let files: Vec<_> = log_files.iter().map(|path| path.to_string_lossy()).collect();
-        out.json(&json!({
-            "applied": args.apply, "files": files, "bytes": log_bytes, "min_physical_offset": log_start,
-            "trimmed_topics": trimmed_topics, "uncompacted_topics": uncompacted_topics, "held_back": held_back,
-        }))?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let files = format!("{}, {}", counted(log_files.len() as u64, "log file"), HumanBytes(*log_bytes));
-    out.fact(if args.apply { "deleted" } else { "expired" }, files)?;
-    out.fact("log start", format!("offset {log_start}"))?;
-    trimmed_topics.iter().try_for_each(|topic| out.fact("trimmed", format!("{topic}, by its own retention")))?;
-    uncompacted_topics.iter().try_for_each(|topic| {
-        out.fact("dropped", format!("the compacted data of {topic}, which is no longer compacted"))
-    })?;
-    held_back.iter().try_for_each(|reason| out.fact("held back", reason))?;
-    if !(args.apply || log_files.is_empty() && trimmed_topics.is_empty() && uncompacted_topics.is_empty()) {
-        out.line("Nothing was changed. Run it again with --apply.")?;
+        print_json(&cleaning, args, out)?;
+    } else {
+        print_text(&cleaning, args, out)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Keeps retention from deleting the scheduled messages and open transactions that a broker has yet to deliver.
+fn hold_undelivered_messages(store: &Store, dir: &Path) -> mqstore::Result<()> {
+    let oldest_needed = crate::broker::oldest_needed(store, dir, &mut 0)?;
+    let has_undelivered = oldest_needed < store.status().dispatched;
+    store.keep_from(has_undelivered.then_some(oldest_needed));
+    Ok(())
+}
+
+fn print_json(cleaning: &Cleaning, args: &Args, out: &mut Output) -> io::Result<()> {
+    let files: Vec<_> = cleaning.log_files.iter().map(|path| path.to_string_lossy()).collect();
+    out.json(&json!({
+        "applied": args.apply,
+        "files": files,
+        "bytes": cleaning.log_bytes,
+        "min_physical_offset": cleaning.log_start,
+        "trimmed_topics": cleaning.trimmed_topics,
+        "uncompacted_topics": cleaning.uncompacted_topics,
+        "held_back": cleaning.held_back,
+    }))
+}
+
+fn print_text(cleaning: &Cleaning, args: &Args, out: &mut Output) -> io::Result<()> {
+    let Cleaning { log_files, log_bytes, log_start, trimmed_topics, uncompacted_topics, held_back, .. } = cleaning;
+    let label = if args.apply { "deleted" } else { "expired" };
+    out.fact(label, format!("{}, {}", counted(log_files.len() as u64, "log file"), HumanBytes(*log_bytes)))?;
+    out.fact("log start", format!("offset {log_start}"))?;
+    for topic in trimmed_topics {
+        out.fact("trimmed", format!("{topic}, by its own retention"))?;
+    }
+    for topic in uncompacted_topics {
+        out.fact("dropped", format!("the compacted data of {topic}, which is no longer compacted"))?;
+    }
+    if let Some(reason) = held_back {
+        out.fact("held back", reason)?;
+    }
+    let has_changes = !log_files.is_empty() || !trimmed_topics.is_empty() || !uncompacted_topics.is_empty();
+    if has_changes && !args.apply {
+        out.line("Nothing was changed. Run it again with --apply.")?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `mqstore compact`
+//! `mqstore compact`: compacts the compacted topics up to the end of the log.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,22 +20,20 @@ pub struct Args {
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     let Compaction { queues, kept_messages, kept_bytes, removed_messages, .. } =
-        settings.change(&args.dir, Store::compact)?;
+        settings.with_existing_store(&args.dir, Store::compact)?;
     if queues == 0 {
         log::warn!("no compacted topic has messages; `mqstore topic DIR set NAME --compact` makes one compacted");
     }
     if out.is_json {
-        out.json(&json!({"queues": queues, "kept_messages": kept_messages, "kept_bytes": kept_bytes, "removed_messages": removed_messages}))?;
+        out.json(&json!({
+            "queues": queues,
+            "kept_messages": kept_messages,
+            "kept_bytes": kept_bytes,
+            "removed_messages": removed_messages,
+        }))?;
     } else {
-        out.fact(
-            "kept",
-            format!(
-                "{}, {}, in {}",
-                counted(kept_messages, "message"),
-                HumanBytes(kept_bytes),
-                counted(queues, "queue")
-            ),
-        )?;
+        let messages = counted(kept_messages, "message");
+        out.fact("kept", format!("{messages}, {}, in {}", HumanBytes(kept_bytes), counted(queues, "queue")))?;
         out.fact("removed", counted(removed_messages, "message"))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -1,4 +1,4 @@
-//! `mqstore completions`
+//! `mqstore completions`: prints a shell's completion script.
 
 use std::process::ExitCode;
 
@@ -13,9 +13,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result<ExitCode> {
-    // Gathered first, since the generator panics at a closed pipe.
+    // The script is generated into memory, because the generator panics if it writes to a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::definition(), "mqstore", &mut script);
-    out.raw(&script)?;
+    clap_complete::generate(args.shell, &mut crate::cli_definition(), "mqstore", &mut script);
+    out.write_trusted(&script)?;
     Ok(ExitCode::SUCCESS)
 }

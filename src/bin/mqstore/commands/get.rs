@@ -1,17 +1,20 @@
-//! `mqstore get`
+//! `mqstore get`: prints a topic's messages in queue order, and with `--follow` goes on as new ones arrive.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use mqstore::{Error, GetOptions, GetStatus, QueueStatus, Record, Store, TagFilter, TimeBound, Transaction};
+use mqstore::{Error, GetOptions, GetStatus, QueueStatus, Record, Store, TagFilter, TimeBound};
 
 use crate::output::Output;
 use crate::settings::Settings;
 
-const BATCH: u64 = 512;
+/// The most messages that one get asks for.
+const BATCH_SIZE: u64 = 512;
+/// How often `--follow` looks for new messages.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
@@ -53,119 +56,144 @@ pub struct Args {
     bodies: bool,
 }
 
-struct Printed {
-    /// How many more messages `--max` allows.
-    left: u64,
-    /// The log offset of each queue's last. After a compaction that may lie beyond the log's end at the open.
-    last: BTreeMap<u32, u64>,
+impl Args {
+    fn tag_filter(&self) -> TagFilter {
+        TagFilter::parse(self.tag.as_deref().unwrap_or_default())
+    }
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     let mut store = settings.open_read_only(&args.dir)?;
-    // Until there is a log, nothing says how large its files will be.
+    // An empty store does not show how large its log files will be, so `--follow` reopens it until there is a log.
     while args.follow && store.status().written == 0 {
-        out.rest(POLL_PERIOD)?;
+        out.flush_and_sleep(POLL_PERIOD)?;
         store = Store::open_read_only(&args.dir, settings.config(&args.dir)?)?;
     }
     args.decompress.apply(out);
+    let queues = select_queues(&store, args)?;
+    let mut consumer = Consumer {
+        store: &store,
+        args,
+        remaining: args.max.unwrap_or(u64::MAX),
+        last_printed: BTreeMap::new(),
+        damage_found: !store.recovery().damage.is_empty(),
+    };
+    for queue in &queues {
+        consumer.print_queue(queue, out)?;
+    }
+    if args.follow {
+        consumer.follow(out)?;
+    }
+    Ok(super::failure_if(consumer.damage_found || out.decompression_failed()))
+}
+
+/// The queues that `--topic` and `--queue` select. An unknown topic is an error, except with `--follow`.
+fn select_queues(store: &Store, args: &Args) -> Result<Vec<QueueStatus>> {
     let mut queues = store.queues()?;
     queues.retain(|queue| queue.topic == args.topic);
-    if queues.is_empty() && !matches!(store.topic(&args.topic), Ok(Some(_))) {
+    let topic_exists = !queues.is_empty() || matches!(store.topic(&args.topic), Ok(Some(_)));
+    if !topic_exists {
         ensure!(args.follow, "the store has no topic {:?}; `mqstore inspect` lists the topics", args.topic);
         log::warn!("the store has no topic {:?} yet", args.topic);
     }
-    queues.retain(|queue| args.queue.is_none_or(|wanted| queue.queue_id == wanted));
-    if queues.is_empty() && args.queue.is_some() && !args.follow {
-        log::warn!("that queue of topic {:?} has never had a message", args.topic);
+    if let Some(queue_id) = args.queue {
+        queues.retain(|queue| queue.queue_id == queue_id);
+        if queues.is_empty() && !args.follow {
+            log::warn!("that queue of topic {:?} has never had a message", args.topic);
+        }
     }
-    let mut printed = Printed { left: args.max.unwrap_or(u64::MAX), last: BTreeMap::new() };
-    let mut damage_found = !store.recovery().damage.is_empty();
-    for queue in &queues {
-        damage_found |= print_queue(&store, queue, args, &mut printed, out)?;
-    }
-    if args.follow {
-        damage_found |= follow(&store, args, printed, out)?;
-    }
-    Ok(super::failure_if(damage_found || out.has_failed))
+    Ok(queues)
 }
 
-/// Returns whether a damaged message was stepped over.
-fn print_queue(
-    store: &Store,
-    queue: &QueueStatus,
-    args: &Args,
-    printed: &mut Printed,
-    out: &mut Output,
-) -> Result<bool> {
-    let Printed { left, last } = printed;
-    let QueueStatus { topic, queue_id, offsets, .. } = queue;
-    let mut from = match args.since {
-        Some(time) => store.offset_by_time(topic, *queue_id, time, TimeBound::Lower)?,
-        None => args.from.unwrap_or(offsets.start),
-    };
-    let options = GetOptions::default().tags(TagFilter::parse(args.tag.as_deref().unwrap_or_default()));
-    let mut damage_found = false;
-    while *left > 0 {
-        let batch = match store.get(topic, *queue_id, from, &options.clone().max_count(BATCH.min(*left) as usize)) {
-            Err(Error::Damaged { damage, resume_at: Some(resume_at), .. }) => {
-                log::error!("skipping offset {} of queue {queue_id}: {damage}", resume_at - 1);
-                (from, damage_found) = (resume_at, true);
-                continue;
-            }
-            result => result?,
+/// Reads and prints the selected messages, and skips damaged ones.
+struct Consumer<'a> {
+    store: &'a Store,
+    args: &'a Args,
+    /// How many more messages `--max` allows.
+    remaining: u64,
+    /// For each queue id, the log offset of the last message that `print_queue` printed. After a compaction this may
+    /// lie beyond where the log ended when the store was opened, and `follow` must not print those messages again.
+    last_printed: BTreeMap<u32, u64>,
+    damage_found: bool,
+}
+
+impl Consumer<'_> {
+    /// Prints one queue, from the start that the options choose to the queue's end.
+    fn print_queue(&mut self, queue: &QueueStatus, out: &mut Output) -> Result<()> {
+        let queue_id = queue.queue_id;
+        let mut queue_offset = match self.args.since {
+            Some(time) => self.store.offset_by_time(&queue.topic, queue_id, time, TimeBound::Lower)?,
+            None => self.args.from.unwrap_or(queue.offsets.start),
         };
-        match batch.status() {
-            GetStatus::NothingNew => break,
-            GetStatus::BeyondEnd if args.follow => break,
-            GetStatus::BeyondEnd => {
-                log::warn!("queue {queue_id} ends at offset {}, before {from}", offsets.end);
-                break;
+        let base_options = GetOptions::default().tags(self.args.tag_filter());
+        while self.remaining > 0 {
+            let options = base_options.clone().max_count(BATCH_SIZE.min(self.remaining) as usize);
+            let batch = match self.store.get(&queue.topic, queue_id, queue_offset, &options) {
+                Err(Error::Damaged { damage, resume_at: Some(resume_at), .. }) => {
+                    log::error!("skipping offset {} of queue {queue_id}: {damage}", resume_at - 1);
+                    self.damage_found = true;
+                    queue_offset = resume_at;
+                    continue;
+                }
+                result => result?,
+            };
+            match batch.status() {
+                GetStatus::NothingNew => break,
+                GetStatus::BeyondEnd if self.args.follow => break,
+                GetStatus::BeyondEnd => {
+                    log::warn!("queue {queue_id} ends at offset {}, before {queue_offset}", queue.offsets.end);
+                    break;
+                }
+                GetStatus::Expired => log::warn!("queue {queue_id} has expired below offset {}", batch.next_offset()),
+                _ => {}
             }
-            GetStatus::Expired => log::warn!("queue {queue_id} has expired below offset {}", batch.next_offset()),
-            _ => {}
+            for record in &batch {
+                self.print_record(&record, out)?;
+            }
+            if let Some(record) = batch.iter().last() {
+                self.last_printed.insert(queue_id, record.log_offset());
+            }
+            self.remaining -= batch.len() as u64;
+            queue_offset = batch.next_offset();
         }
-        for record in &batch {
-            print(&record, args, out)?;
-        }
-        last.extend(batch.iter().last().map(|record| (*queue_id, record.log_offset())));
-        *left -= batch.len() as u64;
-        from = batch.next_offset();
+        Ok(())
     }
-    Ok(damage_found)
-}
 
-fn print(record: &Record<'_>, args: &Args, out: &mut Output) -> std::io::Result<()> {
-    if args.bodies { out.body(record) } else { out.message(record, args.topic.len()) }
-}
+    /// Prints new messages as another process puts them. This scans the log itself, so new queues show up too.
+    fn follow(&mut self, out: &mut Output) -> Result<()> {
+        let tags = self.args.tag_filter();
+        let mut scan = self.store.scan(self.store.status().written);
+        while self.remaining > 0 {
+            match scan.next_record() {
+                Ok(Some(record)) if self.is_wanted(&record, &tags) => {
+                    self.print_record(&record, out)?;
+                    self.remaining -= 1;
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => out.flush_and_sleep(POLL_PERIOD)?,
+                Err(Error::Damaged { damage, .. }) => {
+                    log::error!("skipping what cannot be read: {damage}");
+                    self.damage_found = true;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
 
-/// Reads on in the log itself, where new queues show too. Returns whether damage was stepped over.
-fn follow(store: &Store, args: &Args, printed: Printed, out: &mut Output) -> Result<bool> {
-    let Printed { mut left, last } = printed;
-    let tags = TagFilter::parse(args.tag.as_deref().unwrap_or_default());
-    let is_wanted = |record: &Record<'_>| {
+    /// Whether a record from the log matches the options, and has not been printed already.
+    fn is_wanted(&self, record: &Record<'_>, tags: &TagFilter) -> bool {
+        let args = self.args;
         record.topic() == args.topic
-            && matches!(record.transaction(), Transaction::None | Transaction::Commit)
+            && super::is_queued(record)
             && args.queue.is_none_or(|queue_id| record.queue_id() == queue_id)
-            && last.get(&record.queue_id()).is_none_or(|&last| record.log_offset() > last)
+            && self.last_printed.get(&record.queue_id()).is_none_or(|&last| record.log_offset() > last)
             && args.from.is_none_or(|from| record.queue_offset() >= from)
             && args.since.is_none_or(|since| record.store_timestamp() >= since)
             && tags.lets_through(record)
-    };
-    let (mut scan, mut damage_found) = (store.scan(store.status().written), false);
-    while left > 0 {
-        match scan.next_record() {
-            Ok(Some(record)) if is_wanted(&record) => {
-                print(&record, args, out)?;
-                left -= 1;
-            }
-            Ok(Some(_)) => {}
-            Ok(None) => out.rest(POLL_PERIOD)?,
-            Err(Error::Damaged { damage, .. }) => {
-                log::error!("skipping what cannot be read: {damage}");
-                damage_found = true;
-            }
-            Err(error) => return Err(error.into()),
-        }
     }
-    Ok(damage_found)
+
+    fn print_record(&self, record: &Record<'_>, out: &mut Output) -> io::Result<()> {
+        if self.args.bodies { out.body(record) } else { out.message(record, self.args.topic.len()) }
+    }
 }

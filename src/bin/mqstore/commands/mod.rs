@@ -1,4 +1,6 @@
-//! The commands, one to a file.
+//! The subcommands, one per module, and the few options and helpers that they share.
+//!
+//! The doc comments on clap items in these modules are the `--help` text.
 
 mod backup;
 mod bench;
@@ -14,6 +16,7 @@ mod put;
 mod query;
 mod rebuild;
 mod recover;
+mod recovery_report;
 mod repair;
 mod serve;
 mod topic;
@@ -23,6 +26,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
+use mqstore::{Record, Transaction};
 
 use crate::output::Output;
 use crate::settings::Settings;
@@ -92,6 +96,7 @@ impl Command {
     }
 }
 
+// The decompression options of `get` and `query`.
 #[derive(clap::Args)]
 struct Decompress {
     /// Print compressed bodies decompressed
@@ -104,14 +109,22 @@ struct Decompress {
 
 impl Decompress {
     fn apply(&self, out: &mut Output) {
-        out.decompress_up_to = self.decompress.then_some(self.max_decompressed);
+        if self.decompress {
+            out.enable_decompression(self.max_decompressed);
+        }
     }
 }
 
 fn parse_queue_id(text: &str) -> Result<u32, String> {
-    crate::message_json::queue_id(text.parse().map_err(|_| "expected a whole number")?)
+    let number = text.parse().map_err(|_| "expected a whole number")?;
+    crate::message_json::checked_queue_id(number)
 }
 
-fn failure_if(damage_found: bool) -> ExitCode {
-    if damage_found { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+/// Whether `record` belongs to a consume queue. Prepared and rolled-back messages do not.
+fn is_queued(record: &Record<'_>) -> bool {
+    matches!(record.transaction(), Transaction::None | Transaction::Commit)
+}
+
+fn failure_if(failed: bool) -> ExitCode {
+    if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -1,6 +1,7 @@
-//! `mqstore offset`
+//! `mqstore offset`: lists, moves and deletes the offsets of consumer groups.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -71,61 +72,97 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     match &args.action {
         Action::List { group, topic } => {
             let mut offsets = settings.open_read_only(&args.dir)?.consumer_offsets()?;
-            let is = |wanted: &Option<String>, found: &str| wanted.as_ref().is_none_or(|wanted| wanted == found);
-            offsets.retain(|found| is(group, &found.group) && is(topic, &found.topic));
-            print(&offsets, out)?;
+            if let Some(group) = group {
+                offsets.retain(|entry| entry.group == *group);
+            }
+            if let Some(topic) = topic {
+                offsets.retain(|entry| entry.topic == *topic);
+            }
+            print_offsets(&offsets, out)?;
         }
         Action::Set(set) => {
-            let store = Store::open_read_only(&args.dir, settings.config(&args.dir)?)?;
-            if let (Some(queue_id), Some(found)) = (set.queue, store.topic(&set.topic)?)
-                && queue_id >= found.queues
-                && store.queue_range(&set.topic, queue_id)?.end == 0
-            {
-                bail!("topic {:?} has no queue {queue_id}", set.topic);
-            }
-            print(&settings.change(&args.dir, |store| set.apply(store))?, out)?;
+            let read_only_store = Store::open_read_only(&args.dir, settings.config(&args.dir)?)?;
+            set.check_queue_exists(&read_only_store)?;
+            let offsets = settings.with_existing_store(&args.dir, |store| set.apply(store))?;
+            print_offsets(&offsets, out)?;
         }
-        Action::Delete { group } => {
-            let delete = |store: &Store| store.groups().and_then(|before| store.delete_group(group).map(|()| before));
-            if !settings.change(&args.dir, delete)?.contains(group) {
-                bail!("the store has no group {group:?}");
-            }
-            if out.is_json {
-                out.json(&json!({"group": group, "deleted": true}))
-            } else {
-                out.line(format!("deleted {group}"))
-            }?;
-        }
+        Action::Delete { group } => delete_group(&args.dir, group, settings, out)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Set {
+    /// Fails if `--queue` is beyond the topic's number of queues, and that queue has never had a message.
+    fn check_queue_exists(&self, store: &Store) -> Result<()> {
+        let topic = store.topic(&self.topic)?;
+        if let Some(topic) = topic
+            && let Some(queue_id) = self.queue
+            && queue_id >= topic.queues
+            && store.queue_range(&self.topic, queue_id)?.end == 0
+        {
+            bail!("topic {:?} has no queue {queue_id}", self.topic);
+        }
+        Ok(())
+    }
+
+    /// Moves the group, and returns its new offset in each queue where it was moved.
     fn apply(&self, store: &Store) -> mqstore::Result<Vec<ConsumerOffset>> {
         let Self { group, topic, .. } = self;
         let time = self.time.unwrap_or(if self.latest { i64::MAX } else { i64::MIN });
-        // A reset is also what says that there is no such topic.
-        let (Some(queue_id), Some(_)) = (self.queue, store.topic(topic)?) else {
-            return store.reset_offsets(group, topic, time);
+        let topic_exists = store.topic(topic)?.is_some();
+        let queue_id = match self.queue {
+            Some(queue_id) if topic_exists => queue_id,
+            // `reset_offsets` moves the group in every queue. It also gives the error for an unknown topic.
+            _ => return store.reset_offsets(group, topic, time),
         };
-        let offset = self.offset.map_or_else(|| store.offset_by_time(topic, queue_id, time, TimeBound::Lower), Ok)?;
-        store.commit_offset(group, topic, queue_id, offset)?;
+        let queue_offset = match self.offset {
+            Some(queue_offset) => queue_offset,
+            None => store.offset_by_time(topic, queue_id, time, TimeBound::Lower)?,
+        };
+        store.commit_offset(group, topic, queue_id, queue_offset)?;
         let mut offsets = store.consumer_offsets()?;
-        offsets.retain(|found| (&found.group, &found.topic, found.queue_id) == (group, topic, queue_id));
+        offsets.retain(|entry| entry.group == *group && entry.topic == *topic && entry.queue_id == queue_id);
         Ok(offsets)
     }
 }
 
-pub fn json_of(found: &ConsumerOffset) -> Value {
-    json!({"group": found.group, "topic": found.topic, "queue_id": found.queue_id, "offset": found.offset, "lag": found.lag})
+fn delete_group(dir: &Path, group: &str, settings: &Settings, out: &mut Output) -> Result<()> {
+    let existed = settings.with_existing_store(dir, |store| {
+        let existed = store.groups()?.iter().any(|name| name == group);
+        store.delete_group(group)?;
+        Ok(existed)
+    })?;
+    if !existed {
+        bail!("the store has no group {group:?}");
+    }
+    if out.is_json {
+        out.json(&json!({"group": group, "deleted": true}))?;
+    } else {
+        out.line(format!("deleted {group}"))?;
+    }
+    Ok(())
 }
 
-fn print(offsets: &[ConsumerOffset], out: &mut Output) -> std::io::Result<()> {
+pub fn consumer_offset_json(entry: &ConsumerOffset) -> Value {
+    json!({
+        "group": entry.group,
+        "topic": entry.topic,
+        "queue_id": entry.queue_id,
+        "offset": entry.offset,
+        "lag": entry.lag,
+    })
+}
+
+fn print_offsets(offsets: &[ConsumerOffset], out: &mut Output) -> io::Result<()> {
     if out.is_json {
-        return offsets.iter().try_for_each(|found| out.json(&json_of(found)));
+        for entry in offsets {
+            out.json(&consumer_offset_json(entry))?;
+        }
+        return Ok(());
     }
-    let row = |ConsumerOffset { group, topic, queue_id, offset, lag, .. }: &ConsumerOffset| {
+    let to_row = |ConsumerOffset { group, topic, queue_id, offset, lag, .. }: &ConsumerOffset| {
         [group.clone(), topic.clone(), queue_id.to_string(), offset.to_string(), HumanCount(*lag).to_string()]
     };
-    out.table(["GROUP", "TOPIC", ">QUEUE", ">OFFSET", ">LAG"], &offsets.iter().map(row).collect::<Vec<_>>())
+    let rows: Vec<_> = offsets.iter().map(to_row).collect();
+    out.table(["GROUP", "TOPIC", ">QUEUE", ">OFFSET", ">LAG"], &rows)
 }

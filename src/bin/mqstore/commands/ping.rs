@@ -1,4 +1,4 @@
-//! `mqstore ping`
+//! `mqstore ping`: checks that a broker is ready, and optionally waits until it is.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use crate::broker::wire::codes::{request, response};
 use crate::output::Output;
 use crate::time;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const DEFAULT_PORT: u16 = 10911;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
@@ -28,10 +29,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result<ExitCode> {
-    let local = args.address.parse::<u16>().map(|port| format!("127.0.0.1:{port}"));
-    let address = with_port(local.as_ref().unwrap_or(&args.address), 10911)?;
-    let (mut client, started) = (Client::new(&address, PATIENCE), Instant::now());
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let address = match args.address.parse::<u16>() {
+        Ok(port) => with_port(&format!("127.0.0.1:{port}"), DEFAULT_PORT)?,
+        Err(_) => with_port(&args.address, DEFAULT_PORT)?,
+    };
+    let mut client = Client::new(&address, REQUEST_TIMEOUT);
+    let started = Instant::now();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
         loop {
             match ping(&mut client).await {
                 Err(_) if args.wait.is_some_and(|wait| started.elapsed() < wait) => sleep(RETRY_PERIOD).await,
@@ -39,15 +44,16 @@ pub fn run(args: &Args, out: &mut Output) -> Result<ExitCode> {
             }
         }
     })?;
+    drop(runtime);
     if out.is_json {
-        out.json(&json!({"address": address, "ready": true}))
+        out.json(&json!({"address": address, "ready": true}))?;
     } else {
-        out.line(format!("{address} is ready"))
-    }?;
+        out.line(format!("{address} is ready"))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Asking for a route takes no access key.
+/// Asks the broker for a route, because a route request needs no access key.
 async fn ping(client: &mut Client) -> Result<()> {
     let reply = client.ask(&Frame::new(request::ROUTE).with("topic", "TBW102")).await?;
     if reply.code == response::UNAVAILABLE {

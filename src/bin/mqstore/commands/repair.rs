@@ -1,14 +1,16 @@
-//! `mqstore repair`
+//! `mqstore repair`: plans the repair of a damaged log, and with `--apply` carries it out.
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use mqstore::{Hole, LostMessages, Repair};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::recover::{cut_json, damage_json, describe_cut};
+use super::recovery_report::{Mode, damage_json, describe_torn_tail, torn_tail_json};
 use crate::output::Output;
+use crate::progress;
 use crate::settings::Settings;
 use crate::text::counted;
 
@@ -23,64 +25,90 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
-    let (config, bar) = (settings.config(&args.dir)?, crate::progress::bar());
-    let repair = if args.apply {
-        mqstore::repair(&args.dir, &config, bar)?
-    } else {
-        mqstore::plan_repair(&args.dir, &config, bar)?
+    let config = settings.config(&args.dir)?;
+    let mode = if args.apply { Mode::Applied } else { Mode::DryRun };
+    let repair = match mode {
+        Mode::Applied => mqstore::repair(&args.dir, &config, progress::bar_callback())?,
+        Mode::DryRun => mqstore::plan_repair(&args.dir, &config, progress::bar_callback())?,
     };
     if out.is_json {
-        print_json(&repair, args.apply, out)?
+        print_json(&repair, mode, out)?;
     } else {
-        print_text(&repair, args.apply, out)?
+        print_text(&repair, mode, out)?;
     }
-    Ok(super::failure_if(!args.apply && !repair.damage.is_empty()))
+    let damage_remains = mode == Mode::DryRun && !repair.damage.is_empty();
+    Ok(super::failure_if(damage_remains))
 }
 
-fn print_json(repair: &Repair, applied: bool, out: &mut Output) -> std::io::Result<()> {
-    let hole = |Hole { log_range, saved_to, .. }: &Hole| json!({"physical_offset": log_range.start, "bytes": log_range.end - log_range.start, "saved_to": saved_to.as_ref().map(|path| path.to_string_lossy())});
-    let lost = |LostMessages { topic, queue_id, offsets, .. }: &LostMessages| json!({"topic": topic, "queue_id": queue_id, "min_offset": offsets.start, "max_offset": offsets.end});
+fn print_json(repair: &Repair, mode: Mode, out: &mut Output) -> io::Result<()> {
     out.json(&json!({
-        "applied": applied,
+        "applied": mode == Mode::Applied,
         "intact_records": repair.intact_records,
-        "cut": repair.torn_tail.as_ref().map(cut_json),
+        "cut": repair.torn_tail.as_ref().map(torn_tail_json),
         "damage": repair.damage.iter().map(damage_json).collect::<Vec<_>>(),
-        "holes": repair.holes.iter().map(hole).collect::<Vec<_>>(),
-        "lost": repair.lost.iter().map(lost).collect::<Vec<_>>(),
+        "holes": repair.holes.iter().map(hole_json).collect::<Vec<_>>(),
+        "lost": repair.lost.iter().map(lost_json).collect::<Vec<_>>(),
     }))
 }
 
-fn print_text(repair: &Repair, applied: bool, out: &mut Output) -> std::io::Result<()> {
+fn hole_json(hole: &Hole) -> Value {
+    json!({
+        "physical_offset": hole.log_range.start,
+        "bytes": hole.log_range.end - hole.log_range.start,
+        "saved_to": hole.saved_to.as_ref().map(|path| path.to_string_lossy()),
+    })
+}
+
+fn lost_json(lost: &LostMessages) -> Value {
+    json!({
+        "topic": lost.topic,
+        "queue_id": lost.queue_id,
+        "min_offset": lost.offsets.start,
+        "max_offset": lost.offsets.end,
+    })
+}
+
+fn print_text(repair: &Repair, mode: Mode, out: &mut Output) -> io::Result<()> {
     out.fact("intact", counted(repair.intact_records, "record"))?;
-    let is_cut = applied && !repair.damage.is_empty();
-    repair.torn_tail.iter().try_for_each(|cut| out.fact("torn tail", describe_cut(cut, is_cut)))?;
+    if let Some(torn_tail) = &repair.torn_tail {
+        // Without damage even `--apply` changes nothing, and the torn tail is left to recovery.
+        let truncation = if repair.damage.is_empty() { Mode::DryRun } else { mode };
+        out.fact("torn tail", describe_torn_tail(torn_tail, truncation))?;
+    }
     if repair.damage.is_empty() {
         return out.fact("result", "the log is whole, and needs no repair");
     }
-    repair.damage.iter().try_for_each(|damage| out.fact("damage", damage))?;
-    for Hole { log_range, saved_to, .. } in &repair.holes {
-        let saved = match saved_to {
-            Some(path) if applied => format!(", saved in {}", path.display()),
-            Some(path) => format!(", to be saved in {}", path.parent().unwrap_or(path).display()),
-            None => String::new(),
-        };
-        out.fact(
-            "hole",
-            format!("{} at offset {}{saved}", counted(log_range.end - log_range.start, "byte"), log_range.start),
-        )?;
+    for damage in &repair.damage {
+        out.fact("damage", damage)?;
     }
-    for LostMessages { topic, queue_id, offsets, .. } in &repair.lost {
-        let (first, last) = (offsets.start, offsets.end - 1);
-        let offsets = if first == last { format!("offset {first}") } else { format!("offsets {first} to {last}") };
-        out.fact("lost", format!("topic {topic}, queue {queue_id}, {offsets}"))?;
+    for hole in &repair.holes {
+        out.fact("hole", describe_hole(hole, mode))?;
     }
-    let lost = counted(repair.lost.iter().map(|lost| lost.offsets.end - lost.offsets.start).sum(), "message");
-    out.fact(
-        "result",
-        if applied {
-            format!("repaired, with {lost} lost")
-        } else {
-            format!("{lost} lost. Nothing was changed; --apply carries this out")
-        },
-    )
+    for lost in &repair.lost {
+        out.fact("lost", describe_lost(lost))?;
+    }
+    let lost_count = repair.lost.iter().map(|lost| lost.offsets.end - lost.offsets.start).sum();
+    let lost = counted(lost_count, "message");
+    let result = match mode {
+        Mode::Applied => format!("repaired, with {lost} lost"),
+        Mode::DryRun => format!("{lost} lost. Nothing was changed; --apply carries this out"),
+    };
+    out.fact("result", result)
+}
+
+fn describe_hole(hole: &Hole, mode: Mode) -> String {
+    let saved = match (&hole.saved_to, mode) {
+        (Some(path), Mode::Applied) => format!(", saved in {}", path.display()),
+        (Some(path), Mode::DryRun) => format!(", to be saved in {}", path.parent().unwrap_or(path).display()),
+        (None, _) => String::new(),
+    };
+    let range = &hole.log_range;
+    format!("{} at offset {}{saved}", counted(range.end - range.start, "byte"), range.start)
+}
+
+fn describe_lost(lost: &LostMessages) -> String {
+    let first = lost.offsets.start;
+    let last = lost.offsets.end - 1;
+    let offsets = if first == last { format!("offset {first}") } else { format!("offsets {first} to {last}") };
+    format!("topic {}, queue {}, {offsets}", lost.topic, lost.queue_id)
 }

@@ -1,18 +1,20 @@
-//! `mqstore topic`
+//! `mqstore topic`: lists, creates, changes, purges and deletes topics.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanCount;
 use mqstore::{Message, Store, Topic, TopicOptions};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::output::Output;
-use crate::settings::{Settings, UsageError, change_store};
+use crate::settings::{Settings, UsageError, with_store};
 use crate::time;
 
+/// The log's retention period unless `fileReservedTime` is set.
 const DEFAULT_RETENTION: Duration = Duration::from_secs(72 * 3600);
 
 #[derive(clap::Args)]
@@ -63,77 +65,117 @@ struct Set {
     no_compact: bool,
 }
 
+impl Set {
+    /// The options that were given. The topic's other settings stay as they are.
+    fn options(&self) -> TopicOptions {
+        let mut options = TopicOptions::default();
+        if let Some(queues) = self.queues {
+            options = options.queues(queues);
+        }
+        if self.retention.is_some() || self.no_retention {
+            options = options.retention(self.retention);
+        }
+        if self.compact || self.no_compact {
+            options = options.compact(self.compact);
+        }
+        options
+    }
+}
+
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     let dir = &args.dir;
     match &args.action {
         Action::List => {
             let store = settings.open_read_only(dir)?;
-            print(&with_counts(&store, store.topics()?)?, out)?;
+            let summaries = summarize(&store, store.topics()?)?;
+            print_topics(&summaries, out)?;
         }
-        Action::Set(set) => {
-            let config = settings.config(dir)?;
-            // Checked before the store is opened, so that a mistake here creates nothing.
-            config.check_message(&Message::new(&set.name, b"")).map_err(|error| UsageError(error.to_string()))?;
-            let change = |store: &Store| with_counts(store, vec![store.set_topic(&set.name, &set.options())?]);
-            print(&change_store(dir, config, change)?, out)?;
-            if set.no_compact {
-                log::warn!("the next cleaning deletes the messages of {} that have outlived the log", set.name);
-            }
-            if set.retention.is_some_and(|period| period > DEFAULT_RETENTION) {
-                log::warn!(
-                    "no topic is kept for longer than the log, which is 72 hours unless fileReservedTime is raised"
-                );
-            }
+        Action::Set(set) => set_topic(dir, set, settings, out)?,
+        Action::Purge { name } => {
+            settings.with_existing_store(dir, |store| store.purge_topic(name))?;
+            print_confirmation(name, "purged", out)?;
         }
-        Action::Purge { name } => report(name, "purged", settings.change(dir, |store| store.purge_topic(name)), out)?,
         Action::Delete { name } => {
-            report(name, "deleted", settings.change(dir, |store| store.delete_topic(name)), out)?
+            settings.with_existing_store(dir, |store| store.delete_topic(name))?;
+            print_confirmation(name, "deleted", out)?;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-impl Set {
-    fn options(&self) -> TopicOptions {
-        let mut options = self.queues.into_iter().fold(TopicOptions::default(), TopicOptions::queues);
-        if self.retention.is_some() || self.no_retention {
-            options = options.retention(self.retention);
-        }
-        if self.compact || self.no_compact { options.compact(self.compact) } else { options }
+fn set_topic(dir: &Path, set: &Set, settings: &Settings, out: &mut Output) -> Result<()> {
+    let config = settings.config(dir)?;
+    // The name is checked before the store is opened, so that a mistake in it creates no store.
+    config.check_message(&Message::new(&set.name, b"")).map_err(|error| UsageError(error.to_string()))?;
+    let summaries = with_store(dir, config, |store| {
+        let topic = store.set_topic(&set.name, &set.options())?;
+        summarize(store, vec![topic])
+    })?;
+    print_topics(&summaries, out)?;
+    if set.no_compact {
+        log::warn!("the next cleaning deletes the messages of {} that have outlived the log", set.name);
     }
+    if set.retention.is_some_and(|period| period > DEFAULT_RETENTION) {
+        log::warn!("no topic is kept for longer than the log, which is 72 hours unless fileReservedTime is raised");
+    }
+    Ok(())
 }
 
-/// Each topic, with the number of offsets that its queues hold.
-fn with_counts(store: &Store, topics: Vec<Topic>) -> mqstore::Result<Vec<(Topic, u64)>> {
-    let queues = store.queues()?;
-    let count = |topic: &Topic| {
-        let from = queues.partition_point(|queue| queue.topic < topic.name);
-        let own = queues[from..].iter().take_while(|queue| queue.topic == topic.name);
-        own.map(|queue| queue.offsets.end - queue.offsets.start).sum()
-    };
-    Ok(topics.into_iter().map(|topic| (count(&topic), topic)).map(|(count, topic)| (topic, count)).collect())
+/// A topic's settings and size.
+struct TopicSummary {
+    topic: Topic,
+    /// The number of queue offsets that the topic's queues span. A compacted topic may have fewer messages.
+    messages: u64,
 }
 
-fn print(topics: &[(Topic, u64)], out: &mut Output) -> std::io::Result<()> {
-    if out.is_json {
-        return topics.iter().try_for_each(|(Topic { name, queues, retention, compact, .. }, messages)| {
-            let retention_ms = retention.map(|period| period.as_millis() as u64);
-            out.json(&json!({"topic": name, "queues": queues, "retention_ms": retention_ms, "compact": compact, "messages": messages}))
-        });
+impl TopicSummary {
+    fn to_json(&self) -> Value {
+        json!({
+            "topic": self.topic.name,
+            "queues": self.topic.queues,
+            "retention_ms": self.topic.retention.map(|period| period.as_millis() as u64),
+            "compact": self.topic.compact,
+            "messages": self.messages,
+        })
     }
-    let row = |(topic, messages): &(Topic, u64)| {
-        let keeps = match topic.retention {
-            _ if topic.compact => "the newest of each key".to_owned(),
-            Some(period) => time::format_age(period),
-            None => "as the log".to_owned(),
+
+    fn to_row(&self) -> [String; 4] {
+        let topic = &self.topic;
+        let keeps = if topic.compact {
+            "the newest of each key".to_owned()
+        } else {
+            topic.retention.map_or("as the log".to_owned(), time::format_age)
         };
-        let bound = if topic.compact && *messages > 0 { "≤ " } else { "" };
-        [topic.name.clone(), topic.queues.to_string(), format!("{bound}{}", HumanCount(*messages)), keeps]
-    };
-    out.table(["TOPIC", ">QUEUES", ">MESSAGES", "KEEPS"], &topics.iter().map(row).collect::<Vec<_>>())
+        let at_most = if topic.compact && self.messages > 0 { "≤ " } else { "" };
+        [topic.name.clone(), topic.queues.to_string(), format!("{at_most}{}", HumanCount(self.messages)), keeps]
+    }
 }
 
-fn report(name: &str, done: &str, outcome: Result<()>, out: &mut Output) -> Result<()> {
-    outcome?;
-    Ok(if out.is_json { out.json(&json!({"topic": name, done: true})) } else { out.line(format!("{done} {name}")) }?)
+fn summarize(store: &Store, topics: Vec<Topic>) -> mqstore::Result<Vec<TopicSummary>> {
+    // The store returns the queues sorted by topic.
+    let queues = store.queues()?;
+    let mut summaries = Vec::with_capacity(topics.len());
+    for topic in topics {
+        let first = queues.partition_point(|queue| queue.topic < topic.name);
+        let topic_queues = queues[first..].iter().take_while(|queue| queue.topic == topic.name);
+        let messages = topic_queues.map(|queue| queue.offsets.end - queue.offsets.start).sum();
+        summaries.push(TopicSummary { topic, messages });
+    }
+    Ok(summaries)
+}
+
+fn print_topics(summaries: &[TopicSummary], out: &mut Output) -> io::Result<()> {
+    if out.is_json {
+        for summary in summaries {
+            out.json(&summary.to_json())?;
+        }
+        return Ok(());
+    }
+    let rows: Vec<_> = summaries.iter().map(TopicSummary::to_row).collect();
+    out.table(["TOPIC", ">QUEUES", ">MESSAGES", "KEEPS"], &rows)
+}
+
+/// Confirms what was done to a topic. In JSON, `verb` is the name of a member.
+fn print_confirmation(topic: &str, verb: &str, out: &mut Output) -> io::Result<()> {
+    if out.is_json { out.json(&json!({"topic": topic, verb: true})) } else { out.line(format!("{verb} {topic}")) }
 }

@@ -1,4 +1,4 @@
-//! The picture of the log: a bar for each file, coloured by the topics that samples of it have.
+//! The picture of the log on the HTML page: a bar for each log file, coloured by the topics of sampled bytes.
 
 use std::ops::Range;
 
@@ -9,121 +9,207 @@ use mqstore::{Durable, Error};
 use super::report::Report;
 use crate::time;
 
-/// Beyond this, a bar stands for several files.
+/// If the log has more files than this, each bar stands for several files.
 const MAX_BARS: u64 = 16;
-const COLUMNS: u64 = 32;
-const SAMPLES_IN_A_COLUMN: u64 = 10;
-/// The largest topics get a colour each, from a set that the colour-blind can tell apart.
-pub const COLOURS: usize = 7;
+const COLUMNS_PER_BAR: u64 = 32;
+const SAMPLES_PER_COLUMN: u64 = 10;
+/// The fractional part of the golden ratio.
+const GOLDEN_RATIO_STEP: f64 = 0.618_033_988_75;
 
-/// What a sample fell on: a topic by its rank, then the other topics, no message, and damage.
-const OTHER: usize = COLOURS;
-const NO_MESSAGE: usize = COLOURS + 1;
-const DAMAGE: usize = COLOURS + 2;
+/// The number in one of the classes `p0` to `p9` of `page.css`. Below `TOPIC_COLOURS`, it is a topic's rank by size.
+type Colour = usize;
+
+/// This many of the largest topics get a colour each, from a set that colour-blind readers can tell apart.
+const TOPIC_COLOURS: usize = 7;
+const OTHER_TOPICS: Colour = TOPIC_COLOURS;
+const NO_MESSAGE: Colour = TOPIC_COLOURS + 1;
+const DAMAGE: Colour = TOPIC_COLOURS + 2;
+
+/// A checkpointed log offset or the log's end, drawn as a line across a bar.
+struct Mark {
+    letter: &'static str,
+    name: &'static str,
+    log_offset: u64,
+}
+
+/// One row of the picture.
+struct Bar {
+    /// The part of the log that the bar shows.
+    log_range: Range<u64>,
+    /// The bytes that the bar's full width stands for. The last bar's `log_range` may be shorter.
+    capacity: u64,
+    columns: Vec<Column>,
+    /// The store time of the record at the bar's start, if that can be read.
+    first_store_time: Option<i64>,
+}
+
+/// A vertical slice of a bar.
+struct Column {
+    /// The fraction of the column's width that the log fills.
+    filled: f64,
+    /// The colour of each sample, sorted.
+    colours: Vec<Colour>,
+}
 
 pub fn draw(report: &Report<'_>) -> mqstore::Result<Markup> {
-    let (status, topics) = (&report.status, &report.overview.topics);
-    let (log, file_len) = (status.log_start..status.written, status.log_file_size);
+    let log = report.status.log_start..report.status.written;
     if log.is_empty() {
         return Ok(html! { p.empty { "The log holds nothing." } });
     }
-    // A log that is all in one file gets the whole width, however little of the file it fills.
-    let bar_len =
-        if report.log_files() == 1 { log.end - log.start } else { report.log_files().div_ceil(MAX_BARS) * file_len };
+    let is_single_file = report.log_file_count() == 1;
+    let bar_capacity = if is_single_file {
+        // A log that is all in one file gets the whole width, however little of the file it fills.
+        log.end - log.start
+    } else {
+        report.log_file_count().div_ceil(MAX_BARS) * report.status.log_file_size
+    };
     let marks = marks(report);
-    let (mut bars, mut seen) = (Vec::new(), [false; DAMAGE + 1]);
-    for start in log.clone().step_by(bar_len as usize) {
-        let span = start..log.end.min(start + bar_len);
-        let columns = sample(report, &span, bar_len)?;
-        columns.iter().flat_map(|(_, paints)| paints).for_each(|&paint| seen[paint] = true);
-        let first =
-            report.store.get_at(start).ok().flatten().map(|found| time::format(found.record().store_timestamp()));
-        let is_here = |offset: u64| span.contains(&offset) || offset == log.end && span.end == log.end;
-        let percent = |offset: u64| format!("{:.3}%", (offset - start) as f64 * 100.0 / bar_len as f64);
-        bars.push(html! {
-            div.file {
-                div.label {
-                    code { (format!("{start:020}")) }
-                    @if bar_len > file_len { small { " +" ((span.end - start).div_ceil(file_len) - 1) } }
-                    br;
-                    small { (first.unwrap_or_default()) }
-                }
-                div.bar {
-                    svg viewBox=(format!("0 0 {COLUMNS} {SAMPLES_IN_A_COLUMN}")) preserveAspectRatio="none" role="img" {
-                        title { (HumanBytes(span.end - start)) " of log from offset " (start) }
-                        @for (x, (width, paints)) in columns.iter().enumerate() {
-                            @for run in paints.chunk_by(|one, next| one == next) {
-                                @let y = paints.partition_point(|&paint| paint < run[0]);
-                                rect class=(format!("p{}", run[0])) x=(x) y=(y) width=(format!("{width:.3}")) height=(run.len()) {}
-                            }
-                        }
-                    }
-                    @for (letter, name, offset) in marks.iter().filter(|mark| is_here(mark.2)) {
-                        span class=(format!("mark {letter}")) style=(format!("left:{}", percent(*offset))) title=(format!("{name}: {offset}")) { b { (letter) } }
-                    }
-                }
-            }
-        });
+    let mut bars = Vec::new();
+    for start in log.clone().step_by(bar_capacity as usize) {
+        let end = log.end.min(start + bar_capacity);
+        bars.push(sample_bar(report, start..end, bar_capacity)?);
     }
-    let names = topics.iter().take(COLOURS).map(|topic| topic.name.as_str()).enumerate();
-    let rest = [(OTHER, "other topics"), (NO_MESSAGE, "unused or purged"), (DAMAGE, "damaged")];
     Ok(html! {
+        (draw_colour_legend(report, &bars))
+        @for bar in &bars { (draw_bar(report, bar, &marks)) }
         ul.legend {
-            @for (paint, name) in names.chain(rest.into_iter().filter(|(paint, _)| seen[*paint])) {
-                li { i class=(format!("p{paint}")) {} span.name title=(name) { (name) } }
+            @for mark in &marks {
+                li { b.letter { (mark.letter) } (mark.name) " " code { (mark.log_offset) } }
             }
         }
-        @for bar in bars { (bar) }
-        ul.legend { @for (letter, name, offset) in &marks { li { b.letter { (letter) } (name) " " code { (offset) } } } }
         p.note {
-            @if report.log_files() == 1 { "The bar is the " (HumanBytes(bar_len)) " that the only file holds. " }
-            @else { "Each bar is " (HumanBytes(bar_len)) " of log. " }
-            "A column's colours are the topics of " (SAMPLES_IN_A_COLUMN) " bytes picked from it."
+            @if is_single_file { "The bar is the " (HumanBytes(bar_capacity)) " that the only file holds. " }
+            @else { "Each bar is " (HumanBytes(bar_capacity)) " of log. " }
+            "A column's colours are the topics of " (SAMPLES_PER_COLUMN) " bytes picked from it."
         }
     })
 }
 
-/// Each mark's letter, name and log offset.
-fn marks(report: &Report<'_>) -> Vec<(&'static str, &'static str, u64)> {
-    let status = &report.status;
-    let mut marks = match report.overview.durable {
-        Durable::Offsets { log, queues, index, .. } => {
-            let index = index.map(|index| ("I", "index on disk to", index));
-            index.into_iter().chain([("Q", "queues on disk to", queues), ("L", "log on disk to", log)]).collect()
+/// Lists the largest topics, and those of the other colours that occur in `bars`.
+fn draw_colour_legend(report: &Report<'_>, bars: &[Bar]) -> Markup {
+    let largest_topics = report.overview.topics.iter().take(TOPIC_COLOURS);
+    let mut entries: Vec<(Colour, &str)> = largest_topics.map(|topic| topic.name.as_str()).enumerate().collect();
+    for (colour, name) in [(OTHER_TOPICS, "other topics"), (NO_MESSAGE, "unused or purged"), (DAMAGE, "damaged")] {
+        let occurs = bars.iter().flat_map(|bar| &bar.columns).any(|column| column.colours.contains(&colour));
+        if occurs {
+            entries.push((colour, name));
         }
-        _ => vec![("L", "log known to be on disk to", status.flushed)],
+    }
+    html! {
+        ul.legend {
+            @for (colour, name) in entries {
+                li { i class=(format!("p{colour}")) {} span.name title=(name) { (name) } }
+            }
+        }
+    }
+}
+
+fn draw_bar(report: &Report<'_>, bar: &Bar, marks: &[Mark]) -> Markup {
+    let Range { start, end } = bar.log_range;
+    let file_size = report.status.log_file_size;
+    let is_last_bar = end == report.status.written;
+    let is_on_bar = |mark: &&Mark| bar.log_range.contains(&mark.log_offset) || (is_last_bar && mark.log_offset == end);
+    let view_box = format!("0 0 {COLUMNS_PER_BAR} {SAMPLES_PER_COLUMN}");
+    html! {
+        div.file {
+            div.label {
+                code { (format!("{start:020}")) }
+                @if bar.capacity > file_size {
+                    @let further_files = (end - start).div_ceil(file_size) - 1;
+                    small { " +" (further_files) }
+                }
+                br;
+                small { (bar.first_store_time.map(time::format).unwrap_or_default()) }
+            }
+            div.bar {
+                svg viewBox=(view_box) preserveAspectRatio="none" role="img" {
+                    title { (HumanBytes(end - start)) " of log from offset " (start) }
+                    @for (x, column) in bar.columns.iter().enumerate() { (draw_column(x, column)) }
+                }
+                @for mark in marks.iter().filter(is_on_bar) { (draw_mark(mark, bar)) }
+            }
+        }
+    }
+}
+
+/// Draws a stack of rectangles, one for each colour, as high as the number of samples with that colour.
+fn draw_column(x: usize, column: &Column) -> Markup {
+    let width = format!("{:.3}", column.filled);
+    html! {
+        @for samples in column.colours.chunk_by(|left, right| left == right) {
+            @let colour = samples[0];
+            @let y = column.colours.partition_point(|&other| other < colour);
+            rect class=(format!("p{colour}")) x=(x) y=(y) width=(width) height=(samples.len()) {}
+        }
+    }
+}
+
+fn draw_mark(mark: &Mark, bar: &Bar) -> Markup {
+    let percent = (mark.log_offset - bar.log_range.start) as f64 * 100.0 / bar.capacity as f64;
+    let tooltip = format!("{}: {}", mark.name, mark.log_offset);
+    html! {
+        span class=(format!("mark {}", mark.letter)) style=(format!("left:{percent:.3}%")) title=(tooltip) {
+            b { (mark.letter) }
+        }
+    }
+}
+
+fn marks(report: &Report<'_>) -> Vec<Mark> {
+    let status = &report.status;
+    let mut marks = Vec::new();
+    let mut add_mark = |letter, name, log_offset: u64| {
+        // A running store's checkpoint may have advanced since the log's range was read.
+        let log_offset = log_offset.clamp(status.log_start, status.written);
+        marks.push(Mark { letter, name, log_offset });
     };
-    marks.push(("E", "end of the log", status.written));
-    // A running store's checkpoint may have moved on since its log was looked at.
-    marks.iter_mut().for_each(|mark| mark.2 = mark.2.clamp(status.log_start, status.written));
+    if let Durable::Offsets { log, queues, index, .. } = report.overview.durable {
+        if let Some(index) = index {
+            add_mark("I", "index on disk to", index);
+        }
+        add_mark("Q", "queues on disk to", queues);
+        add_mark("L", "log on disk to", log);
+    } else {
+        add_mark("L", "log known to be on disk to", status.flushed);
+    }
+    add_mark("E", "end of the log", status.written);
     marks
 }
 
-/// For each column that `span` reaches into: how much of it is filled, and its samples' paints in order.
-fn sample(report: &Report<'_>, span: &Range<u64>, bar_len: u64) -> mqstore::Result<Vec<(f64, Vec<usize>)>> {
-    let paint_at = |offset| match report.store.get_covering(offset) {
-        Ok(Some(found)) => Ok(report
-            .overview
-            .topics
-            .iter()
-            .take(COLOURS)
-            .position(|topic| topic.name == found.record().topic())
-            .unwrap_or(OTHER)),
+/// Samples each column that `log_range` reaches into, of a bar whose full width stands for `capacity` bytes.
+fn sample_bar(report: &Report<'_>, log_range: Range<u64>, capacity: u64) -> mqstore::Result<Bar> {
+    let column_start = |column: u64| log_range.start + capacity * column / COLUMNS_PER_BAR;
+    let mut columns = Vec::new();
+    for column in 0..COLUMNS_PER_BAR {
+        let start = column_start(column);
+        if start >= log_range.end {
+            break;
+        }
+        let end = column_start(column + 1);
+        let filled_len = end.min(log_range.end) - start;
+        let mut colours = Vec::new();
+        for sample in 0..SAMPLES_PER_COLUMN {
+            // Evenly spaced samples could fall into step with topics that take turns. Golden-ratio steps do not.
+            let fraction = ((column * SAMPLES_PER_COLUMN + sample) as f64 * GOLDEN_RATIO_STEP).fract();
+            colours.push(colour_at(report, start + (fraction * filled_len as f64) as u64)?);
+        }
+        colours.sort_unstable();
+        columns.push(Column { filled: filled_len as f64 / (end - start).max(1) as f64, colours });
+    }
+    let first_record = report.store.get_at(log_range.start).ok().flatten();
+    let first_store_time = first_record.map(|found| found.record().store_timestamp());
+    Ok(Bar { log_range, capacity, columns, first_store_time })
+}
+
+/// The colour for the byte at `log_offset`.
+fn colour_at(report: &Report<'_>, log_offset: u64) -> mqstore::Result<Colour> {
+    match report.store.get_covering(log_offset) {
+        Ok(Some(found)) => {
+            let mut largest_topics = report.overview.topics.iter().take(TOPIC_COLOURS);
+            let rank = largest_topics.position(|topic| topic.name == found.record().topic());
+            Ok(rank.unwrap_or(OTHER_TOPICS))
+        }
         Ok(None) => Ok(NO_MESSAGE),
         Err(Error::Damaged { .. }) => Ok(DAMAGE),
         Err(error) => Err(error),
-    };
-    let edge = |column: u64| span.start + bar_len * column / COLUMNS;
-    let column = |number: u64| {
-        let (start, len) = (edge(number), span.end.min(edge(number + 1)) - edge(number));
-        // Steps by the golden ratio do not fall into step with topics that take turns.
-        let place = |sample: u64| {
-            start + (((number * SAMPLES_IN_A_COLUMN + sample) as f64 * 0.618_033_988_75).fract() * len as f64) as u64
-        };
-        let mut paints =
-            (0..SAMPLES_IN_A_COLUMN).map(|sample| paint_at(place(sample))).collect::<mqstore::Result<Vec<_>>>()?;
-        paints.sort_unstable();
-        Ok((len as f64 / (edge(number + 1) - start).max(1) as f64, paints))
-    };
-    (0..COLUMNS).take_while(|&number| edge(number) < span.end).map(column).collect()
+    }
 }
