@@ -31,7 +31,10 @@ fn mqstore(dir: &Path, count: u64, size: u64, flush: &str) -> (f64, usize) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    (result["dispatched_per_s"].as_f64().unwrap(), (result["log_bytes"].as_u64().unwrap() / count) as usize)
+    (
+        result["dispatched_per_s"].as_f64().unwrap(),
+        (result["log_bytes"].as_u64().unwrap() / count) as usize,
+    )
 }
 
 fn write_each(dir: &Path, count: u64, record: &[u8]) -> f64 {
@@ -49,11 +52,24 @@ fn compare(work: &str, (count, size, flush): (u64, u64, &str), baseline: fn(&Pat
         bare.push(in_scratch(|dir| baseline(dir, count, &vec![b'x'; record_len])));
     }
     let (ours, bare) = (median(ours), median(bare));
-    println!("| {work} | {ours:.0}/s | {bare:.0}/s | {:.2}× | {target}× |", ours / bare);
+    println!(
+        "| {work} | {ours:.0}/s | {bare:.0}/s | {:.2}× | {target}× |",
+        ours / bare
+    );
 }
 
 fn main() {
     println!("| Work | mqstore | Baseline | Ratio | Target |\n|---|---|---|---|---|");
-    compare("async, 128 B, against a `write` for each message", (4_000_000, 128, "async"), write_each, 3.0);
-    compare("sync, 1 KiB, against `pwrite` + `fdatasync`", (10_000, 1024, "sync"), write_and_sync_each, 0.8);
+    compare(
+        "async, 128 B, against a `write` for each message",
+        (4_000_000, 128, "async"),
+        write_each,
+        3.0,
+    );
+    compare(
+        "sync, 1 KiB, against `pwrite` + `fdatasync`",
+        (10_000, 1024, "sync"),
+        write_and_sync_each,
+        0.8,
+    );
 }

@@ -14,7 +14,10 @@ fn open() -> (Store, tempfile::TempDir) {
 }
 
 fn message<'a>(body: &'a [u8], number: u32, key: &'a str) -> Message<'a> {
-    Message::new("bench", body).queue(number % 8).tag(["rare", "common", "common"][number as usize % 3]).key(key)
+    Message::new("bench", body)
+        .queue(number % 8)
+        .tag(["rare", "common", "common"][number as usize % 3])
+        .key(key)
 }
 
 fn puts(criterion: &mut Criterion) {
@@ -45,14 +48,22 @@ fn reads(criterion: &mut Criterion) {
         ("get by tag", plain.tags(TagFilter::parse("rare"))),
     ] {
         let mut starts = (0..u64::from(STORED) / 8 - 100).step_by(100).cycle();
-        group.throughput(Throughput::Elements(32)).bench_function(name, |bencher| {
-            bencher.iter(|| store.get("bench", 0, starts.next().unwrap(), &options).unwrap())
-        });
+        group
+            .throughput(Throughput::Elements(32))
+            .bench_function(name, |bencher| {
+                bencher.iter(|| store.get("bench", 0, starts.next().unwrap(), &options).unwrap())
+            });
     }
     let mut keys = (0..STORED).step_by(97).map(|number| number.to_string()).cycle();
-    group.throughput(Throughput::Elements(1)).bench_function("query", |bencher| {
-        bencher.iter(|| store.query("bench", &keys.next().unwrap(), &QueryOptions::default()).unwrap())
-    });
+    group
+        .throughput(Throughput::Elements(1))
+        .bench_function("query", |bencher| {
+            bencher.iter(|| {
+                store
+                    .query("bench", &keys.next().unwrap(), &QueryOptions::default())
+                    .unwrap()
+            })
+        });
 }
 
 criterion_group!(benches, puts, reads);

@@ -20,14 +20,22 @@ fn append(store: &Store, bytes: u64) {
     while offset < end {
         let key = format!("{:016x}", offset.wrapping_mul(0x9E37_79B9_7F4A_7C15));
         offset = store
-            .put(&Message::new("bench", &body).queue((offset % 8) as u32).tag("tag").key(&key))
+            .put(
+                &Message::new("bench", &body)
+                    .queue((offset % 8) as u32)
+                    .tag("tag")
+                    .key(&key),
+            )
             .unwrap()
             .log_offset;
     }
 }
 
 fn recovery_time(dir: &Path) -> Duration {
-    let status = Command::new(std::env::current_exe().unwrap()).env(KILL_IN, dir).status().unwrap();
+    let status = Command::new(std::env::current_exe().unwrap())
+        .env(KILL_IN, dir)
+        .status()
+        .unwrap();
     assert_eq!(status.signal(), Some(libc::SIGKILL));
     let started = Instant::now();
     let store = Store::open(dir, Config::default()).unwrap();
@@ -48,11 +56,18 @@ fn main() {
         append(&Store::open(dir.path(), Config::default()).unwrap(), gib * GIB);
         (gib, dir)
     });
-    let rounds: Vec<_> = (0..ROUNDS).map(|_| stores.each_ref().map(|(_, dir)| recovery_time(dir.path()))).collect();
+    let rounds: Vec<_> = (0..ROUNDS)
+        .map(|_| stores.each_ref().map(|(_, dir)| recovery_time(dir.path())))
+        .collect();
     println!("| Store | Median | Fastest | Slowest |\n|---|---|---|---|");
     for (at, (gib, _)) in stores.iter().enumerate() {
         let mut times: Vec<_> = rounds.iter().map(|round| round[at]).collect();
         times.sort();
-        println!("| {gib} GiB | {:.0?} | {:.0?} | {:.0?} |", times[ROUNDS / 2], times[0], times[ROUNDS - 1]);
+        println!(
+            "| {gib} GiB | {:.0?} | {:.0?} | {:.0?} |",
+            times[ROUNDS / 2],
+            times[0],
+            times[ROUNDS - 1]
+        );
     }
 }

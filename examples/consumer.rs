@@ -8,7 +8,10 @@ const PAYMENTS: usize = 5;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = tempfile::tempdir()?;
-    let store = Store::open(dir.path(), Config::default().log_file_size(1 << 20).flush_mode(FlushMode::Sync))?;
+    let store = Store::open(
+        dir.path(),
+        Config::default().log_file_size(1 << 20).flush_mode(FlushMode::Sync),
+    )?;
     let consumer = std::thread::spawn({
         let store = store.clone();
         move || consume(&store)
@@ -26,7 +29,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 fn consume(store: &Store) -> mqstore::Result<()> {
-    let options = GetOptions::default().tags(TagFilter::any_of(["paid"])).wait(Duration::from_secs(10));
+    let options = GetOptions::default()
+        .tags(TagFilter::any_of(["paid"]))
+        .wait(Duration::from_secs(10));
     let (mut from, mut seen) = (0, 0);
     while seen < PAYMENTS {
         let batch = store.get("orders", 0, from, &options)?;

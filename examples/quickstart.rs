@@ -12,6 +12,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for record in &store.get("orders", 0, 0, &GetOptions::default())? {
         println!("{}: {}", record.queue_offset(), String::from_utf8_lossy(record.body()));
     }
-    println!("{} messages have the key order-7", store.query("orders", "order-7", &QueryOptions::default())?.len());
+    println!(
+        "{} messages have the key order-7",
+        store.query("orders", "order-7", &QueryOptions::default())?.len()
+    );
     Ok(store.close()?)
 }

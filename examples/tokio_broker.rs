@@ -19,7 +19,9 @@ async fn serve(store: Store, mut socket: TcpStream) -> Result<()> {
             // Puts from all connections share their syncs.
             Some(("put", text)) => {
                 let receipt = store.put_async(&Message::new("lines", text)).await?;
-                output.write_all(format!("stored at {}\n", receipt.queue_offset).as_bytes()).await?;
+                output
+                    .write_all(format!("stored at {}\n", receipt.queue_offset).as_bytes())
+                    .await?;
             }
             Some(("get", offset)) => {
                 for record in &get(&store, offset.parse()?).await? {
@@ -53,7 +55,10 @@ async fn ask(address: std::net::SocketAddr, line: &str) -> Result<String> {
 #[tokio::main]
 async fn main() -> Result<()> {
     let dir = tempfile::tempdir()?;
-    let store = Store::open(dir.path(), Config::default().log_file_size(1 << 20).flush_mode(FlushMode::Sync))?;
+    let store = Store::open(
+        dir.path(),
+        Config::default().log_file_size(1 << 20).flush_mode(FlushMode::Sync),
+    )?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let (address, shared) = (listener.local_addr()?, store.clone());
     tokio::spawn(async move {

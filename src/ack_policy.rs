@@ -50,7 +50,11 @@ pub(crate) struct AckPlan {
 
 impl AckPolicy {
     /// The policy of a read-only store, which needs no pool and sees all of the log that it found.
-    pub const READ_ONLY: Self = Self { level: AckLevel::Written, uses_pool: false, waits_for_replicas: false };
+    pub const READ_ONLY: Self = Self {
+        level: AckLevel::Written,
+        uses_pool: false,
+        waits_for_replicas: false,
+    };
 
     /// `can_map` says whether the log may be written through a mapping. `acks` is `None` without replication.
     pub fn choose(mode: FlushMode, can_map: bool, acks: Option<Acks>) -> Self {
@@ -60,7 +64,11 @@ impl AckPolicy {
             FlushMode::Async | FlushMode::Pool => AckLevel::Written,
         };
         let writes_mapping = mode == FlushMode::Async && can_map;
-        Self { level, uses_pool: !writes_mapping, waits_for_replicas: acks == Some(Acks::InSync) }
+        Self {
+            level,
+            uses_pool: !writes_mapping,
+            waits_for_replicas: acks == Some(Acks::InSync),
+        }
     }
 
     /// The rule itself, for blocking puts and futures alike. `wants_wait` is the message's `wait` flag, with which a
@@ -77,7 +85,11 @@ impl AckPolicy {
         AckPlan {
             awaits_commit,
             awaits_replicas: self.waits_for_replicas && wants_wait,
-            status: if skips_a_wait { PutStatus::Accepted } else { PutStatus::Acknowledged },
+            status: if skips_a_wait {
+                PutStatus::Accepted
+            } else {
+                PutStatus::Acknowledged
+            },
         }
     }
 
@@ -150,10 +162,21 @@ mod tests {
         ];
         for row @ (mode, can_map, in_sync, wait, awaits_commit, awaits_replicas, status) in table {
             let policy = AckPolicy::choose(mode, can_map, Some(if in_sync { Acks::InSync } else { Acks::Master }));
-            assert_eq!(policy.plan(wait), AckPlan { awaits_commit, awaits_replicas, status }, "{row:?}");
+            assert_eq!(
+                policy.plan(wait),
+                AckPlan {
+                    awaits_commit,
+                    awaits_replicas,
+                    status
+                },
+                "{row:?}"
+            );
             let never_waits = !policy.plan(true).awaits_commit && !policy.plan(true).awaits_replicas;
             assert_eq!(policy.is_immediate(), never_waits, "{row:?}");
-            assert!(!awaits_commit || policy.flush_services().contains(&FlushService::GroupCommit), "{row:?}");
+            assert!(
+                !awaits_commit || policy.flush_services().contains(&FlushService::GroupCommit),
+                "{row:?}"
+            );
         }
     }
 }

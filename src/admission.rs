@@ -21,7 +21,10 @@ pub(crate) struct Admission {
 
 impl Admission {
     pub fn new(state: AdmissionState) -> Self {
-        Self { state: Mutex::new(state), is_open: AtomicBool::new(state == AdmissionState::Open) }
+        Self {
+            state: Mutex::new(state),
+            is_open: AtomicBool::new(state == AdmissionState::Open),
+        }
     }
 
     /// Returns whether that changed the state. The caller must then interrupt the puts that wait for replicas.

@@ -13,12 +13,21 @@ pub(crate) fn spawn(
 ) -> Result<JoinHandle<()>> {
     let guarded = move || catching(thread, work).flatten().unwrap_or_else(fail);
     let spawned = Builder::new().name(thread.to_owned()).spawn(guarded);
-    spawned.map_err(|error| Error::Background { thread, reason: error.to_string() })
+    spawned.map_err(|error| Error::Background {
+        thread,
+        reason: error.to_string(),
+    })
 }
 
 pub(crate) fn catching<T>(thread: &'static str, work: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Error::Background { thread, reason: format!("it panicked: {}", message.unwrap_or("no message")) }
+        let message = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
+        Error::Background {
+            thread,
+            reason: format!("it panicked: {}", message.unwrap_or("no message")),
+        }
     })
 }

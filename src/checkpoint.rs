@@ -11,12 +11,12 @@ const FILE_LEN: u64 = 2 * SLOT_LEN as u64;
 /// Reads the newest intact checkpoint slot of `mqstore.checkpoint`, if there is one.
 pub(crate) fn read(disk: &Disk, layout: &Layout) -> Result<Option<Checkpoint>> {
     let path = layout.checkpoint();
-    let bytes = disk.read_start(&path, FILE_LEN)?;
+    let bytes = disk.read_prefix(&path, FILE_LEN)?;
     let mut intact = Vec::new();
     for slot in bytes.chunks(SLOT_LEN) {
         match Checkpoint::decode(slot) {
             CheckpointSlot::Valid(checkpoint) => intact.push(*checkpoint),
-            CheckpointSlot::Newer => return Err(Error::of_later_release(path)),
+            CheckpointSlot::Newer => return Err(Error::newer_format(path)),
             CheckpointSlot::Invalid => {}
         }
     }
@@ -25,7 +25,7 @@ pub(crate) fn read(disk: &Disk, layout: &Layout) -> Result<Option<Checkpoint>> {
 
 /// Reads RocketMQ's `checkpoint`. A time that the file does not have is 0.
 pub(crate) fn read_java(disk: &Disk, layout: &Layout) -> Result<JavaCheckpoint> {
-    let bytes = disk.read_start(&layout.java_checkpoint(), JAVA_LEN as u64)?;
+    let bytes = disk.read_prefix(&layout.java_checkpoint(), JAVA_LEN as u64)?;
     Ok(JavaCheckpoint::decode(&bytes))
 }
 
@@ -41,9 +41,14 @@ impl CheckpointFiles {
     /// Creates both files if they are missing, and reserves their blocks, so that they can be written on a full disk.
     pub fn prepare(disk: &Disk, layout: &Layout) -> Result<Self> {
         disk.open(&layout.checkpoint(), Access::Create)?.reserve(FILE_LEN)?;
-        disk.open(&layout.java_checkpoint(), Access::Create)?.reserve(JAVA_LEN as u64)?;
-        disk.sync_dir(&layout.root)?;
-        Ok(Self { disk: disk.clone(), layout: layout.clone(), java_written: None })
+        disk.open(&layout.java_checkpoint(), Access::Create)?
+            .reserve(JAVA_LEN as u64)?;
+        disk.sync_dir(layout.root())?;
+        Ok(Self {
+            disk: disk.clone(),
+            layout: layout.clone(),
+            java_written: None,
+        })
     }
 
     /// Gives `checkpoint` the next sequence number and writes it durably over the older checkpoint slot.

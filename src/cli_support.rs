@@ -5,6 +5,7 @@ use std::path::Path;
 pub use crate::config::parser::{Setter, Table, assign, boolean, integer, invalid_value, period_in, size};
 use crate::disk::Disk;
 use crate::error::Result;
+pub use crate::rate_limit::{Permit, RateLimit};
 
 /// Durably replaces the file at `path` with `bytes`, or creates it. A crash leaves either the old content or the new.
 ///

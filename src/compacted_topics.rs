@@ -23,23 +23,32 @@ impl CompactedTopics {
         removals: Arc<Removals>,
         log_files: Arc<LogFiles>,
     ) -> Self {
-        Self { metadata, compacted, removals, log_files }
+        Self {
+            metadata,
+            compacted,
+            removals,
+            log_files,
+        }
     }
 
     /// Whether `topic` is compacted. Where its settings do not say, as after RocketMQ 4 has dropped the attribute,
     /// having compacted data keeps it so.
     pub fn contains(&self, topic: &str) -> Result<bool> {
-        let settings = self.metadata.topics.get(topic)?;
+        let settings = self.metadata.topics().get(topic)?;
         if let Some(is_compacted) = settings.and_then(|settings| settings.compact) {
             return Ok(is_compacted);
         }
         let deleted_at = self.removals.of(topic).deleted_at;
-        Ok(self.compacted.of_topic(topic).iter().any(|queue| queue.manifest.log_end > deleted_at))
+        Ok(self
+            .compacted
+            .of_topic(topic)
+            .iter()
+            .any(|queue| queue.manifest.log_end > deleted_at))
     }
 
     /// The compacted topics, sorted.
     pub fn names(&self) -> Result<Vec<String>> {
-        let mut candidates: BTreeSet<String> = self.metadata.topics.all()?.into_keys().collect();
+        let mut candidates: BTreeSet<String> = self.metadata.topics().all()?.into_keys().collect();
         candidates.extend(self.compacted.all().iter().map(|queue| queue.topic.clone()));
         let mut names = Vec::new();
         for topic in candidates {
@@ -53,9 +62,10 @@ impl CompactedTopics {
     /// Has the log leave two files' worth of disk free while any topic is compacted. Without room to copy a log
     /// file's compacted messages, retention could never delete that file.
     pub fn update_disk_reserve(&self) {
-        let topics = self.metadata.topics.all().unwrap_or_default();
+        let topics = self.metadata.topics().all().unwrap_or_default();
         let is_configured = topics.values().any(|topic| topic.compact == Some(true));
         let is_needed = is_configured || !self.compacted.all().is_empty();
-        self.log_files.keep_free(if is_needed { 2 * self.log_files.file_len } else { 0 });
+        self.log_files
+            .reserve_free_space(if is_needed { 2 * self.log_files.file_len() } else { 0 });
     }
 }

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::format::topic;
 use crate::health::Health;
 use crate::last_error::{Change, LastError};
-use crate::metadata::{Commit, Metadata};
+use crate::metadata::{CommittedOffset, Metadata};
 use crate::queue_view::QueueView;
 use crate::read::{Reader, TimeBound};
 
@@ -35,17 +35,24 @@ pub(crate) struct Consumers {
 
 impl Consumers {
     pub fn new(metadata: Arc<Metadata>, queue_view: Arc<QueueView>, reader: Arc<Reader>) -> Self {
-        Self { metadata, queue_view, reader }
+        Self {
+            metadata,
+            queue_view,
+            reader,
+        }
     }
 
     pub fn commit(&self, group: &str, topic: &str, queue_id: u32, offset: u64) -> Result<()> {
         topic::check_group(group)?;
         topic::check_name(topic)?;
         if queue_id > i32::MAX as u32 {
-            return Err(Error::invalid_request(format!("queue id {queue_id} is outside 0..={}", i32::MAX)));
+            return Err(Error::invalid_request(format!(
+                "queue id {queue_id} is outside 0..={}",
+                i32::MAX
+            )));
         }
         self.check_within_queue(topic, queue_id, offset)?;
-        self.metadata.offsets.set(group, topic, &[(queue_id, offset)])
+        self.metadata.offsets().set(group, topic, &[(queue_id, offset)])
     }
 
     fn check_within_queue(&self, topic: &str, queue_id: u32, offset: u64) -> Result<()> {
@@ -67,29 +74,46 @@ impl Consumers {
     pub fn reset(&self, group: &str, topic: &str, unix_ms: i64) -> Result<Vec<ConsumerOffset>> {
         let mut offsets = Vec::new();
         for queue in self.queue_view.live_queues_of(topic)? {
-            let offset = self.reader.offset_by_time(topic, queue.id, unix_ms, TimeBound::Lower)?;
-            offsets.push((queue.id, offset));
+            let offset = self
+                .reader
+                .offset_by_time(topic, queue.id(), unix_ms, TimeBound::Lower)?;
+            offsets.push((queue.id(), offset));
         }
-        self.metadata.offsets.set(group, topic, &offsets)?;
-        self.metadata.offsets.save()?;
+        self.metadata.offsets().set(group, topic, &offsets)?;
+        self.metadata.offsets().save()?;
         self.list(|commit| commit.group == group && commit.topic == topic)
     }
 
     /// Lowers the offsets that lie beyond their queues' ends.
     pub fn pull_back_offsets(&self) -> Result<()> {
-        self.queue_view.pull_back_offsets(&self.metadata.offsets).map(drop)
+        self.queue_view.pull_back_offsets(self.metadata.offsets()).map(drop)
     }
 
-    pub fn list(&self, is_wanted: impl Fn(&Commit) -> bool) -> Result<Vec<ConsumerOffset>> {
-        let commits = self.metadata.offsets.all()?;
-        commits.into_iter().filter(is_wanted).map(|commit| self.with_lag(commit)).collect()
+    pub fn list(&self, is_wanted: impl Fn(&CommittedOffset) -> bool) -> Result<Vec<ConsumerOffset>> {
+        let commits = self.metadata.offsets().all()?;
+        commits
+            .into_iter()
+            .filter(is_wanted)
+            .map(|commit| self.with_lag(commit))
+            .collect()
     }
 
-    fn with_lag(&self, commit: Commit) -> Result<ConsumerOffset> {
-        let Commit { group, topic, queue_id, offset } = commit;
+    fn with_lag(&self, commit: CommittedOffset) -> Result<ConsumerOffset> {
+        let CommittedOffset {
+            group,
+            topic,
+            queue_id,
+            offset,
+        } = commit;
         let range = self.queue_view.range_of(&topic, queue_id)?;
         let lag = range.end.saturating_sub(offset.max(range.start));
-        Ok(ConsumerOffset { group, topic, queue_id, offset, lag })
+        Ok(ConsumerOffset {
+            group,
+            topic,
+            queue_id,
+            offset,
+            lag,
+        })
     }
 
     /// The `offsets` thread: saves the offsets every `interval`, until the store stops.
@@ -97,7 +121,7 @@ impl Consumers {
         let last_error = LastError::default();
         while !health.is_stopped() {
             health.sleep(interval, Health::is_stopped);
-            let saved = self.metadata.offsets.save();
+            let saved = self.metadata.offsets().save();
             if let Change::BeganFailing(error) = last_error.record(saved.err()) {
                 log::warn!("consumer offsets are kept in memory for now: {error}");
             }

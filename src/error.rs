@@ -231,12 +231,18 @@ fn disk_full_message(path: &Path, limit: Option<&str>) -> String {
 
 impl Error {
     pub(crate) fn disk_full(path: impl Into<PathBuf>) -> Self {
-        Self::DiskFull { path: path.into(), limit: None }
+        Self::DiskFull {
+            path: path.into(),
+            limit: None,
+        }
     }
 
     /// The error for a file that is intact, but whose format version is from a later release.
-    pub(crate) fn of_later_release(path: PathBuf) -> Self {
-        Self::Unsupported { feature: "the format of a later release of mqstore", path }
+    pub(crate) fn newer_format(path: PathBuf) -> Self {
+        Self::Unsupported {
+            feature: "the format of a later release of mqstore",
+            path,
+        }
     }
 
     pub(crate) fn invalid_request(reason: impl Into<String>) -> Self {
@@ -244,7 +250,10 @@ impl Error {
     }
 
     pub(crate) fn replication(peer: impl ToString, reason: impl Into<String>) -> Self {
-        Self::Replication { peer: peer.to_string(), reason: reason.into() }
+        Self::Replication {
+            peer: peer.to_string(),
+            reason: reason.into(),
+        }
     }
 
     pub(crate) fn invalid_message(reason: String) -> Self {
@@ -252,7 +261,10 @@ impl Error {
     }
 
     pub(crate) fn invalid_setting(key: &'static str, reason: impl Into<String>) -> Self {
-        Self::InvalidSetting { key, reason: reason.into() }
+        Self::InvalidSetting {
+            key,
+            reason: reason.into(),
+        }
     }
 
     pub(crate) fn is_disk_full(&self) -> bool {
@@ -282,7 +294,12 @@ pub struct Damage {
 impl Damage {
     /// Damage in a file that is not part of the log, and so has no log offset.
     pub(crate) fn outside_log(path: PathBuf, file_offset: u64, reason: impl ToString) -> Self {
-        Self { path, file_offset, log_offset: None, reason: reason.to_string() }
+        Self {
+            path,
+            file_offset,
+            log_offset: None,
+            reason: reason.to_string(),
+        }
     }
 
     pub(crate) fn is_outside_log(&self) -> bool {
@@ -292,10 +309,18 @@ impl Damage {
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { path, file_offset, log_offset, reason } = self;
+        let Self {
+            path,
+            file_offset,
+            log_offset,
+            reason,
+        } = self;
         let path = path.display();
         match log_offset {
-            Some(offset) => write!(f, "the log is damaged at offset {offset} (byte {file_offset} of {path}): {reason}"),
+            Some(offset) => write!(
+                f,
+                "the log is damaged at offset {offset} (byte {file_offset} of {path}): {reason}"
+            ),
             None => write!(f, "compacted data is damaged at byte {file_offset} of {path}: {reason}"),
         }
     }
@@ -303,6 +328,9 @@ impl fmt::Display for Damage {
 
 impl From<Damage> for Error {
     fn from(damage: Damage) -> Self {
-        Self::Damaged { damage, resume_at: None }
+        Self::Damaged {
+            damage,
+            resume_at: None,
+        }
     }
 }

@@ -47,7 +47,9 @@ impl Health {
             Arc::new(cause)
         });
         self.wake_all();
-        Error::Failed { cause: first_cause.clone() }
+        Error::Failed {
+            cause: first_cause.clone(),
+        }
     }
 
     /// Fails the store, unless `cause` is a full disk, which passes by itself.
@@ -98,7 +100,11 @@ impl Health {
     }
 
     pub fn check_log_not_failed(&self) -> Result<()> {
-        if self.has_log_failed.load(SeqCst) { self.check_not_failed() } else { Ok(()) }
+        if self.has_log_failed.load(SeqCst) {
+            self.check_not_failed()
+        } else {
+            Ok(())
+        }
     }
 
     #[inline]

@@ -15,7 +15,11 @@ pub(crate) struct LogHolds {
 
 impl LogHolds {
     pub fn new(embedder: Option<u64>, hooks_flushed: u64, has_hooks: bool) -> Self {
-        Self { embedder: embedder.unwrap_or(NO_HOLD).into(), hooks_flushed: hooks_flushed.into(), has_hooks }
+        Self {
+            embedder: embedder.unwrap_or(NO_HOLD).into(),
+            hooks_flushed: hooks_flushed.into(),
+            has_hooks,
+        }
     }
 
     /// The offset from which the embedder holds the log.

@@ -11,9 +11,8 @@ use crate::format::{offset_name, topic};
 /// The paths of one store's files and directories.
 #[derive(Clone)]
 pub(crate) struct Layout {
-    pub root: PathBuf,
-    /// Every directory that may contain log files: the writable ones, sorted, and then the read-only ones.
-    pub log_dirs: Vec<PathBuf>,
+    root: PathBuf,
+    log_dirs: Vec<PathBuf>,
     /// How many directories at the start of `log_dirs` take new log files.
     writable_log_dir_count: usize,
 }
@@ -31,11 +30,29 @@ impl Layout {
         }
         writable.retain(|dir| !read_only.contains(dir));
         if writable.is_empty() {
-            return Err(Error::invalid_setting("readOnlyCommitLogStorePaths", "it leaves no directory for new files"));
+            return Err(Error::invalid_setting(
+                "readOnlyCommitLogStorePaths",
+                "it leaves no directory for new files",
+            ));
         }
         let writable_log_dir_count = writable.len();
         let log_dirs = writable.into_iter().chain(read_only).collect();
-        Ok(Self { root, log_dirs, writable_log_dir_count })
+        Ok(Self {
+            root,
+            log_dirs,
+            writable_log_dir_count,
+        })
+    }
+
+    #[inline]
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Every directory that may contain log files: the writable ones, sorted, and then the read-only ones.
+    #[inline]
+    pub fn log_dirs(&self) -> &[PathBuf] {
+        &self.log_dirs
     }
 
     pub fn writable_log_dirs(&self) -> &[PathBuf] {
@@ -54,7 +71,7 @@ impl Layout {
 
     /// The writable directories for the log file with this number, the preferred one first.
     /// Consecutive files go to the directories round-robin, in the same order as in RocketMQ.
-    pub fn places_for(&self, file_number: u64) -> impl Iterator<Item = &PathBuf> {
+    pub fn log_dirs_for_file(&self, file_number: u64) -> impl Iterator<Item = &PathBuf> {
         let dirs = self.writable_log_dirs();
         let preferred = (file_number % dirs.len() as u64) as usize;
         dirs.iter().cycle().skip(preferred).take(dirs.len())
@@ -72,7 +89,9 @@ impl Layout {
 
     /// Whether the log file that starts at log offset `base` exists in any log directory.
     pub fn has_log_file(&self, disk: &Disk, base: u64) -> bool {
-        self.log_dirs.iter().any(|dir| matches!(disk.exists(&dir.join(offset_name(base))), Ok(true)))
+        self.log_dirs
+            .iter()
+            .any(|dir| matches!(disk.exists(&dir.join(offset_name(base))), Ok(true)))
     }
 
     /// The directory of RocketMQ's JSON files for topics, groups and consumer offsets.
@@ -109,23 +128,23 @@ impl Layout {
     }
 
     /// The directory of the files that only mqstore uses. RocketMQ ignores it.
-    pub fn own_dir(&self) -> PathBuf {
+    pub fn mqstore_dir(&self) -> PathBuf {
         self.root.join("mqstore")
     }
 
     /// One of the two files of the queue table. `file` is 0 or 1.
     pub fn queue_table(&self, file: u8) -> PathBuf {
-        self.own_dir().join(format!("queues.{file}"))
+        self.mqstore_dir().join(format!("queues.{file}"))
     }
 
     /// The directory in which log files are prepared. Each keeps a hard link there until it is full and committed.
     pub fn staging_dir(&self) -> PathBuf {
-        self.own_dir().join("staging")
+        self.mqstore_dir().join("staging")
     }
 
     /// The file that lists the directories that the log was last in, unless the log was only in `commitlog/`.
-    pub fn log_dirs_note(&self) -> PathBuf {
-        self.own_dir().join("log-dirs")
+    pub fn log_dirs_file(&self) -> PathBuf {
+        self.mqstore_dir().join("log-dirs")
     }
 
     pub fn default_log_dir(&self) -> PathBuf {
@@ -133,36 +152,40 @@ impl Layout {
     }
 
     pub fn removals(&self) -> PathBuf {
-        self.own_dir().join("removals")
+        self.mqstore_dir().join("removals")
     }
 
     pub fn compacted_dir(&self) -> PathBuf {
-        self.own_dir().join("compacted")
+        self.mqstore_dir().join("compacted")
     }
 
     /// The file in a backup that says which store it is a copy of.
     pub fn backup_origin(&self) -> PathBuf {
-        self.own_dir().join("backup")
+        self.mqstore_dir().join("backup")
     }
 
     /// The marker file that exists while a backup is being written to this store's directory.
     pub fn backup_marker(&self) -> PathBuf {
-        self.own_dir().join("backing-up")
+        self.mqstore_dir().join("backing-up")
     }
 
     /// The marker file that exists while a repair is under way.
     pub fn repair_marker(&self) -> PathBuf {
-        self.own_dir().join("repairing")
+        self.mqstore_dir().join("repairing")
     }
 
     /// The directory in which recovery and repair save the bytes that they remove from the log.
     pub fn saved_dir(&self) -> PathBuf {
-        self.own_dir().join("saved")
+        self.mqstore_dir().join("saved")
     }
 }
 
 fn absolute_path(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map_err(|cause| Error::Io { action: "find", path: path.to_owned(), cause: cause.into() })
+    std::path::absolute(path).map_err(|cause| Error::Io {
+        action: "find",
+        path: path.to_owned(),
+        cause: cause.into(),
+    })
 }
 
 fn absolute_paths(paths: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {

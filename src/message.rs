@@ -260,7 +260,10 @@ pub struct PutReceipt {
 impl PutReceipt {
     /// The id by which [`Store::get_by_id`](crate::Store::get_by_id) finds the message.
     pub fn message_id(&self) -> MessageId {
-        MessageId { store_host: self.store_host, log_offset: self.log_offset }
+        MessageId {
+            store_host: self.store_host,
+            log_offset: self.log_offset,
+        }
     }
 
     /// The log offset just past the record.
@@ -293,7 +296,9 @@ impl FromStr for MessageId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        parse_message_id(text).ok_or_else(|| Error::InvalidMessageId { text: text.chars().take(80).collect() })
+        parse_message_id(text).ok_or_else(|| Error::InvalidMessageId {
+            text: text.chars().take(80).collect(),
+        })
     }
 }
 
@@ -310,5 +315,8 @@ fn parse_message_id(text: &str) -> Option<MessageId> {
     };
     let port = u16::from_str_radix(port, 16).ok()?;
     let log_offset = u64::from_str_radix(log_offset, 16).ok()?;
-    Some(MessageId { store_host: SocketAddr::new(ip, port), log_offset })
+    Some(MessageId {
+        store_host: SocketAddr::new(ip, port),
+        log_offset,
+    })
 }

@@ -44,11 +44,27 @@ impl Positions {
     pub fn new(health: &Health, policy: AckPolicy, start: StartPositions) -> Self {
         let waits_for_replicas = policy.waits_for_replicas();
         let written = health.new_mark(start.log_end);
-        let committed = if policy.uses_pool() { health.new_mark(start.log_end) } else { written.clone() };
+        let committed = if policy.uses_pool() {
+            health.new_mark(start.log_end)
+        } else {
+            written.clone()
+        };
         let flushed = health.new_mark(start.flushed);
-        let locally_visible = if policy.flushes_each_commit() { flushed.clone() } else { committed.clone() };
-        let visible = if waits_for_replicas { health.new_mark(start.log_end) } else { locally_visible.clone() };
-        let acknowledged = if policy.is_immediate() { written.clone() } else { visible.clone() };
+        let locally_visible = if policy.flushes_each_commit() {
+            flushed.clone()
+        } else {
+            committed.clone()
+        };
+        let visible = if waits_for_replicas {
+            health.new_mark(start.log_end)
+        } else {
+            locally_visible.clone()
+        };
+        let acknowledged = if policy.is_immediate() {
+            written.clone()
+        } else {
+            visible.clone()
+        };
         Self {
             written,
             committed,
@@ -149,20 +165,29 @@ mod tests {
     use crate::config::{Acks, FlushMode};
 
     fn opened_at_100(mode: FlushMode, acks: Option<Acks>) -> Positions {
-        let start = StartPositions { log_end: 100, flushed: 100, dispatched: 100 };
+        let start = StartPositions {
+            log_end: 100,
+            flushed: 100,
+            dispatched: 100,
+        };
         Positions::new(&Health::default(), AckPolicy::choose(mode, true, acks), start)
     }
 
     #[test]
     fn each_mode_shows_and_acknowledges_its_own_stage() {
-        for (mode, visible, acknowledged) in
-            [(FlushMode::Async, 400, 400), (FlushMode::Pool, 300, 400), (FlushMode::Sync, 200, 200)]
-        {
+        for (mode, visible, acknowledged) in [
+            (FlushMode::Async, 400, 400),
+            (FlushMode::Pool, 300, 400),
+            (FlushMode::Sync, 200, 200),
+        ] {
             let positions = opened_at_100(mode, None);
             positions.written().raise(400);
             positions.committed().raise(300);
             positions.flushed().raise(200);
-            assert_eq!((positions.visible().get(), positions.acknowledged().get()), (visible, acknowledged));
+            assert_eq!(
+                (positions.visible().get(), positions.acknowledged().get()),
+                (visible, acknowledged)
+            );
         }
     }
 

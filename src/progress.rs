@@ -29,7 +29,12 @@ impl<'a> ProgressReporter<'a> {
     const BYTES_PER_REPORT: u64 = 4 << 20;
 
     pub fn new(callback: Option<&'a mut dyn FnMut(Progress)>) -> Self {
-        Self { callback, pass: "", span: 0..0, next_report_at: 0 }
+        Self {
+            callback,
+            pass: "",
+            span: 0..0,
+            next_report_at: 0,
+        }
     }
 
     /// Starts a pass over the log offsets in `span`, and makes the first report of that pass.
@@ -49,7 +54,11 @@ impl<'a> ProgressReporter<'a> {
         }
         let total = self.span.end.saturating_sub(self.span.start);
         let done = log_offset.saturating_sub(self.span.start).min(total);
-        callback(Progress { pass: self.pass, done, total });
+        callback(Progress {
+            pass: self.pass,
+            done,
+            total,
+        });
         // A report is always due at the end of the span, but never twice for one log offset.
         let latest = self.span.end.max(log_offset + 1);
         self.next_report_at = (log_offset + Self::BYTES_PER_REPORT).min(latest);

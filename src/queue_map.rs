@@ -19,7 +19,11 @@ struct TopicQueues<T> {
 
 impl<T> Default for QueueMap<T> {
     fn default() -> Self {
-        Self { topics: Vec::new(), index_by_name: HashMap::default(), last_index: 0 }
+        Self {
+            topics: Vec::new(),
+            index_by_name: HashMap::default(),
+            last_index: 0,
+        }
     }
 }
 
@@ -43,7 +47,10 @@ impl<T> QueueMap<T> {
     /// Every call allocates, so hot paths try [`Self::get_mut`] first.
     pub fn get_or_insert_with(&mut self, topic: &[u8], queue_id: u32, make: impl FnOnce() -> T) -> &mut T {
         let index = *self.index_by_name.entry(topic.into()).or_insert_with(|| {
-            self.topics.push(TopicQueues { name: topic.into(), queues: HashMap::default() });
+            self.topics.push(TopicQueues {
+                name: topic.into(),
+                queues: HashMap::default(),
+            });
             self.topics.len() - 1
         });
         self.topics[index].queues.entry(queue_id).or_insert_with(make)
@@ -51,7 +58,10 @@ impl<T> QueueMap<T> {
 
     /// The values of all queues of `topic`, in no particular order.
     pub fn of_topic(&self, topic: &[u8]) -> impl Iterator<Item = &T> {
-        let queues = self.index_by_name.get(topic).map(|&index| self.topics[index].queues.values());
+        let queues = self
+            .index_by_name
+            .get(topic)
+            .map(|&index| self.topics[index].queues.values());
         queues.unwrap_or_default()
     }
 

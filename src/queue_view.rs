@@ -9,7 +9,7 @@ use crate::commit_log::LogFiles;
 use crate::compacted::{Compacted, CompactedQueue};
 use crate::consume_queue::{Queue, Queues};
 use crate::error::Result;
-use crate::metadata::{Commit, Offsets};
+use crate::metadata::{CommittedOffset, Offsets};
 use crate::removals::Removals;
 
 pub(crate) struct QueueView {
@@ -35,7 +35,9 @@ impl Extent {
     /// The queue offsets of both parts together.
     #[inline]
     pub fn whole(&self) -> Range<u64> {
-        let Some(compacted) = &self.compacted else { return self.log.clone() };
+        let Some(compacted) = &self.compacted else {
+            return self.log.clone();
+        };
         let start = compacted.manifest.start.min(self.log.start);
         // A read-only store may have a manifest that is newer than its log, with a key's only message in the newer part.
         let end = compacted.manifest.end.max(self.log.end);
@@ -53,7 +55,13 @@ impl QueueView {
         log_start: u64,
     ) -> Self {
         let manifests_read_at = AtomicU64::new(if log_files.is_read_only() { log_start } else { u64::MAX });
-        Self { log_files, queues, compacted, removals, manifests_read_at }
+        Self {
+            log_files,
+            queues,
+            compacted,
+            removals,
+            manifests_read_at,
+        }
     }
 
     #[inline]
@@ -73,15 +81,18 @@ impl QueueView {
 
     #[inline]
     pub fn extent(&self, queue: &Queue) -> Result<Extent> {
-        let floor = self.removals.of(&queue.topic).floor;
+        let floor = self.removals.of(queue.topic()).floor;
         // The log's start is read before the manifest, since it moves only after compaction has copied what is below it.
         let log_start = self.log_files.start();
         if log_start > self.manifests_read_at.load(SeqCst) {
             self.compacted.load()?;
             self.manifests_read_at.fetch_max(log_start, SeqCst);
         }
-        let log = queue.range(&self.queues.files, log_start.max(floor))?;
-        let compacted = self.compacted.get(&queue.topic, queue.id).filter(|found| found.manifest.log_end > floor);
+        let log = queue.range(self.queues.files(), log_start.max(floor))?;
+        let compacted = self
+            .compacted
+            .get(queue.topic(), queue.id())
+            .filter(|found| found.manifest.log_end > floor);
         Ok(Extent { compacted, log })
     }
 
@@ -95,19 +106,19 @@ impl QueueView {
 
     /// Whether the queue's topic was deleted, and the queue has not been put to since.
     pub fn is_deleted(&self, queue: &Queue) -> Result<bool> {
-        let deleted_at = self.removals.of(&queue.topic).deleted_at;
+        let deleted_at = self.removals.of(queue.topic()).deleted_at;
         let entries = queue.entries();
         if deleted_at == 0 {
             return Ok(false);
         }
-        let compacted = self.compacted.get(&queue.topic, queue.id);
+        let compacted = self.compacted.get(queue.topic(), queue.id());
         if compacted.is_some_and(|found| found.manifest.log_end > deleted_at) {
             return Ok(false);
         }
         if entries.is_empty() {
             return Ok(true);
         }
-        let last_entry = queue.entry(&self.queues.files, entries.end - 1)?;
+        let last_entry = queue.entry(self.queues.files(), entries.end - 1)?;
         Ok(last_entry.log_offset < deleted_at)
     }
 
@@ -131,10 +142,19 @@ impl QueueView {
     pub fn pull_back_offsets(&self, offsets: &Offsets) -> Result<usize> {
         let mut ends_by_group_and_topic: BTreeMap<(String, String), Vec<(u32, u64)>> = BTreeMap::new();
         let mut count = 0;
-        for Commit { group, topic, queue_id, offset } in offsets.all().unwrap_or_default() {
+        for CommittedOffset {
+            group,
+            topic,
+            queue_id,
+            offset,
+        } in offsets.all().unwrap_or_default()
+        {
             let end = self.queues.end_of(&topic, queue_id);
             if offset > end {
-                ends_by_group_and_topic.entry((group, topic)).or_default().push((queue_id, end));
+                ends_by_group_and_topic
+                    .entry((group, topic))
+                    .or_default()
+                    .push((queue_id, end));
                 count += 1;
             }
         }

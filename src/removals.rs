@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::control::Control;
-use crate::format::removals::{self, ByTopic, MAGIC, Removal};
+use crate::format::removals::{self, MAGIC, Removal, RemovalsByTopic};
 use crate::format::sealed::{self, Unreadable};
 use crate::layout::Layout;
 
@@ -21,7 +21,7 @@ const MAX_FILE_LEN: u64 = 1 << 30;
 pub(crate) struct Removals {
     disk: Disk,
     path: PathBuf,
-    by_topic: RwLock<ByTopic>,
+    by_topic: RwLock<RemovalsByTopic>,
     /// False in most stores, whose gets thus take no lock here.
     has_any: AtomicBool,
     is_unsaved: AtomicBool,
@@ -34,13 +34,13 @@ impl Removals {
         let path = layout.removals();
         let has_file = is_expected || disk.exists(&path)?;
         let decoded = if has_file {
-            match sealed::open(MAGIC, &disk.read_start(&path, MAX_FILE_LEN)?) {
+            match sealed::open(MAGIC, &disk.read_prefix(&path, MAX_FILE_LEN)?) {
                 Ok(content) => removals::decode(content),
-                Err(Unreadable::Newer) => return Err(Error::of_later_release(path)),
+                Err(Unreadable::Newer) => return Err(Error::newer_format(path)),
                 Err(_) => None,
             }
         } else {
-            Some(ByTopic::default())
+            Some(RemovalsByTopic::default())
         };
         let was_lost = decoded.is_none();
         Ok(Self {
@@ -72,7 +72,7 @@ impl Removals {
         self.has_any.load(SeqCst)
     }
 
-    pub fn all(&self) -> ByTopic {
+    pub fn all(&self) -> RemovalsByTopic {
         self.by_topic.read().clone()
     }
 
@@ -86,8 +86,10 @@ impl Removals {
     pub fn raise(&self, topic: &str, target: Removal) {
         let mut by_topic = self.by_topic.write();
         let before = by_topic.get(topic).copied().unwrap_or_default();
-        let after =
-            Removal { floor: before.floor.max(target.floor), deleted_at: before.deleted_at.max(target.deleted_at) };
+        let after = Removal {
+            floor: before.floor.max(target.floor),
+            deleted_at: before.deleted_at.max(target.deleted_at),
+        };
         if after != before {
             by_topic.insert(topic.to_owned(), after);
             self.is_unsaved.store(true, SeqCst);
@@ -98,8 +100,16 @@ impl Removals {
     /// Lowers every removal to `log_end`. Where the log has lost its tail, the new messages that get those offsets
     /// must not count as removed.
     pub fn lower_to(&self, log_end: u64) {
-        for removal in self.by_topic.write().values_mut().filter(|removal| removal.floor > log_end) {
-            *removal = Removal { floor: log_end, deleted_at: removal.deleted_at.min(log_end) };
+        for removal in self
+            .by_topic
+            .write()
+            .values_mut()
+            .filter(|removal| removal.floor > log_end)
+        {
+            *removal = Removal {
+                floor: log_end,
+                deleted_at: removal.deleted_at.min(log_end),
+            };
             self.is_unsaved.store(true, SeqCst);
         }
     }
@@ -121,13 +131,15 @@ impl Removals {
         if !has_changed {
             return Ok(());
         }
-        self.write(flush_log_to).inspect_err(|_| self.is_unsaved.store(true, SeqCst))
+        self.write(flush_log_to)
+            .inspect_err(|_| self.is_unsaved.store(true, SeqCst))
     }
 
     fn write(&self, flush_log_to: impl FnOnce(u64) -> Result<()>) -> Result<()> {
         let by_topic = self.all();
         let highest_floor = by_topic.values().map(|removal| removal.floor).max().unwrap_or(0);
         flush_log_to(highest_floor)?;
-        self.disk.replace(&self.path, &sealed::seal(MAGIC, &removals::encode(&by_topic)))
+        self.disk
+            .replace(&self.path, &sealed::seal(MAGIC, &removals::encode(&by_topic)))
     }
 }

@@ -42,26 +42,42 @@ pub(crate) struct TopicAdmin {
 
 impl TopicAdmin {
     pub fn new(metadata: Arc<Metadata>, queue_view: Arc<QueueView>, compacted_topics: Arc<CompactedTopics>) -> Self {
-        Self { metadata, queue_view, compacted_topics }
+        Self {
+            metadata,
+            queue_view,
+            compacted_topics,
+        }
     }
 
     pub fn get(&self, name: &str) -> Result<Option<Topic>> {
-        let settings = self.metadata.topics.get(name)?;
+        let settings = self.metadata.topics().get(name)?;
         let queues = match settings {
             Some(settings) => Some(settings.queues),
-            None => self.queue_view.live_queues_of(name)?.iter().map(|queue| queue.id + 1).max(),
+            None => self
+                .queue_view
+                .live_queues_of(name)?
+                .iter()
+                .map(|queue| queue.id() + 1)
+                .max(),
         };
         let retention = settings.and_then(|settings| settings.retention);
         let compact = self.compacted_topics.contains(name)?;
-        Ok(queues.map(|queues| Topic { name: name.to_owned(), queues, retention, compact }))
+        Ok(queues.map(|queues| Topic {
+            name: name.to_owned(),
+            queues,
+            retention,
+            compact,
+        }))
     }
 
     pub fn require(&self, name: &str) -> Result<Topic> {
-        self.get(name)?.ok_or_else(|| Error::UnknownTopic { topic: name.chars().take(MAX_ECHOED_CHARS).collect() })
+        self.get(name)?.ok_or_else(|| Error::UnknownTopic {
+            topic: name.chars().take(MAX_ECHOED_CHARS).collect(),
+        })
     }
 
     pub fn list(&self) -> Result<Vec<Topic>> {
-        let mut names: BTreeSet<String> = self.metadata.topics.all()?.into_keys().collect();
+        let mut names: BTreeSet<String> = self.metadata.topics().all()?.into_keys().collect();
         names.extend(self.queue_view.queues().topics());
         names.iter().filter_map(|name| self.get(name).transpose()).collect()
     }
@@ -69,7 +85,7 @@ impl TopicAdmin {
     pub fn set(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
         topic::check_name(name)?;
         let default_queues = self.get(name)?.map_or(DEFAULT_QUEUES, |topic| topic.queues);
-        self.metadata.topics.set(name, options, default_queues)?;
+        self.metadata.topics().set(name, options, default_queues)?;
         self.compacted_topics.update_disk_reserve();
         self.require(name)
     }
@@ -88,12 +104,13 @@ impl TopicAdmin {
             log.flush()?;
             appender.await_replicas()?;
             reader.catch_up()?;
-            log.meters().log_event(Event::Deletion, format_args!("carried out: {}", control.body()));
+            log.meters()
+                .log_event(Event::Deletion, format_args!("carried out: {}", control.body()));
         }
         if let Control::Delete(_) = control {
-            self.metadata.offsets.forget(|_, topic| topic == name)?;
-            self.metadata.offsets.save()?;
-            self.metadata.topics.remove(name)?;
+            self.metadata.offsets().forget(|_, topic| topic == name)?;
+            self.metadata.offsets().save()?;
+            self.metadata.topics().remove(name)?;
         }
         Ok(())
     }

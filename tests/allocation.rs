@@ -48,7 +48,10 @@ fn a_put_allocates_nothing() {
             }
             ALLOCATIONS.get() - before
         };
-        assert!(allocations_of(1000) > 0, "the first put to a queue does allocate, and must be counted");
+        assert!(
+            allocations_of(1000) > 0,
+            "the first put to a queue does allocate, and must be counted"
+        );
         // A thread's first wait for a lock may allocate too, once.
         assert!((0..2).any(|_| allocations_of(20_000) == 0), "{mode:?}");
     }

@@ -49,7 +49,12 @@ pub fn sequential_rate(dir: &Path, len: u64) -> f64 {
         file.write_all_at(&chunk, position).unwrap();
         // SAFETY: the descriptor is open, and no memory is passed.
         unsafe {
-            libc::sync_file_range(file.as_raw_fd(), position as _, chunk.len() as _, libc::SYNC_FILE_RANGE_WRITE)
+            libc::sync_file_range(
+                file.as_raw_fd(),
+                position as _,
+                chunk.len() as _,
+                libc::SYNC_FILE_RANGE_WRITE,
+            )
         };
     }
     file.sync_data().unwrap();

@@ -79,9 +79,22 @@ pub fn rows() -> Vec<Row> {
         Metric::new("broker, sent and received, 1 KiB", "per_s", "/s", Target::AtLeast(1.0)),
         Metric::new("broker, CPU for each of those", "cpu_us", "µs", a_third),
         Metric::new("broker, CPU for each at 2 k/s", "paced_cpu_us", "µs", a_third),
-        Metric::new("broker, send to receive at 2 k/s, p99", "p99_us", "µs", Target::AtMost(1.0)),
+        Metric::new(
+            "broker, send to receive at 2 k/s, p99",
+            "p99_us",
+            "µs",
+            Target::AtMost(1.0),
+        ),
         Metric::new("broker, start until ready", "ready_ms", "ms", below(200.0, "ready_ms")),
-        Metric::new("broker, idle memory that is not page cache", "idle_mib", "MiB", below(32.0, "idle_mib")),
+        Metric::new(
+            "broker, idle memory that is not page cache",
+            "idle_mib",
+            "MiB",
+            below(32.0, "idle_mib"),
+        ),
     ];
-    metrics.iter().map(|metric| metric.row(&mqstore_results, "RocketMQ's broker", &rocketmq_results)).collect()
+    metrics
+        .iter()
+        .map(|metric| metric.row(&mqstore_results, "RocketMQ's broker", &rocketmq_results))
+        .collect()
 }

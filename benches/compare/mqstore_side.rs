@@ -30,7 +30,10 @@ pub fn run(dir: &Path, args: &[String]) {
     for (key, value) in &args {
         // The keys that describe the workload are unknown to the store.
         let outcome = config.set(key, value);
-        assert!(matches!(outcome, Ok(None) | Err(mqstore::Error::UnknownSetting { .. })), "{key}");
+        assert!(
+            matches!(outcome, Ok(None) | Err(mqstore::Error::UnknownSetting { .. })),
+            "{key}"
+        );
     }
     let is_replicated = args.get("brokerRole") == Some(&"SYNC_MASTER");
     let started = Instant::now();
@@ -102,7 +105,10 @@ fn key_of(number: u64) -> [u8; 16] {
 
 impl Bench {
     fn message<'a>(&'a self, queue: u64, key: &'a [u8; 16]) -> Message<'a> {
-        Message::new(TOPIC, &self.body).queue(queue as u32).tag("tag").key(str::from_utf8(key).unwrap())
+        Message::new(TOPIC, &self.body)
+            .queue(queue as u32)
+            .tag("tag")
+            .key(str::from_utf8(key).unwrap())
     }
 
     fn put_one(&self, number: u64) {
@@ -178,7 +184,14 @@ impl Bench {
                 let batch = self.store.get(TOPIC, queue, queue_offset, &options).unwrap();
                 touched_sum += batch
                     .iter()
-                    .map(|record| record.body().iter().step_by(64).map(|&byte| u64::from(byte)).sum::<u64>())
+                    .map(|record| {
+                        record
+                            .body()
+                            .iter()
+                            .step_by(64)
+                            .map(|&byte| u64::from(byte))
+                            .sum::<u64>()
+                    })
                     .sum::<u64>();
                 read_count += batch.len() as u64;
                 queue_offset = batch.next_offset();

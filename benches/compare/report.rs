@@ -34,7 +34,11 @@ pub fn print_json(row: &Row) {
 
 /// Reads the rows from the saved output of earlier runs, and skips all other lines.
 pub fn load(path: &str) -> Vec<Row> {
-    std::fs::read_to_string(path).unwrap().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    std::fs::read_to_string(path)
+        .unwrap()
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
 }
 
 /// Prints the table, and writes the chart to a file.
@@ -81,7 +85,12 @@ fn draw_grid_line(svg: &mut String, lead: f64, bottom: usize) {
     let x = x_of(lead);
     let colour = if lead == 1.0 { "#555" } else { "#ddd" };
     write!(svg, r#"<path d="M{x} 38V{bottom}" stroke="{colour}"/>"#).unwrap();
-    write!(svg, r#"<text x="{x}" y="{}" text-anchor="middle">{lead}×</text>"#, bottom + 16).unwrap();
+    write!(
+        svg,
+        r#"<text x="{x}" y="{}" text-anchor="middle">{lead}×</text>"#,
+        bottom + 16
+    )
+    .unwrap();
 }
 
 /// Draws a row's label, a bar from parity to mqstore's lead, a tick at the target, and the lead as a number.
@@ -97,9 +106,19 @@ fn draw_row(svg: &mut String, row: &Row, y: usize) {
     let left = parity_x.min(x_of(lead));
     let width = (x_of(lead) - parity_x).abs();
     let colour = if row.meets_target() { "#2b6cb0" } else { "#dd6b20" };
-    write!(svg, r#"<rect x="{left:.1}" y="{y}" width="{width:.1}" height="16" fill="{colour}"/>"#).unwrap();
+    write!(
+        svg,
+        r#"<rect x="{left:.1}" y="{y}" width="{width:.1}" height="16" fill="{colour}"/>"#
+    )
+    .unwrap();
 
-    write!(svg, r##"<path d="M{:.1} {}v20" stroke="#000" stroke-width="2"/>"##, x_of(target), y - 2).unwrap();
+    write!(
+        svg,
+        r##"<path d="M{:.1} {}v20" stroke="#000" stroke-width="2"/>"##,
+        x_of(target),
+        y - 2
+    )
+    .unwrap();
 
     let number_x = x_of(lead.max(target).max(1.0)) + 6.0;
     writeln!(svg, r#"<text x="{number_x:.1}" y="{text_y}">{lead:.2}×</text>"#).unwrap();

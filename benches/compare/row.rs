@@ -67,7 +67,12 @@ pub struct Metric {
 
 impl Metric {
     pub fn new(name: &'static str, member: &'static str, unit: &'static str, target: Target) -> Self {
-        Self { name, member, unit, target }
+        Self {
+            name,
+            member,
+            unit,
+            target,
+        }
     }
 
     /// Builds the row from the results of each side's runs.

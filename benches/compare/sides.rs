@@ -21,16 +21,28 @@ const TIGHT_HEAP: [&str; 2] = ["-Xms32m", "-Xmx128m"];
 pub enum Side {
     Mqstore,
     /// RocketMQ's store. `variant` names the `settings` in the report.
-    RocketMq { variant: &'static str, settings: &'static str },
+    RocketMq {
+        variant: &'static str,
+        settings: &'static str,
+    },
     RocketMqTightHeap,
     Kafka,
 }
 
 /// The variants of RocketMQ that are tried. Some workloads take only the first one or two.
 pub const ROCKETMQ_SETTINGS: [Side; 3] = [
-    Side::RocketMq { variant: "default", settings: "" },
-    Side::RocketMq { variant: "warmed", settings: "warmMapedFileEnable=true" },
-    Side::RocketMq { variant: "transient pool", settings: "transientStorePoolEnable=true" },
+    Side::RocketMq {
+        variant: "default",
+        settings: "",
+    },
+    Side::RocketMq {
+        variant: "warmed",
+        settings: "warmMapedFileEnable=true",
+    },
+    Side::RocketMq {
+        variant: "transient pool",
+        settings: "transientStorePoolEnable=true",
+    },
 ];
 
 impl Side {

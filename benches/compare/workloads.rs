@@ -24,26 +24,53 @@ const WORKLOADS: [Workload; 18] = [
         let metrics = [put_rate("async, 128 B, 1 producer", 4.0), get_rate("get, 128 B")];
         against_rocketmq("work=put-get count=4000000", &metrics)
     }),
-    ("async-small-4", || against_rocketmq("count=4000000 producers=4", &[put_rate("async, 128 B, 4 producers", 4.0)])),
+    ("async-small-4", || {
+        against_rocketmq(
+            "count=4000000 producers=4",
+            &[put_rate("async, 128 B, 4 producers", 4.0)],
+        )
+    }),
     ("async-large", || {
         let metrics = [put_rate("async, 1 KiB", 2.5), get_rate("get, 1 KiB")];
         against_rocketmq("work=put-get size=1024 count=1500000", &metrics)
     }),
     ("disk", against_the_disk),
-    ("synced-1", || synced("count=5000", put_rate("sync, 1 KiB, 1 producer", 2.0))),
+    ("synced-1", || {
+        synced("count=5000", put_rate("sync, 1 KiB, 1 producer", 2.0))
+    }),
     ("synced-bare", against_bare_syncs),
-    ("synced-64", || synced("count=128000 producers=64", put_rate("sync, 1 KiB, 64 producers", 3.0))),
-    ("replicated-1", || replicated("count=100000", "with a sync replica, 1 KiB, 1 producer")),
-    ("replicated-64", || replicated("count=400000 producers=64", "with a sync replica, 1 KiB, 64 producers")),
-    ("queues", || against_rocketmq("count=2000000 queues=10000", &[put_rate("async, 128 B, 10,000 queues", 3.0)])),
+    ("synced-64", || {
+        synced("count=128000 producers=64", put_rate("sync, 1 KiB, 64 producers", 3.0))
+    }),
+    ("replicated-1", || {
+        replicated("count=100000", "with a sync replica, 1 KiB, 1 producer")
+    }),
+    ("replicated-64", || {
+        replicated("count=400000 producers=64", "with a sync replica, 1 KiB, 64 producers")
+    }),
+    ("queues", || {
+        against_rocketmq(
+            "count=2000000 queues=10000",
+            &[put_rate("async, 128 B, 10,000 queues", 3.0)],
+        )
+    }),
     ("latency", latency),
     ("restart", restart),
     ("memory", memory),
-    ("kafka-8-single", || against_kafka("count=1000000", "128 B, 8 partitions")),
-    ("kafka-8-batch", || against_kafka("count=8000000 batch=100", "128 B, 8 partitions, batches of 100")),
-    ("kafka-1000-single", || against_kafka("count=1000000 queues=1000", "128 B, 1,000 partitions")),
+    ("kafka-8-single", || {
+        against_kafka("count=1000000", "128 B, 8 partitions")
+    }),
+    ("kafka-8-batch", || {
+        against_kafka("count=8000000 batch=100", "128 B, 8 partitions, batches of 100")
+    }),
+    ("kafka-1000-single", || {
+        against_kafka("count=1000000 queues=1000", "128 B, 1,000 partitions")
+    }),
     ("kafka-1000-batch", || {
-        against_kafka("count=8000000 queues=1000 batch=100", "128 B, 1,000 partitions, batches of 100")
+        against_kafka(
+            "count=8000000 queues=1000 batch=100",
+            "128 B, 1,000 partitions, batches of 100",
+        )
     }),
 ];
 
@@ -89,7 +116,9 @@ fn synced(work: &str, metric: Metric) -> Vec<Row> {
 
 fn replicated(work: &str, name: &'static str) -> Vec<Row> {
     let work = format!("brokerRole=SYNC_MASTER totalReplicas=2 inSyncReplicas=2 size=1024 {work}");
-    compare(&ROCKETMQ_SETTINGS[..1], &[put_rate(name, 2.0)], |side, dir| side.run(dir, &work))
+    compare(&ROCKETMQ_SETTINGS[..1], &[put_rate(name, 2.0)], |side, dir| {
+        side.run(dir, &work)
+    })
 }
 
 fn latency() -> Vec<Row> {
@@ -101,7 +130,12 @@ fn latency() -> Vec<Row> {
 }
 
 fn restart() -> Vec<Row> {
-    let metric = Metric::new("restart after a kill with 3 GB written", "restart_ms", "ms", AtMost(0.1));
+    let metric = Metric::new(
+        "restart after a kill with 3 GB written",
+        "restart_ms",
+        "ms",
+        AtMost(0.1),
+    );
     compare(&ROCKETMQ_SETTINGS[..1], &[metric], |side, dir| {
         // The first run fills the store and exits without closing it.
         side.run(dir, "size=1024 count=2600000");
@@ -111,7 +145,9 @@ fn restart() -> Vec<Row> {
 
 fn memory() -> Vec<Row> {
     let metric = Metric::new("memory that is not page cache", "memory_mib", "MiB", AtMost(1.0 / 3.0));
-    compare(&[Side::RocketMqTightHeap], &[metric], |side, dir| side.run(dir, "size=1024 count=1500000"))
+    compare(&[Side::RocketMqTightHeap], &[metric], |side, dir| {
+        side.run(dir, "size=1024 count=1500000")
+    })
 }
 
 /// Compares sync puts with a loop that only writes and syncs each record.
@@ -163,7 +199,13 @@ struct PeerRuns {
 fn compare(peers: &[Side], metrics: &[Metric], run: impl Fn(Side, &Path) -> Value) -> Vec<Row> {
     let run_once = |side| in_scratch(|dir| run(side, dir));
     let mut mqstore_results = vec![run_once(Side::Mqstore)];
-    let mut peers: Vec<_> = peers.iter().map(|&side| PeerRuns { side, results: vec![run_once(side)] }).collect();
+    let mut peers: Vec<_> = peers
+        .iter()
+        .map(|&side| PeerRuns {
+            side,
+            results: vec![run_once(side)],
+        })
+        .collect();
 
     let best_sides: Vec<Side> = metrics.iter().map(|metric| best_peer(&peers, metric).side).collect();
     peers.retain(|peer| best_sides.contains(&peer.side));
@@ -189,5 +231,8 @@ fn best_peer<'a>(peers: &'a [PeerRuns], metric: &Metric) -> &'a PeerRuns {
             AtMost(_) => -value,
         }
     };
-    peers.iter().max_by(|one, other| score(one).total_cmp(&score(other))).unwrap()
+    peers
+        .iter()
+        .max_by(|one, other| score(one).total_cmp(&score(other)))
+        .unwrap()
 }

@@ -18,7 +18,9 @@ const PERIOD: Duration = Duration::from_secs(8);
 const QUEUES: u32 = 8;
 
 fn backlog_files(dir: &Path) -> impl Iterator<Item = PathBuf> {
-    (0..BACKLOG - (1 << 30)).step_by(1 << 30).map(move |base| dir.join(format!("commitlog/{base:020}")))
+    (0..BACKLOG - (1 << 30))
+        .step_by(1 << 30)
+        .map(move |base| dir.join(format!("commitlog/{base:020}")))
 }
 
 /// Reads the queues side by side from their start, as a consumer does. Returns the bytes of bodies.
@@ -41,7 +43,14 @@ pub fn run() -> bool {
     let mut number = 0u32;
     let mut put = || {
         number += 1;
-        store.put(&Message::new("t", &[7; 1024]).queue(number % QUEUES).key(&number.to_string())).unwrap().log_offset
+        store
+            .put(
+                &Message::new("t", &[7; 1024])
+                    .queue(number % QUEUES)
+                    .key(&number.to_string()),
+            )
+            .unwrap()
+            .log_offset
     };
     while put() < BACKLOG {}
     let mut p99s = [Vec::new(), Vec::new()];
@@ -70,7 +79,16 @@ pub fn run() -> bool {
     }
     let figure = |with_reader: usize, which: usize| median(p99s[with_reader].iter().map(|p99| p99[which]).collect());
     for (which, what) in [(1, "from when due"), (2, "that without late wake-ups")] {
-        println!("{what}: {:.0} µs beside the reader, {:.0} µs alone", figure(1, which), figure(0, which));
+        println!(
+            "{what}: {:.0} µs beside the reader, {:.0} µs alone",
+            figure(1, which),
+            figure(0, which)
+        );
     }
-    at_most("put p99 in µs, beside the reader and alone", figure(1, 0), figure(0, 0), 2.0)
+    at_most(
+        "put p99 in µs, beside the reader and alone",
+        figure(1, 0),
+        figure(0, 0),
+        2.0,
+    )
 }

@@ -17,7 +17,10 @@ pub fn scratch() -> tempfile::TempDir {
 /// A line of `/proc/self/status`, in MiB.
 pub fn memory_mib(name: &str) -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        .unwrap();
     kib.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
 }
 
@@ -90,6 +93,9 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 pub fn at_most(what: &str, figure: f64, baseline: f64, most: f64) -> bool {
     let is_met = figure <= baseline * most;
     let verdict = if is_met { "met" } else { "MISSED" };
-    println!("{what}: {figure:.2} against {baseline:.2}, {:.2}×; at most {most}× is {verdict}", figure / baseline);
+    println!(
+        "{what}: {figure:.2} against {baseline:.2}, {:.2}×; at most {most}× is {verdict}",
+        figure / baseline
+    );
     is_met
 }

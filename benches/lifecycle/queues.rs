@@ -18,18 +18,38 @@ const BLOCK: u64 = 4096;
 pub fn child(dir: &Path, count: u64, work: &str) -> bool {
     for (resource, most) in [(libc::RLIMIT_NOFILE, 1024), (libc::RLIMIT_DATA, 256 * MIB)] {
         // SAFETY: the pointer is valid for the call.
-        assert_eq!(unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most }) }, 0);
+        assert_eq!(
+            unsafe {
+                libc::setrlimit(
+                    resource,
+                    &libc::rlimit {
+                        rlim_cur: most,
+                        rlim_max: most,
+                    },
+                )
+            },
+            0
+        );
     }
     let store = Store::open(dir, Config::default()).unwrap();
-    let topics: Vec<String> = (0..count / QUEUES_IN_A_TOPIC).map(|number| format!("topic-{number}")).collect();
-    let queues =
-        || topics.iter().flat_map(|topic| (0..QUEUES_IN_A_TOPIC as u32).map(move |queue_id| (topic, queue_id)));
+    let topics: Vec<String> = (0..count / QUEUES_IN_A_TOPIC)
+        .map(|number| format!("topic-{number}"))
+        .collect();
+    let queues = || {
+        topics
+            .iter()
+            .flat_map(|topic| (0..QUEUES_IN_A_TOPIC as u32).map(move |queue_id| (topic, queue_id)))
+    };
     let mut peak = memory_mib("RssAnon");
     if work == "write" {
         for round in 0..MESSAGES_IN_EACH {
             for (topic, queue_id) in queues() {
                 store
-                    .put(&Message::new(topic, &[round as u8; 128]).queue(queue_id).key(&format!("{round}-{queue_id}")))
+                    .put(
+                        &Message::new(topic, &[round as u8; 128])
+                            .queue(queue_id)
+                            .key(&format!("{round}-{queue_id}")),
+                    )
                     .unwrap();
             }
             // So that the kill finds every queue with a file, and with entries that are not in it.
@@ -46,7 +66,12 @@ pub fn child(dir: &Path, count: u64, work: &str) -> bool {
     store.checkpoint().unwrap();
     for (topic, queue_id) in queues() {
         let batch = store.get(topic, queue_id, 0, &GetOptions::default()).unwrap();
-        assert!(batch.iter().map(|record| u64::from(record.body()[0])).eq(0..MESSAGES_IN_EACH));
+        assert!(
+            batch
+                .iter()
+                .map(|record| u64::from(record.body()[0]))
+                .eq(0..MESSAGES_IN_EACH)
+        );
     }
     println!("{}", peak.max(memory_mib("RssAnon")));
     store.close().is_ok()
@@ -64,8 +89,15 @@ fn round(count: u64) -> [f64; 3] {
             .stderr(std::io::stderr())
             .output()
             .unwrap();
-        assert!(if work == "write" { output.status.signal() == Some(libc::SIGKILL) } else { output.status.success() });
-        (started.elapsed().as_secs_f64(), String::from_utf8_lossy(&output.stdout).trim().parse::<f64>().unwrap())
+        assert!(if work == "write" {
+            output.status.signal() == Some(libc::SIGKILL)
+        } else {
+            output.status.success()
+        });
+        (
+            started.elapsed().as_secs_f64(),
+            String::from_utf8_lossy(&output.stdout).trim().parse::<f64>().unwrap(),
+        )
     });
     let (files, dirs) = disk_use(&dir.path().join("consumequeue"));
     println!(
@@ -84,8 +116,12 @@ pub fn run() -> bool {
     let rounds: Vec<_> = (0..3).map(|_| [round(10_000), round(100_000)]).collect();
     let figure = |size: usize, which: usize| median(rounds.iter().map(|round| round[size][which]).collect());
     let needed = 100_000 * (MESSAGES_IN_EACH * 20).next_multiple_of(BLOCK);
-    at_most("seconds at 100,000 queues and at 10,000", figure(1, 0), figure(0, 0), 10.0)
-        & at_most("MiB of memory", figure(1, 1), figure(0, 1), 10.0)
+    at_most(
+        "seconds at 100,000 queues and at 10,000",
+        figure(1, 0),
+        figure(0, 0),
+        10.0,
+    ) & at_most("MiB of memory", figure(1, 1), figure(0, 1), 10.0)
         & at_most(
             "MiB of queue files, and of the blocks that their entries need",
             figure(1, 2) / MIB as f64,

@@ -21,11 +21,17 @@ fn consume(store: &Store, is_done: &AtomicBool) {
             let from = store.committed_offset("soak", "events", queue_id).unwrap().unwrap_or(0);
             let batch = store.get("events", queue_id, from, &options).unwrap();
             assert_ne!(batch.status(), GetStatus::Expired);
-            store.commit_offset("soak", "events", queue_id, batch.next_offset()).unwrap();
+            store
+                .commit_offset("soak", "events", queue_id, batch.next_offset())
+                .unwrap();
         }
         let batch = store.get("table", 0, replayed, &options).unwrap();
         assert_ne!(batch.status(), GetStatus::Expired);
-        replayed = if batch.status() == GetStatus::NothingNew { 0 } else { batch.next_offset() };
+        replayed = if batch.status() == GetStatus::NothingNew {
+            0
+        } else {
+            batch.next_offset()
+        };
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -33,14 +39,21 @@ fn consume(store: &Store, is_done: &AtomicBool) {
 pub fn run(minutes: u64) -> bool {
     let dir = scratch();
     // Small files and short periods, so that each kind turns over many times.
-    let config =
-        Config::default().log_file_size(64 * MIB).queue_file_size(600_000).index_slots(500_000).index_entries(500_000);
+    let config = Config::default()
+        .log_file_size(64 * MIB)
+        .queue_file_size(600_000)
+        .index_slots(500_000)
+        .index_entries(500_000);
     let store = Store::open(
         dir.path(),
-        config.retention(Some(Duration::from_secs(30))).tombstone_grace(Duration::from_secs(30)),
+        config
+            .retention(Some(Duration::from_secs(30)))
+            .tombstone_grace(Duration::from_secs(30)),
     )
     .unwrap();
-    store.set_topic("table", &TopicOptions::default().compact(true)).unwrap();
+    store
+        .set_topic("table", &TopicOptions::default().compact(true))
+        .unwrap();
     let (is_done, mut random, mut number) = (AtomicBool::new(false), fastrand::Rng::with_seed(1), 0u64);
     let mut put = || {
         number += 1;
@@ -52,7 +65,13 @@ pub fn run(minutes: u64) -> bool {
             3..25 => ("table", random.u64(..KEYS), &[7; 200][..]),
             _ => ("events", number, &[7; 1024][..]),
         };
-        store.put(&Message::new(topic, body).queue((key % u64::from(QUEUES)) as u32).key(&key.to_string())).unwrap();
+        store
+            .put(
+                &Message::new(topic, body)
+                    .queue((key % u64::from(QUEUES)) as u32)
+                    .key(&key.to_string()),
+            )
+            .unwrap();
     };
     let sample = || {
         let (files, dirs) = disk_use(dir.path());
@@ -70,7 +89,9 @@ pub fn run(minutes: u64) -> bool {
             let (mut peak, mut latencies) = ([0.0f64; 4], Latencies::new());
             for _ in 0..30 {
                 latencies.pace(RATE, Duration::from_secs(2), &mut put);
-                peak.iter_mut().zip(sample()).for_each(|(peak, now)| *peak = peak.max(now));
+                peak.iter_mut()
+                    .zip(sample())
+                    .for_each(|(peak, now)| *peak = peak.max(now));
             }
             store.delete_topic("passing").unwrap();
             let ([disk, memory, maps, open], [call, from_due, _]) = (peak, latencies.p99_us());
@@ -84,7 +105,11 @@ pub fn run(minutes: u64) -> bool {
     assert!(store.status().trouble.is_none());
     println!("{} MiB were written", store.status().written / MIB);
     store.close().unwrap();
-    assert!(mqstore::verify(dir.path(), &Config::default(), |_| ()).unwrap().is_clean());
+    assert!(
+        mqstore::verify(dir.path(), &Config::default(), |_| ())
+            .unwrap()
+            .is_clean()
+    );
     let quarter = |number: usize| &peaks[peaks.len() * number / 4..peaks.len() * (number + 1) / 4];
     let peak = |minutes: &[[f64; 4]], which: usize| minutes.iter().map(|peak| peak[which]).fold(0.0, f64::max);
     let is_flat = |which: &usize| {

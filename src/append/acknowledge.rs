@@ -29,7 +29,10 @@ impl Acknowledger {
             admission,
             timer,
             commit_timeout: config.sync_flush_timeout,
-            replica_timeout: config.replication.as_ref().map_or(Duration::MAX, |options| options.ack_timeout),
+            replica_timeout: config
+                .replication
+                .as_ref()
+                .map_or(Duration::MAX, |options| options.ack_timeout),
             replica_spinner: Spinner::default(),
         }
     }
@@ -66,7 +69,11 @@ impl Acknowledger {
         let plan = self.log.policy().plan(wants_wait);
         let health = self.log.health();
         if plan.awaits_commit {
-            let committed = self.log.positions().locally_visible().reached(end, || health.is_log_halted());
+            let committed = self
+                .log
+                .positions()
+                .locally_visible()
+                .reached(end, || health.is_log_halted());
             if self.timer.until(commit_deadline, committed).await != Some(true) {
                 health.check_log_not_failed()?;
                 return Ok(PutStatus::Accepted);
@@ -93,7 +100,11 @@ impl Acknowledger {
 
     /// When a future that starts now stops waiting for its commit. A put that never waits is spared the clock.
     pub(super) fn commit_deadline(&self) -> Option<Instant> {
-        if self.log.policy().is_immediate() { None } else { after(self.commit_timeout) }
+        if self.log.policy().is_immediate() {
+            None
+        } else {
+            after(self.commit_timeout)
+        }
     }
 
     /// Fails unless this store is a master whose in-sync set, if puts wait for it, gets the log up to `end` in time.
@@ -101,7 +112,10 @@ impl Acknowledger {
         if self.log.policy().waits_for_replicas() && !self.block_until_replicated(end) {
             self.log.health().check_not_halted()?;
             self.admission.check()?;
-            return Err(Error::replication("the in-sync set", "it does not acknowledge in time (slaveTimeout)"));
+            return Err(Error::replication(
+                "the in-sync set",
+                "it does not acknowledge in time (slaveTimeout)",
+            ));
         }
         // The set may shrink once it has the records, and that does not undo them.
         match self.admission.check() {
@@ -112,7 +126,8 @@ impl Acknowledger {
 
     fn block_until_replicated(&self, end: u64) -> bool {
         let deadline = after(self.replica_timeout);
-        self.replica_spinner.spin_until(|| self.log.positions().replicated().get() >= end);
+        self.replica_spinner
+            .spin_until(|| self.log.positions().replicated().get() >= end);
         block_on(self.replicated(end), deadline) == Some(true)
     }
 

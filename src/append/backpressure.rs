@@ -58,7 +58,12 @@ pub(crate) struct Backpressure {
 impl Backpressure {
     pub fn new(log: Arc<CommitLog>, backlog: Arc<Backlog>, dispatcher: Arc<Dispatcher>) -> Self {
         let deferred = Arc::new(DeferredPuts::new(log.health().clone()));
-        Self { log, backlog, dispatcher, deferred }
+        Self {
+            log,
+            backlog,
+            dispatcher,
+            deferred,
+        }
     }
 
     pub(super) fn deferred_puts(&self) -> &Arc<DeferredPuts> {
@@ -103,7 +108,9 @@ impl Backpressure {
             Stall::DeferredPuts { count } => self.deferred.wait_until_placed(count),
             // The check above found no error, so the limit is no longer exceeded.
             Stall::DiskLimit => {}
-            Stall::DispatchLag => self.dispatcher.dispatch_to(positions.visible().get().saturating_sub(MAX_LAG / 2))?,
+            Stall::DispatchLag => self
+                .dispatcher
+                .dispatch_to(positions.visible().get().saturating_sub(MAX_LAG / 2))?,
             Stall::Backlog => {
                 // The checkpoint thread waits on the dispatched position, and drains when it is woken over the cap.
                 positions.dispatched().interrupt();

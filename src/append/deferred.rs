@@ -47,7 +47,12 @@ pub(super) struct DeferredResult {
 
 impl DeferredPuts {
     pub fn new(health: Arc<Health>) -> Self {
-        Self { state: Mutex::default(), pushed: health.new_mark(0), placed: health.new_mark(0), health }
+        Self {
+            state: Mutex::default(),
+            pushed: health.new_mark(0),
+            placed: health.new_mark(0),
+            health,
+        }
     }
 
     #[inline]
@@ -67,12 +72,21 @@ impl DeferredPuts {
             return Err(Error::Closed);
         }
         if state.bytes > 0 && state.bytes + bytes > MAX_BYTES {
-            return Err(Error::Busy { limit: MAX_BYTES as u64 });
+            return Err(Error::Busy {
+                limit: MAX_BYTES as u64,
+            });
         }
-        let messages = drafts.iter().map(|draft| OwnedMessage::copy_of(draft.message)).collect();
+        let messages = drafts
+            .iter()
+            .map(|draft| OwnedMessage::copy_of(draft.message))
+            .collect();
         let number = self.pushed.get() + 1;
         let result = Arc::new(OnceLock::new());
-        state.puts.push_back(Put { messages, bytes, result: result.clone() });
+        state.puts.push_back(Put {
+            messages,
+            bytes,
+            result: result.clone(),
+        });
         state.bytes += bytes;
         self.pushed.raise(number);
         Ok(DeferredResult { number, result })
@@ -94,8 +108,13 @@ impl DeferredPuts {
 
     /// Hands each deferred put to `place`, in order, until the store halts.
     pub fn run(&self, place: impl Fn(&[Message<'_>]) -> Result<Receipts>) {
-        while self.pushed.wait(self.placed.get() + 1, None, || self.health.is_halted()) {
-            let Some(put) = self.state.lock().puts.pop_front() else { continue };
+        while self
+            .pushed
+            .wait(self.placed.get() + 1, None, || self.health.is_halted())
+        {
+            let Some(put) = self.state.lock().puts.pop_front() else {
+                continue;
+            };
             let messages: Vec<Message<'_>> = put.messages.iter().map(OwnedMessage::as_message).collect();
             put.result.get_or_init(|| place(&messages));
             self.state.lock().bytes -= put.bytes;
@@ -146,7 +165,11 @@ impl OwnedMessage {
             tag: &self.tag,
             key_list: &self.key_list,
             keys: self.keys.iter().map(String::as_str).collect(),
-            properties: self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect(),
+            properties: self
+                .properties
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.as_str()))
+                .collect(),
             fields: self.fields,
         }
     }

@@ -40,7 +40,11 @@ impl Appender {
             }
         };
         let commit_deadline = self.acknowledger.commit_deadline();
-        Ok(StartedPut { placing, wants_wait: wants_wait(messages), commit_deadline })
+        Ok(StartedPut {
+            placing,
+            wants_wait: wants_wait(messages),
+            commit_deadline,
+        })
     }
 
     pub async fn finish(&self, put: StartedPut) -> Result<Receipts> {
@@ -49,7 +53,10 @@ impl Appender {
             Placing::Deferred(result) => self.deferred.await_result(result).await?,
         };
         if let Some(last) = receipts.last() {
-            let status = self.acknowledger.wait_async(last.end(), put.wants_wait, put.commit_deadline).await?;
+            let status = self
+                .acknowledger
+                .wait_async(last.end(), put.wants_wait, put.commit_deadline)
+                .await?;
             for receipt in &mut receipts {
                 receipt.status = status;
             }
@@ -70,7 +77,9 @@ impl Appender {
 
     /// Waits until the puts that have been deferred so far are placed.
     pub fn await_deferred(&self) -> Result<()> {
-        self.backpressure.wait(Stall::DeferredPuts { count: self.deferred.pushed() })
+        self.backpressure.wait(Stall::DeferredPuts {
+            count: self.deferred.pushed(),
+        })
     }
 
     /// A future may never be polled, so its commit is requested as soon as its records are placed.

@@ -23,7 +23,7 @@ use crate::format::compression;
 use crate::format::control::Control;
 use crate::format::draft::{Draft, Rules};
 use crate::message::{Message, PutReceipt};
-use crate::metrics::{Timed, Watch};
+use crate::metrics::{Stopwatch, Timed};
 use backpressure::Origin;
 use deferred::DeferredPuts;
 
@@ -51,19 +51,31 @@ impl Appender {
         acknowledger: Acknowledger,
     ) -> Self {
         let deferred = backpressure.deferred_puts().clone();
-        Self { log, queues, admission, backpressure, acknowledger, deferred, rules: config.rules() }
+        Self {
+            log,
+            queues,
+            admission,
+            backpressure,
+            acknowledger,
+            deferred,
+            rules: config.rules(),
+        }
     }
 
     /// Starts to time a call that puts. A put that syncs is always timed, and a quicker one now and then.
     #[inline]
-    pub fn start_timing(&self) -> Option<Watch> {
+    pub fn start_timing(&self) -> Option<Stopwatch> {
         let meters = self.log.meters();
-        if self.log.policy().flushes_each_commit() { meters.watch() } else { meters.sample(Timed::Put) }
+        if self.log.policy().flushes_each_commit() {
+            meters.watch()
+        } else {
+            meters.sample(Timed::Put)
+        }
     }
 
     /// Records the latency of a call that put, or counts its failure.
     #[inline]
-    pub fn record_outcome<T>(&self, watch: Option<Watch>, result: &Result<T>) {
+    pub fn record_outcome<T>(&self, watch: Option<Stopwatch>, result: &Result<T>) {
         match result {
             Ok(_) => self.log.meters().stop(watch, Timed::Put),
             Err(error) => self.log.meters().count_failed_put(error),
@@ -104,7 +116,10 @@ impl Appender {
         self.await_deferred()?;
         let body = control.body();
         let message = Control::message(&body);
-        let rules = Rules { record_crc: true, ..self.rules };
+        let rules = Rules {
+            record_crc: true,
+            ..self.rules
+        };
         self.place(&[Draft::unchecked(&message, &rules)], Origin::Control, drop)
     }
 
@@ -135,7 +150,10 @@ impl Appender {
     #[cold]
     fn with_compressed<T>(&self, messages: &[Message<'_>], put: impl FnOnce(&[Message<'_>]) -> Result<T>) -> Result<T> {
         self.drafts(messages)?;
-        let bodies = messages.iter().map(compression::compressed_body).collect::<Result<Vec<_>>>()?;
+        let bodies = messages
+            .iter()
+            .map(compression::compressed_body)
+            .collect::<Result<Vec<_>>>()?;
         let compressed: Vec<Message<'_>> = messages
             .iter()
             .zip(&bodies)

@@ -29,7 +29,7 @@ impl Appender {
             self.backpressure.wait(stall)?;
         }
         if let Some(since) = stalled_since {
-            self.log.meters().note_if_slow(since.elapsed(), Timed::Put, last_cause);
+            self.log.meters().log_if_slow(since.elapsed(), Timed::Put, last_cause);
         }
         Ok(())
     }
@@ -57,7 +57,7 @@ impl Appender {
             return Ok(Some(Stall::Log(needs_room)));
         }
         let start = writer.position();
-        let store_timestamp = writer.stamp(log.files().disk.now_ms());
+        let store_timestamp = writer.stamp(log.files().disk().now_ms());
         for draft in drafts {
             on_placed(self.append(&mut writer, draft, store_timestamp));
         }
@@ -72,19 +72,35 @@ impl Appender {
     #[inline]
     fn checked_len(&self, drafts: &[Draft<'_>]) -> Result<usize> {
         let len: usize = drafts.iter().map(|draft| draft.size).sum();
-        let max_len = (self.log.files().file_len as usize - HEAD_LEN).min(i32::MAX as usize);
+        let max_len = (self.log.files().file_len() as usize - HEAD_LEN).min(i32::MAX as usize);
         if len > max_len {
             let what = if drafts.len() == 1 { "record" } else { "batch" };
-            return Err(too_large(what, len, max_len, "it must fit in one log file: mappedFileSizeCommitLog"));
+            return Err(too_large(
+                what,
+                len,
+                max_len,
+                "it must fit in one log file: mappedFileSizeCommitLog",
+            ));
         }
         Ok(len)
     }
 
     #[inline(always)]
     fn append(&self, writer: &mut LogWriter, draft: &Draft<'_>, store_timestamp: i64) -> PutReceipt {
-        let queue_offset = if draft.is_queued() { self.take_queue_offset(writer, draft.message) } else { 0 };
+        let queue_offset = if draft.is_queued() {
+            self.take_queue_offset(writer, draft.message)
+        } else {
+            0
+        };
         let log_offset = writer.position();
-        writer.append(draft, Placement { log_offset, queue_offset, store_timestamp });
+        writer.append(
+            draft,
+            Placement {
+                log_offset,
+                queue_offset,
+                store_timestamp,
+            },
+        );
         PutReceipt {
             status: PutStatus::Acknowledged,
             queue_offset,

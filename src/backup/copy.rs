@@ -26,7 +26,11 @@ pub(super) struct Held {
 /// Opens the files that the source would delete first, which keeps them readable.
 pub(super) fn hold(source: &StoreState, log: &Range<u64>) -> Result<Option<Held>> {
     let files = source.log().files();
-    for base in log.clone().step_by(files.file_len as usize).take(source.config().log_files_cap() - 1) {
+    for base in log
+        .clone()
+        .step_by(files.file_len() as usize)
+        .take(source.config().log_files_cap() - 1)
+    {
         if files.view(base, 0)?.is_none() && files.start() > base {
             return Ok(None);
         }
@@ -43,7 +47,10 @@ pub(super) fn hold(source: &StoreState, log: &Range<u64>) -> Result<Option<Held>
         segments.extend(source.compacted().open(queue, segment)?);
     }
     let end_of = |queue: &CompactedQueue| source.queues().end_of(&queue.topic, queue.queue_id);
-    Ok(queues.iter().all(|queue| queue.manifest.end <= end_of(queue)).then_some(Held { queues, segments }))
+    Ok(queues
+        .iter()
+        .all(|queue| queue.manifest.end <= end_of(queue))
+        .then_some(Held { queues, segments }))
 }
 
 /// Copies the records in `range`, checking each. Returns their bytes.
@@ -56,19 +63,22 @@ pub(super) fn log(
     let (files, disk) = (source.log().files(), &source.config().disk);
     let (mut buffer, mut copied) = (Vec::new(), 0);
     meter.begin("copying", range.clone());
-    for base in (files.base_of(range.start)..=range.end).step_by(files.file_len as usize) {
-        let (path, file_end) = (to.log_dirs[0].join(offset_name(base)), base + files.file_len);
-        if disk.file_len(&path)? != Some(files.file_len) {
+    for base in (files.base_of(range.start)..=range.end).step_by(files.file_len() as usize) {
+        let (path, file_end) = (to.log_dirs()[0].join(offset_name(base)), base + files.file_len());
+        if disk.file_len(&path)? != Some(files.file_len()) {
             // Made aside, since neither a stray name nor a short file belongs among the log's.
-            let made = to.own_dir().join("next-log-file");
-            disk.write_and_rename(&made, &path, |file| file.set_len(files.file_len))?;
+            let made = to.mqstore_dir().join("next-log-file");
+            disk.write_and_rename(&made, &path, |file| file.set_len(files.file_len()))?;
             disk.sync_parent(&path)?;
         }
         let (target, mut position) = (disk.open(&path, Access::Write)?, range.start.max(base));
         let (mut cursor, limit) = (Cursor::at(position), range.end.min(file_end));
         if position < limit {
             // What a power cut can still take from the source must not be in its backup.
-            files.open_unmapped(base)?.iter().try_for_each(|file| sync_if_allowed(file))?;
+            files
+                .open_unmapped(base)?
+                .iter()
+                .try_for_each(|file| sync_if_allowed(file))?;
         }
         while position < limit {
             match cursor.next(files, limit, Check::Checksums)? {
@@ -96,23 +106,40 @@ pub(super) fn log(
 /// Some read-only filesystems have no sync, and nothing that needs one.
 fn sync_if_allowed(file: &File) -> Result<()> {
     use std::io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
-    file.sync()
-        .or_else(|error| if error.is_io(InvalidInput) || error.is_io(ReadOnlyFilesystem) { Ok(()) } else { Err(error) })
+    file.sync().or_else(|error| {
+        if error.is_io(InvalidInput) || error.is_io(ReadOnlyFilesystem) {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// Copies the segments that the copy lacks, and switches it to the source's manifests. Returns their bytes.
 pub(super) fn compacted(source: &StoreState, held: &Held, to: &Layout) -> Result<Option<u64>> {
-    let (disk, target) = (&source.config().disk, Compacted::new(&source.config().disk, to.compacted_dir()));
+    let (disk, target) = (
+        &source.config().disk,
+        Compacted::new(&source.config().disk, to.compacted_dir()),
+    );
     target.load()?;
     let mut copied = 0;
     for queue in &held.queues {
-        let (dir, earlier) = (target.queue_dir(&queue.topic, queue.queue_id), target.get(&queue.topic, queue.queue_id));
-        if earlier.as_ref().is_some_and(|earlier| earlier.manifest == queue.manifest) {
+        let (dir, earlier) = (
+            target.queue_dir(&queue.topic, queue.queue_id),
+            target.get(&queue.topic, queue.queue_id),
+        );
+        if earlier
+            .as_ref()
+            .is_some_and(|earlier| earlier.manifest == queue.manifest)
+        {
             continue;
         }
         disk.create_dir_durably(&dir)?;
         for segment in &queue.manifest.segments {
-            if earlier.as_ref().is_some_and(|earlier| earlier.manifest.segments.contains(segment)) {
+            if earlier
+                .as_ref()
+                .is_some_and(|earlier| earlier.manifest.segments.contains(segment))
+            {
                 continue;
             }
             let kept_open = held.segments.iter().find(|open| open.segment == *segment).cloned();
@@ -142,11 +169,12 @@ pub(super) fn compacted(source: &StoreState, held: &Held, to: &Layout) -> Result
         }
         target.commit(&queue.topic, queue.queue_id, &queue.manifest)?;
     }
-    for gone in target
-        .all()
-        .iter()
-        .filter(|copy| !held.queues.iter().any(|queue| (&queue.topic, queue.queue_id) == (&copy.topic, copy.queue_id)))
-    {
+    for gone in target.all().iter().filter(|copy| {
+        !held
+            .queues
+            .iter()
+            .any(|queue| (&queue.topic, queue.queue_id) == (&copy.topic, copy.queue_id))
+    }) {
         target.remove(&gone.topic, gone.queue_id)?;
     }
     Ok(Some(copied))
@@ -157,13 +185,20 @@ pub(super) fn removals(source: &StoreState, to: &Layout) -> Result<()> {
     if all.is_empty() {
         return Ok(());
     }
-    source.config().disk.replace(&to.removals(), &sealed::seal(removals::MAGIC, &removals::encode(&all)))
+    source
+        .config()
+        .disk
+        .replace(&to.removals(), &sealed::seal(removals::MAGIC, &removals::encode(&all)))
 }
 
 /// The name and content of each file in `config/`. RocketMQ may be writing one, so the `.bak` files come too.
 pub(super) fn read_metadata(disk: &Disk, from: &Layout) -> Result<Vec<(String, Vec<u8>)>> {
     let mut files = Vec::new();
-    for name in disk.list(&from.config_dir())?.into_iter().filter(|name| !name.ends_with(".tmp")) {
+    for name in disk
+        .list(&from.config_dir())?
+        .into_iter()
+        .filter(|name| !name.ends_with(".tmp"))
+    {
         let path = from.config_dir().join(&name);
         match disk.file_len(&path)? {
             Some(len) if len > MAX_METADATA_BYTES => {
@@ -172,7 +207,7 @@ pub(super) fn read_metadata(disk: &Disk, from: &Layout) -> Result<Vec<(String, V
                     reason: format!("it has {len} bytes, over the limit of {MAX_METADATA_BYTES}"),
                 });
             }
-            Some(_) => files.push((name, disk.read_start(&path, MAX_METADATA_BYTES)?)),
+            Some(_) => files.push((name, disk.read_prefix(&path, MAX_METADATA_BYTES)?)),
             None => {}
         }
     }
@@ -183,5 +218,7 @@ pub(super) fn write_metadata(disk: &Disk, to: &Layout, files: &[(String, Vec<u8>
     if !files.is_empty() {
         disk.create_dir_durably(&to.config_dir())?;
     }
-    files.iter().try_for_each(|(name, content)| disk.replace(&to.config_dir().join(name), content))
+    files
+        .iter()
+        .try_for_each(|(name, content)| disk.replace(&to.config_dir().join(name), content))
 }

@@ -72,11 +72,11 @@ pub fn backup(
         if let Some(damage) = source.report.damage.first() {
             return Err(damage.clone().into());
         }
-        source.state.metadata().trouble().map_or(Ok(()), Err)?;
+        source.state.metadata().last_error().map_or(Ok(()), Err)?;
         if config.disk.exists(&from.backup_marker())? {
             return Err(Error::invalid_request(format!(
                 "{} is itself a backup that has not finished; to accept it as it is, delete {}",
-                from.root.display(),
+                from.root().display(),
                 from.backup_marker().display()
             )));
         }
@@ -88,7 +88,10 @@ pub fn backup(
             copied_bytes: &mut copied_bytes,
         };
         if let Some(log_range) = run.attempt(&metadata)? {
-            return Ok(Backup { log_range, copied_bytes });
+            return Ok(Backup {
+                log_range,
+                copied_bytes,
+            });
         }
     }
     Err(Error::invalid_request(
@@ -99,14 +102,22 @@ pub fn backup(
 /// Our checksum is not required of the copy's records, since some of the source's may lack it.
 fn config_of_copy(source: &Opened) -> Config {
     let state = &source.state;
-    let mut config =
-        Config::default().log_file_size(state.log().files().file_len).queue_file_size(state.queues().files.file_len);
+    let mut config = Config::default()
+        .log_file_size(state.log().files().file_len())
+        .queue_file_size(state.queues().files().file_len());
     if let Some(index) = state.index().get() {
-        config = config.index_slots(index.dir.geometry.slots).index_entries(index.dir.geometry.entries);
+        config = config
+            .index_slots(index.dir().geometry.slots)
+            .index_entries(index.dir().geometry.entries);
     }
     (config.disk, config.is_for_backup) = (state.config().disk.clone(), true);
-    let config = config.index_enabled(source.index_enabled).index_tags(state.config().index_tags);
-    config.delay_levels(&state.config().delay_levels).record_crc(false).delete_interval(std::time::Duration::ZERO)
+    let config = config
+        .index_enabled(source.index_enabled)
+        .index_tags(state.config().index_tags);
+    config
+        .delay_levels(&state.config().delay_levels)
+        .record_crc(false)
+        .delete_interval(std::time::Duration::ZERO)
 }
 
 struct Run<'a, 'b> {
@@ -122,15 +133,23 @@ impl Run<'_, '_> {
     fn attempt(&mut self, metadata: &[(String, Vec<u8>)]) -> Result<Option<Range<u64>>> {
         let (source, to, disk) = (&self.source.state, self.to, self.config.disk.clone());
         let log = self.source.log_start..self.source.report.log_end;
-        let Some(held) = copy::hold(source, &log)? else { return Ok(None) };
+        let Some(held) = copy::hold(source, &log)? else {
+            return Ok(None);
+        };
 
         origin::claim(&disk, source.layout(), to)?;
-        let Some((lock, from)) = self.prepare(recovery::lock(&self.config, to)?, &held)? else { return Ok(None) };
+        let Some((lock, from)) = self.prepare(recovery::lock(&self.config, to)?, &held)? else {
+            return Ok(None);
+        };
         crate::checkpoint::mark_running(&disk, to)?;
 
-        let Some(log_bytes) = copy::log(source, from..log.end, to, self.meter)? else { return Ok(None) };
+        let Some(log_bytes) = copy::log(source, from..log.end, to, self.meter)? else {
+            return Ok(None);
+        };
         *self.copied_bytes += log_bytes;
-        let Some(compacted_bytes) = copy::compacted(source, &held, to)? else { return Ok(None) };
+        let Some(compacted_bytes) = copy::compacted(source, &held, to)? else {
+            return Ok(None);
+        };
         *self.copied_bytes += compacted_bytes;
         copy::removals(source, to)?;
         let _lock = self.settle(lock, &log)?;
@@ -154,7 +173,9 @@ impl Run<'_, '_> {
         origin::begin(&disk, to, self.source)?;
         if earlier.report.log_end < source_start {
             // The source has expired all of it. Once the copy has what compaction kept of that, it does so too, in one step.
-            let Some(compacted_bytes) = copy::compacted(&self.source.state, held, to)? else { return Ok(None) };
+            let Some(compacted_bytes) = copy::compacted(&self.source.state, held, to)? else {
+                return Ok(None);
+            };
             *self.copied_bytes += compacted_bytes;
             writable.checkpointer.skip_to(source_start)?;
             return self.prepare(writable.lock, held);
@@ -182,8 +203,12 @@ impl Run<'_, '_> {
         seed_ends(&self.source.state, &state)?;
         state.log().flush()?;
         writable.checkpointer.checkpoint(Depth::WithIndex)?;
-        Expiry::new(state.log().clone(), state.queue_view().clone(), state.config().delete_interval)
-            .advance(&writable.checkpointer, log.start)?;
+        Expiry::new(
+            state.log().clone(),
+            state.queue_view().clone(),
+            state.config().delete_interval,
+        )
+        .advance(&writable.checkpointer, log.start)?;
         recovery::close(&state, &writable.checkpointer, &mut writable.allocator)?;
         Ok(writable.lock)
     }
@@ -192,16 +217,20 @@ impl Run<'_, '_> {
 /// A queue whose records have all expired keeps its next offset.
 fn seed_ends(source: &StoreState, copy: &StoreState) -> Result<()> {
     for queue in source.queues().all().iter().filter(|queue| queue.entries().end > 0) {
-        let (copied, end) = (copy.queues().get_or_create(&queue.topic, queue.id), queue.entries().end);
+        let (copied, end) = (
+            copy.queues().get_or_create(queue.topic(), queue.id()),
+            queue.entries().end,
+        );
         if copied.entries().end < end {
-            copied.restart_at(&copy.queues(), end);
+            copied.restart_at(copy.queues(), end);
         }
         // Only its last entry says that a deleted queue has been put to since.
         if copy.queue_view().is_deleted(&copied)? && !queue.entries().is_empty() {
-            let last = queue.entry(&source.queues().files, end - 1)?;
-            if last.log_offset >= copy.removals().of(&queue.topic).deleted_at {
-                copied.restart_at(&copy.queues(), end - 1);
-                copy.queues().count_pushed(copied.push(&copy.queues(), end - 1, &last, &mut Vec::new()).into());
+            let last = queue.entry(source.queues().files(), end - 1)?;
+            if last.log_offset >= copy.removals().of(queue.topic()).deleted_at {
+                copied.restart_at(copy.queues(), end - 1);
+                copy.queues()
+                    .count_pushed(copied.push(copy.queues(), end - 1, &last, &mut Vec::new()).into());
             }
         }
     }

@@ -29,7 +29,12 @@ impl Cold {
     pub fn beyond(mapped_len: u64) -> Self {
         let chunks = (mapped_len / 8).clamp(*SHARE.start(), *SHARE.end()) / CHUNK_LEN;
         let chunks = LruCache::with_hasher(NonZeroUsize::MIN.saturating_add(chunks as usize), Default::default());
-        Self { mapped_len, below: 0.into(), settled_end: 0.into(), chunks: Mutex::new(chunks) }
+        Self {
+            mapped_len,
+            below: 0.into(),
+            settled_end: 0.into(),
+            chunks: Mutex::new(chunks),
+        }
     }
 
     #[inline]
@@ -48,12 +53,21 @@ impl CommitLog {
         let (files, end) = (&self.files, self.positions.dispatched().get());
         let below = end.saturating_sub(files.cold.mapped_len);
         files.cold.settled_end.store(end, SeqCst);
-        let Some(maps) = files.maps.as_ref().filter(|_| files.cold.below.swap(below, SeqCst) < below) else { return };
+        let Some(maps) = files
+            .maps
+            .as_ref()
+            .filter(|_| files.cold.below.swap(below, SeqCst) < below)
+        else {
+            return;
+        };
         let base = files.base_of(below);
-        drop(maps.take_out(|&other| other < base));
+        drop(maps.remove_matching(|&other| other < base));
         let len = (below - base) / CHUNK_LEN * CHUNK_LEN;
-        maps.peek(&base).iter().for_each(|map| map.give_back(len));
-        self.supply.file(base).iter().for_each(|file| file.map.give_back(len));
+        maps.peek(&base).iter().for_each(|map| map.release_pages(len));
+        self.writable_files
+            .file(base)
+            .iter()
+            .for_each(|file| file.map.release_pages(len));
     }
 }
 
@@ -62,7 +76,7 @@ impl LogFiles {
     pub fn fetch(&self, range: Range<u64>) -> Result<()> {
         let base = self.base_of(range.start);
         if let Some(file) = self.open_unmapped(base)? {
-            file.announce(range.start - base..range.end - base, Plan::ReadSoon);
+            file.advise(range.start - base..range.end - base, Plan::WillNeed);
         }
         Ok(())
     }
@@ -74,7 +88,10 @@ impl LogFiles {
             if self.cold.holds(chunk.start) && !self.count_chunk(chunk.start, true) {
                 // The kernel takes on no more at once than its own largest read-ahead.
                 const PIECE: u64 = 128 << 10;
-                chunk.clone().step_by(PIECE as usize).try_for_each(|at| self.fetch(at..chunk.end.min(at + PIECE)))?;
+                chunk
+                    .clone()
+                    .step_by(PIECE as usize)
+                    .try_for_each(|at| self.fetch(at..chunk.end.min(at + PIECE)))?;
             }
         }
         Ok(())
@@ -98,7 +115,7 @@ impl LogFiles {
             && let Some(file) = self.unmapped.peek(&self.base_of(oldest))
         {
             let position = oldest - self.base_of(oldest);
-            file.announce(position..position + CHUNK_LEN, Plan::NeverAgain);
+            file.advise(position..position + CHUNK_LEN, Plan::DontNeed);
         }
         false
     }
@@ -106,6 +123,6 @@ impl LogFiles {
     fn chunk_at(&self, offset: u64) -> Range<u64> {
         let base = self.base_of(offset);
         let start = offset - (offset - base) % CHUNK_LEN;
-        start..(start + CHUNK_LEN).min(base + self.file_len)
+        start..(start + CHUNK_LEN).min(base + self.file_len())
     }
 }

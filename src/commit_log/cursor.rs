@@ -40,7 +40,12 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     pub fn at(position: u64) -> Self {
-        Self { position, file_end: 0, view: None, read_ahead: 1024 }
+        Self {
+            position,
+            file_end: 0,
+            view: None,
+            read_ahead: 1024,
+        }
     }
 
     #[inline]
@@ -57,7 +62,7 @@ impl Cursor {
                 return Ok(Step::End);
             }
             if offset >= self.file_end {
-                self.file_end = files.base_of(offset).saturating_add(files.file_len);
+                self.file_end = files.base_of(offset).saturating_add(files.file_len());
             }
             let left = self.file_end - offset;
             let prefix_len = left.min(limit - offset).min(PEEK_LEN as u64) as usize;
@@ -90,7 +95,9 @@ impl Cursor {
         let Some(bytes) = self.view.as_ref().and_then(|view| view.bytes(self.position, size)) else {
             return Ok(Step::Invalid(Flaw::Missing));
         };
-        let Ok(record) = Record::parse(bytes) else { return Ok(Step::Invalid(Flaw::Lengths)) };
+        let Ok(record) = Record::parse(bytes) else {
+            return Ok(Step::Invalid(Flaw::Lengths));
+        };
         if check == Check::Checksums
             && let Err(flaw) = record.verify(files.requires_crc(self.position))
         {
@@ -119,7 +126,11 @@ impl Cursor {
 
     #[inline(always)]
     fn load(&mut self, files: &LogFiles, len: usize) -> Result<bool> {
-        if self.covers(len) { Ok(true) } else { self.load_more(files, len) }
+        if self.covers(len) {
+            Ok(true)
+        } else {
+            self.load_more(files, len)
+        }
     }
 
     #[cold]
@@ -136,7 +147,10 @@ impl Cursor {
 
     #[inline]
     fn bytes(&self, len: usize) -> &[u8] {
-        self.view.as_ref().and_then(|view| view.bytes(self.position, len)).unwrap_or_default()
+        self.view
+            .as_ref()
+            .and_then(|view| view.bytes(self.position, len))
+            .unwrap_or_default()
     }
 }
 
@@ -170,7 +184,9 @@ impl LogFiles {
         let mut end = offset + 1;
         while end > lowest {
             let start = end.saturating_sub(len).max(lowest);
-            let Some(file) = self.open_unmapped(self.base_of(offset))? else { break };
+            let Some(file) = self.open_unmapped(self.base_of(offset))? else {
+                break;
+            };
             let bytes = file.read_vec(start - self.base_of(offset), (end - start) as usize + PEEK_LEN)?;
             let found = starts_in(&bytes, start).take_while(|&found| found < end).last();
             if found.is_some() {
@@ -184,9 +200,15 @@ impl LogFiles {
     /// The first good record that starts in `from..limit`. Since a record names its own offset,
     /// one quoted inside a body is not mistaken for it.
     pub fn next_good_record(&self, from: u64, limit: u64) -> Result<Option<u64>> {
-        for base in self.bases()?.into_iter().filter(|base| (self.base_of(from)..limit).contains(base)) {
-            let Some(file) = self.open(base, Access::Read)? else { continue };
-            for piece in file.data_pieces(from.max(base) - base..self.file_len.min(limit - base))? {
+        for base in self
+            .bases()?
+            .into_iter()
+            .filter(|base| (self.base_of(from)..limit).contains(base))
+        {
+            let Some(file) = self.open(base, Access::Read)? else {
+                continue;
+            };
+            for piece in file.data_pieces(from.max(base) - base..self.file_len().min(limit - base))? {
                 let bytes = file.read_vec(piece.start, (piece.end - piece.start) as usize + PEEK_LEN)?;
                 for offset in starts_in(&bytes, base + piece.start) {
                     if (from..limit).contains(&offset) && self.with_record(offset, u64::MAX, |_| ())?.is_ok() {

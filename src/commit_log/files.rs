@@ -13,9 +13,9 @@ use crate::format::{offset_name, parse_offset_name};
 use crate::layout::Layout;
 
 pub(crate) struct LogFiles {
-    pub disk: Disk,
-    pub layout: Layout,
-    pub file_len: u64,
+    disk: Disk,
+    layout: Layout,
+    file_len: u64,
     start: AtomicU64,
     crc_from: AtomicU64,
     /// The bytes of disk that a new file must leave to others in the store.
@@ -49,6 +49,21 @@ impl LogFiles {
         }
     }
 
+    #[inline]
+    pub fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    #[inline]
+    pub fn file_len(&self) -> u64 {
+        self.file_len
+    }
+
     /// The offset of the oldest byte kept.
     #[inline]
     pub fn start(&self) -> u64 {
@@ -60,7 +75,7 @@ impl LogFiles {
         self.start.fetch_max(start, SeqCst);
     }
 
-    pub fn keep_free(&self, bytes: u64) {
+    pub fn reserve_free_space(&self, bytes: u64) {
         self.kept_free.store(bytes, SeqCst);
     }
 
@@ -80,7 +95,7 @@ impl LogFiles {
     }
 
     /// Learns which files that retention has deleted.
-    pub fn notice_expiry(&self) -> Result<()> {
+    pub fn refresh_start(&self) -> Result<()> {
         if self.follows_expiry.load(Relaxed) {
             self.raise_start(self.bases()?.first().copied().unwrap_or(0));
         }
@@ -94,8 +109,16 @@ impl LogFiles {
     }
 
     pub fn path(&self, base: u64) -> PathBuf {
-        let planned = || self.layout.places_for(base / self.file_len).next().map(|dir| dir.join(offset_name(base)));
-        self.layout.find_log_file(&self.disk, base).or_else(planned).expect("a layout has a directory for new files")
+        let planned = || {
+            self.layout
+                .log_dirs_for_file(base / self.file_len)
+                .next()
+                .map(|dir| dir.join(offset_name(base)))
+        };
+        self.layout
+            .find_log_file(&self.disk, base)
+            .or_else(planned)
+            .expect("a layout has a directory for new files")
     }
 
     pub fn staging_path(&self, base: u64) -> PathBuf {
@@ -116,7 +139,7 @@ impl LogFiles {
             // Another process may have put it back since, and then let it expire.
             bases.extend(self.disk.exists(&self.staging_path(base))?.then_some(base));
         }
-        for dir in &self.layout.log_dirs {
+        for dir in self.layout.log_dirs() {
             bases.extend(self.disk.list(dir)?.iter().filter_map(|name| parse_offset_name(name)));
         }
         bases.retain(|&base| base == self.base_of(base));
@@ -127,7 +150,9 @@ impl LogFiles {
 
     /// Gives the rescued files their names in the log again. The caller syncs the directory.
     pub fn restore_rescued(&self) -> Result<()> {
-        self.rescued.iter().try_for_each(|&base| self.disk.link(&self.staging_path(base), &self.path(base)))
+        self.rescued
+            .iter()
+            .try_for_each(|&base| self.disk.link(&self.staging_path(base), &self.path(base)))
     }
 
     pub fn require_crc_from(&self, offset: u64) {
@@ -171,14 +196,21 @@ impl LogFiles {
             let map = maps.get_or_open(base, || self.open(base, Access::Read)?.map(ReadMap::new).transpose())?;
             return Ok(map.map(|map| View::Mapped { base, map }));
         }
-        let Some(file) = self.open_unmapped(base)? else { return self.notice_expiry().map(|()| None) };
+        let Some(file) = self.open_unmapped(base)? else {
+            return self.refresh_start().map(|()| None);
+        };
         let mut end = (base + self.file_len).min(offset.saturating_add(len as u64));
         if !self.is_read_only() {
             end = end.min(self.cold.settled_end());
             self.count_cold_read(offset..end);
         }
         let bytes = file.read_vec(offset - base, (end - offset) as usize)?;
-        Ok(Some(View::Copied { base, start: offset, bytes, file }))
+        Ok(Some(View::Copied {
+            base,
+            start: offset,
+            bytes,
+            file,
+        }))
     }
 
     /// Whether the bytes at `offset` are read by copying them.
@@ -191,8 +223,8 @@ impl LogFiles {
         self.unmapped.get_or_open(base, || {
             let file = self.open(base, Access::Read)?;
             if let Some(file) = file.as_ref().filter(|_| !self.is_read_only()) {
-                file.announce(0..0, Plan::NoReadAhead);
-                file.hold_for_readers();
+                file.advise(0..0, Plan::NoReadAhead);
+                file.register_reader();
             }
             Ok(file)
         })
@@ -201,21 +233,31 @@ impl LogFiles {
     /// Whether reading `len` bytes at `offset` would not wait for the disk.
     pub fn is_cached(&self, offset: u64, len: u64) -> Result<bool> {
         let position = offset - self.base_of(offset);
-        Ok(self.view(offset, 0)?.is_none_or(|view| view.file().is_cached(position..position + len)))
+        Ok(self
+            .view(offset, 0)?
+            .is_none_or(|view| view.file().is_cached(position..position + len)))
     }
 
     /// Lets go of the expired files, and returns a watch on each, which ends when its last reader does.
     pub fn release_expired(&self) -> Vec<(u64, Weak<dyn Send + Sync>)> {
         let is_expired = |base: &u64| *base < self.start();
-        let maps = self.maps.iter().flat_map(|maps| maps.take_out(is_expired));
-        let files =
-            self.unmapped.take_out(is_expired).into_iter().map(|(base, file)| (base, Arc::downgrade(&file) as _));
-        maps.map(|(base, map)| (base, Arc::downgrade(&map) as _)).chain(files).collect()
+        let maps = self.maps.iter().flat_map(|maps| maps.remove_matching(is_expired));
+        let files = self
+            .unmapped
+            .remove_matching(is_expired)
+            .into_iter()
+            .map(|(base, file)| (base, Arc::downgrade(&file) as _));
+        maps.map(|(base, map)| (base, Arc::downgrade(&map) as _))
+            .chain(files)
+            .collect()
     }
 
     /// Syncs every directory of the log.
     pub fn sync_dirs(&self) -> Result<()> {
-        self.layout.log_dirs.iter().try_for_each(|dir| self.disk.sync_dir(dir))
+        self.layout
+            .log_dirs()
+            .iter()
+            .try_for_each(|dir| self.disk.sync_dir(dir))
     }
 
     /// Lets go of every file that no reader holds.

@@ -36,8 +36,15 @@ impl Limits {
 
     /// The limits at which forced cleaning deletes files. `freed_soon` bytes count as free already.
     pub fn for_forced_cleaning(config: &Config, freed_soon: u64) -> Self {
-        let percent = [config.disk_limit_percent, config.clean_forcibly_percent].into_iter().flatten().min();
-        Self { percent, freed_soon, ..Self::of(config) }
+        let percent = [config.disk_limit_percent, config.clean_forcibly_percent]
+            .into_iter()
+            .flatten()
+            .min();
+        Self {
+            percent,
+            freed_soon,
+            ..Self::of(config)
+        }
     }
 
     /// Fails if the log could never move on to another file.
@@ -58,7 +65,9 @@ impl Limits {
 
     /// The path for a new file that starts at `base`, in the first directory that has room for it.
     pub fn place_file(&self, files: &LogFiles, base: u64) -> Result<PathBuf> {
-        let dir = self.place(files, base + files.file_len, files.file_len)?.map_err(|excess| excess.error)?;
+        let dir = self
+            .place(files, base + files.file_len(), files.file_len())?
+            .map_err(|excess| excess.error)?;
         Ok(dir.join(offset_name(base)))
     }
 
@@ -69,8 +78,13 @@ impl Limits {
 
     fn place<'a>(&self, files: &'a LogFiles, end: u64, more: u64) -> Result<Result<&'a Path, Excess>> {
         let mut least: Option<Excess> = None;
-        for dir in files.layout.places_for((end / files.file_len).saturating_sub(1)) {
-            let Some(excess) = self.excess(files, dir, end, more)? else { return Ok(Ok(dir)) };
+        for dir in files
+            .layout()
+            .log_dirs_for_file((end / files.file_len()).saturating_sub(1))
+        {
+            let Some(excess) = self.excess(files, dir, end, more)? else {
+                return Ok(Ok(dir));
+            };
             least = Some(least.filter(|least| least.bytes <= excess.bytes).unwrap_or(excess));
         }
         Ok(Err(least.expect("a layout has a directory for new files")))
@@ -78,14 +92,25 @@ impl Limits {
 
     fn excess(&self, files: &LogFiles, dir: &Path, end: u64, more: u64) -> Result<Option<Excess>> {
         let is_measured = more > 0 || self.percent.is_some() || self.min_free.is_some();
-        let Space { used, free } = if is_measured { files.disk.space(dir)? } else { Space { used: 0, free: 0 } };
+        let Space { used, free } = if is_measured {
+            files.disk().space(dir)?
+        } else {
+            Space { used: 0, free: 0 }
+        };
         let (used, free) = (used.saturating_sub(self.freed_soon), free + used.min(self.freed_soon));
         let (size, log_len) = (used + free, end.saturating_sub(files.start()));
-        let next = if more > 0 { format!(", and the next log file takes {more}") } else { String::new() };
+        let next = if more > 0 {
+            format!(", and the next log file takes {more}")
+        } else {
+            String::new()
+        };
         let by_size = self.max_log_len.map(|most| {
             (
                 log_len.saturating_sub(most),
-                format!("maxCommitLogBytes is {most}; the log has {} bytes{next}", log_len - more),
+                format!(
+                    "maxCommitLogBytes is {most}; the log has {} bytes{next}",
+                    log_len - more
+                ),
             )
         });
         let by_free = self.min_free.map(|least| {
@@ -95,7 +120,10 @@ impl Limits {
             )
         });
         let by_percent = self.percent.map(|percent| {
-            let figures = format!("{used} of {size} bytes ({}%) are used{next}", percent_used(Space { used, free }));
+            let figures = format!(
+                "{used} of {size} bytes ({}%) are used{next}",
+                percent_used(Space { used, free })
+            );
             (
                 (used + more).saturating_sub(size / 100 * u64::from(percent)),
                 format!("diskSpaceWarningLevelRatio is {percent}%; {figures}"),
@@ -103,7 +131,7 @@ impl Limits {
         });
         let kept_free =
             Some(files.kept_free.load(SeqCst)).filter(|&kept| kept > 0 && more > 0 && end - files.start() > 2 * more);
-        let kept_free = kept_free.filter(|_| files.disk.on_same_device(dir, &files.layout.root).unwrap_or(true));
+        let kept_free = kept_free.filter(|_| files.disk().on_same_device(dir, files.layout().root()).unwrap_or(true));
         let for_compaction = kept_free.map(|kept| {
             (
                 (kept + more).saturating_sub(free),
@@ -114,10 +142,20 @@ impl Limits {
             .into_iter()
             .flatten()
             .map(|(bytes, limit)| (bytes, Some(limit)));
-        let worst = limits.chain([(more.saturating_sub(free), None)]).filter(|(bytes, _)| *bytes > 0).max();
+        let worst = limits
+            .chain([(more.saturating_sub(free), None)])
+            .filter(|(bytes, _)| *bytes > 0)
+            .max();
         Ok(worst.map(|(bytes, limit)| {
-            let path = if limit.is_some() { dir.to_owned() } else { dir.join(offset_name(end - more)) };
-            Excess { bytes, error: Error::DiskFull { path, limit } }
+            let path = if limit.is_some() {
+                dir.to_owned()
+            } else {
+                dir.join(offset_name(end - more))
+            };
+            Excess {
+                bytes,
+                error: Error::DiskFull { path, limit },
+            }
         }))
     }
 }

@@ -3,12 +3,12 @@
 mod allocator;
 mod cold;
 mod cursor;
-mod cut;
 mod files;
 pub(crate) mod flush;
 mod limits;
-mod stage;
+mod pool_buffer;
 mod times;
+mod truncation;
 mod view;
 pub(crate) mod warmer;
 mod writer;
@@ -19,9 +19,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use allocator::Allocator;
 pub(crate) use cursor::{Check, Cursor, Step};
-pub(crate) use cut::Cut;
 pub(crate) use files::LogFiles;
 pub(crate) use limits::{Limits, percent_used};
+pub(crate) use truncation::Truncation;
 pub(crate) use view::View;
 pub(crate) use writer::{LogWriter, NeedsRoom};
 
@@ -31,7 +31,7 @@ use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::metrics::Meters;
 use crate::positions::{Positions, StartPositions};
-use allocator::Supply;
+use allocator::WritableFiles;
 use flush::Flusher;
 
 pub(crate) struct CommitLog {
@@ -41,7 +41,7 @@ pub(crate) struct CommitLog {
     positions: Positions,
     /// The append lock. Nothing slow happens under it.
     writer: Mutex<LogWriter>,
-    supply: Supply,
+    writable_files: WritableFiles,
     flusher: Flusher,
     meters: Meters,
 }
@@ -61,7 +61,7 @@ impl CommitLog {
             policy,
             positions: Positions::new(&health, policy, start),
             writer: Mutex::new(LogWriter::new(config, policy, start.log_end, last_store_time)?),
-            supply: Supply::new(&health),
+            writable_files: WritableFiles::new(&health),
             flusher: Flusher::new(config, policy, &health, start.log_end)?,
             meters: Meters::new(config),
             health,
@@ -105,11 +105,11 @@ impl CommitLog {
     #[inline]
     pub fn publish_written(&self, writer: MutexGuard<'_, LogWriter>, appended: usize) {
         let end = writer.position();
-        let staged = writer.staged_len();
+        let pooled = writer.pooled_len();
         self.positions.written().set(end);
         drop(writer);
         self.positions.written().notify(end);
-        if self.flusher.is_worth_committing(staged, appended) {
+        if self.flusher.is_worth_committing(pooled, appended) {
             self.request_commit(end);
         }
     }
@@ -117,27 +117,27 @@ impl CommitLog {
     /// Whether a disk limit is exceeded already, so that even the prepared files take no puts.
     #[inline]
     pub fn is_over_disk_limit(&self) -> bool {
-        self.supply.is_over_limit()
+        self.writable_files.is_over_limit()
     }
 
     /// Why the next log file cannot be prepared, while the disk is full or at a limit.
     pub fn disk_full_error(&self) -> Option<Error> {
-        self.supply.disk_full_error()
+        self.writable_files.disk_full_error()
     }
 
     /// Waits until log files are prepared up to the log offset `end`.
     pub fn wait_for_files(&self, end: u64) -> Result<()> {
-        self.supply.wait_for(self, end)
+        self.writable_files.wait_for(self, end)
     }
 
     /// Closes the writable files below the log offset `start`, which have expired.
     pub fn release_writable_below(&self, start: u64) {
-        self.supply.release_below(start);
+        self.writable_files.release_below(start);
     }
 
     /// Closes every file that no reader keeps open.
     pub fn release(&self) {
-        self.supply.release();
+        self.writable_files.release();
         self.files.release();
     }
 }

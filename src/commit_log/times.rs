@@ -65,6 +65,7 @@ impl LogFiles {
         {
             return Ok(Some(found));
         }
-        self.next_good_record(range.start, range.end)?.map_or(Ok(None), |offset| Ok(time_at(offset)?.ok()))
+        self.next_good_record(range.start, range.end)?
+            .map_or(Ok(None), |offset| Ok(time_at(offset)?.ok()))
     }
 }

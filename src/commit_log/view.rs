@@ -7,8 +7,16 @@ use crate::disk::{File, ReadMap};
 /// Part of one log file, valid for as long as it is held.
 #[derive(Clone)]
 pub(crate) enum View {
-    Mapped { base: u64, map: Arc<ReadMap> },
-    Copied { base: u64, start: u64, bytes: Vec<u8>, file: Arc<File> },
+    Mapped {
+        base: u64,
+        map: Arc<ReadMap>,
+    },
+    Copied {
+        base: u64,
+        start: u64,
+        bytes: Vec<u8>,
+        file: Arc<File>,
+    },
 }
 
 impl View {

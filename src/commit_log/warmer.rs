@@ -10,7 +10,7 @@ use super::CommitLog;
 use super::allocator::WritableFile;
 use crate::ack_policy::AckPolicy;
 use crate::config::Config;
-use crate::disk::{Limit, Warmth};
+use crate::disk::{Limit, WarmupMode};
 
 const HUGE_PAGE: u64 = 2 << 20;
 const SMALLEST_WINDOW: u64 = 256 << 10;
@@ -23,27 +23,42 @@ pub(crate) fn is_needed(policy: AckPolicy, config: &Config) -> bool {
 }
 
 pub(crate) fn run(log: &CommitLog, config: &Config) {
-    let file_len = log.files.file_len;
+    let file_len = log.files.file_len();
     let writes_mapping = !log.policy.uses_pool();
-    let mut pin = Pin { wanted: config.mlock, file: None };
-    let mut pace = Pace { since: Instant::now(), from: log.positions.written().get(), window: SMALLEST_WINDOW };
+    let mut pin = Pin {
+        wanted: config.mlock,
+        file: None,
+    };
+    let mut pace = Pace {
+        since: Instant::now(),
+        from: log.positions.written().get(),
+        window: SMALLEST_WINDOW,
+    };
     let (mut warm_to, mut chosen) = (0, None);
     while !log.health.is_halted() {
         let written = log.positions.written().get();
         let file_end = log.files.base_of(written) + file_len;
-        if !log.supply.prepared.wait(file_end, None, || log.health.is_halted()) {
+        if !log
+            .writable_files
+            .prepared
+            .wait(file_end, None, || log.health.is_halted())
+        {
             return;
         }
-        pin.move_to(log.supply.file(file_end - file_len));
+        pin.move_to(log.writable_files.file(file_end - file_len));
 
-        let window = if config.warm_whole_file { file_len } else { pace.window(written) };
+        let window = if config.warm_whole_file {
+            file_len
+        } else {
+            pace.window(written)
+        };
         let (warmth, step) = match writes_mapping {
-            true if window >= 2 * HUGE_PAGE => (Warmth::WritableHuge, HUGE_PAGE),
-            true => (Warmth::WritableSmall, SMALLEST_WINDOW / 2),
-            _ => (Warmth::Cached, HUGE_PAGE),
+            true if window >= 2 * HUGE_PAGE => (WarmupMode::WritableHuge, HUGE_PAGE),
+            true => (WarmupMode::WritableSmall, SMALLEST_WINDOW / 2),
+            _ => (WarmupMode::Cached, HUGE_PAGE),
         };
         warm_to = warm_to.max(written - written % file_len % step);
-        let prepared = log.supply.prepared.get();
+        let prepared = log.writable_files.prepared.get();
         let goal = match (config.warm_whole_file, writes_mapping) {
             (true, _) => prepared,
             (false, true) => prepared.min(written + window),
@@ -52,18 +67,26 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
         if warm_to < goal {
             let base = log.files.base_of(warm_to);
             let end = ((warm_to - base) / step * step + step).min(file_len);
-            if let Some(file) = log.supply.file(base) {
+            if let Some(file) = log.writable_files.file(base) {
                 if chosen.replace((base, warmth)) != Some((base, warmth)) {
-                    file.map.choose_pages(warmth);
+                    file.map.advise_page_size(warmth);
                 }
                 file.map.warm(warm_to - base..end, warmth);
             }
             warm_to = base + end;
         } else if goal == file_end && prepared == file_end {
-            log.supply.prepared.wait(prepared + 1, None, || log.health.is_halted());
+            log.writable_files
+                .prepared
+                .wait(prepared + 1, None, || log.health.is_halted());
         } else {
-            let refill_at = if goal > 0 && !config.warm_whole_file { written + window / 4 } else { file_end };
-            log.positions.written().wait(refill_at.min(file_end), None, || log.health.is_halted());
+            let refill_at = if goal > 0 && !config.warm_whole_file {
+                written + window / 4
+            } else {
+                file_end
+            };
+            log.positions
+                .written()
+                .wait(refill_at.min(file_end), None, || log.health.is_halted());
         }
     }
 }

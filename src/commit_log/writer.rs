@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::CommitLog;
 use super::allocator::WritableFile;
-use super::stage::Stage;
+use super::pool_buffer::PoolBuffer;
 use crate::ack_policy::AckPolicy;
 use crate::clock::StoreClock;
 use crate::config::Config;
@@ -28,7 +28,7 @@ pub(crate) struct LogWriter {
     file_end: u64,
     file: Option<Arc<WritableFile>>,
     /// The half of the transient pool that puts fill. It is absent when records go straight into the mapping.
-    pub(super) stage: Option<Stage>,
+    pub(super) pool_buffer: Option<PoolBuffer>,
     clock: StoreClock,
     queue_ends: QueueMap<u64>,
     tally: Tally,
@@ -41,7 +41,10 @@ impl LogWriter {
             position: log_end,
             file_end: 0,
             file: None,
-            stage: policy.uses_pool().then(|| Stage::half_of(config.pool_size)).transpose()?,
+            pool_buffer: policy
+                .uses_pool()
+                .then(|| PoolBuffer::half_of(config.pool_size))
+                .transpose()?,
             clock: StoreClock::after(last_store_time),
             queue_ends: QueueMap::default(),
             tally: Tally::new(),
@@ -56,8 +59,8 @@ impl LogWriter {
     }
 
     #[inline]
-    pub(super) fn staged_len(&self) -> usize {
-        self.stage.as_ref().map_or(0, Stage::len)
+    pub(super) fn pooled_len(&self) -> usize {
+        self.pool_buffer.as_ref().map_or(0, PoolBuffer::len)
     }
 
     /// The next queue offset of each queue that has been put to since the open. Being under the append lock, these
@@ -82,7 +85,8 @@ impl LogWriter {
     pub fn count_put(&mut self, log: &CommitLog, messages: usize, start: u64, store_timestamp: i64) {
         if log.meters.is_on() {
             let slowest_stage = || log.positions.flushed().get().min(log.positions.dispatched().get());
-            self.tally.count(messages, start..self.position, store_timestamp, slowest_stage);
+            self.tally
+                .count(messages, start..self.position, store_timestamp, slowest_stage);
         }
     }
 
@@ -102,8 +106,8 @@ impl LogWriter {
     pub fn make_room(&mut self, log: &CommitLog, len: usize) -> Result<Option<NeedsRoom>> {
         // Every file keeps room for the blank record that closes it.
         let needed = len + HEAD_LEN;
-        if let Some(stage) = &mut self.stage
-            && !stage.make_room(needed)?
+        if let Some(pool_buffer) = &mut self.pool_buffer
+            && !pool_buffer.make_room(needed)?
         {
             return Ok(Some(NeedsRoom::Pool));
         }
@@ -122,11 +126,11 @@ impl LogWriter {
             return Ok(Some(needs_room));
         }
         // Asking for a whole file's length forces the roll.
-        if let Some(needs_room) = self.switch_file(log, log.files.file_len) {
+        if let Some(needs_room) = self.switch_file(log, log.files.file_len()) {
             return Ok(Some(needs_room));
         }
-        if let Some(stage) = &mut self.stage {
-            stage.skip_to(self.position);
+        if let Some(pool_buffer) = &mut self.pool_buffer {
+            pool_buffer.skip_to(self.position);
         }
         Ok(None)
     }
@@ -134,12 +138,13 @@ impl LogWriter {
     /// Takes the file for the next `needed` bytes: the one at the log's end if they fit, and otherwise the next.
     #[cold]
     fn switch_file(&mut self, log: &CommitLog, needed: u64) -> Option<NeedsRoom> {
-        let file_len = log.files.file_len;
+        let file_len = log.files.file_len();
         let base = log.files.base_of(self.position);
         let bytes_left = base + file_len - self.position;
         let must_roll = needed > bytes_left;
         let target_base = if must_roll { base + file_len } else { base };
-        let (Some(current), Some(target)) = (log.supply.file(base), log.supply.file(target_base)) else {
+        let (Some(current), Some(target)) = (log.writable_files.file(base), log.writable_files.file(target_base))
+        else {
             return Some(NeedsRoom::File(target_base + file_len));
         };
         if must_roll {
@@ -160,7 +165,11 @@ impl LogWriter {
 
     /// Appends a record that a master has encoded. [`Self::make_room`] must have found room for it.
     pub fn append_copy(&mut self, record: &Record<'_>) {
-        assert_eq!(self.position, record.log_offset(), "a copied record must keep its place");
+        assert_eq!(
+            self.position,
+            record.log_offset(),
+            "a copied record must keep its place"
+        );
         let bytes = record.as_bytes();
         let (head, rest) = bytes.split_first_chunk().expect("a record has a head");
         self.write(bytes.len(), *head, |out| out.copy_from_slice(rest));
@@ -171,8 +180,8 @@ impl LogWriter {
     #[inline]
     fn write(&mut self, len: usize, head: [u8; HEAD_LEN], fill: impl FnOnce(&mut [u8])) {
         let file = self.file.as_ref().expect("room was made");
-        match &mut self.stage {
-            Some(stage) => stage.append(self.position, self.position == file.base, len, head, fill),
+        match &mut self.pool_buffer {
+            Some(pool_buffer) => pool_buffer.append(self.position, self.position == file.base, len, head, fill),
             None => file.map.append((self.position - file.base) as usize, len, head, fill),
         }
         self.position += len as u64;

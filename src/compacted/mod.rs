@@ -111,7 +111,12 @@ impl Compacted {
     }
 
     pub fn all(&self) -> Vec<Arc<CompactedQueue>> {
-        self.queues.read().values().flat_map(BTreeMap::values).cloned().collect()
+        self.queues
+            .read()
+            .values()
+            .flat_map(BTreeMap::values)
+            .cloned()
+            .collect()
     }
 
     pub fn queue_dir(&self, topic: &str, queue_id: u32) -> PathBuf {
@@ -127,7 +132,9 @@ impl Compacted {
     pub fn open(&self, queue: &CompactedQueue, segment: &Segment) -> Result<Option<Arc<OpenSegment>>> {
         let path = queue.path(segment.id);
         self.open_segments.get_or_open(path.clone(), || {
-            let Some(file) = self.disk.open_if_present(&path, Access::Read)? else { return Ok(None) };
+            let Some(file) = self.disk.open_if_present(&path, Access::Read)? else {
+                return Ok(None);
+            };
             Ok(Some(OpenSegment::new(file, *segment)?))
         })
     }
@@ -158,7 +165,8 @@ impl Compacted {
         }
         // The names of the new segments must be durable before a manifest refers to them.
         self.disk.sync_dir(&dir)?;
-        self.disk.replace(&dir.join(MANIFEST), &sealed::seal(MANIFEST_MAGIC, &manifest.encode()))?;
+        self.disk
+            .replace(&dir.join(MANIFEST), &sealed::seal(MANIFEST_MAGIC, &manifest.encode()))?;
         self.set_manifest(topic, queue_id, manifest.clone());
         self.remove_queue_leftovers(topic, queue_id)
     }
@@ -175,8 +183,17 @@ impl Compacted {
         let highest_id = manifest.segments.iter().map(|segment| segment.id).max().unwrap_or(0);
         self.last_segment_id.fetch_max(highest_id, SeqCst);
         let dir = self.queue_dir(topic, queue_id);
-        let queue = CompactedQueue { topic: topic.to_owned(), queue_id, dir, manifest };
-        self.queues.write().entry(topic.to_owned()).or_default().insert(queue_id, Arc::new(queue));
+        let queue = CompactedQueue {
+            topic: topic.to_owned(),
+            queue_id,
+            dir,
+            manifest,
+        };
+        self.queues
+            .write()
+            .entry(topic.to_owned())
+            .or_default()
+            .insert(queue_id, Arc::new(queue));
         self.has_any.store(true, SeqCst);
     }
 
@@ -202,7 +219,7 @@ impl Compacted {
     fn remove_queue_leftovers(&self, topic: &str, queue_id: u32) -> Result<()> {
         let dir = self.queue_dir(topic, queue_id);
         let Some(queue) = self.get(topic, queue_id) else {
-            drop(self.open_segments.take_out(|path| path.starts_with(&dir)));
+            drop(self.open_segments.remove_matching(|path| path.starts_with(&dir)));
             self.disk.remove_tree(&dir)?;
             return self.disk.remove_dir_if_empty(&self.dir.join(topic));
         };
@@ -230,7 +247,7 @@ fn read_manifest(file: &File) -> Result<Manifest> {
     let bytes = file.read_vec(0, len as usize)?;
     let manifest = match sealed::open(MANIFEST_MAGIC, &bytes) {
         Ok(content) => Manifest::decode(content),
-        Err(Unreadable::Newer) => return Err(Error::of_later_release(file.path().to_owned())),
+        Err(Unreadable::Newer) => return Err(Error::newer_format(file.path().to_owned())),
         Err(Unreadable::Damaged) => None,
     };
     manifest.ok_or_else(|| Damage::outside_log(file.path().to_owned(), 0, "neither copy is intact").into())

@@ -24,7 +24,7 @@ pub(crate) struct OpenSegment {
     pub segment: Segment,
     block_list: Vec<BlockStart>,
     /// Whether the block list in the file is damaged. The records can still be read then, as one block.
-    pub has_damaged_blocks: bool,
+    pub has_damaged_block_list: bool,
 }
 
 /// The queue offset and file position of a block's first record.
@@ -59,34 +59,55 @@ impl OpenSegment {
     /// Reads the segment's block list from `file`.
     pub(super) fn new(file: File, segment: Segment) -> Result<Self> {
         let list_bytes = file.read_vec(segment.records_end.into(), segment.blocks as usize * BLOCK_ENTRY_LEN)?;
-        let has_damaged_blocks = crc32fast::hash(&list_bytes) != segment.blocks_crc;
-        let block_list = if has_damaged_blocks {
-            vec![BlockStart { queue_offset: 0, position: SEGMENT_HEAD.len() as u64 }]
+        let has_damaged_block_list = crc32fast::hash(&list_bytes) != segment.blocks_crc;
+        let block_list = if has_damaged_block_list {
+            vec![BlockStart {
+                queue_offset: 0,
+                position: SEGMENT_HEAD.len() as u64,
+            }]
         } else {
             let decoded = compacted::decode_blocks(&list_bytes);
-            decoded.into_iter().map(|(queue_offset, position)| BlockStart { queue_offset, position }).collect()
+            decoded
+                .into_iter()
+                .map(|(queue_offset, position)| BlockStart { queue_offset, position })
+                .collect()
         };
-        Ok(Self { file: Arc::new(file), segment, block_list, has_damaged_blocks })
+        Ok(Self {
+            file: Arc::new(file),
+            segment,
+            block_list,
+            has_damaged_block_list,
+        })
     }
 
     /// The numbers of the blocks that may contain records at or after `queue_offset`.
     pub fn blocks_from(&self, queue_offset: u64) -> Range<usize> {
-        let first_later_block = self.block_list.partition_point(|block| block.queue_offset <= queue_offset);
+        let first_later_block = self
+            .block_list
+            .partition_point(|block| block.queue_offset <= queue_offset);
         first_later_block.saturating_sub(1)..self.block_list.len()
     }
 
     /// The file positions of the block `number`.
-    pub fn range_of(&self, number: usize) -> Range<u64> {
+    pub fn block_range(&self, number: usize) -> Range<u64> {
         let start = self.block_list[number].position;
-        let end = self.block_list.get(number + 1).map_or(self.segment.records_end.into(), |next| next.position);
+        let end = self
+            .block_list
+            .get(number + 1)
+            .map_or(self.segment.records_end.into(), |next| next.position);
         start..end
     }
 
     /// Reads the block `number`.
     pub fn read(&self, number: usize) -> Result<Block> {
-        let range = self.range_of(number);
-        let end = self.block_list.get(number + 1).map_or(self.segment.end, |next| next.queue_offset);
-        let bytes = self.file.read_vec(range.start, range.end.saturating_sub(range.start) as usize)?;
+        let range = self.block_range(number);
+        let end = self
+            .block_list
+            .get(number + 1)
+            .map_or(self.segment.end, |next| next.queue_offset);
+        let bytes = self
+            .file
+            .read_vec(range.start, range.end.saturating_sub(range.start) as usize)?;
         Ok(Block { bytes, range, end })
     }
 
@@ -121,7 +142,14 @@ impl SegmentWriter {
         Ok(Self {
             disk: disk.clone(),
             file: Some(file),
-            segment: Segment { id, end: 0, records: 0, records_end: 0, blocks: 0, blocks_crc: 0 },
+            segment: Segment {
+                id,
+                end: 0,
+                records: 0,
+                records_end: 0,
+                blocks: 0,
+                blocks_crc: 0,
+            },
             buffer: SEGMENT_HEAD.to_vec(),
             buffer_position: 0,
             block_list: Vec::new(),

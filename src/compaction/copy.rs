@@ -4,7 +4,7 @@ use super::{Compactor, SEGMENT_LEN};
 use crate::compacted::SegmentWriter;
 use crate::consume_queue::Queue;
 use crate::error::Result;
-use crate::format::compacted::{Manifest, key_of};
+use crate::format::compacted::{Manifest, compaction_key};
 use crate::read::{GetOptions, GetStatus};
 
 impl Compactor {
@@ -15,7 +15,11 @@ impl Compactor {
         let extent = self.queue_view.extent(queue)?;
         let mut manifest = match &extent.compacted {
             Some(existing) => existing.manifest.clone(),
-            None => Manifest { start: extent.log.start, end: extent.log.start, ..Manifest::default() },
+            None => Manifest {
+                start: extent.log.start,
+                end: extent.log.start,
+                ..Manifest::default()
+            },
         };
         let options = GetOptions::default().max_count(512).max_bytes(1 << 20);
         let mut next_offset = manifest.end.max(extent.log.start);
@@ -23,7 +27,7 @@ impl Compactor {
         let mut is_done = next_offset >= extent.log.end;
         while !is_done {
             self.log.health().check_not_halted()?;
-            let batch = self.reader.get(&queue.topic, queue.id, next_offset, &options)?;
+            let batch = self.reader.get(queue.topic(), queue.id(), next_offset, &options)?;
             match batch.status() {
                 GetStatus::Found | GetStatus::NothingMatched => next_offset = batch.next_offset(),
                 // The queue ends here, or its topic has just been purged, which makes this copy void.
@@ -36,10 +40,10 @@ impl Compactor {
                     break;
                 }
                 manifest.log_end = record.end();
-                if key_of(&record).is_some() || record.log_offset() >= expiring_below {
+                if compaction_key(&record).is_some() || record.log_offset() >= expiring_below {
                     let writer = match &mut writer {
                         Some(writer) => writer,
-                        None => writer.insert(compacted.start_segment(&queue.topic, queue.id)?),
+                        None => writer.insert(compacted.start_segment(queue.topic(), queue.id())?),
                     };
                     writer.push(&record)?;
                 }
@@ -51,7 +55,7 @@ impl Compactor {
             let has_new_segment = manifest.segments.last().is_some_and(|last| last.end > manifest.end);
             if writer.is_none() && next_offset > manifest.end && (is_done || has_new_segment) {
                 manifest.end = next_offset;
-                compacted.commit(&queue.topic, queue.id, &manifest)?;
+                compacted.commit(queue.topic(), queue.id(), &manifest)?;
             }
         }
         Ok(())

@@ -22,7 +22,11 @@ impl KeyTable {
     pub fn new(max_bytes: u64, max_keys: u64) -> Self {
         let affordable = max_bytes / size_of::<Bucket>() as u64;
         let count = affordable.min(max_keys.saturating_mul(2)).max(4);
-        Self { buckets: vec![[0; 3]; count as usize], used: 0, secrets: Default::default() }
+        Self {
+            buckets: vec![[0; 3]; count as usize],
+            used: 0,
+            secrets: Default::default(),
+        }
     }
 
     /// Makes `offset` the newest of `key`. Returns false if the key is new and the table is full.

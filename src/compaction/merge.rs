@@ -9,7 +9,7 @@ use super::keys::KeyTable;
 use super::{Compactor, Segments};
 use crate::compacted::CompactedQueue;
 use crate::error::Result;
-use crate::format::compacted::{Manifest, key_of};
+use crate::format::compacted::{Manifest, compaction_key};
 use crate::format::record::Record;
 
 /// A manifest dates the tombstones of at most this many rounds. Beyond that, the newest ones share one time.
@@ -27,7 +27,10 @@ impl Compactor {
     pub(super) fn tombstones_due_below(&self, manifest: &Manifest) -> u64 {
         let grace_ms = i64::try_from(self.config.tombstone_grace.as_millis()).unwrap_or(i64::MAX);
         let latest_due_time = self.config.disk.now_ms().saturating_sub(grace_ms);
-        let due = manifest.tombstones.iter().take_while(|(_, time)| *time <= latest_due_time);
+        let due = manifest
+            .tombstones
+            .iter()
+            .take_while(|(_, time)| *time <= latest_due_time);
         due.last().map_or(0, |(offset, _)| *offset)
     }
 
@@ -37,7 +40,10 @@ impl Compactor {
         while let Some(queue) = self.queue_view.compacted().get(topic, queue_id) {
             let manifest = &queue.manifest;
             let due_below = self.tombstones_due_below(manifest);
-            let is_all_merged = manifest.segments.last().is_none_or(|last| last.end <= manifest.clean_end);
+            let is_all_merged = manifest
+                .segments
+                .last()
+                .is_none_or(|last| last.end <= manifest.clean_end);
             if is_all_merged && due_below == 0 {
                 break;
             }
@@ -49,12 +55,18 @@ impl Compactor {
     fn merge_round(&self, queue: &CompactedQueue, due_below: u64) -> Result<u64> {
         let keys = self.learn_keys(queue)?;
         let newly_merged = queue.manifest.clean_end..keys.end;
-        let due_below = if self.config.tombstone_grace.is_zero() { keys.end } else { due_below };
+        let due_below = if self.config.tombstone_grace.is_zero() {
+            keys.end
+        } else {
+            due_below
+        };
         let log_start = self.log.files().start();
         let mut has_new_tombstones = false;
         let should_keep = |record: &Record<'_>| {
             // A record without a key lives as long as its log file.
-            let Some(key) = key_of(record) else { return record.log_offset() >= log_start };
+            let Some(key) = compaction_key(record) else {
+                return record.log_offset() >= log_start;
+            };
             let offset = record.queue_offset();
             let is_tombstone = record.body().is_empty();
             if keys.table.has_newer(key, offset) || (is_tombstone && offset < due_below) {
@@ -64,8 +76,12 @@ impl Compactor {
             true
         };
         let segments = &queue.manifest.segments;
-        let count = segments.len().min(segments.partition_point(|segment| segment.end < keys.end) + 1);
-        let mut manifest = self.segments_of(queue).rewrite(count, should_keep, |damage| Err(damage.into()))?;
+        let count = segments
+            .len()
+            .min(segments.partition_point(|segment| segment.end < keys.end) + 1);
+        let mut manifest = self
+            .segments_of(queue)
+            .rewrite(count, should_keep, |damage| Err(damage.into()))?;
 
         manifest.clean_end = keys.end;
         manifest.tombstones.retain(|(offset, _)| *offset > due_below);
@@ -73,7 +89,9 @@ impl Compactor {
             manifest.tombstones.truncate(MAX_TOMBSTONE_TIMES - 1);
             manifest.tombstones.push((keys.end, self.config.disk.now_ms()));
         }
-        self.queue_view.compacted().commit(&queue.topic, queue.queue_id, &manifest)?;
+        self.queue_view
+            .compacted()
+            .commit(&queue.topic, queue.queue_id, &manifest)?;
         Ok(record_count(&queue.manifest) - record_count(&manifest))
     }
 
@@ -88,7 +106,7 @@ impl Compactor {
             let flow = self.segments_of(queue).walk(segment, from, |found| {
                 let record = found?;
                 let offset = record.queue_offset();
-                let is_table_full = match key_of(&record) {
+                let is_table_full = match compaction_key(&record) {
                     Some(key) if offset >= from => !table.insert(key, offset),
                     _ => false,
                 };

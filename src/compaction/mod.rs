@@ -59,7 +59,13 @@ impl Compactor {
         topics: Arc<CompactedTopics>,
         reader: Arc<Reader>,
     ) -> Self {
-        Self { config, log, queue_view, topics, reader }
+        Self {
+            config,
+            log,
+            queue_view,
+            topics,
+            reader,
+        }
     }
 
     pub fn topics(&self) -> &CompactedTopics {
@@ -69,7 +75,10 @@ impl Compactor {
     /// The queues of the topics that are compacted.
     pub fn queues(&self) -> Result<Vec<Arc<Queue>>> {
         let topics = self.topics.names()?;
-        Ok(topics.iter().flat_map(|topic| self.queue_view.queues().of_topic(topic)).collect())
+        Ok(topics
+            .iter()
+            .flat_map(|topic| self.queue_view.queues().of_topic(topic))
+            .collect())
     }
 
     /// Compacts every compacted queue up to `log_end`, a record boundary that is flushed and dispatched.
@@ -77,9 +86,11 @@ impl Compactor {
         let mut report = Compaction::default();
         for queue in self.queues()? {
             self.copy_from_log(&queue, log_end, 0)?;
-            report.removed_messages += self.merge(&queue.topic, queue.id)?;
+            report.removed_messages += self.merge(queue.topic(), queue.id())?;
             report.queues += 1;
-            let Some(compacted) = self.queue_view.compacted().get(&queue.topic, queue.id) else { continue };
+            let Some(compacted) = self.queue_view.compacted().get(queue.topic(), queue.id()) else {
+                continue;
+            };
             for segment in &compacted.manifest.segments {
                 report.kept_messages += segment.records;
                 report.kept_bytes += segment.file_len();
@@ -101,7 +112,9 @@ impl Compactor {
     }
 
     fn is_merge_due(&self, manifest: &Manifest) -> bool {
-        let merged_count = manifest.segments.partition_point(|segment| segment.end <= manifest.clean_end);
+        let merged_count = manifest
+            .segments
+            .partition_point(|segment| segment.end <= manifest.clean_end);
         let (merged, unmerged) = manifest.segments.split_at(merged_count);
         let bytes_of = |segments: &[Segment]| segments.iter().map(|segment| segment.file_len()).sum::<u64>();
         // Waiting until the unmerged part is as large as the rest means that each byte is rewritten about twice.

@@ -28,7 +28,11 @@ pub(crate) struct Checked {
 
 impl<'a> Segments<'a> {
     pub fn new(compacted: &'a Compacted, health: &'a Health, queue: &'a CompactedQueue) -> Self {
-        Self { compacted, health, queue }
+        Self {
+            compacted,
+            health,
+            queue,
+        }
     }
 
     /// Checks every record.
@@ -68,10 +72,12 @@ impl<'a> Segments<'a> {
         }
         let are_records_intact = checked.damage.len() == damage_before;
         if let Some(open) = self.compacted.open(self.queue, segment)?
-            && open.has_damaged_blocks
+            && open.has_damaged_block_list
             && are_records_intact
         {
-            checked.damage.push(open.damage(segment.records_end.into(), "the list of blocks fails its checksum"));
+            checked
+                .damage
+                .push(open.damage(segment.records_end.into(), "the list of blocks fails its checksum"));
         }
         Ok(())
     }
@@ -111,7 +117,8 @@ impl<'a> Segments<'a> {
                 }
                 manifest.segments = [&new_segments[..], &old_segments[number + 1..]].concat();
                 if !is_last {
-                    self.compacted.commit(&self.queue.topic, self.queue.queue_id, &manifest)?;
+                    self.compacted
+                        .commit(&self.queue.topic, self.queue.queue_id, &manifest)?;
                 }
             }
         }

@@ -8,56 +8,154 @@ use crate::error::{Error, Result};
 const FLUSH_TIMED: &str = "flushCommitLogTimed";
 
 const SETTINGS: Table<Setter<Config>> = Table(&[
-    ("storePathCommitLog", |config, text| assign(&mut config.log_dirs, dirs(text))),
-    ("readOnlyCommitLogStorePaths", |config, text| assign(&mut config.read_only_log_dirs, dirs(text))),
-    ("mappedFileSizeCommitLog", |config, text| assign(&mut config.log_file_size, bytes(text))),
-    ("mappedFileSizeConsumeQueue", |config, text| assign(&mut config.queue_file_size, bytes(text))),
-    ("maxHashSlotNum", |config, text| assign(&mut config.index_slots, count(text))),
-    ("maxIndexNum", |config, text| assign(&mut config.index_entries, count(text))),
-    ("messageIndexEnable", |config, text| assign(&mut config.index_enabled, boolean(text))),
-    ("messageIndexTags", |config, text| assign(&mut config.index_tags, boolean(text))),
-    ("maxMessageSize", |config, text| assign(&mut config.max_message_size, bytes(text))),
-    ("enabledAppendPropCRC", |config, text| assign(&mut config.record_crc, boolean(text))),
-    ("storeHost", |config, text| assign(&mut config.store_host, address(text))),
-    ("messageDelayLevel", |config, text| assign(&mut config.delay_levels, periods(text))),
-    ("warmMapedFileEnable", |config, text| assign(&mut config.warm_whole_file, boolean(text))),
-    ("mlockCommitLog", |config, text| assign(&mut config.mlock, boolean(text))),
-    ("writeWithoutMmap", |config, text| assign(&mut config.write_without_mmap, boolean(text))),
-    ("flushDiskType", |config, text| assign(&mut config.sync_flush, is_sync_flush(text))),
-    ("syncFlushTimeout", |config, text| assign(&mut config.sync_flush_timeout, period(text))),
+    ("storePathCommitLog", |config, text| {
+        assign(&mut config.log_dirs, dirs(text))
+    }),
+    ("readOnlyCommitLogStorePaths", |config, text| {
+        assign(&mut config.read_only_log_dirs, dirs(text))
+    }),
+    ("mappedFileSizeCommitLog", |config, text| {
+        assign(&mut config.log_file_size, bytes(text))
+    }),
+    ("mappedFileSizeConsumeQueue", |config, text| {
+        assign(&mut config.queue_file_size, bytes(text))
+    }),
+    ("maxHashSlotNum", |config, text| {
+        assign(&mut config.index_slots, count(text))
+    }),
+    ("maxIndexNum", |config, text| {
+        assign(&mut config.index_entries, count(text))
+    }),
+    ("messageIndexEnable", |config, text| {
+        assign(&mut config.index_enabled, boolean(text))
+    }),
+    ("messageIndexTags", |config, text| {
+        assign(&mut config.index_tags, boolean(text))
+    }),
+    ("maxMessageSize", |config, text| {
+        assign(&mut config.max_message_size, bytes(text))
+    }),
+    ("enabledAppendPropCRC", |config, text| {
+        assign(&mut config.record_crc, boolean(text))
+    }),
+    ("storeHost", |config, text| {
+        assign(&mut config.store_host, address(text))
+    }),
+    ("messageDelayLevel", |config, text| {
+        assign(&mut config.delay_levels, periods(text))
+    }),
+    ("warmMapedFileEnable", |config, text| {
+        assign(&mut config.warm_whole_file, boolean(text))
+    }),
+    ("mlockCommitLog", |config, text| {
+        assign(&mut config.mlock, boolean(text))
+    }),
+    ("writeWithoutMmap", |config, text| {
+        assign(&mut config.write_without_mmap, boolean(text))
+    }),
+    ("flushDiskType", |config, text| {
+        assign(&mut config.sync_flush, is_sync_flush(text))
+    }),
+    ("syncFlushTimeout", |config, text| {
+        assign(&mut config.sync_flush_timeout, period(text))
+    }),
     (FLUSH_TIMED, set_flush_timed),
-    ("flushIntervalCommitLog", |config, text| assign(&mut config.flush_interval, period(text))),
-    ("flushCommitLogLeastPages", |config, text| assign(&mut config.flush_least_pages, count(text))),
-    ("flushCommitLogThoroughInterval", |config, text| assign(&mut config.flush_thorough_interval, period(text))),
-    ("transientStorePoolEnable", |config, text| assign(&mut config.transient_pool, boolean(text))),
-    ("transientStorePoolBytes", |config, text| assign(&mut config.pool_size, bytes(text))),
-    ("commitIntervalCommitLog", |config, text| assign(&mut config.commit_interval, period(text))),
-    ("commitCommitLogLeastPages", |config, text| assign(&mut config.commit_least_pages, count(text))),
-    ("commitCommitLogThoroughInterval", |config, text| assign(&mut config.commit_thorough_interval, period(text))),
-    ("flushIntervalConsumeQueue", |config, text| assign(&mut config.checkpoint_interval, period(text))),
-    ("flushIntervalIndex", |config, text| assign(&mut config.index_checkpoint_interval, period(text))),
-    ("maxDispatchBacklogBytes", |config, text| assign(&mut config.max_backlog_size, bytes(text))),
-    ("metricsEnable", |config, text| assign(&mut config.metrics, boolean(text))),
-    ("slowOperationThreshold", |config, text| assign(&mut config.slow_threshold, period(text))),
-    ("maxMappedBytes", |config, text| assign(&mut config.max_mapped_size, bytes(text))),
-    ("maxMappedFiles", |config, text| assign(&mut config.max_mapped_files, count(text))),
-    ("maxOpenQueueFiles", |config, text| assign(&mut config.max_open_queue_files, count(text))),
-    ("flushConsumerOffsetInterval", |config, text| assign(&mut config.offset_flush_interval, period(text))),
-    ("retentionEnable", |config, text| assign(&mut config.clean_in_background, boolean(text))),
-    ("fileReservedTime", |config, text| assign(&mut config.retention, retention(text))),
-    ("retentionBytes", |config, text| assign(&mut config.retention_size, bytes(text))),
-    ("deleteWhen", |config, text| assign(&mut config.delete_hours, hours(text))),
-    ("diskMaxUsedSpaceRatio", |config, text| assign(&mut config.delete_expired_percent, percent(text))),
-    ("commitLogRollInterval", |config, text| assign(&mut config.roll_interval, period(text))),
-    ("cleanResourceInterval", |config, text| assign(&mut config.clean_interval, period(text))),
-    ("deleteCommitLogFilesInterval", |config, text| assign(&mut config.delete_interval, period(text))),
-    ("diskSpaceWarningLevelRatio", |config, text| assign(&mut config.disk_limit_percent, percent(text))),
-    ("diskMinFreeBytes", |config, text| assign(&mut config.disk_min_free, bytes(text))),
-    ("maxCommitLogBytes", |config, text| assign(&mut config.max_log_size, bytes(text))),
-    ("cleanFileForciblyEnable", |config, text| assign(&mut config.clean_forcibly, boolean(text))),
-    ("diskSpaceCleanForciblyRatio", |config, text| assign(&mut config.clean_forcibly_percent, percent(text))),
-    ("compactionTombstoneGrace", |config, text| assign(&mut config.tombstone_grace, period(text))),
-    ("maxOffsetMapSize", |config, text| assign(&mut config.compaction_memory, bytes(text))),
+    ("flushIntervalCommitLog", |config, text| {
+        assign(&mut config.flush_interval, period(text))
+    }),
+    ("flushCommitLogLeastPages", |config, text| {
+        assign(&mut config.flush_least_pages, count(text))
+    }),
+    ("flushCommitLogThoroughInterval", |config, text| {
+        assign(&mut config.flush_thorough_interval, period(text))
+    }),
+    ("transientStorePoolEnable", |config, text| {
+        assign(&mut config.transient_pool, boolean(text))
+    }),
+    ("transientStorePoolBytes", |config, text| {
+        assign(&mut config.pool_size, bytes(text))
+    }),
+    ("commitIntervalCommitLog", |config, text| {
+        assign(&mut config.commit_interval, period(text))
+    }),
+    ("commitCommitLogLeastPages", |config, text| {
+        assign(&mut config.commit_least_pages, count(text))
+    }),
+    ("commitCommitLogThoroughInterval", |config, text| {
+        assign(&mut config.commit_thorough_interval, period(text))
+    }),
+    ("flushIntervalConsumeQueue", |config, text| {
+        assign(&mut config.checkpoint_interval, period(text))
+    }),
+    ("flushIntervalIndex", |config, text| {
+        assign(&mut config.index_checkpoint_interval, period(text))
+    }),
+    ("maxDispatchBacklogBytes", |config, text| {
+        assign(&mut config.max_backlog_size, bytes(text))
+    }),
+    ("metricsEnable", |config, text| {
+        assign(&mut config.metrics, boolean(text))
+    }),
+    ("slowOperationThreshold", |config, text| {
+        assign(&mut config.slow_threshold, period(text))
+    }),
+    ("maxMappedBytes", |config, text| {
+        assign(&mut config.max_mapped_size, bytes(text))
+    }),
+    ("maxMappedFiles", |config, text| {
+        assign(&mut config.max_mapped_files, count(text))
+    }),
+    ("maxOpenQueueFiles", |config, text| {
+        assign(&mut config.max_open_queue_files, count(text))
+    }),
+    ("flushConsumerOffsetInterval", |config, text| {
+        assign(&mut config.offset_flush_interval, period(text))
+    }),
+    ("retentionEnable", |config, text| {
+        assign(&mut config.clean_in_background, boolean(text))
+    }),
+    ("fileReservedTime", |config, text| {
+        assign(&mut config.retention, retention(text))
+    }),
+    ("retentionBytes", |config, text| {
+        assign(&mut config.retention_size, bytes(text))
+    }),
+    ("deleteWhen", |config, text| {
+        assign(&mut config.delete_hours, hours(text))
+    }),
+    ("diskMaxUsedSpaceRatio", |config, text| {
+        assign(&mut config.delete_expired_percent, percent(text))
+    }),
+    ("commitLogRollInterval", |config, text| {
+        assign(&mut config.roll_interval, period(text))
+    }),
+    ("cleanResourceInterval", |config, text| {
+        assign(&mut config.clean_interval, period(text))
+    }),
+    ("deleteCommitLogFilesInterval", |config, text| {
+        assign(&mut config.delete_interval, period(text))
+    }),
+    ("diskSpaceWarningLevelRatio", |config, text| {
+        assign(&mut config.disk_limit_percent, percent(text))
+    }),
+    ("diskMinFreeBytes", |config, text| {
+        assign(&mut config.disk_min_free, bytes(text))
+    }),
+    ("maxCommitLogBytes", |config, text| {
+        assign(&mut config.max_log_size, bytes(text))
+    }),
+    ("cleanFileForciblyEnable", |config, text| {
+        assign(&mut config.clean_forcibly, boolean(text))
+    }),
+    ("diskSpaceCleanForciblyRatio", |config, text| {
+        assign(&mut config.clean_forcibly_percent, percent(text))
+    }),
+    ("compactionTombstoneGrace", |config, text| {
+        assign(&mut config.tombstone_grace, period(text))
+    }),
+    ("maxOffsetMapSize", |config, text| {
+        assign(&mut config.compaction_memory, bytes(text))
+    }),
 ]);
 
 /// Spellings from older RocketMQ releases and from tuning guides, each with the name that it stands for.
@@ -84,7 +182,10 @@ const REPLACED: Table<&str> = Table(&[
     ),
     ("messageIndexSafe", "the index always survives a crash"),
     ("checkCRCOnRecover", "recovery always checks checksums"),
-    ("forceVerifyPropCRC", "the whole-record checksum is always checked; enabledAppendPropCRC writes it"),
+    (
+        "forceVerifyPropCRC",
+        "the whole-record checksum is always checked; enabledAppendPropCRC writes it",
+    ),
 ]);
 
 impl Config {
@@ -106,7 +207,9 @@ impl Config {
             return Ok(Some(format!("{name} has no effect: {advice}")));
         }
         let name = ALIASES.find(key).map_or(key, |(_, name)| name);
-        let (name, setter) = SETTINGS.find(name).ok_or_else(|| Error::UnknownSetting { key: key.to_owned() })?;
+        let (name, setter) = SETTINGS
+            .find(name)
+            .ok_or_else(|| Error::UnknownSetting { key: key.to_owned() })?;
         let value = value.trim();
 
         // The change is made in a copy, so that a value that is out of range leaves `self` as it was.
@@ -116,7 +219,9 @@ impl Config {
         *self = changed;
 
         if name == FLUSH_TIMED && boolean(value).is_err() {
-            return Ok(Some(format!("{FLUSH_TIMED} is true or false; its period was taken as flushIntervalCommitLog")));
+            return Ok(Some(format!(
+                "{FLUSH_TIMED} is true or false; its period was taken as flushIntervalCommitLog"
+            )));
         }
         Ok(None)
     }

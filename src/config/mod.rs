@@ -39,8 +39,9 @@ pub(crate) const LOG_FILE_LENS: std::ops::RangeInclusive<u64> = KIB..=4 * GIB;
 pub(crate) const PAGE_LEN: u64 = 4 * KIB;
 
 /// RocketMQ's 18 default delay levels.
-const DEFAULT_DELAY_SECONDS: [u64; 18] =
-    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+const DEFAULT_DELAY_SECONDS: [u64; 18] = [
+    1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200,
+];
 
 /// When a put is acknowledged. What survives a crash is always a prefix of the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -345,11 +346,18 @@ impl Config {
 
     /// Returns the settings that checking and encoding a message depend on.
     pub(crate) fn rules(&self) -> Rules {
-        Rules { max_body_len: self.max_message_size as usize, record_crc: self.record_crc, store_host: self.store_host }
+        Rules {
+            max_body_len: self.max_message_size as usize,
+            record_crc: self.record_crc,
+            store_host: self.store_host,
+        }
     }
 
     pub(crate) fn delay_levels_ms(&self) -> Vec<i64> {
-        self.delay_levels.iter().map(|delay| delay.as_millis().try_into().unwrap_or(i64::MAX)).collect()
+        self.delay_levels
+            .iter()
+            .map(|delay| delay.as_millis().try_into().unwrap_or(i64::MAX))
+            .collect()
     }
 }
 

@@ -2,7 +2,10 @@
 //!
 //! A value parser takes text that is already trimmed. Its error is a sentence for the user that quotes the text and
 //! says what was expected. The caller adds the name of the setting.
-#![allow(clippy::missing_errors_doc, reason = "the module's documentation describes the errors")]
+#![allow(
+    clippy::missing_errors_doc,
+    reason = "the module's documentation describes the errors"
+)]
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -39,12 +42,19 @@ pub fn invalid_value(text: &str, expected: &str) -> String {
 
 /// Parses `true` or `false`, in any letter case.
 pub fn boolean(text: &str) -> Result<bool, String> {
-    text.to_ascii_lowercase().parse().map_err(|_| invalid_value(text, "true or false"))
+    text.to_ascii_lowercase()
+        .parse()
+        .map_err(|_| invalid_value(text, "true or false"))
 }
 
 /// Parses a whole number within `range`. The range must fit in `T`.
 pub fn integer<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Result<T, String> {
-    let invalid = || invalid_value(text, &format!("a whole number from {} to {}", range.start(), range.end()));
+    let invalid = || {
+        invalid_value(
+            text,
+            &format!("a whole number from {} to {}", range.start(), range.end()),
+        )
+    };
     let number: i64 = text.parse().map_err(|_| invalid())?;
     if !range.contains(&number) {
         return Err(invalid());
@@ -60,7 +70,10 @@ pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     }
     // parse-size allows spaces before the unit, but no other white space.
     let spaced = text.replace(char::is_whitespace, " ");
-    let bytes = parse_size::Config::new().with_binary().parse_size(spaced).map_err(|_| invalid())?;
+    let bytes = parse_size::Config::new()
+        .with_binary()
+        .parse_size(spaced)
+        .map_err(|_| invalid())?;
     T::try_from(bytes).map_err(|_| invalid())
 }
 
@@ -116,18 +129,36 @@ mod tests {
     fn an_integer_must_be_in_its_range() {
         assert_eq!(integer("255", 1..=255), Ok(255u8));
         for text in ["0", "256", "-1", "1.0", ""] {
-            assert_eq!(integer::<u8>(text, 1..=255), Err(format!("{text:?} is not a whole number from 1 to 255")));
+            assert_eq!(
+                integer::<u8>(text, 1..=255),
+                Err(format!("{text:?} is not a whole number from 1 to 255"))
+            );
         }
     }
 
     #[test]
     fn sizes_have_binary_units() {
-        let sizes = [("7", 7), ("7b", 7), ("1KB", 1024), ("64\tmib", 64 << 20), ("1.5GiB", 3 << 29), ("2t", 2 << 40)];
+        let sizes = [
+            ("7", 7),
+            ("7b", 7),
+            ("1KB", 1024),
+            ("64\tmib", 64 << 20),
+            ("1.5GiB", 3 << 29),
+            ("2t", 2 << 40),
+        ];
         for (text, bytes) in sizes {
             assert_eq!(size::<u64>(text), Ok(bytes), "{text}");
         }
         assert_eq!(size("18446744073709551615"), Ok(u64::MAX));
-        for text in ["", "-1", "MiB", "1 mile", "16EiB", "18446744073709551616", "184467440737095516155"] {
+        for text in [
+            "",
+            "-1",
+            "MiB",
+            "1 mile",
+            "16EiB",
+            "18446744073709551616",
+            "184467440737095516155",
+        ] {
             assert!(size::<u64>(text).is_err(), "{text}");
         }
     }

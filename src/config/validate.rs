@@ -23,9 +23,17 @@ impl Config {
 
         check_ms("syncFlushTimeout", self.sync_flush_timeout, 1..=WEEK_MS)?;
         check_ms("flushIntervalCommitLog", self.flush_interval, 1..=WEEK_MS)?;
-        check_ms("flushCommitLogThoroughInterval", self.flush_thorough_interval, 0..=WEEK_MS)?;
+        check_ms(
+            "flushCommitLogThoroughInterval",
+            self.flush_thorough_interval,
+            0..=WEEK_MS,
+        )?;
         check_ms("commitIntervalCommitLog", self.commit_interval, 1..=WEEK_MS)?;
-        check_ms("commitCommitLogThoroughInterval", self.commit_thorough_interval, 0..=WEEK_MS)?;
+        check_ms(
+            "commitCommitLogThoroughInterval",
+            self.commit_thorough_interval,
+            0..=WEEK_MS,
+        )?;
         check_ms("flushIntervalConsumeQueue", self.checkpoint_interval, 1..=WEEK_MS)?;
         check_ms("flushIntervalIndex", self.index_checkpoint_interval, 1..=WEEK_MS)?;
         check_ms("flushConsumerOffsetInterval", self.offset_flush_interval, 1..=WEEK_MS)?;
@@ -49,7 +57,12 @@ impl Config {
             check_ms("haSendHeartbeatInterval", replication.heartbeat_interval, 1..=WEEK_MS)?;
             check_ms("haHousekeepingInterval", replication.silence_timeout, 1..=WEEK_MS)?;
         }
-        check_range("messageDelayLevel", Some(self.delay_levels.len() as u64), 1..=1024, " levels")
+        check_range(
+            "messageDelayLevel",
+            Some(self.delay_levels.len() as u64),
+            1..=1024,
+            " levels",
+        )
     }
 }
 
@@ -75,7 +88,10 @@ fn check_range(key: &'static str, value: Option<u64>, range: RangeInclusive<u64>
     match value {
         Some(value) if !range.contains(&value) => {
             let (min, max) = range.into_inner();
-            Err(Error::invalid_setting(key, format!("{value} is outside {min} to {max}{unit_suffix}")))
+            Err(Error::invalid_setting(
+                key,
+                format!("{value} is outside {min} to {max}{unit_suffix}"),
+            ))
         }
         _ => Ok(()),
     }

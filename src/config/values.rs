@@ -23,7 +23,8 @@ pub(super) fn bytes(text: &str) -> Result<u64, String> {
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
-    text.parse().map_err(|_| invalid_value(text, "an address and port, such as 192.0.2.1:10911"))
+    text.parse()
+        .map_err(|_| invalid_value(text, "an address and port, such as 192.0.2.1:10911"))
 }
 
 /// Parses periods that are separated by white space.
@@ -55,13 +56,24 @@ pub(super) fn percent(text: &str) -> Result<u8, String> {
 
 /// Parses hours of the day that are separated by `;` or `,`.
 pub(super) fn hours(text: &str) -> Result<Vec<u8>, String> {
-    let hours = text.split([';', ',']).map(str::trim).filter(|hour| !hour.is_empty()).map(str::parse);
-    hours.collect::<Result<_, _>>().map_err(|_| invalid_value(text, "a list of hours, such as 04 or 04;16"))
+    let hours = text
+        .split([';', ','])
+        .map(str::trim)
+        .filter(|hour| !hour.is_empty())
+        .map(str::parse);
+    hours
+        .collect::<Result<_, _>>()
+        .map_err(|_| invalid_value(text, "a list of hours, such as 04 or 04;16"))
 }
 
 /// Parses one or more directories that are separated by `,`.
 pub(super) fn dirs(text: &str) -> Result<Vec<PathBuf>, String> {
-    let dirs: Vec<_> = text.split(',').map(str::trim).filter(|dir| !dir.is_empty()).map(PathBuf::from).collect();
+    let dirs: Vec<_> = text
+        .split(',')
+        .map(str::trim)
+        .filter(|dir| !dir.is_empty())
+        .map(PathBuf::from)
+        .collect();
     if dirs.is_empty() {
         return Err(format!("{text:?} names no directory"));
     }

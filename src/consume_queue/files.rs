@@ -13,10 +13,9 @@ use crate::format::{offset_name, parse_offset_name};
 /// The files of all queues, at `TOPIC/QUEUE_ID/NAME` under one directory.
 /// A file's name is its byte offset: the queue offset of its first entry, times the length of an entry.
 pub(crate) struct QueueFiles {
-    pub disk: Disk,
+    disk: Disk,
     pub(super) dir: PathBuf,
-    /// The length in bytes of every queue file.
-    pub file_len: u64,
+    file_len: u64,
     access: Access,
     open_files: Cache<FileId, File>,
 }
@@ -31,7 +30,24 @@ pub(super) struct FileId {
 
 impl QueueFiles {
     pub fn new(disk: Disk, dir: PathBuf, file_len: u64, access: Access, max_open_files: usize) -> Self {
-        Self { disk, dir, file_len, access, open_files: Cache::new(max_open_files) }
+        Self {
+            disk,
+            dir,
+            file_len,
+            access,
+            open_files: Cache::new(max_open_files),
+        }
+    }
+
+    #[inline]
+    pub fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
+    /// The length in bytes of every queue file.
+    #[inline]
+    pub fn file_len(&self) -> u64 {
+        self.file_len
     }
 
     #[inline]
@@ -60,7 +76,10 @@ impl QueueFiles {
     /// Identifies the file of `queue` that contains `queue_offset`.
     #[inline]
     pub(super) fn file_id(&self, queue: &Queue, queue_offset: u64) -> FileId {
-        FileId { queue_serial: queue.serial, start: self.file_start(queue_offset) }
+        FileId {
+            queue_serial: queue.serial(),
+            start: self.file_start(queue_offset),
+        }
     }
 
     pub fn queue_dir(&self, topic: &str, queue_id: u32) -> PathBuf {
@@ -88,7 +107,10 @@ impl QueueFiles {
     /// Opens the file that contains `queue_offset`, through the cache. Returns `None` if the file is missing.
     #[inline]
     pub(super) fn open(&self, queue: &Queue, queue_offset: u64) -> Result<Option<Arc<File>>> {
-        let open = || self.disk.open_if_present(&self.path(&queue.topic, queue.id, queue_offset), self.access);
+        let open = || {
+            self.disk
+                .open_if_present(&self.path(queue.topic(), queue.id(), queue_offset), self.access)
+        };
         self.open_files.get_or_open(self.file_id(queue, queue_offset), open)
     }
 
@@ -120,14 +142,14 @@ impl QueueFiles {
     /// Removes the directory of a queue that has no entry, and its topic's directory if that is then empty.
     /// No queue file may be written meanwhile, or be waiting for its sync.
     pub fn remove_if_empty(&self, queue: &Queue) -> Result<()> {
-        let dir = self.queue_dir(&queue.topic, queue.id);
+        let dir = self.queue_dir(queue.topic(), queue.id());
         let entries = queue.entries();
         if !entries.is_empty() || !self.disk.exists(&dir)? {
             return Ok(());
         }
         self.disk.remove_tree(&dir)?;
         self.forget(queue, entries.end.saturating_sub(1));
-        self.disk.remove_dir_if_empty(&self.dir.join(&*queue.topic))
+        self.disk.remove_dir_if_empty(&self.dir.join(queue.topic()))
     }
 
     /// Closes every file that no reader keeps open.

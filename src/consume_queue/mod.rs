@@ -35,10 +35,9 @@ const LONG_TAIL_BYTES: u64 = 64 << 10;
 
 /// All the queues of an open store.
 pub(crate) struct Queues {
-    pub files: QueueFiles,
+    files: QueueFiles,
     by_name: RwLock<QueueMap<Arc<Queue>>>,
-    /// The number of queues. A reader waits on this mark for a queue that does not exist yet.
-    pub created: Mark,
+    created: Mark,
     /// The queues whose files are behind their state in memory. A queue's own lock is taken before this one.
     dirty: Mutex<Vec<Arc<Queue>>>,
     /// How many entries the tails of all queues contain.
@@ -68,6 +67,17 @@ impl Queues {
     }
 
     #[inline]
+    pub fn files(&self) -> &QueueFiles {
+        &self.files
+    }
+
+    /// The number of queues. A reader waits on this mark for a queue that does not exist yet.
+    #[inline]
+    pub fn created(&self) -> &Mark {
+        &self.created
+    }
+
+    #[inline]
     pub fn get(&self, topic: &str, queue_id: u32) -> Option<Arc<Queue>> {
         self.by_name.read().get(topic.as_bytes(), queue_id).cloned()
     }
@@ -86,7 +96,7 @@ impl Queues {
         };
         let queue = by_name.get_or_insert_with(topic.as_bytes(), queue_id, create).clone();
         drop(by_name);
-        self.created.notify(queue.serial);
+        self.created.notify(queue.serial());
         queue
     }
 
@@ -99,7 +109,11 @@ impl Queues {
     }
 
     pub fn topics(&self) -> Vec<String> {
-        self.by_name.read().topics().map(|topic| String::from_utf8_lossy(topic).into_owned()).collect()
+        self.by_name
+            .read()
+            .topics()
+            .map(|topic| String::from_utf8_lossy(topic).into_owned())
+            .collect()
     }
 
     /// The size in bytes of the entries that are only in memory.

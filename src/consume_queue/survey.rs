@@ -18,7 +18,7 @@ const MAX_SAMPLED_QUEUES: usize = 32;
 const MAX_SAMPLED_FILES_PER_QUEUE: usize = 4;
 
 /// What one queue's files say about the queue.
-pub(crate) struct Found {
+pub(crate) struct SurveyedQueue {
     pub row: Row,
     /// The entry before `row.end`, if the queue has any entry.
     pub last: Option<Entry>,
@@ -44,18 +44,32 @@ pub(crate) fn sample_files(disk: &Disk, dir: &Path) -> Result<Vec<(PathBuf, u64)
 }
 
 /// Surveys every queue, counting only the entries that point below the log offset `log_limit`.
-pub(crate) fn all(files: &QueueFiles, log_limit: u64) -> Result<Vec<Found>> {
-    let names = queue_names(&files.disk, &files.dir)?;
-    names.into_iter().map(|(topic, queue_id)| survey_queue(files, topic, queue_id, log_limit)).collect()
+pub(crate) fn all(files: &QueueFiles, log_limit: u64) -> Result<Vec<SurveyedQueue>> {
+    let names = queue_names(files.disk(), &files.dir)?;
+    names
+        .into_iter()
+        .map(|(topic, queue_id)| survey_queue(files, topic, queue_id, log_limit))
+        .collect()
 }
 
 /// Surveys one queue, from its newest file to its oldest.
-fn survey_queue(files: &QueueFiles, topic: String, queue_id: u32, log_limit: u64) -> Result<Found> {
+fn survey_queue(files: &QueueFiles, topic: String, queue_id: u32, log_limit: u64) -> Result<SurveyedQueue> {
     let listed = files.list(&topic, queue_id)?;
-    let first = listed.first().map_or(0, |(byte_offset, _)| files.file_start(byte_offset / ENTRY_LEN as u64));
-    let mut found = Found { row: Row { topic, queue_id, first, end: first }, last: None, is_whole: true };
+    let first = listed
+        .first()
+        .map_or(0, |(byte_offset, _)| files.file_start(byte_offset / ENTRY_LEN as u64));
+    let mut found = SurveyedQueue {
+        row: Row {
+            topic,
+            queue_id,
+            first,
+            end: first,
+        },
+        last: None,
+        is_whole: true,
+    };
     for (index, (byte_offset, path)) in listed.iter().enumerate().rev() {
-        let file = files.disk.open(path, Access::Read)?;
+        let file = files.disk().open(path, Access::Read)?;
         let is_below_limit = |number: u64| {
             let entry = read_entry(&file, number * ENTRY_LEN as u64)?;
             Ok(entry.is_present() && entry.log_offset < log_limit)
@@ -68,8 +82,8 @@ fn survey_queue(files: &QueueFiles, topic: String, queue_id: u32, log_limit: u64
         // A crash may have interrupted the creation of a file, but not of a file with entries below the limit.
         let must_be_complete = found.last.is_some() || log_limit == u64::MAX;
         if must_be_complete {
-            let is_complete = file.len()? == files.file_len
-                && *byte_offset == first * ENTRY_LEN as u64 + index as u64 * files.file_len;
+            let is_complete = file.len()? == files.file_len()
+                && *byte_offset == first * ENTRY_LEN as u64 + index as u64 * files.file_len();
             found.is_whole &= is_complete;
         }
     }
@@ -83,14 +97,18 @@ pub(crate) fn last_entry(files: &QueueFiles, row: &Row) -> Result<Option<Entry>>
     if !exists_with_right_len(files, &path)? {
         return Ok(None);
     }
-    let file = files.disk.open(&path, Access::Read)?;
+    let file = files.disk().open(&path, Access::Read)?;
     let entry = read_entry(&file, files.position(last_offset))?;
     Ok(Some(entry))
 }
 
 /// The first file or directory that `rows` call for, and that is missing or has the wrong length.
-pub(crate) fn first_lost(files: &QueueFiles, rows: &[Row]) -> Result<Option<PathBuf>> {
-    if rows.len() <= MAX_QUEUES_CHECKED { first_lost_file(files, rows) } else { first_lost_topic_dir(files, rows) }
+pub(crate) fn first_lost_path(files: &QueueFiles, rows: &[Row]) -> Result<Option<PathBuf>> {
+    if rows.len() <= MAX_QUEUES_CHECKED {
+        first_lost_file(files, rows)
+    } else {
+        first_lost_topic_dir(files, rows)
+    }
 }
 
 fn first_lost_file(files: &QueueFiles, rows: &[Row]) -> Result<Option<PathBuf>> {
@@ -114,7 +132,7 @@ fn first_lost_topic_dir(files: &QueueFiles, rows: &[Row]) -> Result<Option<PathB
         }
         checked_topic = &row.topic;
         let topic_dir = files.dir.join(&row.topic);
-        if !files.disk.exists(&topic_dir)? {
+        if !files.disk().exists(&topic_dir)? {
             return Ok(Some(topic_dir));
         }
     }
@@ -122,7 +140,7 @@ fn first_lost_topic_dir(files: &QueueFiles, rows: &[Row]) -> Result<Option<PathB
 }
 
 fn exists_with_right_len(files: &QueueFiles, path: &Path) -> Result<bool> {
-    Ok(files.disk.file_len(path)? == Some(files.file_len))
+    Ok(files.disk().file_len(path)? == Some(files.file_len()))
 }
 
 fn read_entry(file: &File, position: u64) -> Result<Entry> {

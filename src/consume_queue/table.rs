@@ -23,12 +23,17 @@ const SHORT_JOURNAL_LEN: u64 = 64 << 10;
 
 /// Reads each queue's latest row. Returns `None` if the file is malformed, or is not what `state` describes.
 pub(crate) fn load(disk: &Disk, layout: &Layout, state: TableState) -> Result<Option<Vec<Row>>> {
-    let bytes = disk.read_start(&layout.queue_table(state.file), state.len)?;
+    let bytes = disk.read_prefix(&layout.queue_table(state.file), state.len)?;
     if bytes.len() as u64 != state.len || crc32fast::hash(&bytes) != state.crc {
         return Ok(None);
     }
-    let Some(rows) = queue_table::decode(&bytes) else { return Ok(None) };
-    let latest_rows: BTreeMap<_, _> = rows.into_iter().map(|row| ((row.topic.clone(), row.queue_id), row)).collect();
+    let Some(rows) = queue_table::decode(&bytes) else {
+        return Ok(None);
+    };
+    let latest_rows: BTreeMap<_, _> = rows
+        .into_iter()
+        .map(|row| ((row.topic.clone(), row.queue_id), row))
+        .collect();
     Ok(Some(latest_rows.into_values().collect()))
 }
 
@@ -47,14 +52,18 @@ pub(crate) fn update(
     if state.len > max_journal_len {
         rewrite(queues, layout, state)
     } else {
-        append_rows(&queues.files.disk, layout, state, changed)
+        append_rows(queues.files.disk(), layout, state, changed)
     }
 }
 
 /// Durably records every queue in the file that `state` does not use, and returns the table's new state.
 pub(crate) fn rewrite(queues: &Queues, layout: &Layout, state: TableState) -> Result<TableState> {
-    let empty_other_file = TableState { file: 1 - state.file, len: 0, crc: 0 };
-    append_rows(&queues.files.disk, layout, empty_other_file, &queues.all())
+    let empty_other_file = TableState {
+        file: 1 - state.file,
+        len: 0,
+        crc: 0,
+    };
+    append_rows(queues.files.disk(), layout, empty_other_file, &queues.all())
 }
 
 /// Durably appends a row for each of `queues` to the journal that `state` describes.
@@ -62,16 +71,20 @@ fn append_rows(disk: &Disk, layout: &Layout, state: TableState, queues: &[Arc<Qu
     let mut bytes = Vec::new();
     for queue in queues {
         let stored = queue.stored_range();
-        queue_table::encode_row(&mut bytes, &queue.topic, queue.id, stored.start, stored.end);
+        queue_table::encode_row(&mut bytes, queue.topic(), queue.id(), stored.start, stored.end);
     }
     let file = disk.open(&layout.queue_table(state.file), Access::Create)?;
     file.write(state.len, &bytes)?;
     file.sync()?;
     let may_be_new_file = state.len == 0;
     if may_be_new_file {
-        disk.sync_dir(&layout.own_dir())?;
+        disk.sync_dir(&layout.mqstore_dir())?;
     }
     let mut crc = crc32fast::Hasher::new_with_initial(state.crc);
     crc.update(&bytes);
-    Ok(TableState { file: state.file, len: state.len + bytes.len() as u64, crc: crc.finalize() })
+    Ok(TableState {
+        file: state.file,
+        len: state.len + bytes.len() as u64,
+        crc: crc.finalize(),
+    })
 }

@@ -30,7 +30,11 @@ impl Tail {
         match self.chunks.back_mut() {
             Some(chunk) if chunk.len() < CHUNK_ENTRIES => chunk.push(entry),
             full_chunk => {
-                let capacity = if full_chunk.is_some() { CHUNK_ENTRIES } else { FIRST_CHUNK_CAPACITY };
+                let capacity = if full_chunk.is_some() {
+                    CHUNK_ENTRIES
+                } else {
+                    FIRST_CHUNK_CAPACITY
+                };
                 let mut chunk = Vec::with_capacity(capacity);
                 chunk.push(entry);
                 self.chunks.push_back(chunk);
@@ -43,7 +47,9 @@ impl Tail {
     #[inline]
     pub fn run_from(&self, index: usize) -> &[RawEntry] {
         let position = self.dropped + index;
-        let Some(chunk) = self.chunks.get(position / CHUNK_ENTRIES) else { return &[] };
+        let Some(chunk) = self.chunks.get(position / CHUNK_ENTRIES) else {
+            return &[];
+        };
         chunk.get(position % CHUNK_ENTRIES..).unwrap_or_default()
     }
 

@@ -96,7 +96,9 @@ impl QueueWriter {
             self.buffer = batch;
             write_result?;
 
-            let Some(last) = self.buffer.last().map(Entry::decode) else { return Ok(()) };
+            let Some(last) = self.buffer.last().map(Entry::decode) else {
+                return Ok(());
+            };
             let is_newest = self.newest.is_none_or(|newest| newest.log_offset < last.log_offset);
             if is_newest && last != Entry::FILLER {
                 self.newest = Some(last);
@@ -112,7 +114,7 @@ impl QueueWriter {
     /// Leaves the queue's files as RocketMQ needs them: fillers up to the first entry, and nothing after the last.
     fn trim(&mut self, files: &QueueFiles, queue: &Arc<Queue>) -> Result<()> {
         let stored = queue.stored_range();
-        self.note_change(queue);
+        self.add_changed(queue);
         files.forget(queue, stored.end);
         // A queue without entries keeps the file before its end, from which RocketMQ learns that end.
         let kept_start = files.file_start(stored.start.min(stored.end.saturating_sub(1)));
@@ -123,13 +125,13 @@ impl QueueWriter {
 
     /// Removes the queue's files that start outside the queue offsets `kept`, and those that are misnamed.
     fn remove_files_outside(&mut self, files: &QueueFiles, queue: &Queue, kept: Range<u64>) -> Result<()> {
-        for (byte_offset, path) in files.list(&queue.topic, queue.id)? {
+        for (byte_offset, path) in files.list(queue.topic(), queue.id())? {
             let start = byte_offset / ENTRY_LEN as u64;
-            let is_misnamed = byte_offset % files.file_len != 0;
+            let is_misnamed = byte_offset % files.file_len() != 0;
             if is_misnamed || !kept.contains(&start) {
                 files.forget(queue, start);
-                files.disk.remove(&path)?;
-                self.unsynced_dirs.insert(queue.serial);
+                files.disk().remove(&path)?;
+                self.unsynced_dirs.insert(queue.serial());
             }
         }
         Ok(())
@@ -141,8 +143,10 @@ impl QueueWriter {
         if position == 0 {
             return Ok(());
         }
-        let Some(file) = files.open(queue, end)? else { return Ok(()) };
-        for span in file.nonzero_spans(position..files.file_len)? {
+        let Some(file) = files.open(queue, end)? else {
+            return Ok(());
+        };
+        for span in file.nonzero_spans(position..files.file_len())? {
             file.write_zeros(span)?;
             self.unsynced_files.insert(files.file_id(queue, end));
         }
@@ -162,14 +166,14 @@ impl QueueWriter {
     /// Writes `entries` from the queue offset `from` on, to as many files as they span.
     fn write(&mut self, files: &QueueFiles, queue: &Arc<Queue>, mut from: u64, mut entries: &[RawEntry]) -> Result<()> {
         while !entries.is_empty() {
-            self.changed.entry(queue.serial).or_insert_with(|| queue.clone());
+            self.changed.entry(queue.serial()).or_insert_with(|| queue.clone());
             let room = (files.file_end(from) - from) as usize;
             let (fitting, rest) = entries.split_at(entries.len().min(room));
             let file = self.open_or_create(files, queue, from)?;
             let position = files.position(from);
             // A file that a killed process created exists, but its name may not be on disk yet.
             if position == 0 {
-                self.unsynced_dirs.insert(queue.serial);
+                self.unsynced_dirs.insert(queue.serial());
             }
             self.unsynced_files.insert(files.file_id(queue, from));
             file.write(position, fitting.as_flattened())?;
@@ -184,14 +188,14 @@ impl QueueWriter {
         let file = match files.open(queue, queue_offset)? {
             Some(file) => file,
             None => {
-                self.unsynced_dirs.insert(queue.serial);
-                files.disk.create_dir(&files.queue_dir(&queue.topic, queue.id))?;
-                let path = files.path(&queue.topic, queue.id, queue_offset);
-                Arc::new(files.disk.open(&path, Access::Create)?)
+                self.unsynced_dirs.insert(queue.serial());
+                files.disk().create_dir(&files.queue_dir(queue.topic(), queue.id()))?;
+                let path = files.path(queue.topic(), queue.id(), queue_offset);
+                Arc::new(files.disk().open(&path, Access::Create)?)
             }
         };
-        if file.len()? != files.file_len {
-            file.set_len(files.file_len)?;
+        if file.len()? != files.file_len() {
+            file.set_len(files.file_len())?;
         }
         Ok(file)
     }
@@ -200,7 +204,11 @@ impl QueueWriter {
     pub fn sync(&mut self, files: &QueueFiles) -> Result<()> {
         let has_many_syncs = self.unsynced_files.len() + self.unsynced_dirs.len() > MAX_SINGLE_SYNCS;
         // Not every system can sync a whole filesystem.
-        let synced_filesystem = if has_many_syncs { files.disk.sync_filesystem(&files.dir)? } else { false };
+        let synced_filesystem = if has_many_syncs {
+            files.disk().sync_filesystem(&files.dir)?
+        } else {
+            false
+        };
         if !synced_filesystem {
             self.sync_each_file(files)?;
             self.sync_each_dir(files)?;
@@ -225,29 +233,29 @@ impl QueueWriter {
         let mut dirs = BTreeSet::new();
         for serial in &self.unsynced_dirs {
             let queue = &self.changed[serial];
-            let queue_dir = files.queue_dir(&queue.topic, queue.id);
+            let queue_dir = files.queue_dir(queue.topic(), queue.id());
             dirs.extend(queue_dir.ancestors().take(3).map(PathBuf::from));
         }
         for dir in dirs.iter().rev() {
-            files.disk.sync_dir(dir)?;
+            files.disk().sync_dir(dir)?;
         }
         Ok(())
     }
 
-    /// The queues whose range of stored entries may have changed since [`Self::forget_changes`], oldest queue first.
+    /// The queues whose range of stored entries may have changed since [`Self::clear_changed`], oldest queue first.
     pub fn changed(&self) -> Vec<Arc<Queue>> {
         let mut changed: Vec<_> = self.changed.values().cloned().collect();
-        changed.sort_unstable_by_key(|queue| queue.serial);
+        changed.sort_unstable_by_key(|queue| queue.serial());
         changed
     }
 
     /// Adds `queue` to the changed queues, whose rows the next checkpoint writes to the queue table.
-    pub fn note_change(&mut self, queue: &Arc<Queue>) {
-        self.changed.insert(queue.serial, queue.clone());
+    pub fn add_changed(&mut self, queue: &Arc<Queue>) {
+        self.changed.insert(queue.serial(), queue.clone());
     }
 
     /// Empties the set of changed queues, once their files are synced and the queue table has their rows.
-    pub fn forget_changes(&mut self) {
+    pub fn clear_changed(&mut self) {
         self.changed.clear();
     }
 }

@@ -24,7 +24,9 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         if let Some(value) = self.0.lock().get(&key) {
             return Ok(Some(value.clone()));
         }
-        let Some(value) = open()?.map(Arc::new) else { return Ok(None) };
+        let Some(value) = open()?.map(Arc::new) else {
+            return Ok(None);
+        };
         let evicted = self.0.lock().push(key, value.clone());
         drop(evicted);
         Ok(Some(value))
@@ -37,12 +39,17 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 
     /// Removes the values whose keys match, and returns them so that the caller closes them with the cache unlocked.
-    pub fn take_out(&self, matches: impl Fn(&K) -> bool) -> Vec<(K, Arc<V>)>
+    pub fn remove_matching(&self, matches: impl Fn(&K) -> bool) -> Vec<(K, Arc<V>)>
     where
         K: Clone,
     {
         let mut cache = self.0.lock();
-        let keys: Vec<K> = cache.iter().map(|(key, _)| key).filter(|key| matches(key)).cloned().collect();
+        let keys: Vec<K> = cache
+            .iter()
+            .map(|(key, _)| key)
+            .filter(|key| matches(key))
+            .cloned()
+            .collect();
         keys.iter().filter_map(|key| cache.pop_entry(key)).collect()
     }
 

@@ -21,10 +21,10 @@ static ZEROS: [u8; 1 << 18] = [0; 1 << 18];
 #[derive(Clone, Copy)]
 pub(crate) enum Plan {
     /// The range will be read soon, so the kernel should start loading it.
-    ReadSoon,
+    WillNeed,
     /// The range will not be read again, so its pages may leave the page cache.
-    NeverAgain,
-    /// Turns read-ahead off for the whole file. The reader asks for the ranges that it needs with `ReadSoon`.
+    DontNeed,
+    /// Turns read-ahead off for the whole file. The reader asks for the ranges that it needs with `WillNeed`.
     NoReadAhead,
 }
 
@@ -63,11 +63,11 @@ impl File {
     }
 
     /// Takes a shared lock, which [`Self::may_have_readers`] detects for as long as this file is open or mapped.
-    pub fn hold_for_readers(&self) {
+    pub fn register_reader(&self) {
         _ = self.call(Op::Lock, |file| Ok(file.try_lock_shared()));
     }
 
-    /// Whether a reader has the file open, as [`Self::hold_for_readers`] signals. The reader may belong to an earlier
+    /// Whether a reader has the file open, as [`Self::register_reader`] signals. The reader may belong to an earlier
     /// open of the store. On a filesystem that cannot lock files, the answer is always true.
     pub fn may_have_readers(&self) -> Result<bool> {
         self.call(Op::Lock, |file| {
@@ -110,12 +110,14 @@ impl File {
     }
 
     /// Tells the kernel how `range` will be read. Errors are ignored, since the call is only a hint.
-    pub fn announce(&self, range: Range<u64>, plan: Plan) {
-        sys::announce(&self.file, range, plan);
+    pub fn advise(&self, range: Range<u64>, plan: Plan) {
+        sys::advise(&self.file, range, plan);
     }
 
     pub fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
-        self.call(Op::Write(position..position + bytes.len() as u64), |file| file.write_all_at(bytes, position))
+        self.call(Op::Write(position..position + bytes.len() as u64), |file| {
+            file.write_all_at(bytes, position)
+        })
     }
 
     /// Sends `head` and then `range`, straight from the page cache where the system can.
@@ -180,7 +182,10 @@ impl File {
     /// The parts of `range` that are not holes, in pieces small enough to read at once.
     pub fn data_pieces(&self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
         let extents = self.call(Op::Stat, |file| sys::data_extents(file, range.clone()))?;
-        Ok(extents.into_iter().flat_map(|extent| pieces(extent, CHUNK_LEN)).collect())
+        Ok(extents
+            .into_iter()
+            .flat_map(|extent| pieces(extent, CHUNK_LEN))
+            .collect())
     }
 
     /// Finds spans that together contain every nonzero byte of `range`. Each span starts and ends with a nonzero byte.
@@ -222,5 +227,8 @@ impl File {
 
 /// Splits `range` into consecutive pieces of `len` bytes. The last piece may be shorter.
 fn pieces(range: Range<u64>, len: u64) -> impl Iterator<Item = Range<u64>> {
-    range.clone().step_by(len as usize).map(move |start| start..range.end.min(start + len))
+    range
+        .clone()
+        .step_by(len as usize)
+        .map(move |start| start..range.end.min(start + len))
 }

@@ -28,9 +28,11 @@ impl DirLock {
     }
 
     /// Also locks each of `dirs` that exists and is not yet part of this lock.
-    pub fn extend_to(&mut self, disk: &Disk, dirs: &[PathBuf]) -> Result<()> {
+    pub fn lock_dirs(&mut self, disk: &Disk, dirs: &[PathBuf]) -> Result<()> {
         for dir in dirs {
-            let Some(opened) = disk.open_if_present(dir, Access::Read)? else { continue };
+            let Some(opened) = disk.open_if_present(dir, Access::Read)? else {
+                continue;
+            };
             if self.dirs.iter().any(|locked| locked.path() == dir) {
                 continue;
             }

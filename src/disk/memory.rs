@@ -24,7 +24,7 @@ pub(crate) struct ReadMap {
 impl ReadMap {
     /// Maps the file at its current length, so that reading a file that is too short gives an error and not SIGBUS.
     pub fn new(file: File) -> Result<Self> {
-        file.hold_for_readers();
+        file.register_reader();
         let map = file.call(Op::Map, |file| MmapOptions::new().map_raw_read_only(file))?;
         Ok(Self { map, file })
     }
@@ -50,8 +50,8 @@ impl ReadMap {
     }
 
     /// Removes the first `len` bytes from this process's resident memory. They stay readable.
-    pub fn give_back(&self, len: u64) {
-        give_back(&self.map, len);
+    pub fn release_pages(&self, len: u64) {
+        release_pages(&self.map, len);
     }
 
     /// Starts loading `range` into the CPU's cache.
@@ -66,7 +66,7 @@ impl ReadMap {
 
 /// How the warmer prepares pages ahead of the writer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Warmth {
+pub(crate) enum WarmupMode {
     /// Pages are loaded into the page cache, where `pwrite` finds them.
     Cached,
     /// Small pages are made writable through the mapping. A flush then writes few unchanged bytes.
@@ -104,18 +104,22 @@ impl WriteMap {
     }
 
     /// Chooses the size of the pages that faults bring in from now on, including the writer's own faults.
-    pub fn choose_pages(&self, warmth: Warmth) {
-        sys::choose_pages(&self.0, warmth);
+    pub fn advise_page_size(&self, warmth: WarmupMode) {
+        sys::advise_page_size(&self.0, warmth);
     }
 
     /// Takes the page faults of `range` now. No byte changes, so the writer may be working in the same range.
-    pub fn warm(&self, range: Range<u64>, warmth: Warmth) {
-        sys::warm(&self.0, range.start as usize..self.0.len().min(range.end as usize), warmth);
+    pub fn warm(&self, range: Range<u64>, warmth: WarmupMode) {
+        sys::warm(
+            &self.0,
+            range.start as usize..self.0.len().min(range.end as usize),
+            warmth,
+        );
     }
 
     /// Removes the first `len` bytes from this process's resident memory. Their content is unchanged.
-    pub fn give_back(&self, len: u64) {
-        give_back(&self.0, len);
+    pub fn release_pages(&self, len: u64) {
+        release_pages(&self.0, len);
     }
 
     /// Locks the mapping in memory, with `mlock`.
@@ -129,7 +133,7 @@ impl WriteMap {
 }
 
 /// Applies `MADV_DONTNEED` to the first `len` bytes. That fails for a pinned mapping, which stays resident.
-fn give_back(map: &MmapRaw, len: u64) {
+fn release_pages(map: &MmapRaw, len: u64) {
     // SAFETY: the mapping is a shared one of a file, so its content does not change.
     let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, 0, map.len().min(len as usize)) };
 }

@@ -22,7 +22,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub(crate) use cache::Cache;
 pub(crate) use file::{File, Plan};
 pub(crate) use lock::DirLock;
-pub(crate) use memory::{Buffer, ReadMap, Warmth, WriteMap, prefetch};
+pub(crate) use memory::{Buffer, ReadMap, WarmupMode, WriteMap, prefetch};
 pub use seam::{Call, Op, Seam};
 pub use sys::Space;
 pub(crate) use sys::{Limit, local_time_digits, major_faults, mappings_in, max_map_count, usable_memory};
@@ -66,7 +66,11 @@ impl Disk {
 
     pub fn open(&self, path: &Path, access: Access) -> Result<File> {
         let mut options = OpenOptions::new();
-        options.read(true).write(access != Access::Read).create(access == Access::Create).truncate(false);
+        options
+            .read(true)
+            .write(access != Access::Read)
+            .create(access == Access::Create)
+            .truncate(false);
         let op = if access == Access::Create { Op::Create } else { Op::Open };
         let file = self.call(op, path, None, || options.open(path))?;
         Ok(File::new(file, path.to_owned(), self.clone()))
@@ -77,15 +81,20 @@ impl Disk {
     }
 
     /// Reads up to `limit` bytes from the start of a file. A missing file reads as empty.
-    pub fn read_start(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
-        let Some(file) = self.open_if_present(path, Access::Read)? else { return Ok(Vec::new()) };
+    pub fn read_prefix(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
+        let Some(file) = self.open_if_present(path, Access::Read)? else {
+            return Ok(Vec::new());
+        };
         let len = file.len()?.min(limit);
         file.read_vec(0, len as usize)
     }
 
     /// The length of a regular file, or `None` if there is no such file.
     pub fn file_len(&self, path: &Path) -> Result<Option<u64>> {
-        Ok(self.metadata(path)?.filter(fs::Metadata::is_file).map(|metadata| metadata.len()))
+        Ok(self
+            .metadata(path)?
+            .filter(fs::Metadata::is_file)
+            .map(|metadata| metadata.len()))
     }
 
     pub fn exists(&self, path: &Path) -> Result<bool> {
@@ -217,7 +226,9 @@ impl Disk {
 
     /// Syncs everything on the filesystem that contains `dir`. Returns false if the system has no call for that.
     pub fn sync_filesystem(&self, dir: &Path) -> Result<bool> {
-        self.call(Op::SyncFilesystem, dir, None, || sys::sync_filesystem(&fs::File::open(dir)?))
+        self.call(Op::SyncFilesystem, dir, None, || {
+            sys::sync_filesystem(&fs::File::open(dir)?)
+        })
     }
 
     /// Whether a write through a mapping is sure to use the block that was reserved for it. A copy-on-write filesystem
@@ -236,13 +247,25 @@ impl Disk {
     ) -> Result<T> {
         let result = match &self.seam {
             None => run(),
-            Some(seam) => call_through_seam(seam.as_ref(), &Call { op: op.clone(), path, file }, run),
+            Some(seam) => call_through_seam(
+                seam.as_ref(),
+                &Call {
+                    op: op.clone(),
+                    path,
+                    file,
+                },
+                run,
+            ),
         };
         result.map_err(|cause| match cause.kind() {
             // A failed sync is never reported as a full disk, which callers retry: whatever reason the kernel gives,
             // it may have dropped the data.
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded if !op.is_sync() => Error::disk_full(path),
-            _ => Error::Io { action: op.action(), path: path.to_owned(), cause: Arc::new(cause) },
+            _ => Error::Io {
+                action: op.action(),
+                path: path.to_owned(),
+                cause: Arc::new(cause),
+            },
         })
     }
 }

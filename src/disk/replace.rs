@@ -7,7 +7,7 @@ use crate::error::Result;
 
 impl Disk {
     /// The extension of the temporary file, which a crash can leave behind.
-    pub const SPARE_EXTENSION: &str = "tmp";
+    pub const TEMP_EXTENSION: &str = "tmp";
 
     /// Durably replaces or creates the file at `path`, with `bytes` as its content. Its directory must exist.
     pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
@@ -16,7 +16,7 @@ impl Disk {
 
     /// Durably replaces or creates the file at `path`, with the content that `fill` writes. Its directory must exist.
     pub fn replace_with(&self, path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        let temp = Self::sibling(path, Self::SPARE_EXTENSION);
+        let temp = Self::sibling(path, Self::TEMP_EXTENSION);
         self.write_and_rename(&temp, path, fill)?;
         self.sync_parent(path)
     }

@@ -115,10 +115,12 @@ impl Builder {
         let Some(index) = self.index.get() else { return Ok(()) };
         let position = self.cursor.position();
         if let Some(last_offset) = last_indexed {
-            index.add(&self.keys, last_offset, position).map_err(|error| self.log.health().fail(error))?;
+            index
+                .add(&self.keys, last_offset, position)
+                .map_err(|error| self.log.health().fail(error))?;
             self.keys.clear();
         } else if position > self.replay.index_from {
-            index.pass_to(position);
+            index.advance_mark(position);
         }
         Ok(())
     }
@@ -126,7 +128,11 @@ impl Builder {
     fn walk(&mut self, limit: u64, last_indexed: &mut Option<u64>) -> Result<()> {
         let files = &**self.log.files();
         for _ in 0..RECORDS_PER_STEP {
-            let check = if self.cursor.position() < self.replay.unchecked_to { Check::Checksums } else { Check::Frame };
+            let check = if self.cursor.position() < self.replay.unchecked_to {
+                Check::Checksums
+            } else {
+                Check::Frame
+            };
             let record = match self.cursor.next(files, limit, check)? {
                 Step::Record(record) => record,
                 Step::End => break,
@@ -177,8 +183,18 @@ fn add_keys(keys: &mut Vec<Key>, record: &Record<'_>, routing: &Routing<'_>, ind
     let topic_hash = JavaHash::of_topic(record.topic_bytes());
     let log_offset = record.log_offset();
     let store_timestamp = record.store_timestamp();
-    routing.for_each_key(|key| keys.push(Key { hash: topic_hash.key(key), log_offset, store_timestamp }));
+    routing.for_each_key(|key| {
+        keys.push(Key {
+            hash: topic_hash.key(key),
+            log_offset,
+            store_timestamp,
+        })
+    });
     if indexes_tags && !routing.tag.is_empty() {
-        keys.push(Key { hash: topic_hash.tag_key(routing.tag), log_offset, store_timestamp });
+        keys.push(Key {
+            hash: topic_hash.tag_key(routing.tag),
+            log_offset,
+            store_timestamp,
+        });
     }
 }

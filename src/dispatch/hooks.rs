@@ -30,7 +30,13 @@ impl HookRunner {
         if hooks.is_empty() {
             return None;
         }
-        Some(Self { hooks, log, holds, flush_interval: config.checkpoint_interval, finish_at: u64::MAX.into() })
+        Some(Self {
+            hooks,
+            log,
+            holds,
+            flush_interval: config.checkpoint_interval,
+            finish_at: u64::MAX.into(),
+        })
     }
 
     /// Has the thread end once it has offered every record that is dispatched now.
@@ -55,7 +61,7 @@ impl HookRunner {
                 flush_due = after(self.flush_interval);
             }
             match cursor.next(files, dispatched.get(), Check::Checksums)? {
-                Step::Record(record) if record.is_own() => {}
+                Step::Record(record) if record.is_internal() => {}
                 Step::Record(record) => self.for_each_hook(|hook| hook.dispatch(&record))?,
                 Step::Invalid(flaw) => return Err(files.damage(cursor.position(), flaw).into()),
                 Step::End => {
@@ -81,7 +87,10 @@ impl HookRunner {
 
     fn for_each_hook(&self, call: impl Fn(&dyn DispatchHook) -> io::Result<()>) -> Result<()> {
         for hook in &self.hooks {
-            call(&**hook).map_err(|error| Error::Background { thread: Self::THREAD, reason: error.to_string() })?;
+            call(&**hook).map_err(|error| Error::Background {
+                thread: Self::THREAD,
+                reason: error.to_string(),
+            })?;
         }
         Ok(())
     }

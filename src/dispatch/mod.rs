@@ -51,7 +51,14 @@ impl Drop for WaitingReader<'_> {
 
 impl Dispatcher {
     pub fn new(log: Arc<CommitLog>, index: IndexHandle, backlog: Arc<Backlog>, builder: Builder) -> Self {
-        Self { log, index, backlog, builder: Mutex::new(builder), waiting_readers: 0.into(), wake_ups: Mark::new(0) }
+        Self {
+            log,
+            index,
+            backlog,
+            builder: Mutex::new(builder),
+            waiting_readers: 0.into(),
+            wake_ups: Mark::new(0),
+        }
     }
 
     /// The `dispatch` thread: follows the visible position until the store stops.
@@ -86,7 +93,8 @@ impl Dispatcher {
         let records_before = builder.records();
         let position = builder.step(limit)?;
         if builder.records() > records_before {
-            self.backlog.fit_default_cap(builder.records() - records_before, position - position_before);
+            self.backlog
+                .fit_default_cap(builder.records() - records_before, position - position_before);
         }
         dispatched.set(position);
         drop(builder);
@@ -150,7 +158,10 @@ impl Dispatcher {
             self.log.request_commit(target);
         }
         let _waiting = self.register_waiting_reader();
-        positions.dispatched().reached(target, || self.log.health().is_log_halted()).await;
+        positions
+            .dispatched()
+            .reached(target, || self.log.health().is_log_halted())
+            .await;
     }
 
     /// Closes the log file that the dispatcher was reading.

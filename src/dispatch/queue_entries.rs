@@ -92,9 +92,14 @@ impl QueueEntries {
         entry: &Entry,
         last_damage: Option<&Damage>,
     ) -> Result<(), Damage> {
-        record.check_address().map_err(|flaw| self.log_files.damage(entry.log_offset, flaw))?;
+        record
+            .check_topic_and_queue()
+            .map_err(|flaw| self.log_files.damage(entry.log_offset, flaw))?;
         let create = || self.queues.get_or_create(record.topic(), record.queue_id());
-        let queue = self.known.get_or_insert_with(record.topic_bytes(), record.queue_id(), create).clone();
+        let queue = self
+            .known
+            .get_or_insert_with(record.topic_bytes(), record.queue_id(), create)
+            .clone();
         let queue_offset = record.queue_offset();
         let queue_end = queue.entries().end;
         // A restart takes entries off the backlog, so they must have been counted first.
@@ -138,7 +143,11 @@ impl QueueEntries {
         match last_damage {
             // The padding points at the damage and passes every tag filter, so that a get reports the loss.
             Some(damage) if could_be_lost => Ok(match damage.log_offset {
-                Some(log_offset) => Adjustment::Pad(Entry { log_offset, size: FIXED_LEN as u32, tag_code: i64::MAX }),
+                Some(log_offset) => Adjustment::Pad(Entry {
+                    log_offset,
+                    size: FIXED_LEN as u32,
+                    tag_code: i64::MAX,
+                }),
                 None => Adjustment::Restart,
             }),
             _ if entries.is_empty() => Ok(Adjustment::Restart),

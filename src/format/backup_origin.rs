@@ -21,6 +21,9 @@ impl Origin {
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut reader = Reader(sealed::open(MAGIC, bytes).ok()?);
-        Some(Self { copied_to: reader.u64()?, token: reader.array()? })
+        Some(Self {
+            copied_to: reader.u64()?,
+            token: reader.array()?,
+        })
     }
 }

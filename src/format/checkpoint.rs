@@ -99,7 +99,12 @@ impl Checkpoint {
     /// Encodes one checkpoint slot, of [`SLOT_LEN`] bytes.
     pub fn encode(&self) -> Vec<u8> {
         let last_record = self.last_record.unwrap_or_default();
-        let flags = [self.clean, self.untrimmed, self.index_enabled, self.last_record.is_some()];
+        let flags = [
+            self.clean,
+            self.untrimmed,
+            self.index_enabled,
+            self.last_record.is_some(),
+        ];
         let fields: &[&[u8]] = &[
             &MAGIC,
             &VERSION.to_be_bytes(),
@@ -135,7 +140,9 @@ impl Checkpoint {
     }
 
     pub fn decode(slot: &[u8]) -> CheckpointSlot {
-        let Some((content, crc)) = slot.split_last_chunk::<CRC_LEN>() else { return CheckpointSlot::Invalid };
+        let Some((content, crc)) = slot.split_last_chunk::<CRC_LEN>() else {
+            return CheckpointSlot::Invalid;
+        };
         let is_intact =
             slot.len() == SLOT_LEN && slot.starts_with(&MAGIC) && crc32fast::hash(content).to_be_bytes() == *crc;
         if !is_intact {
@@ -164,18 +171,28 @@ impl Checkpoint {
             index_enabled,
             log_file_len: reader.u64()?,
             queue_file_len: reader.u64()?,
-            geometry: Geometry { slots: reader.u32()?, entries: reader.u32()? },
+            geometry: Geometry {
+                slots: reader.u32()?,
+                entries: reader.u32()?,
+            },
             log_start: reader.u64()?,
             log_mark: reader.u64()?,
             last_record: {
                 // The two fields take their place even when there is no last record.
-                let record = RecordId { log_offset: reader.u64()?, store_timestamp: reader.i64()? };
+                let record = RecordId {
+                    log_offset: reader.u64()?,
+                    store_timestamp: reader.i64()?,
+                };
                 has_last_record.then_some(record)
             },
             crc_from: reader.u64()?,
             sync_group_cap: reader.u64()?,
             queue_mark: reader.u64()?,
-            table: TableState { file: reader.u8()?, len: reader.u64()?, crc: reader.u32()? },
+            table: TableState {
+                file: reader.u8()?,
+                len: reader.u64()?,
+                crc: reader.u32()?,
+            },
             index: IndexState {
                 mark: reader.u64()?,
                 first_name: reader.u64()?,
@@ -217,7 +234,9 @@ impl JavaCheckpoint {
     /// Encodes the whole file. The offsets that RocketMQ 5.x keeps after the times are written as 0, which makes
     /// RocketMQ recover by the times.
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = [self.log_time, self.queue_time, self.index_time].map(i64::to_be_bytes).concat();
+        let mut bytes = [self.log_time, self.queue_time, self.index_time]
+            .map(i64::to_be_bytes)
+            .concat();
         bytes.resize(JAVA_LEN, 0);
         bytes
     }

@@ -60,7 +60,9 @@ impl Segment {
 
 impl Manifest {
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = [self.start, self.end, self.log_end, self.clean_end].map(u64::to_be_bytes).concat();
+        let mut bytes = [self.start, self.end, self.log_end, self.clean_end]
+            .map(u64::to_be_bytes)
+            .concat();
         bytes.push(self.tombstones.len() as u8);
         for (offset, time) in &self.tombstones {
             bytes.extend(offset.to_be_bytes());
@@ -101,7 +103,14 @@ impl Manifest {
                 blocks_crc: reader.u32()?,
             });
         }
-        (start <= end).then_some(Self { start, end, log_end, clean_end, tombstones, segments })
+        (start <= end).then_some(Self {
+            start,
+            end,
+            log_end,
+            clean_end,
+            tombstones,
+            segments,
+        })
     }
 }
 
@@ -140,13 +149,15 @@ fn read_record(bytes: &[u8]) -> Result<Record<'_>, Flaw> {
     let log_offset = record::stated_log_offset(bytes);
     // `peek` expects room for a blank after the record, which a segment does not have.
     let bytes_left = (bytes.len() + HEAD_LEN) as u64;
-    let Frame::Record { size } = record::peek(bytes, log_offset, bytes_left)? else { return Err(Flaw::Magic) };
+    let Frame::Record { size } = record::peek(bytes, log_offset, bytes_left)? else {
+        return Err(Flaw::Magic);
+    };
     let record = Record::parse(&bytes[..size])?;
     record.verify(false)?;
     Ok(record)
 }
 
 /// The key by which a record is compacted. As in RocketMQ's compaction, it is the whole `KEYS` property.
-pub(crate) fn key_of<'a>(record: &Record<'a>) -> Option<&'a str> {
+pub(crate) fn compaction_key<'a>(record: &Record<'a>) -> Option<&'a str> {
     record.property(KEYS)
 }

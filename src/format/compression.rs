@@ -16,13 +16,17 @@ const CODEC_SHIFT: u32 = 8;
 /// Compresses the body of a message that asks for compression. Returns `None` if the body is to be stored as it is:
 /// no codec is set, or the body is empty or already compressed.
 pub(crate) fn compressed_body(message: &Message<'_>) -> Result<Option<Vec<u8>>> {
-    let Some(codec) = message.fields.compression else { return Ok(None) };
+    let Some(codec) = message.fields.compression else {
+        return Ok(None);
+    };
     if message.body.is_empty() || message.fields.sys_flag & COMPRESSED != 0 {
         return Ok(None);
     }
     match codecs::compress(codec, message.body) {
         Ok(body) => Ok(Some(body)),
-        Err(cause) => Err(Error::Codec { reason: format!("cannot compress a body with {codec:?}: {cause}") }),
+        Err(cause) => Err(Error::Codec {
+            reason: format!("cannot compress a body with {codec:?}: {cause}"),
+        }),
     }
 }
 
@@ -60,7 +64,10 @@ impl<'a> Record<'a> {
             return Ok(Cow::Borrowed(self.body()));
         }
         let codec_error = |cause: String| Error::Codec {
-            reason: format!("cannot decompress the body at log offset {}: {cause}", self.log_offset()),
+            reason: format!(
+                "cannot decompress the body at log offset {}: {cause}",
+                self.log_offset()
+            ),
         };
         let codec = match (self.sys_flag() & CODEC_MASK) >> CODEC_SHIFT {
             0 | 3 => Compression::Zlib,
@@ -70,10 +77,15 @@ impl<'a> Record<'a> {
         };
         // One byte more than the limit is enough to tell that the body is too large.
         let limit = (max_bytes as u64).saturating_add(1);
-        let body =
-            codecs::decompress(codec, self.body(), limit).map_err(|cause| codec_error(format!("{codec:?}: {cause}")))?;
+        let body = codecs::decompress(codec, self.body(), limit)
+            .map_err(|cause| codec_error(format!("{codec:?}: {cause}")))?;
         if body.len() > max_bytes {
-            return Err(too_large("start of the decompressed body", body.len(), max_bytes, "the reader's"));
+            return Err(too_large(
+                "start of the decompressed body",
+                body.len(),
+                max_bytes,
+                "the reader's",
+            ));
         }
         Ok(Cow::Owned(body))
     }

@@ -47,12 +47,22 @@ impl<'a> Draft<'a> {
     pub fn checked(message: &'a Message<'a>, rules: &Rules) -> Result<Self> {
         topic::check(message.topic)?;
         if message.body.len() > rules.max_body_len {
-            return Err(too_large("body", message.body.len(), rules.max_body_len, "maxMessageSize"));
+            return Err(too_large(
+                "body",
+                message.body.len(),
+                rules.max_body_len,
+                "maxMessageSize",
+            ));
         }
         let properties_len = properties_len(message, rules);
         if properties_len > properties::MAX_LEN {
             let limit_name = "the format's limit for all properties, tag, keys and checksum";
-            return Err(too_large("property list", properties_len, properties::MAX_LEN, limit_name));
+            return Err(too_large(
+                "property list",
+                properties_len,
+                properties::MAX_LEN,
+                limit_name,
+            ));
         }
         check_fields(message)?;
         Ok(Self::new(message, rules, properties_len))
@@ -70,9 +80,18 @@ impl<'a> Draft<'a> {
         // `FIXED_LEN` counts one byte for the topic's length, and a V2 record needs a second.
         let topic_len = message.topic.len() + usize::from(magic(message) == MAGIC_V2);
         let size = FIXED_LEN + v6_hosts * V6_EXTRA_LEN + message.body.len() + topic_len + properties_len;
-        let head_crc = rules.record_crc.then(|| crc32fast::hash(&record::encode_head(size as u32, magic(message))));
+        let head_crc = rules
+            .record_crc
+            .then(|| crc32fast::hash(&record::encode_head(size as u32, magic(message))));
         let body_crc = record::mask_crc(crc32fast::hash(message.body));
-        Self { message, size, store_host, properties_len, body_crc, head_crc }
+        Self {
+            message,
+            size,
+            store_host,
+            properties_len,
+            body_crc,
+            head_crc,
+        }
     }
 
     /// Whether the message gets a queue entry. Prepared and rolled-back messages get none.
@@ -90,7 +109,9 @@ impl<'a> Draft<'a> {
     /// Encodes everything after the record's head into `out`, which must be `size - HEAD_LEN` bytes long.
     #[inline]
     pub fn encode_rest(&self, placement: Placement, out: &mut [u8]) {
-        let Message { topic, body, fields, .. } = self.message;
+        let Message {
+            topic, body, fields, ..
+        } = self.message;
         let mut sys_flag = fields.sys_flag & !(BORN_HOST_V6 | STORE_HOST_V6);
         sys_flag |= if fields.born_host.is_ipv6() { BORN_HOST_V6 } else { 0 };
         sys_flag |= if self.store_host.is_ipv6() { STORE_HOST_V6 } else { 0 };
@@ -131,7 +152,11 @@ impl<'a> Draft<'a> {
 /// A topic whose length does not fit in a signed byte needs the V2 format.
 #[inline]
 fn magic(message: &Message<'_>) -> u32 {
-    if message.topic.len() > i8::MAX as usize { MAGIC_V2 } else { MAGIC_V1 }
+    if message.topic.len() > i8::MAX as usize {
+        MAGIC_V2
+    } else {
+        MAGIC_V1
+    }
 }
 
 #[inline(always)]
@@ -190,7 +215,11 @@ fn properties_len(message: &Message<'_>, rules: &Rules) -> usize {
 fn check_fields(message: &Message<'_>) -> Result<()> {
     let fields = &message.fields;
     if fields.queue_id > i32::MAX as u32 {
-        return Err(invalid(format_args!("queue id {} is outside 0..={}", fields.queue_id, i32::MAX)));
+        return Err(invalid(format_args!(
+            "queue id {} is outside 0..={}",
+            fields.queue_id,
+            i32::MAX
+        )));
     }
     if fields.prepared_transaction_offset < 0 {
         return Err(invalid(format_args!(
@@ -224,7 +253,9 @@ fn check_fields(message: &Message<'_>) -> Result<()> {
 fn check_text(what: &str, text: &str) -> Result<()> {
     let min_byte = text.bytes().fold(u8::MAX, u8::min);
     if min_byte <= VALUE_END {
-        return Err(invalid(format_args!("{what} {text:?} holds byte 0, 1 or 2, which are reserved as separators")));
+        return Err(invalid(format_args!(
+            "{what} {text:?} holds byte 0, 1 or 2, which are reserved as separators"
+        )));
     }
     Ok(())
 }
@@ -236,5 +267,10 @@ fn invalid(reason: std::fmt::Arguments<'_>) -> Error {
 
 #[cold]
 pub(crate) fn too_large(what: &'static str, size: usize, limit: usize, limit_name: &'static str) -> Error {
-    Error::TooLarge { what, size: size as u64, limit: limit as u64, limit_name }
+    Error::TooLarge {
+        what,
+        size: size as u64,
+        limit: limit as u64,
+        limit_name,
+    }
 }

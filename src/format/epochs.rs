@@ -26,20 +26,23 @@ impl Epochs {
         if epoch.number <= self.last_number() {
             return false;
         }
-        self.cut_at(epoch.start);
+        self.truncate_at(epoch.start);
         self.0.push(epoch);
         true
     }
 
     /// Drops the epochs that start at or after `log_offset`.
-    pub fn cut_at(&mut self, log_offset: u64) {
+    pub fn truncate_at(&mut self, log_offset: u64) {
         self.0.retain(|epoch| epoch.start < log_offset);
     }
 
     /// The epoch that contains `log_offset`, and the log offset at which that epoch ends (`u64::MAX` for the newest).
     /// Records from before the first epoch count as part of the first.
     pub fn at(&self, log_offset: u64) -> Option<(Epoch, u64)> {
-        let index = self.0.partition_point(|epoch| epoch.start <= log_offset).saturating_sub(1);
+        let index = self
+            .0
+            .partition_point(|epoch| epoch.start <= log_offset)
+            .saturating_sub(1);
         let epoch = *self.0.get(index)?;
         Some((epoch, self.epoch_end(index, u64::MAX)))
     }
@@ -67,14 +70,21 @@ impl Epochs {
         }
         // A master that received no record of the very first epoch has dropped that epoch, and has a newer one with
         // the same start.
-        let is_replaced = master_epochs.0.iter().any(|other| other.start == first.start && other.number > first.number);
+        let is_replaced = master_epochs
+            .0
+            .iter()
+            .any(|other| other.start == first.start && other.number > first.number);
         is_replaced.then_some(first.start)
     }
 
     /// Encodes the file as lines of text: the number of epochs, the CRC of the later lines, and `NUMBER-START` for each
     /// epoch.
     pub fn encode(&self) -> String {
-        let lines: String = self.0.iter().map(|epoch| format!("{}-{}\n", epoch.number, epoch.start)).collect();
+        let lines: String = self
+            .0
+            .iter()
+            .map(|epoch| format!("{}-{}\n", epoch.number, epoch.start))
+            .collect();
         format!("{}\n{}\n{lines}", self.0.len(), checksum(&lines))
     }
 
@@ -89,13 +99,17 @@ impl Epochs {
     }
 
     pub fn is_in_order(&self) -> bool {
-        self.0.is_sorted_by(|epoch, next| epoch.number < next.number && epoch.start <= next.start)
+        self.0
+            .is_sorted_by(|epoch, next| epoch.number < next.number && epoch.start <= next.start)
     }
 }
 
 fn parse_epoch(line: &str) -> Option<Epoch> {
     let (number, start) = line.split_once('-')?;
-    Some(Epoch { number: number.parse().ok()?, start: start.parse().ok()? })
+    Some(Epoch {
+        number: number.parse().ok()?,
+        start: start.parse().ok()?,
+    })
 }
 
 fn checksum(lines: &str) -> u32 {

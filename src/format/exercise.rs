@@ -34,7 +34,7 @@ fn call_accessors(record: &Record<'_>) {
         black_box(JavaHash::of_topic(record.topic_bytes()).key(key));
     });
     black_box(queue_entry::Entry::of(record, &routing, &[1000, i64::MAX]));
-    black_box(record.check_address().is_ok());
+    black_box(record.check_topic_and_queue().is_ok());
     black_box(record.properties().count());
     black_box(record.keys().count());
     black_box(record.tag());

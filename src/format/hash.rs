@@ -21,7 +21,9 @@ impl JavaHash {
     /// The index hash of a tag, which RocketMQ 5.5 indexes as the key `T#tag`.
     #[inline]
     pub fn tag_key(self, tag: &[u8]) -> u32 {
-        self.append_code_unit(u32::from(b'T')).append_code_unit(u32::from(b'#')).key(tag)
+        self.append_code_unit(u32::from(b'T'))
+            .append_code_unit(u32::from(b'#'))
+            .key(tag)
     }
 
     /// Appends one UTF-16 code unit.
@@ -53,7 +55,9 @@ impl JavaHash {
 
     #[cold]
     fn append_non_ascii(self, text: &[u8]) -> Self {
-        String::from_utf8_lossy(text).encode_utf16().fold(self, |hash, unit| hash.append_code_unit(u32::from(unit)))
+        String::from_utf8_lossy(text)
+            .encode_utf16()
+            .fold(self, |hash, unit| hash.append_code_unit(u32::from(unit)))
     }
 }
 

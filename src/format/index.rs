@@ -17,7 +17,10 @@ pub(crate) struct Geometry {
 }
 
 impl Geometry {
-    pub const DEFAULT: Self = Self { slots: 5_000_000, entries: 20_000_000 };
+    pub const DEFAULT: Self = Self {
+        slots: 5_000_000,
+        entries: 20_000_000,
+    };
 
     /// Whether such a file has room for a key, and is small enough for RocketMQ to map.
     pub fn is_usable(self) -> bool {
@@ -29,7 +32,10 @@ impl Geometry {
         let entries_len = ENTRY_LEN as u64 * u64::from(header.count);
         let slots_len = file_len.checked_sub(HEADER_LEN as u64 + entries_len)?;
         let slots = u32::try_from(slots_len / SLOT_LEN as u64).ok()?;
-        let geometry = Self { slots, entries: header.count };
+        let geometry = Self {
+            slots,
+            entries: header.count,
+        };
         (geometry.is_usable() && geometry.file_len() == file_len).then_some(geometry)
     }
 
@@ -66,8 +72,17 @@ pub(crate) struct Header {
 impl Header {
     /// The header of a new file, which begins at the time and log offset where the `previous` file ends.
     pub fn after(previous: &Self) -> Self {
-        let Self { end_time, end_offset, .. } = *previous;
-        Self { begin_time: end_time, end_time, begin_offset: end_offset, end_offset, used_slots: 0, count: 1 }
+        let Self {
+            end_time, end_offset, ..
+        } = *previous;
+        Self {
+            begin_time: end_time,
+            end_time,
+            begin_offset: end_offset,
+            end_offset,
+            used_slots: 0,
+            count: 1,
+        }
     }
 
     pub fn decode(raw: &[u8; HEADER_LEN]) -> Self {
@@ -109,7 +124,12 @@ impl Header {
         self.end_offset = key.log_offset;
         self.used_slots = self.used_slots.wrapping_add(u32::from(previous == 0));
         self.count += 1;
-        Entry { key_hash: key.hash, log_offset: key.log_offset, seconds, previous }
+        Entry {
+            key_hash: key.hash,
+            log_offset: key.log_offset,
+            seconds,
+            previous,
+        }
     }
 
     /// Whether the record of entry `number` may have a store time in `begin..=end`.

@@ -96,5 +96,8 @@ impl Writer<'_> {
 /// The `N` bytes at position `at`, or zeros if any of them lies outside `bytes`.
 #[inline(always)]
 fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    bytes.get(at..at + N).and_then(|found| found.try_into().ok()).unwrap_or([0; N])
+    bytes
+        .get(at..at + N)
+        .and_then(|found| found.try_into().ok())
+        .unwrap_or([0; N])
 }

@@ -106,7 +106,9 @@ impl<'a> Routing<'a> {
 /// The value of the encoded property `pair`, if it is called `name` and its value is not empty.
 #[inline(always)]
 fn value_of<'a>(name: &str, pair: &'a [u8]) -> Option<&'a [u8]> {
-    pair.strip_prefix(name.as_bytes())?.strip_prefix(&[NAME_END]).filter(|value| !value.is_empty())
+    pair.strip_prefix(name.as_bytes())?
+        .strip_prefix(&[NAME_END])
+        .filter(|value| !value.is_empty())
 }
 
 /// Encodes the `__CRC32#` property. Its value is `crc` in ten decimal digits, the least significant first.

@@ -20,21 +20,31 @@ pub(crate) struct Entry {
 
 impl Entry {
     /// The entry that pads a queue file up to the first message, in a queue that starts above queue offset 0.
-    pub const FILLER: Self = Self { log_offset: 0, size: i32::MAX as u32, tag_code: 0 };
+    pub const FILLER: Self = Self {
+        log_offset: 0,
+        size: i32::MAX as u32,
+        tag_code: 0,
+    };
 
     /// Builds the entry for `record`. The entry of a delayed message has the due time in place of the tag's hash.
     #[inline(always)]
     pub fn of(record: &Record<'_>, routing: &Routing<'_>, delay_levels_ms: &[i64]) -> Self {
         let mut tag_code = hash::tag_code(routing.tag);
         if !routing.delay_level.is_empty() && record.topic_bytes() == topic::SCHEDULE.as_bytes() {
-            let level = str::from_utf8(routing.delay_level).ok().and_then(|text| text.parse::<usize>().ok());
+            let level = str::from_utf8(routing.delay_level)
+                .ok()
+                .and_then(|text| text.parse::<usize>().ok());
             // Levels count from 1. A level above the highest is treated as the highest, and level 0 as no delay.
             let index = level.and_then(|level| level.min(delay_levels_ms.len()).checked_sub(1));
             if let Some(index) = index {
                 tag_code = record.store_timestamp().saturating_add(delay_levels_ms[index]);
             }
         }
-        Self { log_offset: record.log_offset(), size: record.as_bytes().len() as u32, tag_code }
+        Self {
+            log_offset: record.log_offset(),
+            size: record.as_bytes().len() as u32,
+            tag_code,
+        }
     }
 
     #[inline]

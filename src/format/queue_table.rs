@@ -33,7 +33,12 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<Vec<Row>> {
             return None;
         }
         let topic = String::from_utf8_lossy(topic).into_owned();
-        let row = Row { topic, queue_id: reader.u32()?, first: reader.u64()?, end: reader.u64()? };
+        let row = Row {
+            topic,
+            queue_id: reader.u32()?,
+            first: reader.u64()?,
+            end: reader.u64()?,
+        };
         if row.first > row.end {
             return None;
         }

@@ -28,7 +28,7 @@ pub(crate) const V6_EXTRA_LEN: usize = 12;
 
 /// The prepared-transaction offset of a placeholder, which `repair` writes for a lost message.
 /// Puts refuse negative values, so no user's message has this one.
-pub(crate) const PLACEHOLDER_MARK: i64 = i64::from_be_bytes(*b"\xFFMQSLOST");
+pub(crate) const PLACEHOLDER_MARKER: i64 = i64::from_be_bytes(*b"\xFFMQSLOST");
 /// The prepared-transaction offset of a control record. Puts refuse negative values, so no user's message has this one.
 pub(super) const CONTROL_MARKER: i64 = i64::from_be_bytes(*b"\xFFMQSCTRL");
 
@@ -156,7 +156,10 @@ impl HostLayout {
     #[inline]
     fn from_record(bytes: &[u8]) -> Self {
         let sys_flag = i32::from_be_bytes(field(bytes, SYS_FLAG_AT));
-        Self { born_v6: sys_flag & BORN_HOST_V6 != 0, store_v6: sys_flag & STORE_HOST_V6 != 0 }
+        Self {
+            born_v6: sys_flag & BORN_HOST_V6 != 0,
+            store_v6: sys_flag & STORE_HOST_V6 != 0,
+        }
     }
 
     #[inline]
@@ -222,7 +225,12 @@ impl<'a> Record<'a> {
         if properties.len() != usize::from(properties_len) {
             return None;
         }
-        Some(Self { bytes, body, topic, properties })
+        Some(Self {
+            bytes,
+            body,
+            topic,
+            properties,
+        })
     }
 
     /// Checks the CRC of the whole record. A record without that CRC fails if `crc_required` is set, and otherwise
@@ -233,7 +241,11 @@ impl<'a> Record<'a> {
             Some(digits) => {
                 let covered = &self.bytes[..self.bytes.len() - CRC_LEN];
                 let actual = u64::from(mask_crc(crc32fast::hash(covered)));
-                if properties::parse_crc_digits(digits) == Some(actual) { Ok(()) } else { Err(Flaw::RecordCrc) }
+                if properties::parse_crc_digits(digits) == Some(actual) {
+                    Ok(())
+                } else {
+                    Err(Flaw::RecordCrc)
+                }
             }
             None if crc_required => Err(Flaw::NoRecordCrc),
             None => self.verify_without_record_crc(),
@@ -246,7 +258,7 @@ impl<'a> Record<'a> {
         if mask_crc(crc32fast::hash(self.body)) != self.body_crc() {
             return Err(Flaw::BodyCrc);
         }
-        self.check_address()?;
+        self.check_topic_and_queue()?;
         if self.properties.first() == Some(&0) || self.properties.last() == Some(&0) {
             return Err(Flaw::Properties);
         }
@@ -257,7 +269,7 @@ impl<'a> Record<'a> {
     }
 
     /// Checks that the topic, queue id and queue offset are safe to turn into a path and a file position.
-    pub(crate) fn check_address(&self) -> Result<(), Flaw> {
+    pub(crate) fn check_topic_and_queue(&self) -> Result<(), Flaw> {
         let is_safe =
             topic::is_path_safe(self.topic) && self.queue_id() <= i32::MAX as u32 && self.queue_offset() < (1 << 56);
         if is_safe { Ok(()) } else { Err(Flaw::Address) }
@@ -282,13 +294,13 @@ impl<'a> Record<'a> {
     /// Whether `repair` wrote this record in the place of a lost message.
     #[inline]
     pub(crate) fn is_placeholder(&self) -> bool {
-        self.prepared_transaction_offset() == PLACEHOLDER_MARK
+        self.prepared_transaction_offset() == PLACEHOLDER_MARKER
     }
 
     /// Whether the store wrote the record for itself: a placeholder or padding from `repair`, or a control record.
     #[inline]
-    pub(crate) fn is_own(&self) -> bool {
-        matches!(self.prepared_transaction_offset(), PLACEHOLDER_MARK | CONTROL_MARKER)
+    pub(crate) fn is_internal(&self) -> bool {
+        matches!(self.prepared_transaction_offset(), PLACEHOLDER_MARKER | CONTROL_MARKER)
     }
 
     /// The log offset just past the record.
@@ -321,12 +333,17 @@ impl<'a> Record<'a> {
 
     /// The keys in the `KEYS` property.
     pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.property(KEYS).unwrap_or_default().split(' ').filter(|key| !key.is_empty())
+        self.property(KEYS)
+            .unwrap_or_default()
+            .split(' ')
+            .filter(|key| !key.is_empty())
     }
 
     /// The value of a property. As in RocketMQ, an empty value counts as absent.
     pub fn property(&self, name: &str) -> Option<&'a str> {
-        let (_, value) = properties::pairs(self.properties).filter(|(other, _)| *other == name.as_bytes()).last()?;
+        let (_, value) = properties::pairs(self.properties)
+            .filter(|(other, _)| *other == name.as_bytes())
+            .last()?;
         str::from_utf8(value).ok()
     }
 
@@ -411,7 +428,10 @@ impl<'a> Record<'a> {
 
     /// The id by which [`Store::get_by_id`](crate::Store::get_by_id) finds the message.
     pub fn message_id(&self) -> MessageId {
-        MessageId { store_host: self.store_host(), log_offset: self.log_offset() }
+        MessageId {
+            store_host: self.store_host(),
+            log_offset: self.log_offset(),
+        }
     }
 
     #[inline(always)]

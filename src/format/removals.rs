@@ -16,9 +16,9 @@ pub(crate) struct Removal {
     pub deleted_at: u64,
 }
 
-pub(crate) type ByTopic = BTreeMap<String, Removal>;
+pub(crate) type RemovalsByTopic = BTreeMap<String, Removal>;
 
-pub(crate) fn encode(removals: &ByTopic) -> Vec<u8> {
+pub(crate) fn encode(removals: &RemovalsByTopic) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (topic, removal) in removals {
         bytes.push(topic.len() as u8);
@@ -30,12 +30,15 @@ pub(crate) fn encode(removals: &ByTopic) -> Vec<u8> {
 }
 
 /// Decodes every topic's row. Returns `None` if one is malformed.
-pub(crate) fn decode(bytes: &[u8]) -> Option<ByTopic> {
+pub(crate) fn decode(bytes: &[u8]) -> Option<RemovalsByTopic> {
     let mut reader = Reader(bytes);
-    let mut removals = ByTopic::new();
+    let mut removals = RemovalsByTopic::new();
     while let Some(topic_len) = reader.u8() {
         let topic = str::from_utf8(reader.bytes(usize::from(topic_len))?).ok()?;
-        let removal = Removal { floor: reader.u64()?, deleted_at: reader.u64()? };
+        let removal = Removal {
+            floor: reader.u64()?,
+            deleted_at: reader.u64()?,
+        };
         removals.insert(topic.to_owned(), removal);
     }
     Some(removals)

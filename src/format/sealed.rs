@@ -28,7 +28,9 @@ pub(crate) fn seal(magic: [u8; 8], content: &[u8]) -> Vec<u8> {
 pub(crate) fn open(magic: [u8; 8], bytes: &[u8]) -> Result<&[u8], Unreadable> {
     let (first, second) = bytes.split_at(bytes.len() / 2);
     for copy in [first, second] {
-        let Some((covered, crc)) = copy.split_last_chunk::<4>() else { continue };
+        let Some((covered, crc)) = copy.split_last_chunk::<4>() else {
+            continue;
+        };
         let is_intact =
             covered.len() >= HEAD_LEN && covered.starts_with(&magic) && crc32fast::hash(covered).to_be_bytes() == *crc;
         if !is_intact {

@@ -28,12 +28,20 @@ static ALLOWED: [bool; 256] = {
 pub(crate) fn check(topic: &str) -> Result<()> {
     // The fast path accepts ordinary names. Retry topics and reserved names start with `%`.
     let is_ordinary = (1..=MAX_LEN).contains(&topic.len()) && !topic.starts_with('%');
-    if is_ordinary && topic.bytes().all(|b| ALLOWED[usize::from(b)]) { Ok(()) } else { check_slow_path(topic) }
+    if is_ordinary && topic.bytes().all(|b| ALLOWED[usize::from(b)]) {
+        Ok(())
+    } else {
+        check_slow_path(topic)
+    }
 }
 
 /// Applies the whole rule for topic names, and says which part of the rule a name breaks.
 fn check_slow_path(topic: &str) -> Result<()> {
-    let limit = if topic.starts_with(RETRY_PREFIX) { MAX_RETRY_LEN } else { MAX_LEN };
+    let limit = if topic.starts_with(RETRY_PREFIX) {
+        MAX_RETRY_LEN
+    } else {
+        MAX_LEN
+    };
     if topic.len() > limit {
         return Err(Error::TooLarge {
             what: "topic",
@@ -69,7 +77,9 @@ pub(crate) fn check_group(group: &str) -> Result<()> {
         return Ok(());
     }
     let shown: String = group.chars().take(300).collect();
-    Err(Error::invalid_request(format!("group {shown:?} is not 1 to 255 of a-z A-Z 0-9 _ - % |")))
+    Err(Error::invalid_request(format!(
+        "group {shown:?} is not 1 to 255 of a-z A-Z 0-9 _ - % |"
+    )))
 }
 
 /// Whether a name found on disk is safe as a directory name. This is looser than [`check`],

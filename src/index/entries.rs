@@ -31,14 +31,20 @@ impl EntryReader {
     }
 
     fn new(file: Arc<File>, geometry: Geometry, block_entries: usize) -> Self {
-        Self { file, geometry, block: vec![[0; ENTRY_LEN]; block_entries], block_start: None }
+        Self {
+            file,
+            geometry,
+            block: vec![[0; ENTRY_LEN]; block_entries],
+            block_start: None,
+        }
     }
 
     pub fn get(&mut self, number: u32) -> Result<Entry> {
         let index_in_block = number % self.block.len() as u32;
         let block_start = number - index_in_block;
         if self.block_start != Some(block_start) {
-            self.file.read(self.geometry.entry_position(block_start), self.block.as_flattened_mut())?;
+            self.file
+                .read(self.geometry.entry_position(block_start), self.block.as_flattened_mut())?;
             self.block_start = Some(block_start);
         }
         Ok(Entry::decode(&self.block[index_in_block as usize]))

@@ -66,7 +66,7 @@ impl IndexDir {
 
 /// The key index of an open store.
 pub(crate) struct Index {
-    pub dir: IndexDir,
+    dir: IndexDir,
     state: Mutex<State>,
     /// Locked, before `state`, while entries are spilled or files are created or removed.
     /// It contains the buffer that a spill copies entries to.
@@ -109,7 +109,13 @@ struct LiveFile {
 impl LiveFile {
     /// Starts from a file in which every entry that `header` counts is published.
     fn new(slots: Slots, header: Header) -> Self {
-        Self { slots, spilled_end: header.count, pending: Vec::new(), file: None, published: header }
+        Self {
+            slots,
+            spilled_end: header.count,
+            pending: Vec::new(),
+            file: None,
+            published: header,
+        }
     }
 
     /// Adds an entry for each of `keys`, and counts it in `header`. The file must have room for all of them.
@@ -144,9 +150,16 @@ impl State {
 
 impl Index {
     /// Builds the index from the files that a survey kept, which cover the log up to the log offset `mark`.
-    pub fn new(dir: IndexDir, kept: survey::Kept, mark: u64) -> Self {
-        let mut files: Vec<_> =
-            kept.files.iter().map(|&(name, header)| IndexFile { name, header, live: None }).collect();
+    pub fn new(dir: IndexDir, kept: survey::KeptFiles, mark: u64) -> Self {
+        let mut files: Vec<_> = kept
+            .files
+            .iter()
+            .map(|&(name, header)| IndexFile {
+                name,
+                header,
+                live: None,
+            })
+            .collect();
         if let Some(newest) = files.last_mut()
             && let Some(slots) = kept.slots
         {
@@ -161,6 +174,11 @@ impl Index {
         }
     }
 
+    #[inline]
+    pub fn dir(&self) -> &IndexDir {
+        &self.dir
+    }
+
     /// Adds the keys of a run of records, in memory.
     /// The last of the records starts at the log offset `last_record_offset` and ends at `mark`.
     pub fn add(&self, mut keys: &[Key], last_record_offset: u64, mark: u64) -> Result<()> {
@@ -170,8 +188,10 @@ impl Index {
             let Some((header, live)) = state.file_with_room(&self.dir) else {
                 // As in RocketMQ, the first record after the one that filled a file starts the next file, even if that
                 // record has no key.
-                let filled_by_last_record =
-                    state.files.last().is_some_and(|full| full.header.end_offset >= last_record_offset);
+                let filled_by_last_record = state
+                    .files
+                    .last()
+                    .is_some_and(|full| full.header.end_offset >= last_record_offset);
                 if keys.is_empty() && filled_by_last_record {
                     break;
                 }
@@ -201,25 +221,29 @@ impl Index {
         let name = local_time_digits(self.dir.disk.now_ms()).max(previous_name + 1);
         let header = Header::after(&previous_header);
         let live = LiveFile::new(Slots::new(self.dir.geometry)?, header);
-        state.files.push(IndexFile { name, header, live: Some(live) });
+        state.files.push(IndexFile {
+            name,
+            header,
+            live: Some(live),
+        });
         Ok(())
     }
 
     /// Moves the index's mark over a stretch of the log that contains no record.
-    pub fn pass_to(&self, mark: u64) {
+    pub fn advance_mark(&self, mark: u64) {
         self.state.lock().mark = mark;
     }
 
     /// Expires the files that are named below `kept_name` and have only keys of records below `log_start`.
     /// Returns their names, for the caller to delete the files.
-    pub fn give_up_below(&self, log_start: u64, kept_name: u64) -> Vec<u64> {
+    pub fn expire_below(&self, log_start: u64, kept_name: u64) -> Vec<u64> {
         let is_expired =
             |file: &IndexFile| file.name < kept_name && file.live.is_none() && file.header.end_offset < log_start;
         let mut state = self.state.lock();
         let expired_count = state.files.iter().take_while(|file| is_expired(file)).count();
         let expired_names = state.files.drain(..expired_count).map(|file| file.name).collect();
         drop(state);
-        drop(self.read_files.take_out(|&name| name < kept_name));
+        drop(self.read_files.remove_matching(|&name| name < kept_name));
         expired_names
     }
 
@@ -244,7 +268,11 @@ impl Index {
     /// Whether the file called `name` has exactly the `expected` slots.
     pub fn has_slots(&self, name: u64, expected: &Slots) -> Result<bool> {
         let state = self.state.lock();
-        let live = state.files.iter().find(|file| file.name == name).and_then(|file| file.live.as_ref());
+        let live = state
+            .files
+            .iter()
+            .find(|file| file.name == name)
+            .and_then(|file| file.live.as_ref());
         if let Some(live) = live {
             return Ok(live.slots.values().eq(expected.values()));
         }

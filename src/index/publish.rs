@@ -16,7 +16,7 @@ pub(crate) struct Snapshot {
     /// What the checkpoint records once the snapshot is published.
     pub state: IndexState,
     /// The end time of the newest full file, which RocketMQ's checkpoint records.
-    pub full_until: i64,
+    pub last_full_end_time: i64,
     /// The name and header of each file that was live. These are the files that the publish writes.
     live_files: Vec<(u64, Header)>,
 }
@@ -25,13 +25,19 @@ impl State {
     /// The part in memory of the file called `name`, which must be live.
     fn live_mut(&mut self, name: u64) -> &mut LiveFile {
         let file = self.files.iter_mut().rev().find(|file| file.name == name);
-        file.and_then(|file| file.live.as_mut()).expect("only a publish ends a file's time in memory")
+        file.and_then(|file| file.live.as_mut())
+            .expect("only a publish ends a file's time in memory")
     }
 
     /// The names of the live files, oldest first.
     fn live_names(&self) -> Vec<u64> {
-        let mut names: Vec<u64> =
-            self.files.iter().rev().take_while(|file| file.live.is_some()).map(|file| file.name).collect();
+        let mut names: Vec<u64> = self
+            .files
+            .iter()
+            .rev()
+            .take_while(|file| file.live.is_some())
+            .map(|file| file.name)
+            .collect();
         names.reverse();
         names
     }
@@ -42,8 +48,13 @@ impl State {
     /// slot that is ahead of the header. A provisional header ends later, which makes RocketMQ rebuild the file.
     fn provisional_header(&self, name: u64, header: Header) -> Header {
         let older_files = self.files.iter().take_while(|file| file.name < name);
-        let latest_end_time = older_files.map(|file| file.header.end_time).fold(header.end_time, i64::max);
-        Header { end_time: latest_end_time.saturating_add(1), ..header }
+        let latest_end_time = older_files
+            .map(|file| file.header.end_time)
+            .fold(header.end_time, i64::max);
+        Header {
+            end_time: latest_end_time.saturating_add(1),
+            ..header
+        }
     }
 
     /// The header that a file must have before new slots are written: the last published header, made provisional.
@@ -54,8 +65,16 @@ impl State {
 
     /// The header to write after the slots: the snapshot's, made provisional if the file has gained keys since.
     fn header_after_slots(&self, name: u64, snapshot_header: Header) -> Header {
-        let is_current = self.files.iter().rev().any(|file| file.name == name && file.header == snapshot_header);
-        if is_current { snapshot_header } else { self.provisional_header(name, snapshot_header) }
+        let is_current = self
+            .files
+            .iter()
+            .rev()
+            .any(|file| file.name == name && file.header == snapshot_header);
+        if is_current {
+            snapshot_header
+        } else {
+            self.provisional_header(name, snapshot_header)
+        }
     }
 }
 
@@ -69,7 +88,9 @@ impl Index {
     /// Spills the entries that are in memory, but does not wait for a publish, which may take seconds.
     /// It does nothing if another thread has the write lock.
     pub fn try_spill(&self) -> Result<()> {
-        let Some(mut buffer) = self.write_lock.try_lock() else { return Ok(()) };
+        let Some(mut buffer) = self.write_lock.try_lock() else {
+            return Ok(());
+        };
         self.spill_locked(&mut buffer)
     }
 
@@ -116,10 +137,12 @@ impl Index {
 
     /// Creates a file that gets its name only once what `fill` writes is durable. The caller must have the write lock.
     fn create_file(&self, name: u64, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        self.dir.disk.write_and_rename(&self.dir.temp_path(), &self.dir.path(name), |file| {
-            file.set_len(self.dir.geometry.file_len())?;
-            fill(file)
-        })
+        self.dir
+            .disk
+            .write_and_rename(&self.dir.temp_path(), &self.dir.path(name), |file| {
+                file.set_len(self.dir.geometry.file_len())?;
+                fill(file)
+            })
     }
 
     /// Opens the live file called `name`, and keeps it open for later writes.
@@ -140,7 +163,10 @@ impl Index {
             if file.is_linked()? {
                 continue;
             }
-            log::warn!("{} was removed by another process, and is being put back", file.path().display());
+            log::warn!(
+                "{} was removed by another process, and is being put back",
+                file.path().display()
+            );
             self.create_file(name, |copy| {
                 for piece in file.data_pieces(0..self.dir.geometry.file_len())? {
                     file.copy_to(piece.clone(), copy, piece.start)?;
@@ -171,12 +197,16 @@ impl Index {
     /// Takes a snapshot, which must be published before the next is taken.
     pub fn snapshot(&self) -> Snapshot {
         let state = self.state.lock();
-        let live_files =
-            state.files.iter().filter(|file| file.live.is_some()).map(|file| (file.name, file.header)).collect();
+        let live_files = state
+            .files
+            .iter()
+            .filter(|file| file.live.is_some())
+            .map(|file| (file.name, file.header))
+            .collect();
         let all_files = state.names_and_headers();
         Snapshot {
-            state: survey::state_of(&all_files, state.mark),
-            full_until: survey::full_until(&self.dir, &all_files),
+            state: survey::checkpoint_state_of(&all_files, state.mark),
+            last_full_end_time: survey::last_full_end_time(&self.dir, &all_files),
             live_files,
         }
     }
@@ -191,7 +221,7 @@ impl Index {
         if !snapshot.live_files.is_empty() {
             // RocketMQ, when started on a running store, leaves an index file of its own.
             // Removing such files also syncs the directory, which makes the names of new files durable.
-            survey::remove_others(&self.dir, &self.files())?;
+            survey::remove_files_except(&self.dir, &self.files())?;
         }
         self.record_published(snapshot);
         Ok(())

@@ -13,7 +13,9 @@ use crate::format::index::Header;
 /// A crash in the middle of a publish leaves slots that point at entries beyond the header. Those entries were synced
 /// first, and the oldest of them in each chain links to the entry that the slot pointed at before.
 pub(super) fn slots_at_header(dir: &IndexDir, name: u64, header: &Header) -> Result<Option<Slots>> {
-    let Some(file) = dir.disk.open_if_present(&dir.path(name), Access::Read)? else { return Ok(None) };
+    let Some(file) = dir.disk.open_if_present(&dir.path(name), Access::Read)? else {
+        return Ok(None);
+    };
     let mut slots = Slots::load(&file, dir.geometry)?;
     let highest_number = slots.values().fold(0, u32::max);
     if highest_number < header.count {
@@ -54,7 +56,9 @@ pub(super) fn header_before(dir: &IndexDir, name: u64, mut header: Header, log_o
         return Ok(Truncated::Empty);
     }
     header.end_offset = entries.get(header.count - 1)?.log_offset;
-    let Some(slots) = slots_at_header(dir, name, &header)? else { return Ok(Truncated::Unknown) };
+    let Some(slots) = slots_at_header(dir, name, &header)? else {
+        return Ok(Truncated::Unknown);
+    };
     header.used_slots = slots.used_count();
     Ok(Truncated::To(header))
 }

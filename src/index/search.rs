@@ -52,7 +52,11 @@ impl Index {
         mut visit: impl FnMut(u64) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let geometry = self.dir.geometry;
-        let query = Query { key_hash, slot: geometry.slot_of(key_hash), times };
+        let query = Query {
+            key_hash,
+            slot: geometry.slot_of(key_hash),
+            times,
+        };
         let mut last_searched_name = u64::MAX;
         while let Some(chain) = self.start_chain(&query, last_searched_name) {
             last_searched_name = chain.name;

@@ -45,7 +45,9 @@ impl Slots {
 
     #[inline]
     pub fn get(&self, slot: u32) -> u32 {
-        self.image[Self::position(slot)..].first_chunk().map_or(0, |raw| u32::from_be_bytes(*raw))
+        self.image[Self::position(slot)..]
+            .first_chunk()
+            .map_or(0, |raw| u32::from_be_bytes(*raw))
     }
 
     /// Points `slot` at the entry `number`, and returns the entry number that the slot contained before.
@@ -65,7 +67,11 @@ impl Slots {
 
     /// The entry number in each slot, in slot order.
     pub fn values(&self) -> impl Iterator<Item = u32> {
-        self.image[HEADER_LEN..].as_chunks().0.iter().map(|raw| u32::from_be_bytes(*raw))
+        self.image[HEADER_LEN..]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|raw| u32::from_be_bytes(*raw))
     }
 
     /// How many slots are not empty.
@@ -89,7 +95,9 @@ impl Slots {
             let start = (page * PAGE_LEN).max(HEADER_LEN);
             let end = ((page + 1) * PAGE_LEN).min(self.image.len());
             let len = end - start;
-            let Some(copy) = batch.bytes.get_mut(filled..filled + len) else { return page };
+            let Some(copy) = batch.bytes.get_mut(filled..filled + len) else {
+                return page;
+            };
             copy.copy_from_slice(&self.image[start..end]);
             filled += len;
             *is_dirty = false;
@@ -119,7 +127,10 @@ pub(super) struct PageBatch {
 
 impl PageBatch {
     pub fn new() -> Result<Self> {
-        Ok(Self { bytes: Buffer::new(BATCH_LEN)?, runs: Vec::new() })
+        Ok(Self {
+            bytes: Buffer::new(BATCH_LEN)?,
+            runs: Vec::new(),
+        })
     }
 
     pub fn is_empty(&self) -> bool {

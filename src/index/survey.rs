@@ -11,7 +11,7 @@ use crate::format::index::{HEADER_LEN, Header, NAME_DIGITS};
 use crate::format::parse_number_name;
 
 /// A file in the index directory, with the length and header that it has on disk.
-pub(crate) struct Listed {
+pub(crate) struct ListedIndexFile {
     pub name: u64,
     pub len: u64,
     pub header: Header,
@@ -19,7 +19,7 @@ pub(crate) struct Listed {
 
 /// The files that an open keeps, and that the index continues from.
 #[derive(Default)]
-pub(crate) struct Kept {
+pub(crate) struct KeptFiles {
     /// Each file's name and header, oldest first.
     pub files: Vec<(u64, Header)>,
     /// The newest file's slots, unless that file is full.
@@ -27,32 +27,49 @@ pub(crate) struct Kept {
 }
 
 /// Lists the index files in `dir`, oldest first.
-pub(crate) fn list(disk: &Disk, dir: &Path) -> Result<Vec<Listed>> {
+pub(crate) fn list(disk: &Disk, dir: &Path) -> Result<Vec<ListedIndexFile>> {
     let mut listed = Vec::new();
     for file_name in disk.list(dir)? {
         let path = dir.join(&file_name);
         let Some(len) = disk.file_len(&path)? else { continue };
-        let Some(name) = parse_number_name(&file_name, NAME_DIGITS) else { continue };
-        let Some(file) = disk.open_if_present(&path, Access::Read)? else { continue };
+        let Some(name) = parse_number_name(&file_name, NAME_DIGITS) else {
+            continue;
+        };
+        let Some(file) = disk.open_if_present(&path, Access::Read)? else {
+            continue;
+        };
         let mut raw = [0; HEADER_LEN];
         file.read(0, &mut raw)?;
-        listed.push(Listed { name, len, header: Header::decode(&raw) });
+        listed.push(ListedIndexFile {
+            name,
+            len,
+            header: Header::decode(&raw),
+        });
     }
     Ok(listed)
 }
 
 /// What a checkpoint records of an index whose `files` cover the log up to the log offset `mark`.
-pub(crate) fn state_of(files: &[(u64, Header)], mark: u64) -> IndexState {
+pub(crate) fn checkpoint_state_of(files: &[(u64, Header)], mark: u64) -> IndexState {
     let Some((&(last_name, last_header), full_files)) = files.split_last() else {
-        return IndexState { mark, ..IndexState::default() };
+        return IndexState {
+            mark,
+            ..IndexState::default()
+        };
     };
     let (first_name, _) = files[0];
-    IndexState { mark, first_name, last_name, last_header, full_files_crc: crc_of(full_files) }
+    IndexState {
+        mark,
+        first_name,
+        last_name,
+        last_header,
+        full_files_crc: crc_of(full_files),
+    }
 }
 
 /// Removes from `state` the files that have expired, which are those that are not among the `remaining` files.
 /// Remaining files that are newer than `state` are ignored.
-pub(crate) fn restate(state: &mut IndexState, remaining: &[(u64, Header)]) {
+pub(crate) fn remove_expired_from_state(state: &mut IndexState, remaining: &[(u64, Header)]) {
     let full_count = remaining.partition_point(|&(name, _)| name < state.last_name);
     let full_files = &remaining[..full_count];
     state.first_name = full_files.first().map_or(state.last_name, |&(name, _)| name);
@@ -60,7 +77,7 @@ pub(crate) fn restate(state: &mut IndexState, remaining: &[(u64, Header)]) {
 }
 
 /// The end time of the newest full file, or 0 if no file is full.
-pub(crate) fn full_until(dir: &IndexDir, files: &[(u64, Header)]) -> i64 {
+pub(crate) fn last_full_end_time(dir: &IndexDir, files: &[(u64, Header)]) -> i64 {
     let newest_full = files.iter().rev().find(|(_, header)| dir.is_full(header));
     newest_full.map_or(0, |(_, header)| header.end_time)
 }
@@ -78,20 +95,32 @@ fn crc_of(files: &[(u64, Header)]) -> u32 {
 /// Chooses the files to keep by the `state` that our checkpoint records.
 ///
 /// The flag is true if the files are all that `state` describes. If it is false, they are the part that is intact.
-pub(crate) fn as_checkpointed(dir: &IndexDir, listed: &[Listed], state: &IndexState) -> Result<(Kept, bool)> {
+pub(crate) fn keep_checkpointed_files(
+    dir: &IndexDir,
+    listed: &[ListedIndexFile],
+    state: &IndexState,
+) -> Result<(KeptFiles, bool)> {
     if state.last_name == 0 {
-        return Ok((Kept::default(), true));
+        return Ok((KeptFiles::default(), true));
     }
-    let has_right_len = |file: &Listed| file.len == dir.geometry.file_len();
+    let has_right_len = |file: &ListedIndexFile| file.len == dir.geometry.file_len();
 
     let full_names = state.first_name..state.last_name;
-    let full_files = listed.iter().filter(|file| has_right_len(file) && full_names.contains(&file.name));
-    let mut kept = Kept { files: full_files.map(|file| (file.name, file.header)).collect(), slots: None };
+    let full_files = listed
+        .iter()
+        .filter(|file| has_right_len(file) && full_names.contains(&file.name));
+    let mut kept = KeptFiles {
+        files: full_files.map(|file| (file.name, file.header)).collect(),
+        slots: None,
+    };
     if crc_of(&kept.files) != state.full_files_crc {
-        return Ok((Kept::default(), false));
+        return Ok((KeptFiles::default(), false));
     }
 
-    let Some(newest) = listed.iter().find(|file| has_right_len(file) && file.name == state.last_name) else {
+    let Some(newest) = listed
+        .iter()
+        .find(|file| has_right_len(file) && file.name == state.last_name)
+    else {
         return Ok((kept, false));
     };
     let header = state.last_header;
@@ -110,12 +139,19 @@ pub(crate) fn as_checkpointed(dir: &IndexDir, listed: &[Listed], state: &IndexSt
 
 /// Chooses the files to keep when a store is adopted: the oldest files, up to the first that looks damaged or whose
 /// header `is_durable` rejects. No file is kept after one that is not full.
-pub(crate) fn as_found(dir: &IndexDir, listed: &[Listed], is_durable: impl Fn(&Header) -> bool) -> Result<Kept> {
-    let mut kept = Kept::default();
+pub(crate) fn keep_adopted_files(
+    dir: &IndexDir,
+    listed: &[ListedIndexFile],
+    is_durable: impl Fn(&Header) -> bool,
+) -> Result<KeptFiles> {
+    let mut kept = KeptFiles::default();
     for file in listed {
         let mut header = file.header;
         let fits_geometry = file.len == dir.geometry.file_len() && header.count <= dir.geometry.entries;
-        let is_in_order = kept.files.last().is_none_or(|(_, previous)| previous.end_offset <= header.end_offset);
+        let is_in_order = kept
+            .files
+            .last()
+            .is_none_or(|(_, previous)| previous.end_offset <= header.end_offset);
         if !fits_geometry || !is_in_order || !is_durable(&header) {
             break;
         }
@@ -136,7 +172,11 @@ pub(crate) fn as_found(dir: &IndexDir, listed: &[Listed], is_durable: impl Fn(&H
 
 /// What a checkpoint would record of an index with these `files` just before the record at `log_offset`.
 /// Returns `None` if the slots cannot be rolled back that far.
-pub(crate) fn as_of(dir: &IndexDir, mut files: Vec<(u64, Header)>, log_offset: u64) -> Result<Option<IndexState>> {
+pub(crate) fn checkpoint_state_before(
+    dir: &IndexDir,
+    mut files: Vec<(u64, Header)>,
+    log_offset: u64,
+) -> Result<Option<IndexState>> {
     while let Some((name, header)) = files.last_mut()
         && header.end_offset >= log_offset
     {
@@ -148,13 +188,15 @@ pub(crate) fn as_of(dir: &IndexDir, mut files: Vec<(u64, Header)>, log_offset: u
             Truncated::Unknown => return Ok(None),
         }
     }
-    Ok(Some(state_of(&files, log_offset)))
+    Ok(Some(checkpoint_state_of(&files, log_offset)))
 }
 
 /// Durably removes every index file that is not in `kept`, newest first, and any file that was left half built.
-pub(crate) fn remove_others(dir: &IndexDir, kept: &[(u64, Header)]) -> Result<()> {
+pub(crate) fn remove_files_except(dir: &IndexDir, kept: &[(u64, Header)]) -> Result<()> {
     for file_name in dir.disk.list(&dir.dir)?.iter().rev() {
-        let Some(name) = parse_number_name(file_name, NAME_DIGITS) else { continue };
+        let Some(name) = parse_number_name(file_name, NAME_DIGITS) else {
+            continue;
+        };
         let is_kept = kept.binary_search_by_key(&name, |&(kept_name, _)| kept_name).is_ok();
         if !is_kept {
             dir.disk.remove(&dir.path(name))?;

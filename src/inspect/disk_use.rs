@@ -36,7 +36,7 @@ impl DiskUse {
         let (files, disk) = (state.log().files(), &state.config().disk);
         let queue_len = |entries: std::ops::Range<u64>| (entries.end - entries.start) * queue_entry::ENTRY_LEN as u64;
         let mut found = Self {
-            log: files.bases_on_disk()?.len() as u64 * files.file_len,
+            log: files.bases_on_disk()?.len() as u64 * files.file_len(),
             queues: state
                 .queues()
                 .all()
@@ -53,7 +53,7 @@ impl DiskUse {
             ..Self::default()
         };
         if let Some(index) = state.index().get() {
-            let slots_len = index.dir.geometry.entry_position(0);
+            let slots_len = index.dir().geometry.entry_position(0);
             let len = |header: &index::Header| {
                 slots_len.min(u64::from(header.used_slots) * BLOCK_LEN)
                     + u64::from(header.count) * index::ENTRY_LEN as u64

@@ -83,7 +83,7 @@ pub(crate) fn of(state: &StoreState, recovery: &RecoveryReport) -> Result<Metric
     let (marks, meters) = (state.log().positions(), state.log().meters());
     let dirs: Vec<_> = state
         .layout()
-        .log_dirs
+        .log_dirs()
         .iter()
         .chain([&state.layout().staging_dir()])
         .map(|dir| state.config().disk.resolve(dir))
@@ -104,7 +104,11 @@ pub(crate) fn of(state: &StoreState, recovery: &RecoveryReport) -> Result<Metric
     };
     let (dispatch_lag, flush_lag, puts, put_bytes) = (lag(dispatched), lag(flushed), tally.messages(), tally.bytes());
     drop(writer);
-    let pool_size = if state.log().policy().uses_pool() { state.config().pool_size } else { 0 };
+    let pool_size = if state.log().policy().uses_pool() {
+        state.config().pool_size
+    } else {
+        0
+    };
     Ok(Metrics {
         mapped_files: mappings.files,
         mapped_bytes: mappings.bytes,

@@ -51,7 +51,10 @@ impl<'a> IndexCheck<'a> {
             files: index.map(Index::files).unwrap_or_default().into_iter(),
             current: None,
             keys: Vec::new(),
-            mismatch: is_damaged.then(|| Mismatch { path: state.layout().index_dir(), reason }),
+            mismatch: is_damaged.then(|| Mismatch {
+                path: state.layout().index_dir(),
+                reason,
+            }),
         })
     }
 
@@ -65,7 +68,8 @@ impl<'a> IndexCheck<'a> {
         if record.transaction() != Transaction::Rollback {
             routing.for_each_key(|key| self.keys.push((topic.key(key), false)));
             // Whether tags are indexed depends on who wrote the entry, so that one is not required.
-            self.keys.extend((!routing.tag.is_empty()).then(|| (topic.tag_key(routing.tag), true)));
+            self.keys
+                .extend((!routing.tag.is_empty()).then(|| (topic.tag_key(routing.tag), true)));
         }
         self.keys.sort_unstable();
         self.keys.dedup_by_key(|key| key.0);
@@ -76,11 +80,25 @@ impl<'a> IndexCheck<'a> {
             }
             let has_right_time = match number {
                 1 => header.begin_time == store_timestamp,
-                _ => header.admit(&Key { hash: 0, log_offset, store_timestamp }, 0).seconds == entry.seconds,
+                _ => {
+                    header
+                        .admit(
+                            &Key {
+                                hash: 0,
+                                log_offset,
+                                store_timestamp,
+                            },
+                            0,
+                        )
+                        .seconds
+                        == entry.seconds
+                }
             };
             match self.keys.binary_search_by_key(&entry.key_hash, |key| key.0) {
                 Ok(at) if has_right_time => self.keys[at].1 = true,
-                _ => self.fail(format!("entry {number} does not match the record at log offset {log_offset}")),
+                _ => self.fail(format!(
+                    "entry {number} does not match the record at log offset {log_offset}"
+                )),
             }
         }
         if log_offset < self.covered_to && self.keys.iter().any(|(_, is_found)| !is_found) {
@@ -98,26 +116,38 @@ impl<'a> IndexCheck<'a> {
 
     fn expect_no_record(&mut self, number: u32, entry: &Entry, holes: &[Range<u64>]) {
         if entry.log_offset >= self.log_start && !is_in_hole(holes, entry.log_offset) {
-            self.fail(format!("entry {number} points at log offset {}, where no record starts", entry.log_offset));
+            self.fail(format!(
+                "entry {number} points at log offset {}, where no record starts",
+                entry.log_offset
+            ));
         }
     }
 
     /// The next entry with its number and its file's header, if it points at or below `log_offset`.
     fn take_up_to(&mut self, log_offset: u64) -> Result<Option<(u32, Entry, Header)>> {
         let Some(index) = self.index else { return Ok(None) };
-        let geometry = index.dir.geometry;
+        let geometry = index.dir().geometry;
         while self.mismatch.is_none() {
             let Some(file) = &mut self.current else {
                 let Some((name, header)) = self.files.next() else { break };
                 let entries = match index.open_readable(name) {
                     // It may have expired since the open, and the rest of the check still counts.
                     Err(error) if error.is_io(NotFound) => {
-                        self.mismatch = Some(Mismatch { path: index.dir.path(name), reason: "it is missing".into() });
+                        self.mismatch = Some(Mismatch {
+                            path: index.dir().path(name),
+                            reason: "it is missing".into(),
+                        });
                         break;
                     }
                     file => EntryReader::for_scan(file?, geometry),
                 };
-                self.current = Some(FileCheck { name, header, entries, next: 1, slots: Slots::new(geometry)? });
+                self.current = Some(FileCheck {
+                    name,
+                    header,
+                    entries,
+                    next: 1,
+                    slots: Slots::new(geometry)?,
+                });
                 continue;
             };
             if file.next >= file.header.count {
@@ -142,7 +172,10 @@ impl<'a> IndexCheck<'a> {
 
     fn fail(&mut self, reason: String) {
         if let Some(index) = self.index {
-            let path = self.current.as_ref().map_or_else(|| index.dir.dir.clone(), |file| index.dir.path(file.name));
+            let path = self
+                .current
+                .as_ref()
+                .map_or_else(|| index.dir().dir.clone(), |file| index.dir().path(file.name));
             self.mismatch.get_or_insert(Mismatch { path, reason });
         }
     }

@@ -43,12 +43,16 @@ pub(super) fn check_afresh<T>(
 
 /// The damage, and then the other faults.
 pub(super) fn described<Other>(damage: &[Damage], others: &[Other], describe: fn(&Other) -> String) -> Vec<String> {
-    damage.iter().map(Damage::to_string).chain(others.iter().map(describe)).collect()
+    damage
+        .iter()
+        .map(Damage::to_string)
+        .chain(others.iter().map(describe))
+        .collect()
 }
 
 /// RocketMQ, which leaves our checkpoint alone, shows in these too.
 fn has_met_writer(opened: &Opened) -> Result<bool> {
     let files = opened.state.log().files();
-    files.notice_expiry()?;
+    files.refresh_start()?;
     Ok(opened.report.shutdown == Shutdown::Running || files.start() > opened.log_start || files.has_writer()?)
 }

@@ -62,8 +62,8 @@ impl<'a> Losses<'a> {
             gaps: Vec::new(),
         };
         for queue in state.queues().all() {
-            let range = queue.range(&state.queues().files, state.log().files().start())?;
-            let track = losses.track(&queue.topic, queue.id, range.start);
+            let range = queue.range(state.queues().files(), state.log().files().start())?;
+            let track = losses.track(queue.topic(), queue.id(), range.start);
             track.end = range.end;
         }
         Ok(losses)
@@ -86,8 +86,11 @@ impl<'a> Losses<'a> {
         if !record.transaction().is_queued() {
             return;
         }
-        let (offset, last_hole_end, most) =
-            (record.queue_offset(), self.last_hole_end, self.hole_bytes / FIXED_LEN as u64);
+        let (offset, last_hole_end, most) = (
+            record.queue_offset(),
+            self.last_hole_end,
+            self.hole_bytes / FIXED_LEN as u64,
+        );
         let track = match self.tracks.get_mut(record.topic_bytes(), record.queue_id()) {
             Some(track) => track,
             None => self.track(record.topic(), record.queue_id(), offset),
@@ -104,7 +107,7 @@ impl<'a> Losses<'a> {
         while let Step::Record(record) = cursor.next(state.log().files(), hole.end, Check::Frame)? {
             if record.log_offset() >= self.ends_known_to
                 && record.transaction().is_queued()
-                && record.check_address().is_ok()
+                && record.check_topic_and_queue().is_ok()
             {
                 let track = self.track(record.topic(), record.queue_id(), record.queue_offset());
                 // Any field may be the damaged one, so the record is believed only if it is its queue's next.
@@ -117,7 +120,9 @@ impl<'a> Losses<'a> {
     pub fn finish(mut self) -> Vec<Gap> {
         let most = self.hole_bytes / FIXED_LEN as u64;
         self.gaps.extend(
-            self.tracks.values().filter_map(|track| track.gap_to(track.end, u64::MAX, self.last_hole_end, most)),
+            self.tracks
+                .values()
+                .filter_map(|track| track.gap_to(track.end, u64::MAX, self.last_hole_end, most)),
         );
         self.gaps
     }
@@ -127,9 +132,15 @@ impl Track {
     /// The messages before `offset` that are missing, if there was a hole that could have held them.
     fn gap_to(&self, offset: u64, before: u64, last_hole_end: u64, most: u64) -> Option<Gap> {
         let is_loss = offset > self.next && last_hole_end > self.after && offset - self.next <= most;
-        let messages =
-            || LostMessages { topic: self.topic.clone(), queue_id: self.queue_id, offsets: self.next..offset };
-        is_loss.then(|| Gap { messages: messages(), between: self.after..before })
+        let messages = || LostMessages {
+            topic: self.topic.clone(),
+            queue_id: self.queue_id,
+            offsets: self.next..offset,
+        };
+        is_loss.then(|| Gap {
+            messages: messages(),
+            between: self.after..before,
+        })
     }
 }
 

@@ -60,13 +60,20 @@ pub struct Mismatch {
 /// As for [`Store::open_read_only`](crate::Store::open_read_only). Damage is no error, but part of the result.
 /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) if a writer's retention overtakes ten checks in a row.
 pub fn verify(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Verification> {
-    let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, ProgressReporter::new(Some(&mut progress)));
+    let (layout, mut meter) = (
+        Layout::checked(dir.as_ref(), config)?,
+        ProgressReporter::new(Some(&mut progress)),
+    );
     check_afresh(
         config,
         &layout,
         Intent::ReadOnly,
         |opened| verify::run(opened, &mut meter),
-        |found| described(&found.damage, &found.mismatches, |it| format!("{}: {}", it.path.display(), it.reason)),
+        |found| {
+            described(&found.damage, &found.mismatches, |it| {
+                format!("{}: {}", it.path.display(), it.reason)
+            })
+        },
     )
 }
 
@@ -94,11 +101,17 @@ pub fn rebuild(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(
 /// # Errors
 /// As for [`verify`].
 pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
-    let (layout, mut meter) = (Layout::checked(dir.as_ref(), config)?, ProgressReporter::new(Some(&mut progress)));
+    let (layout, mut meter) = (
+        Layout::checked(dir.as_ref(), config)?,
+        ProgressReporter::new(Some(&mut progress)),
+    );
     let plan = |opened: &Opened| repair::plan(opened, &mut meter).map(|(repair, _)| repair);
     check_afresh(config, &layout, Intent::PlanRepair, plan, |found| {
         described(&found.damage, &found.lost, |lost| {
-            format!("offsets {:?} of queue {} of {:?} are lost", lost.offsets, lost.queue_id, lost.topic)
+            format!(
+                "offsets {:?} of queue {} of {:?} are lost",
+                lost.offsets, lost.queue_id, lost.topic
+            )
         })
     })
 }
@@ -113,7 +126,11 @@ pub fn plan_repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl Fn
 /// [`Error::Locked`](crate::Error::Locked) while the store is open, and otherwise as for [`plan_repair`].
 pub fn repair(dir: impl AsRef<Path>, config: &Config, mut progress: impl FnMut(Progress)) -> Result<Repair> {
     let layout = Layout::checked(dir.as_ref(), config)?;
-    repair::run(&config.clone().create_if_missing(false), &layout, &mut ProgressReporter::new(Some(&mut progress)))
+    repair::run(
+        &config.clone().create_if_missing(false),
+        &layout,
+        &mut ProgressReporter::new(Some(&mut progress)),
+    )
 }
 
 /// What a walk over the whole log meets.
@@ -150,5 +167,7 @@ fn walk_log(
 
 /// Whether `offset` lies in one of `holes`, which are in order.
 fn is_in_hole(holes: &[Range<u64>], offset: u64) -> bool {
-    holes.get(holes.partition_point(|hole| hole.end <= offset)).is_some_and(|hole| hole.contains(&offset))
+    holes
+        .get(holes.partition_point(|hole| hole.end <= offset))
+        .is_some_and(|hole| hole.contains(&offset))
 }

@@ -10,7 +10,7 @@ use crate::disk::{Access, File};
 use crate::error::Result;
 use crate::format::draft::{Draft, Placement, Rules};
 use crate::format::properties::CRC_LEN;
-use crate::format::record::{self, HEAD_LEN, PLACEHOLDER_MARK};
+use crate::format::record::{self, HEAD_LEN, PLACEHOLDER_MARKER};
 use crate::format::topic;
 use crate::message::{Message, Transaction};
 use crate::recovery::StoreState;
@@ -41,27 +41,45 @@ impl Fill {
         let files = state.log().files();
         let mut segments = Vec::new();
         for (hole, store_timestamp) in holes {
-            for base in (files.base_of(hole.start)..hole.end).step_by(files.file_len as usize) {
-                let range = hole.start.max(base)..hole.end.min(base + files.file_len);
-                let room = range.end.min(base + files.file_len - HEAD_LEN as u64).saturating_sub(range.start);
-                segments.push(Segment { range, store_timestamp, lost: Vec::new(), room });
+            for base in (files.base_of(hole.start)..hole.end).step_by(files.file_len() as usize) {
+                let range = hole.start.max(base)..hole.end.min(base + files.file_len());
+                let room = range
+                    .end
+                    .min(base + files.file_len() - HEAD_LEN as u64)
+                    .saturating_sub(range.start);
+                segments.push(Segment {
+                    range,
+                    store_timestamp,
+                    lost: Vec::new(),
+                    room,
+                });
             }
         }
         for (number, Gap { messages, between }) in gaps.iter().enumerate() {
             let queue = state.queues().get(&messages.topic, messages.queue_id);
-            let bare_size = least_size(&state.config(), &messages.topic, false);
+            let bare_size = least_size(state.config(), &messages.topic, false);
             let size_in = |segment: &Segment| {
-                bare_size + if files.requires_crc(segment.range.start) { CRC_LEN as u64 } else { 0 }
+                bare_size
+                    + if files.requires_crc(segment.range.start) {
+                        CRC_LEN as u64
+                    } else {
+                        0
+                    }
             };
             let mut allowed = segments.partition_point(|segment| segment.range.start < between.start)
                 ..segments.partition_point(|segment| segment.range.end <= between.end);
             for offset in messages.offsets.clone() {
-                let stated = queue.as_ref().map(|queue| queue.entry(&state.queues().files, offset)).transpose()?;
+                let stated = queue
+                    .as_ref()
+                    .map(|queue| queue.entry(state.queues().files(), offset))
+                    .transpose()?;
                 let preferred =
                     stated.map(|entry| segments.partition_point(|segment| segment.range.end <= entry.log_offset));
                 let fits = |at: &usize| allowed.contains(at) && segments[*at].room >= size_in(&segments[*at]);
                 // Without a place the queue gets a filler entry instead, which only Java's rebuild would miss.
-                let Some(at) = preferred.filter(fits).or_else(|| allowed.clone().find(fits)) else { continue };
+                let Some(at) = preferred.filter(fits).or_else(|| allowed.clone().find(fits)) else {
+                    continue;
+                };
                 segments[at].room -= size_in(&segments[at]);
                 segments[at].lost.push((number, offset));
                 allowed.start = at;
@@ -73,8 +91,8 @@ impl Fill {
     pub fn write(&self, files: &LogFiles, config: &Config) -> Result<()> {
         for segment in &self.segments {
             let base = files.base_of(segment.range.start);
-            let file = files.disk.open(&files.path(base), Access::Create)?;
-            file.set_len(files.file_len)?;
+            let file = files.disk().open(&files.path(base), Access::Create)?;
+            file.set_len(files.file_len())?;
             let mut writer = Writer {
                 file: &file,
                 base,
@@ -82,7 +100,7 @@ impl Fill {
                 config,
                 store_timestamp: segment.store_timestamp,
             };
-            self.write_segment(&mut writer, segment, base + files.file_len)?;
+            self.write_segment(&mut writer, segment, base + files.file_len())?;
             file.sync()?;
         }
         files.sync_dirs()
@@ -92,7 +110,13 @@ impl Fill {
         let (config, end) = (writer.config, segment.range.end);
         let topic_of = |gap: usize| self.gaps[gap].messages.topic.as_str();
         let blank_len = if end == file_end { HEAD_LEN as u64 } else { 0 };
-        let needed = |crc| segment.lost.iter().map(|&(gap, _)| least_size(config, topic_of(gap), crc)).sum::<u64>();
+        let needed = |crc| {
+            segment
+                .lost
+                .iter()
+                .map(|&(gap, _)| least_size(config, topic_of(gap), crc))
+                .sum::<u64>()
+        };
         let crc = needed(true) + blank_len <= end - segment.range.start;
         let least_padding = least_size(config, topic::CONTROL, true);
 
@@ -103,18 +127,33 @@ impl Fill {
                 size += left;
             }
             let message = Message::new(topic_of(gap), b"").queue(self.gaps[gap].messages.queue_id);
-            writer.write(message.prepared_transaction_offset(PLACEHOLDER_MARK), queue_offset, size, crc)?;
+            writer.write(
+                message.prepared_transaction_offset(PLACEHOLDER_MARKER),
+                queue_offset,
+                size,
+                crc,
+            )?;
         }
         if end == file_end {
-            return writer.file.write(writer.position - writer.base, &record::blank(end - writer.position));
+            return writer
+                .file
+                .write(writer.position - writer.base, &record::blank(end - writer.position));
         }
         while writer.position < end {
             let left = end - writer.position;
-            let size = if left < LARGEST_PADDING + least_padding { left } else { LARGEST_PADDING };
-            let topic = if size < least_padding { SHORTEST_TOPIC } else { topic::CONTROL };
+            let size = if left < LARGEST_PADDING + least_padding {
+                left
+            } else {
+                LARGEST_PADDING
+            };
+            let topic = if size < least_padding {
+                SHORTEST_TOPIC
+            } else {
+                topic::CONTROL
+            };
             let message = Message::new(topic, b"")
                 .transaction(Transaction::Rollback)
-                .prepared_transaction_offset(PLACEHOLDER_MARK);
+                .prepared_transaction_offset(PLACEHOLDER_MARKER);
             writer.write(message, 0, size, size >= least_size(config, topic, true))?;
         }
         Ok(())
@@ -138,7 +177,11 @@ impl Writer<'_> {
         let mut bytes = draft.head().to_vec();
         bytes.resize(draft.size, 0);
         draft.encode_rest(
-            Placement { log_offset: self.position, queue_offset, store_timestamp: self.store_timestamp },
+            Placement {
+                log_offset: self.position,
+                queue_offset,
+                store_timestamp: self.store_timestamp,
+            },
             &mut bytes[HEAD_LEN..],
         );
         // A hole is made of whole records, so it is never too small; but no good record may pay if it is.
@@ -150,7 +193,11 @@ impl Writer<'_> {
 
 /// IPv4 hosts, so that no placeholder is larger than the record that it replaces.
 fn rules(config: &Config, record_crc: bool) -> Rules {
-    Rules { record_crc, store_host: (std::net::Ipv4Addr::LOCALHOST, 0).into(), ..config.rules() }
+    Rules {
+        record_crc,
+        store_host: (std::net::Ipv4Addr::LOCALHOST, 0).into(),
+        ..config.rules()
+    }
 }
 
 fn least_size(config: &Config, topic: &str, crc: bool) -> u64 {

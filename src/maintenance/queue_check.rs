@@ -38,13 +38,21 @@ impl<'a> QueueChecks<'a> {
     pub fn new(state: &'a StoreState) -> Result<Self> {
         let mut queues = QueueMap::default();
         for queue in state.queues().all() {
-            let range = queue.range(&state.queues().files, state.log().files().start())?;
-            queues.get_or_insert_with(queue.topic.as_bytes(), queue.id, || {
-                QueueCheck::new(&queue.topic, queue.id, Some(queue.clone()), range)
+            let range = queue.range(state.queues().files(), state.log().files().start())?;
+            queues.get_or_insert_with(queue.topic().as_bytes(), queue.id(), || {
+                QueueCheck::new(queue.topic(), queue.id(), Some(queue.clone()), range)
             });
         }
-        let has_extensions = state.config().disk.exists(&state.layout().root.join("consumequeue_ext"))?;
-        Ok(Self { state, delay_levels_ms: state.config().delay_levels_ms(), has_extensions, queues })
+        let has_extensions = state
+            .config()
+            .disk
+            .exists(&state.layout().root().join("consumequeue_ext"))?;
+        Ok(Self {
+            state,
+            delay_levels_ms: state.config().delay_levels_ms(),
+            has_extensions,
+            queues,
+        })
     }
 
     pub fn check(&mut self, record: &Record<'_>, holes: &[Range<u64>]) -> Result<()> {
@@ -54,9 +62,9 @@ impl<'a> QueueChecks<'a> {
         let (topic, queue_id, offset) = (record.topic_bytes(), record.queue_id(), record.queue_offset());
         let check = match self.queues.get_mut(topic, queue_id) {
             Some(check) => check,
-            None => self
-                .queues
-                .get_or_insert_with(topic, queue_id, || QueueCheck::new(record.topic(), queue_id, None, 0..0)),
+            None => self.queues.get_or_insert_with(topic, queue_id, || {
+                QueueCheck::new(record.topic(), queue_id, None, 0..0)
+            }),
         };
         // Java starts the offsets of a topic that is created again afresh, and the earlier records have no entries.
         if std::mem::replace(&mut check.has_records, true) && offset < check.next {
@@ -69,9 +77,14 @@ impl<'a> QueueChecks<'a> {
             expected.tag_code = stated.tag_code;
         }
         if stated != Some(expected) {
-            check
-                .first_wrong
-                .get_or_insert((offset, if stated.is_some() { "does not match its record" } else { "is missing" }));
+            check.first_wrong.get_or_insert((
+                offset,
+                if stated.is_some() {
+                    "does not match its record"
+                } else {
+                    "is missing"
+                },
+            ));
         }
         check.next = offset + 1;
         Ok(())
@@ -82,8 +95,11 @@ impl<'a> QueueChecks<'a> {
         for check in self.queues.values_mut() {
             check.pass_over(self.state, check.range.end, holes)?;
             if let Some((offset, fault)) = check.first_wrong {
-                let path = self.state.queues().files.path(&check.topic, check.queue_id, offset);
-                mismatches.push(Mismatch { path, reason: format!("the entry for queue offset {offset} {fault}") });
+                let path = self.state.queues().files().path(&check.topic, check.queue_id, offset);
+                mismatches.push(Mismatch {
+                    path,
+                    reason: format!("the entry for queue offset {offset} {fault}"),
+                });
             }
         }
         mismatches.sort_by(|one, other| one.path.cmp(&other.path));
@@ -106,11 +122,13 @@ impl QueueCheck {
     }
 
     fn entry(&mut self, state: &StoreState, offset: u64) -> Result<Option<Entry>> {
-        let Some(queue) = self.queue.as_ref().filter(|_| self.range.contains(&offset)) else { return Ok(None) };
+        let Some(queue) = self.queue.as_ref().filter(|_| self.range.contains(&offset)) else {
+            return Ok(None);
+        };
         let (from, entries) = &mut self.read;
         if !(*from..*from + entries.len() as u64).contains(&offset) {
             entries.resize(ENTRIES_PER_READ, [0; ENTRY_LEN]);
-            let count = queue.read(&state.queues().files, offset, entries)?;
+            let count = queue.read(state.queues().files(), offset, entries)?;
             entries.truncate(count);
             *from = offset;
         }

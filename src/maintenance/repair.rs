@@ -49,7 +49,7 @@ pub struct Hole {
 pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<(Repair, Fill)> {
     let Opened { state, report, .. } = opened;
     let files = state.log().files();
-    let was_interrupted = files.disk.exists(&state.layout().repair_marker())?;
+    let was_interrupted = files.disk().exists(&state.layout().repair_marker())?;
     let mut repair = Repair {
         damage: report.damage.clone(),
         holes: Vec::new(),
@@ -64,7 +64,10 @@ pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<
         Found::Record(record) => {
             losses.see_record(&record);
             last_time = Some(record.store_timestamp());
-            holes.iter_mut().take(1).for_each(|(_, time)| *time = time.or(last_time));
+            holes
+                .iter_mut()
+                .take(1)
+                .for_each(|(_, time)| *time = time.or(last_time));
             repair.intact_records += u64::from(!record.is_placeholder());
             if was_interrupted && record.is_placeholder() && record.transaction().is_queued() {
                 let offsets = record.queue_offset()..record.queue_offset() + 1;
@@ -95,36 +98,56 @@ pub(super) fn plan(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<
     in_log_order(&mut repair.damage);
 
     // In another writer's store only a queue entry says that the log went on, and that may be the damaged one.
-    let files_end = files.bases()?.last().map_or(files.start(), |base| base + files.file_len);
-    holes.retain(|(hole, _)| !report.adopted || hole.end <= files_end + files.file_len);
-    let now = files.disk.now_ms();
+    let files_end = files
+        .bases()?
+        .last()
+        .map_or(files.start(), |base| base + files.file_len());
+    holes.retain(|(hole, _)| !report.adopted || hole.end <= files_end + files.file_len());
+    let now = files.disk().now_ms();
     for (hole, _) in &holes {
-        let saved_to = state.layout().saved_dir().join(format!("{}-damaged-{now}", offset_name(hole.start)));
+        let saved_to = state
+            .layout()
+            .saved_dir()
+            .join(format!("{}-damaged-{now}", offset_name(hole.start)));
         repair.holes.push(Hole {
             log_range: hole.clone(),
             saved_to: (!files.nonzero_spans(hole.clone())?.is_empty()).then_some(saved_to),
         });
     }
     let gaps = losses.finish();
-    repair.lost = losses::joined(repair.lost.into_iter().chain(gaps.iter().map(|gap| gap.messages.clone())).collect());
-    let fill = Fill::plan(state, holes.into_iter().map(|(hole, time)| (hole, time.unwrap_or(now))), gaps)?;
+    repair.lost = losses::joined(
+        repair
+            .lost
+            .into_iter()
+            .chain(gaps.iter().map(|gap| gap.messages.clone()))
+            .collect(),
+    );
+    let fill = Fill::plan(
+        state,
+        holes.into_iter().map(|(hole, time)| (hole, time.unwrap_or(now))),
+        gaps,
+    )?;
     Ok((repair, fill))
 }
 
 /// Where the oldest files are gone, the log simply starts later.
 fn lost_before_the_start(opened: &Opened) -> Result<Vec<LostMessages>> {
     let (queues, log_start) = (&opened.state.queues(), opened.state.log().files().start());
-    let Some(old_start) =
-        opened.report.damage.first().and_then(|damage| damage.log_offset).filter(|&offset| offset < log_start)
+    let Some(old_start) = opened
+        .report
+        .damage
+        .first()
+        .and_then(|damage| damage.log_offset)
+        .filter(|&offset| offset < log_start)
     else {
         return Ok(Vec::new());
     };
     let mut lost = Vec::new();
     for queue in queues.all() {
-        let offsets = queue.range(&queues.files, old_start)?.start..queue.range(&queues.files, log_start)?.start;
+        let offsets = queue.range(queues.files(), old_start)?.start..queue.range(queues.files(), log_start)?.start;
         lost.extend((!offsets.is_empty()).then(|| LostMessages {
-            topic: queue.topic.to_string(),
-            queue_id: queue.id,
+            topic: queue.topic().to_string(),
+            queue_id: queue.id(),
             offsets,
         }));
     }
@@ -146,7 +169,10 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut ProgressReporter
             files.save(&files.nonzero_spans(log_range.clone())?, log_range.start, path)?;
         }
     }
-    [&layout.own_dir()].into_iter().chain(&layout.log_dirs).try_for_each(|dir| disk.create_dir_durably(dir))?;
+    [&layout.mqstore_dir()]
+        .into_iter()
+        .chain(layout.log_dirs())
+        .try_for_each(|dir| disk.create_dir_durably(dir))?;
     disk.create_durably(&layout.repair_marker())?;
     files.restore_rescued()?;
     set_lengths(files)?;
@@ -163,8 +189,11 @@ pub(super) fn run(config: &Config, layout: &Layout, meter: &mut ProgressReporter
 /// Saves each damaged file of compacted data, and keeps the records that can still be read.
 fn mend_compacted(state: &StoreState, damage: &[Damage]) -> Result<()> {
     let (disk, saved_dir) = (&state.config().disk, state.layout().saved_dir());
-    let paths: BTreeSet<&PathBuf> =
-        damage.iter().filter(|damage| damage.is_outside_log()).map(|damage| &damage.path).collect();
+    let paths: BTreeSet<&PathBuf> = damage
+        .iter()
+        .filter(|damage| damage.is_outside_log())
+        .map(|damage| &damage.path)
+        .collect();
     for (number, path) in paths.iter().enumerate() {
         disk.create_dir_durably(&saved_dir)?;
         let saved = saved_dir.join(format!("compacted-{}-{number}", disk.now_ms()));
@@ -175,27 +204,33 @@ fn mend_compacted(state: &StoreState, damage: &[Damage]) -> Result<()> {
             (_, None) => {}
         }
     }
-    let mut damaged =
-        state.compacted().all().into_iter().filter(|queue| paths.iter().any(|path| path.starts_with(&queue.dir)));
+    let mut damaged = state
+        .compacted()
+        .all()
+        .into_iter()
+        .filter(|queue| paths.iter().any(|path| path.starts_with(&queue.dir)));
     damaged.try_for_each(|queue| compaction::Segments::new(state.compacted(), state.log().health(), &queue).salvage())
 }
 
 /// Gives every file the log's file size, saving what lies beyond it.
 fn set_lengths(files: &LogFiles) -> Result<()> {
     for base in files.bases()? {
-        let Some(file) = files.open(base, Access::Write)? else { continue };
+        let Some(file) = files.open(base, Access::Write)? else {
+            continue;
+        };
         let len = file.len()?;
-        if len > files.file_len {
-            files.disk.create_dir_durably(&files.layout.saved_dir())?;
-            let saved = files
-                .disk
-                .open(&files.layout.saved_dir().join(format!("{}-excess", offset_name(base))), Access::Create)?;
-            file.copy_to(files.file_len..len, &saved, 0)?;
+        if len > files.file_len() {
+            files.disk().create_dir_durably(&files.layout().saved_dir())?;
+            let saved = files.disk().open(
+                &files.layout().saved_dir().join(format!("{}-excess", offset_name(base))),
+                Access::Create,
+            )?;
+            file.copy_to(files.file_len()..len, &saved, 0)?;
             saved.sync()?;
-            files.disk.sync_dir(&files.layout.saved_dir())?;
+            files.disk().sync_dir(&files.layout().saved_dir())?;
         }
-        if len != files.file_len {
-            file.set_len(files.file_len)?;
+        if len != files.file_len() {
+            file.set_len(files.file_len())?;
             file.sync()?;
         }
     }

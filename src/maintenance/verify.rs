@@ -72,7 +72,10 @@ pub(super) fn run(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<V
                     control.topic(),
                     record.log_offset()
                 );
-                result.mismatches.push(Mismatch { path: state.layout().removals(), reason });
+                result.mismatches.push(Mismatch {
+                    path: state.layout().removals(),
+                    reason,
+                });
             }
             queues.check(&record, &holes)?;
             index.check(&record, &holes)
@@ -91,8 +94,11 @@ pub(super) fn run(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<V
     }
     in_log_order(&mut result.damage);
     result.is_unfinished_backup = state.config().disk.exists(&state.layout().backup_marker())?;
-    if let Some(reason) = &opened.queue_trouble {
-        result.mismatches.push(Mismatch { path: state.layout().queue_dir(), reason: reason.clone() });
+    if let Some(reason) = &opened.queue_rebuild_reason {
+        result.mismatches.push(Mismatch {
+            path: state.layout().queue_dir(),
+            reason: reason.clone(),
+        });
     }
     result.mismatches.extend(queues.finish(&holes)?);
     result.mismatches.extend(index.finish(&holes)?);

@@ -61,7 +61,11 @@ impl Document {
     /// A line is added to `notes` if the backup is used, or if nothing can be loaded.
     pub fn load(disk: &Disk, path: PathBuf, table_name: &'static str, notes: &mut Vec<String>) -> Self {
         let loaded = read_root(disk, &path, table_name);
-        let condition = if loaded.is_ok() { FileCondition::Good } else { FileCondition::Unreadable };
+        let condition = if loaded.is_ok() {
+            FileCondition::Good
+        } else {
+            FileCondition::Unreadable
+        };
         let root = match loaded {
             Ok(Some(root)) => Ok(root),
             Ok(None) => load_backup(disk, &path, table_name, None, notes),
@@ -70,8 +74,19 @@ impl Document {
         if let Err(error) = &root {
             notes.push(error.to_string());
         }
-        let state = State { root, has_unsaved_changes: false, is_closed: false, save_error: None };
-        Self { disk: disk.clone(), path, table_name, state: Mutex::new(state), write_lock: Mutex::new(condition) }
+        let state = State {
+            root,
+            has_unsaved_changes: false,
+            is_closed: false,
+            save_error: None,
+        };
+        Self {
+            disk: disk.clone(),
+            path,
+            table_name,
+            state: Mutex::new(state),
+            write_lock: Mutex::new(condition),
+        }
     }
 
     /// Calls `read_table` with the table, and returns its result.
@@ -241,10 +256,17 @@ fn load_backup(
     match (read_root(disk, &backup, table_name), file_error) {
         (Ok(Some(root)), file_error) => {
             let reason = file_error.as_deref().unwrap_or("it is missing");
-            notes.push(format!("using {} in place of {}: {reason}", backup.display(), path.display()));
+            notes.push(format!(
+                "using {} in place of {}: {reason}",
+                backup.display(),
+                path.display()
+            ));
             Ok(root)
         }
-        (_, Some(reason)) => Err(Error::BadMetadata { path: path.to_owned(), reason }),
+        (_, Some(reason)) => Err(Error::BadMetadata {
+            path: path.to_owned(),
+            reason,
+        }),
         (Err(reason), None) => Err(Error::BadMetadata { path: backup, reason }),
         (Ok(None), None) => Ok(Object::from_iter([(table_name.to_owned(), json!({}))])),
     }
@@ -252,11 +274,15 @@ fn load_backup(
 
 /// Reads a file's root object, or `None` if the file is missing. An error is the reason why the file is unreadable.
 fn read_root(disk: &Disk, path: &Path, table_name: &str) -> Result<Option<Object>, String> {
-    let Some(len) = disk.file_len(path).map_err(|error| error.to_string())? else { return Ok(None) };
+    let Some(len) = disk.file_len(path).map_err(|error| error.to_string())? else {
+        return Ok(None);
+    };
     if len > MAX_FILE_BYTES {
         return Err(format!("it has {len} bytes, over the limit of {MAX_FILE_BYTES}"));
     }
-    let text = disk.read_start(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?;
+    let text = disk
+        .read_prefix(path, MAX_FILE_BYTES)
+        .map_err(|error| error.to_string())?;
     parse_root(&text, table_name).map(Some)
 }
 

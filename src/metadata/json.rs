@@ -9,7 +9,10 @@ pub(super) fn ensure_object<'a>(parent: &'a mut Object, name: &str) -> &'a mut O
     if !parent.get(name).is_some_and(Value::is_object) {
         parent.insert(name.to_owned(), json!({}));
     }
-    parent.get_mut(name).and_then(Value::as_object_mut).expect("it was just made so")
+    parent
+        .get_mut(name)
+        .and_then(Value::as_object_mut)
+        .expect("it was just made so")
 }
 
 /// Reads a whole number that is not negative. Like RocketMQ, it also accepts the forms `5.0` and `"5"`.

@@ -7,7 +7,7 @@ mod offsets;
 mod topics;
 
 pub(crate) use groups::Groups;
-pub(crate) use offsets::{Commit, Offsets};
+pub(crate) use offsets::{CommittedOffset, Offsets};
 pub use topics::TopicOptions;
 pub(crate) use topics::Topics;
 
@@ -33,9 +33,9 @@ pub enum MetadataFile {
 
 /// The metadata files of an open store.
 pub(crate) struct Metadata {
-    pub topics: Topics,
-    pub groups: Groups,
-    pub offsets: Offsets,
+    topics: Topics,
+    groups: Groups,
+    offsets: Offsets,
     /// The broker's file, which the store only imports and exports.
     delay_offsets: Document,
 }
@@ -47,11 +47,32 @@ impl Metadata {
         let mut load =
             |file_name: &str, table_name| Document::load(disk, layout.config_dir().join(file_name), table_name, notes);
         Self {
-            topics: Topics { document: load("topics.json", "topicConfigTable") },
-            groups: Groups { document: load("subscriptionGroup.json", "subscriptionGroupTable") },
-            offsets: Offsets { document: load("consumerOffset.json", "offsetTable") },
+            topics: Topics {
+                document: load("topics.json", "topicConfigTable"),
+            },
+            groups: Groups {
+                document: load("subscriptionGroup.json", "subscriptionGroupTable"),
+            },
+            offsets: Offsets {
+                document: load("consumerOffset.json", "offsetTable"),
+            },
             delay_offsets: load("delayOffset.json", "offsetTable"),
         }
+    }
+
+    #[inline]
+    pub fn topics(&self) -> &Topics {
+        &self.topics
+    }
+
+    #[inline]
+    pub fn groups(&self) -> &Groups {
+        &self.groups
+    }
+
+    #[inline]
+    pub fn offsets(&self) -> &Offsets {
+        &self.offsets
     }
 
     /// The content of `file` as JSON text.
@@ -65,7 +86,7 @@ impl Metadata {
     }
 
     /// Why a file that the store uses could not be read, or why the last attempt to save the offsets failed.
-    pub fn trouble(&self) -> Option<Error> {
+    pub fn last_error(&self) -> Option<Error> {
         self.documents_in_use().into_iter().find_map(Document::last_error)
     }
 

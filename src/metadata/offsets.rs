@@ -9,7 +9,7 @@ use crate::error::Result;
 
 /// The offset that one consumer group has committed for one queue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Commit {
+pub(crate) struct CommittedOffset {
     pub group: String,
     pub topic: String,
     pub queue_id: u32,
@@ -44,7 +44,7 @@ impl Offsets {
     }
 
     /// Every committed offset, sorted by group, topic and queue id.
-    pub fn all(&self) -> Result<Vec<Commit>> {
+    pub fn all(&self) -> Result<Vec<CommittedOffset>> {
         let mut commits = self.document.read(parse_commits)?;
         commits.sort_unstable();
         Ok(commits)
@@ -73,15 +73,22 @@ fn table_key(group: &str, topic: &str) -> String {
 }
 
 /// Lists the offsets in `table`. Members that make no sense, such as RocketMQ's -1, are skipped, and stay in the file.
-fn parse_commits(table: &Object) -> Vec<Commit> {
+fn parse_commits(table: &Object) -> Vec<CommittedOffset> {
     let mut commits = Vec::new();
     for (key, queues) in table {
-        let Some((topic, group)) = key.split_once('@') else { continue };
+        let Some((topic, group)) = key.split_once('@') else {
+            continue;
+        };
         let Value::Object(queues) = queues else { continue };
         for (queue_id, offset) in queues {
             let Ok(queue_id) = queue_id.parse() else { continue };
             let Some(offset) = whole_number(offset) else { continue };
-            commits.push(Commit { group: group.to_owned(), topic: topic.to_owned(), queue_id, offset });
+            commits.push(CommittedOffset {
+                group: group.to_owned(),
+                topic: topic.to_owned(),
+                queue_id,
+                offset,
+            });
         }
     }
     commits

@@ -127,14 +127,21 @@ pub(crate) struct TopicSettings {
 impl TopicSettings {
     /// Reads the settings from a topic's JSON object. A value that makes no sense counts as absent.
     fn from_json(topic: &Value) -> Self {
-        let queue_count =
-            |name: &str| whole_number(&topic[name]).and_then(|count| u32::try_from(count).ok()).unwrap_or(0);
+        let queue_count = |name: &str| {
+            whole_number(&topic[name])
+                .and_then(|count| u32::try_from(count).ok())
+                .unwrap_or(0)
+        };
         let attribute_text = |name: &str| match &topic["attributes"][name] {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         };
         // RocketMQ's cleanup policy counts only where mqstore's own attribute does not say.
-        let own_compact = attribute_text(COMPACT_ATTRIBUTE).trim().to_ascii_lowercase().parse::<bool>().ok();
+        let own_compact = attribute_text(COMPACT_ATTRIBUTE)
+            .trim()
+            .to_ascii_lowercase()
+            .parse::<bool>()
+            .ok();
         let rocketmq_compact = (attribute_text("cleanup.policy") == "COMPACTION").then_some(true);
         Self {
             queues: queue_count("readQueueNums").max(queue_count("writeQueueNums")),
@@ -151,12 +158,17 @@ pub(crate) struct Topics {
 
 impl Topics {
     pub fn all(&self) -> Result<BTreeMap<String, TopicSettings>> {
-        self.document
-            .read(|table| table.iter().map(|(name, topic)| (name.clone(), TopicSettings::from_json(topic))).collect())
+        self.document.read(|table| {
+            table
+                .iter()
+                .map(|(name, topic)| (name.clone(), TopicSettings::from_json(topic)))
+                .collect()
+        })
     }
 
     pub fn get(&self, name: &str) -> Result<Option<TopicSettings>> {
-        self.document.read(|table| table.get(name).map(TopicSettings::from_json))
+        self.document
+            .read(|table| table.get(name).map(TopicSettings::from_json))
     }
 
     /// Creates or changes a topic. A new topic gets `default_queues` queues unless `options` says otherwise.
@@ -164,7 +176,9 @@ impl Topics {
         if let Some(count) = options.queues
             && !(1..=MAX_QUEUES).contains(&count)
         {
-            return Err(Error::invalid_request(format!("a topic has 1 to {MAX_QUEUES} queues, not {count}")));
+            return Err(Error::invalid_request(format!(
+                "a topic has 1 to {MAX_QUEUES} queues, not {count}"
+            )));
         }
         self.document.change_durably(|table| {
             table.entry(name).or_insert_with(|| default_topic(name, default_queues));

@@ -13,7 +13,10 @@ pub(crate) struct Recorder {
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { counts: [const { AtomicU64::new(0) }; BUCKETS], sum: 0.into() }
+        Self {
+            counts: [const { AtomicU64::new(0) }; BUCKETS],
+            sum: 0.into(),
+        }
     }
 }
 
@@ -30,8 +33,13 @@ impl Recorder {
             let shift = (bucket >> STEP_BITS).saturating_sub(1);
             ((bucket - (shift << STEP_BITS)) << shift) + ((1 << shift) - 1)
         };
-        let buckets = (0..).zip(&self.counts).map(|(bucket, count)| (highest_in(bucket), count.load(Relaxed)));
-        Histogram { buckets: buckets.filter(|(_, count)| *count > 0).collect(), sum: self.sum.load(Relaxed) }
+        let buckets = (0..)
+            .zip(&self.counts)
+            .map(|(bucket, count)| (highest_in(bucket), count.load(Relaxed)));
+        Histogram {
+            buckets: buckets.filter(|(_, count)| *count > 0).collect(),
+            sum: self.sum.load(Relaxed),
+        }
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) enum Timed {
 
 /// A running measurement, and the number of calls that it stands for.
 #[derive(Clone, Copy)]
-pub(crate) struct Watch(Instant, u32);
+pub(crate) struct Stopwatch(Instant, u32);
 
 pub(crate) struct Meters {
     is_on: bool,
@@ -88,7 +88,10 @@ impl Meters {
     /// Counts and logs a log file that retention has deleted.
     pub fn count_deleted_file(&self, path: &Path) {
         self.deleted_files.fetch_add(1, Relaxed);
-        self.log_event(Event::Deletion, format_args!("retention has deleted {}", path.display()));
+        self.log_event(
+            Event::Deletion,
+            format_args!("retention has deleted {}", path.display()),
+        );
     }
 
     pub fn deleted_files(&self) -> u64 {
@@ -107,13 +110,13 @@ impl Meters {
 
     /// For a call that takes long anyway.
     #[inline]
-    pub fn watch(&self) -> Option<Watch> {
-        self.is_on.then(|| Watch(Instant::now(), 1))
+    pub fn watch(&self) -> Option<Stopwatch> {
+        self.is_on.then(|| Stopwatch(Instant::now(), 1))
     }
 
     /// For a quick call: times one in some dozens on each thread, which then stands for them all.
     #[inline]
-    pub fn sample(&self, timed: Timed) -> Option<Watch> {
+    pub fn sample(&self, timed: Timed) -> Option<Stopwatch> {
         thread_local! {
             static UNTIMED: [Cell<u32>; 2] = const { [const { Cell::new(u32::MAX) }; 2] };
         }
@@ -124,12 +127,16 @@ impl Meters {
             // A thread's first call stands only for itself.
             (before >= TIMED_ONE_IN - 1).then_some(if before == u32::MAX { 1 } else { TIMED_ONE_IN })
         };
-        if self.is_on { UNTIMED.with(is_due).map(|weight| Watch(Instant::now(), weight)) } else { None }
+        if self.is_on {
+            UNTIMED.with(is_due).map(|weight| Stopwatch(Instant::now(), weight))
+        } else {
+            None
+        }
     }
 
     #[inline]
-    pub fn stop(&self, watch: Option<Watch>, timed: Timed) {
-        if let Some(Watch(started, weight)) = watch {
+    pub fn stop(&self, watch: Option<Stopwatch>, timed: Timed) {
+        if let Some(Stopwatch(started, weight)) = watch {
             self.record(started.elapsed(), weight, timed);
         }
     }
@@ -137,7 +144,7 @@ impl Meters {
     #[inline(never)]
     fn record(&self, took: Duration, weight: u32, timed: Timed) {
         self.latencies[timed as usize].record(took.as_nanos().try_into().unwrap_or(u64::MAX), weight.into());
-        self.note_if_slow(took, timed, "");
+        self.log_if_slow(took, timed, "");
     }
 
     pub fn count_group(&self, records: u64, bytes: u64, took: Duration, timed: Timed) {
@@ -148,7 +155,7 @@ impl Meters {
         }
     }
 
-    pub fn note_if_slow(&self, took: Duration, timed: Timed, cause: &str) {
+    pub fn log_if_slow(&self, took: Duration, timed: Timed, cause: &str) {
         let (event, what) = match timed {
             _ if took < self.slow_after => return,
             Timed::Put => (Event::SlowPut, "a put"),
@@ -177,6 +184,11 @@ impl Meters {
 
     pub fn failed_puts(&self) -> FailedPuts {
         let [invalid, disk_full, busy, store_failed] = self.failed_puts.each_ref().map(|count| count.load(Relaxed));
-        FailedPuts { invalid, disk_full, busy, store_failed }
+        FailedPuts {
+            invalid,
+            disk_full,
+            busy,
+            store_failed,
+        }
     }
 }

@@ -23,7 +23,12 @@ struct Sample {
 
 impl Tally {
     pub fn new() -> Self {
-        Self { messages: 0, bytes: 0, samples: VecDeque::with_capacity(MAX_SAMPLES), next_sample_time: i64::MIN }
+        Self {
+            messages: 0,
+            bytes: 0,
+            samples: VecDeque::with_capacity(MAX_SAMPLES),
+            next_sample_time: i64::MIN,
+        }
     }
 
     pub fn messages(&self) -> u64 {
@@ -49,13 +54,21 @@ impl Tally {
         // As an unsigned number, the difference is also large after the clock has stepped back.
         let since_last_sample = store_time.wrapping_sub(last_sample_time) as u64;
         if since_last_sample >= RESOLUTION_MS as u64 {
-            self.add_sample(Sample { log_offset: log_range.start, store_time }, slowest_stage());
+            self.add_sample(
+                Sample {
+                    log_offset: log_range.start,
+                    store_time,
+                },
+                slowest_stage(),
+            );
         }
     }
 
     #[cold]
     fn add_sample(&mut self, sample: Sample, slowest_stage: u64) {
-        let passed = self.samples.partition_point(|sample| sample.log_offset <= slowest_stage);
+        let passed = self
+            .samples
+            .partition_point(|sample| sample.log_offset <= slowest_stage);
         self.samples.drain(..passed.saturating_sub(1));
         self.next_sample_time = sample.store_time.saturating_add(RESOLUTION_MS);
         if self.samples.len() < MAX_SAMPLES {
@@ -66,6 +79,8 @@ impl Tally {
     /// About when the record at `log_offset` was put, if that was since the open.
     pub fn time_at(&self, log_offset: u64) -> Option<i64> {
         let at_or_before = self.samples.partition_point(|sample| sample.log_offset <= log_offset);
-        self.samples.get(at_or_before.saturating_sub(1)).map(|sample| sample.store_time)
+        self.samples
+            .get(at_or_before.saturating_sub(1))
+            .map(|sample| sample.store_time)
     }
 }

@@ -17,10 +17,10 @@ impl Reader {
     /// Prepares the reading of `entries`, of which the first is present and wanted.
     #[cold]
     pub(super) fn read_ahead(&self, records: &mut Records, entries: &[RawEntry], options: &GetOptions) -> Result<()> {
-        let files = &self.log.files();
+        let files = self.log.files();
         let first = Entry::decode(&entries[0]);
         let (base, visible) = (files.base_of(first.log_offset), self.log.positions().visible().get());
-        let within = first.log_offset..visible.min(base + files.file_len);
+        let within = first.log_offset..visible.min(base + files.file_len());
         let wanted = entries.iter().map(Entry::decode).filter(|entry| {
             entry.is_present()
                 && options.tags.may_pass(entry)
@@ -38,7 +38,9 @@ impl Reader {
             if gaps <= count * DENSE_STRIDE {
                 files.fetch_onward(within.start)?;
             } else {
-                wanted.into_iter().try_for_each(|entry| files.fetch(entry.log_offset..entry.end()))?;
+                wanted
+                    .into_iter()
+                    .try_for_each(|entry| files.fetch(entry.log_offset..entry.end()))?;
             }
         }
         if gaps <= count * COPIED_STRIDE {

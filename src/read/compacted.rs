@@ -7,7 +7,7 @@ use super::{Batch, GetOptions, GetStatus, Reader};
 use crate::commit_log::View;
 use crate::compacted::{CompactedQueue, OpenSegment};
 use crate::error::{Damage, Error, Result};
-use crate::format::compacted::key_of;
+use crate::format::compacted::compaction_key;
 use crate::format::record::Flaw;
 
 /// A filtered get gives up after this many blocks, so that no call takes long.
@@ -34,10 +34,14 @@ impl Reader {
                 {
                     return Ok(Filled::Overtaken);
                 }
-                return stop_at(batch, Damage::outside_log(queue.path(segment.id), 0, Flaw::Missing), segment.end);
+                return stop_at(
+                    batch,
+                    Damage::outside_log(queue.path(segment.id), 0, Flaw::Missing),
+                    segment.end,
+                );
             };
             for number in open.blocks_from(batch.next_offset) {
-                if options.cached_only && !open.file.is_cached(open.range_of(number)) {
+                if options.cached_only && !open.file.is_cached(open.block_range(number)) {
                     batch.status = GetStatus::NotCached;
                     return Ok(Filled::Enough);
                 }
@@ -74,8 +78,11 @@ impl Reader {
                     continue;
                 }
             };
-            let (offset, size, count) =
-                (record.queue_offset(), record.as_bytes().len(), batch.records.len() + kept.len());
+            let (offset, size, count) = (
+                record.queue_offset(),
+                record.as_bytes().len(),
+                batch.records.len() + kept.len(),
+            );
             if offset <= batch.next_offset {
                 flaw = None;
             } else if flaw.is_some() {
@@ -92,7 +99,7 @@ impl Reader {
                 break;
             }
             // A message without a key lives as long as its log file does.
-            if (record.log_offset() >= log_start || key_of(&record).is_some())
+            if (record.log_offset() >= log_start || compaction_key(&record).is_some())
                 && options.tags.passes(record.routing().tag)
             {
                 kept.push((base + position, size as u32));
@@ -101,8 +108,12 @@ impl Reader {
             batch.next_offset = offset + 1;
         }
         if !kept.is_empty() {
-            let view =
-                View::Copied { base, start: base + block.range.start, bytes: block.bytes, file: open.file.clone() };
+            let view = View::Copied {
+                base,
+                start: base + block.range.start,
+                bytes: block.bytes,
+                file: open.file.clone(),
+            };
             batch.records.keep_with(view, &kept);
         }
         match flaw.filter(|_| batch.next_offset < resume_at) {
@@ -114,5 +125,12 @@ impl Reader {
 
 /// The good messages are returned first, and the next get starts at the trouble.
 fn stop_at(batch: &Batch, damage: Damage, resume_at: u64) -> Result<Filled> {
-    if batch.is_empty() { Err(Error::Damaged { damage, resume_at: Some(resume_at) }) } else { Ok(Filled::Enough) }
+    if batch.is_empty() {
+        Err(Error::Damaged {
+            damage,
+            resume_at: Some(resume_at),
+        })
+    } else {
+        Ok(Filled::Enough)
+    }
 }

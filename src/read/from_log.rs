@@ -38,23 +38,37 @@ impl Reader {
         extent: &Extent,
         options: &GetOptions,
     ) -> Result<Filled> {
-        let (queue_files, log_files) = (&self.queue_view.queues().files, &self.log.files());
-        let end = batch
-            .queue_range
-            .end
-            .min(batch.next_offset.saturating_add(MAX_PASSED_OVER.saturating_add(options.max_count as u64)));
-        batch.records.reserve(options.max_count.min((end - batch.next_offset) as usize).min(ENTRIES_PER_READ));
+        let (queue_files, log_files) = (self.queue_view.queues().files(), self.log.files());
+        let end = batch.queue_range.end.min(
+            batch
+                .next_offset
+                .saturating_add(MAX_PASSED_OVER.saturating_add(options.max_count as u64)),
+        );
+        batch.records.reserve(
+            options
+                .max_count
+                .min((end - batch.next_offset) as usize)
+                .min(ENTRIES_PER_READ),
+        );
         let mut raw = [[0; ENTRY_LEN]; ENTRIES_PER_READ + PREFETCH_DISTANCE];
         let mut bytes = batch.records.bytes();
         let mut healed = None;
         'read: while batch.next_offset < end && batch.records.len() < options.max_count {
-            let wanted =
-                if options.tags.is_active() { ENTRIES_PER_READ } else { options.max_count - batch.records.len() };
+            let wanted = if options.tags.is_active() {
+                ENTRIES_PER_READ
+            } else {
+                options.max_count - batch.records.len()
+            };
             let wanted = wanted.min(ENTRIES_PER_READ).min((end - batch.next_offset) as usize);
             // The next get's first records are fetched too, or it would begin by waiting for each.
-            let (offsets, out) = (batch.next_offset..batch.queue_range.end, &mut raw[..wanted + PREFETCH_DISTANCE]);
+            let (offsets, out) = (
+                batch.next_offset..batch.queue_range.end,
+                &mut raw[..wanted + PREFETCH_DISTANCE],
+            );
             let len = out.len().min((offsets.end - offsets.start) as usize);
-            let known = self.windows.read(queue, queue_files, offsets, options.cached_only, &mut out[..len])?;
+            let known = self
+                .windows
+                .read(queue, queue_files, offsets, options.cached_only, &mut out[..len])?;
             if known == 0 {
                 batch.status = GetStatus::NotCached;
                 break;
@@ -86,7 +100,9 @@ impl Reader {
                 while prefetched < known.min(at + PREFETCH_DISTANCE) {
                     let later = Entry::decode(&raw[prefetched]);
                     if options.tags.may_pass(&later) {
-                        batch.records.prefetch(later.log_offset, later.size.min(PREFETCH_LEN) as usize);
+                        batch
+                            .records
+                            .prefetch(later.log_offset, later.size.min(PREFETCH_LEN) as usize);
                     }
                     prefetched += 1;
                 }
@@ -110,7 +126,10 @@ impl Reader {
                 };
                 batch.next_offset += 1;
                 if let Some(damage) = damage {
-                    return Err(Error::Damaged { damage, resume_at: Some(batch.next_offset) });
+                    return Err(Error::Damaged {
+                        damage,
+                        resume_at: Some(batch.next_offset),
+                    });
                 }
             }
         }
@@ -122,10 +141,15 @@ impl Reader {
         let (Some(first), Some(last)) = (raw.first().map(Entry::decode), raw.last().map(Entry::decode)) else {
             return Ok(true);
         };
-        let (files, len) = (&self.log.files(), last.end().wrapping_sub(first.log_offset));
+        let (files, len) = (self.log.files(), last.end().wrapping_sub(first.log_offset));
         let is_near = len <= (raw.len() as u64 * ASKING_LEN).min(u32::MAX.into())
             && files.base_of(first.log_offset) == files.base_of(last.log_offset);
-        Ok(is_near && first.is_present() && self.is_cached(&Entry { size: len as u32, ..first })?)
+        Ok(is_near
+            && first.is_present()
+            && self.is_cached(&Entry {
+                size: len as u32,
+                ..first
+            })?)
     }
 
     /// The newest records are taken to be cached, which spares a tailing reader the system calls.
@@ -143,7 +167,7 @@ impl Reader {
         entry: &Entry,
         options: &GetOptions,
     ) -> Result<Outcome> {
-        let files = &self.log.files();
+        let files = self.log.files();
         let Entry { log_offset, size, .. } = *entry;
         let is_framed =
             |bytes: &[u8]| record::peek(bytes, log_offset, u64::MAX) == Ok(Frame::Record { size: size as usize });
@@ -154,8 +178,9 @@ impl Reader {
             return Ok(Outcome::Mismatch);
         }
         let bytes = records.load(files, log_offset, size)?.filter(|bytes| is_framed(bytes));
-        let Some(record) =
-            bytes.and_then(|bytes| Record::parse(bytes).ok()).filter(|record| belongs_at(record, queue, offset))
+        let Some(record) = bytes
+            .and_then(|bytes| Record::parse(bytes).ok())
+            .filter(|record| belongs_at(record, queue, offset))
         else {
             return Ok(Outcome::Mismatch);
         };
@@ -174,7 +199,9 @@ impl Reader {
 
 #[inline]
 pub(super) fn belongs_to(record: &Record<'_>, queue: &Queue) -> bool {
-    record.queue_id() == queue.id && record.topic_bytes() == queue.topic.as_bytes() && record.transaction().is_queued()
+    record.queue_id() == queue.id()
+        && record.topic_bytes() == queue.topic().as_bytes()
+        && record.transaction().is_queued()
 }
 
 #[inline]

@@ -22,7 +22,11 @@ pub(super) enum Filled {
 
 impl Reader {
     pub fn get(&self, topic: &str, queue_id: u32, mut from: u64, options: &GetOptions) -> Result<Batch> {
-        let deadline = if options.wait.is_zero() { None } else { after(options.wait) };
+        let deadline = if options.wait.is_zero() {
+            None
+        } else {
+            after(options.wait)
+        };
         let first = from;
         loop {
             if self.needs_dispatch(topic, queue_id, from, options) {
@@ -44,11 +48,17 @@ impl Reader {
         loop {
             if self.needs_dispatch(topic, queue_id, from, options) {
                 // Only a pool that a full disk keeps from being committed takes as long as this timeout.
-                self.timer.until(after(self.config.sync_flush_timeout), self.dispatcher.caught_up()).await;
+                self.timer
+                    .until(after(self.config.sync_flush_timeout), self.dispatcher.caught_up())
+                    .await;
             }
             let batch = self.read(topic, queue_id, from, options)?;
             if !should_wait(&batch, options)
-                || self.timer.until(deadline, self.arrival(topic, queue_id, batch.next_offset)).await.is_none()
+                || self
+                    .timer
+                    .until(deadline, self.arrival(topic, queue_id, batch.next_offset))
+                    .await
+                    .is_none()
             {
                 return Ok(concluded(batch, first));
             }
@@ -70,11 +80,11 @@ impl Reader {
         let (queues, health) = (self.queue_view.queues(), self.log.health());
         let _waiting = self.dispatcher.register_waiting_reader();
         loop {
-            let created = queues.created.get();
+            let created = queues.created().get();
             if let Some(queue) = queues.get(topic, queue_id) {
                 return queue.arrival(offset, || health.is_stopped()).await;
             }
-            if !queues.created.reached(created + 1, || health.is_stopped()).await {
+            if !queues.created().reached(created + 1, || health.is_stopped()).await {
                 return;
             }
         }
@@ -85,10 +95,17 @@ impl Reader {
         let watch = self.log.meters().sample(Timed::Get);
         let queue = self.queue_view.queues().get(topic, queue_id);
         loop {
-            let extent = queue.as_ref().map_or_else(|| Ok(Extent::default()), |queue| self.queue_view.extent(queue))?;
+            let extent = queue
+                .as_ref()
+                .map_or_else(|| Ok(Extent::default()), |queue| self.queue_view.extent(queue))?;
             let queue_range @ Range { start, end } = extent.whole();
             let (records, next_offset) = (Records::default(), from.clamp(start, end));
-            let mut batch = Batch { records, status: GetStatus::NothingMatched, next_offset, queue_range };
+            let mut batch = Batch {
+                records,
+                status: GetStatus::NothingMatched,
+                next_offset,
+                queue_range,
+            };
             match &queue {
                 Some(queue) if (start..end).contains(&from) => {
                     if self.fill_from_both(&mut batch, queue, &extent, options)? == Filled::Overtaken {
@@ -96,7 +113,10 @@ impl Reader {
                     }
                 }
                 _ if from < start => {
-                    if queue.as_ref().map_or(Ok(false), |queue| self.notice_changes(queue, &extent))? {
+                    if queue
+                        .as_ref()
+                        .map_or(Ok(false), |queue| self.notice_changes(queue, &extent))?
+                    {
                         continue;
                     }
                     batch.status = GetStatus::Expired;
@@ -120,7 +140,11 @@ impl Reader {
         extent: &Extent,
         options: &GetOptions,
     ) -> Result<Filled> {
-        if let Some(compacted) = extent.compacted.as_ref().filter(|found| batch.next_offset < found.manifest.end) {
+        if let Some(compacted) = extent
+            .compacted
+            .as_ref()
+            .filter(|found| batch.next_offset < found.manifest.end)
+        {
             match self.fill_compacted(batch, compacted, options)? {
                 Filled::ToItsEnd => {}
                 filled => return Ok(filled),
@@ -144,17 +168,21 @@ impl Reader {
     #[cold]
     pub(super) fn notice_changes(&self, queue: &Queue, extent: &Extent) -> Result<bool> {
         let (log, queues, compacted) = (&self.log, self.queue_view.queues(), self.queue_view.compacted());
-        log.files().notice_expiry()?;
+        log.files().refresh_start()?;
         if log.files().is_read_only()
             && (log.files().start() > self.settled_start || log.files().start() > 0 && log.files().has_writer()?)
         {
-            let first_file =
-                queues.files.list(&queue.topic, queue.id)?.first().map(|(name, _)| name / ENTRY_LEN as u64);
-            queue.give_up_below(first_file.unwrap_or(u64::MAX));
-            compacted.reload(&queue.topic, queue.id)?;
+            let first_file = queues
+                .files()
+                .list(queue.topic(), queue.id())?
+                .first()
+                .map(|(name, _)| name / ENTRY_LEN as u64);
+            queue.expire_below(first_file.unwrap_or(u64::MAX));
+            compacted.reload(queue.topic(), queue.id())?;
         }
-        let (now, end_of) =
-            (self.queue_view.extent(queue)?, |extent: &Extent| Some(extent.compacted.as_ref()?.manifest.end));
+        let (now, end_of) = (self.queue_view.extent(queue)?, |extent: &Extent| {
+            Some(extent.compacted.as_ref()?.manifest.end)
+        });
         Ok(now.log.start != extent.log.start || end_of(&now) != end_of(extent))
     }
 }

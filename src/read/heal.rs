@@ -16,18 +16,22 @@ impl Reader {
     /// Puts right the entry for `offset`, and the damaged ones that follow it. If it is the
     /// message itself that is lost, returns the damage in the log.
     pub(super) fn heal(&self, queue: &Arc<Queue>, offset: u64) -> Result<Option<Damage>> {
-        let (queues, files) = (self.queue_view.queues(), &self.log.files());
+        let (queues, files) = (self.queue_view.queues(), self.log.files());
         let (limit, delay_levels_ms) = (self.log.positions().visible().get(), self.config.delay_levels_ms());
-        let (stated, end) = (queue.entry(&queues.files, offset)?, queue.entries().end);
+        let (stated, end) = (queue.entry(queues.files(), offset)?, queue.entries().end);
         let mut cursor = Cursor::at(self.end_of_last_good_before(queue, offset)?);
         let (mut found, mut damage) = (false, None);
         loop {
             match cursor.next(files, limit, Check::Checksums)? {
                 Step::Record(record) if belongs_to(&record, queue) && record.queue_offset() >= offset => {
-                    let (at, entry) = (record.queue_offset(), Entry::of(&record, &record.routing(), &delay_levels_ms));
+                    let (at, entry) = (
+                        record.queue_offset(),
+                        Entry::of(&record, &record.routing(), &delay_levels_ms),
+                    );
                     found |= at == offset;
                     // The first is patched even if the file has it right by now: readers must drop what they read ahead.
-                    if !found || at >= offset + MAX_PATCHES || at > offset && queue.entry(&queues.files, at)? == entry {
+                    if !found || at >= offset + MAX_PATCHES || at > offset && queue.entry(queues.files(), at)? == entry
+                    {
                         break;
                     }
                     queue.patch(queues, at, &entry);
@@ -55,14 +59,14 @@ impl Reader {
         }
         log::warn!(
             "queue {} of topic {:?} was damaged at offset {offset}, and has been mended from the log",
-            queue.id,
-            queue.topic
+            queue.id(),
+            queue.topic()
         );
         Ok(None)
     }
 
     fn end_of_last_good_before(&self, queue: &Queue, offset: u64) -> Result<u64> {
-        let (queue_files, files) = (&self.queue_view.queues().files, &self.log.files());
+        let (queue_files, files) = (self.queue_view.queues().files(), self.log.files());
         let limit = self.log.positions().visible().get();
         for earlier in (queue.entries().start..offset).rev() {
             let entry = queue.entry(queue_files, earlier)?;

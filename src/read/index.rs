@@ -18,7 +18,11 @@ pub(crate) struct LazyIndex {
 
 impl LazyIndex {
     pub fn new(index: IndexHandle, replay: Option<Builder>) -> Self {
-        Self { index, replay: Mutex::new(replay), replayed: OnceLock::new() }
+        Self {
+            index,
+            replay: Mutex::new(replay),
+            replayed: OnceLock::new(),
+        }
     }
 
     /// The index, with the keys of the log up to `log_end`.
@@ -29,7 +33,9 @@ impl LazyIndex {
     }
 
     fn replay_to(&self, log_end: u64) -> Result<()> {
-        let Some(mut builder) = self.replay.lock().take() else { return Ok(()) };
+        let Some(mut builder) = self.replay.lock().take() else {
+            return Ok(());
+        };
         while builder.step(log_end)? < log_end {}
         Ok(())
     }

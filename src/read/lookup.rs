@@ -15,14 +15,20 @@ impl Reader {
         let times = options.begin..=options.end;
         let is_hit = |record: &Record<'_>| {
             let mut has_key = false;
-            record.routing().for_each_key(|other| has_key |= other == key.as_bytes());
+            record
+                .routing()
+                .for_each_key(|other| has_key |= other == key.as_bytes());
             has_key && record.topic_bytes() == topic.as_bytes() && times.contains(&record.store_timestamp())
         };
-        let mut hits = Hits { records: Records::default(), has_more: false, damage: Vec::new() };
+        let mut hits = Hits {
+            records: Records::default(),
+            has_more: false,
+            damage: Vec::new(),
+        };
         // Entries come newest first, so one that is not older than the last hit repeats a record.
         let mut below = u64::MAX;
-        let files = &self.log.files();
-        let log_start = || files.notice_expiry().map(|()| files.start());
+        let files = self.log.files();
+        let log_start = || files.refresh_start().map(|()| files.start());
         self.index.get(self.log.positions().visible().get())?.search(
             JavaHash::of_topic(topic.as_bytes()).key(key.as_bytes()),
             &times,
@@ -31,7 +37,11 @@ impl Reader {
                 let is_full = hits.records.len() == options.max_count;
                 let mut beyond_count = Records::default();
                 let into = if is_full { &mut beyond_count } else { &mut hits.records };
-                match if log_offset < below { self.add_if(into, log_offset, is_hit)? } else { Ok(false) } {
+                match if log_offset < below {
+                    self.add_if(into, log_offset, is_hit)?
+                } else {
+                    Ok(false)
+                } {
                     Ok(true) => (below, hits.has_more) = (log_offset, is_full),
                     Ok(false) => {}
                     Err(flaw) => {
@@ -40,7 +50,11 @@ impl Reader {
                         hits.damage.push(damage);
                     }
                 }
-                Ok(if hits.has_more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+                Ok(if hits.has_more {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
             },
         )?;
         hits.records.sort();
@@ -54,7 +68,11 @@ impl Reader {
         }
         let mut records = Records::default();
         match self.add_if(&mut records, log_offset, |_| true)? {
-            Ok(true) => self.log.positions().check_confirmed().map(|()| Some(OwnedRecord(records))),
+            Ok(true) => self
+                .log
+                .positions()
+                .check_confirmed()
+                .map(|()| Some(OwnedRecord(records))),
             // Any other flaw could as well mean that no record ever started here.
             Err(flaw @ (Flaw::BodyCrc | Flaw::RecordCrc | Flaw::NoRecordCrc | Flaw::Properties)) => {
                 Err(self.log.files().damage(log_offset, flaw).into())
@@ -70,7 +88,7 @@ impl Reader {
         log_offset: u64,
         is_wanted: impl Fn(&Record<'_>) -> bool,
     ) -> Result<Result<bool, Flaw>> {
-        let files = &self.log.files();
+        let files = self.log.files();
         if log_offset < files.start() {
             return Ok(Ok(false));
         }
@@ -84,11 +102,14 @@ impl Reader {
             Step::Invalid(flaw) if log_offset >= files.start() => return Ok(Err(flaw)),
             _ => return Ok(Ok(false)),
         };
-        Ok(Ok(cursor.into_view().map(|view| records.keep_with(view, &[(log_offset, size as u32)])).is_some()))
+        Ok(Ok(cursor
+            .into_view()
+            .map(|view| records.keep_with(view, &[(log_offset, size as u32)]))
+            .is_some()))
     }
 
     pub(super) fn is_shown(&self, record: &Record<'_>) -> bool {
-        !record.is_own() && record.log_offset() >= self.queue_view.removals().of(record.topic()).floor
+        !record.is_internal() && record.log_offset() >= self.queue_view.removals().of(record.topic()).floor
     }
 
     pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
@@ -105,13 +126,27 @@ impl Reader {
                 Ok(batch) if matches!(batch.status, GetStatus::NothingMatched | GetStatus::Expired) => {
                     batch.next_offset
                 }
-                Err(Error::Damaged { resume_at: Some(resume_at), .. }) => resume_at,
+                Err(Error::Damaged {
+                    resume_at: Some(resume_at),
+                    ..
+                }) => resume_at,
                 result => return result.map(|batch| batch.iter().next().map(|record| record.store_timestamp())),
             };
         };
-        let is_before = |time: i64| if bound == TimeBound::Lower { time < unix_ms } else { time <= unix_ms };
-        let first_after =
-            partition_point(range.clone(), |offset| time_at(offset).map(|time| time.is_some_and(is_before)))?;
-        Ok(if bound == TimeBound::Lower { first_after } else { first_after.saturating_sub(1).max(range.start) })
+        let is_before = |time: i64| {
+            if bound == TimeBound::Lower {
+                time < unix_ms
+            } else {
+                time <= unix_ms
+            }
+        };
+        let first_after = partition_point(range.clone(), |offset| {
+            time_at(offset).map(|time| time.is_some_and(is_before))
+        })?;
+        Ok(if bound == TimeBound::Lower {
+            first_after
+        } else {
+            first_after.saturating_sub(1).max(range.start)
+        })
     }
 }

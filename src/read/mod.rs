@@ -50,7 +50,16 @@ impl Reader {
         had_writer: bool,
     ) -> Self {
         let settled_start = if had_writer { 0 } else { log.files().start() };
-        Self { config, log, queue_view, index, dispatcher, timer, windows: Default::default(), settled_start }
+        Self {
+            config,
+            log,
+            queue_view,
+            index,
+            dispatcher,
+            timer,
+            windows: Default::default(),
+            settled_start,
+        }
     }
 
     #[inline]

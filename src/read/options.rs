@@ -79,7 +79,11 @@ type CodedTag = (i64, Box<str>);
 impl TagFilter {
     /// Lets through the messages whose tag is one of these; with no tags, none.
     pub fn any_of(tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self(Some(tags.into_iter().map(|tag| (tag_code(tag.as_ref().as_bytes()), tag.as_ref().into())).collect()))
+        Self(Some(
+            tags.into_iter()
+                .map(|tag| (tag_code(tag.as_ref().as_bytes()), tag.as_ref().into()))
+                .collect(),
+        ))
     }
 
     /// Reads a RocketMQ subscription, such as `eu || us`. An empty one, or `*`, lets everything through.
@@ -103,11 +107,15 @@ impl TagFilter {
     /// False if the entry alone shows that its record does not pass.
     #[inline]
     pub(crate) fn may_pass(&self, entry: &Entry) -> bool {
-        self.0.as_ref().is_none_or(|tags| !entry.has_tag_hash() || tags.iter().any(|(code, _)| *code == entry.tag_code))
+        self.0
+            .as_ref()
+            .is_none_or(|tags| !entry.has_tag_hash() || tags.iter().any(|(code, _)| *code == entry.tag_code))
     }
 
     pub(crate) fn passes(&self, tag: &[u8]) -> bool {
-        self.0.as_ref().is_none_or(|tags| tags.iter().any(|(_, wanted)| wanted.as_bytes() == tag))
+        self.0
+            .as_ref()
+            .is_none_or(|tags| tags.iter().any(|(_, wanted)| wanted.as_bytes() == tag))
     }
 }
 
@@ -122,7 +130,11 @@ pub struct QueryOptions {
 
 impl Default for QueryOptions {
     fn default() -> Self {
-        Self { max_count: 64, begin: i64::MIN, end: i64::MAX }
+        Self {
+            max_count: 64,
+            begin: i64::MIN,
+            end: i64::MAX,
+        }
     }
 }
 

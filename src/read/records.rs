@@ -50,7 +50,10 @@ impl Records {
     /// The records, in log order.
     #[inline]
     pub fn iter(&self) -> Iter<'_> {
-        Iter { views: &self.views, places: self.places.iter() }
+        Iter {
+            views: &self.views,
+            places: self.places.iter(),
+        }
     }
 
     /// The same bytes as the records' [`Record::as_bytes`], as ranges of files.
@@ -62,7 +65,10 @@ impl Records {
         self.places.chunk_by(adjoin).map(move |run| {
             let start = run[0].log_offset - base(&run[0]);
             let len: u64 = run.iter().map(|place| u64::from(place.size)).sum();
-            FileRange { file: self.views[run[0].view as usize].file().descriptor(), range: start..start + len }
+            FileRange {
+                file: self.views[run[0].view as usize].file().descriptor(),
+                range: start..start + len,
+            }
         })
     }
 
@@ -73,9 +79,16 @@ impl Records {
     /// The `size` bytes at `log_offset`, which [`Self::keep`] can then add; `None` if the file lacks them.
     #[inline(always)]
     pub(super) fn load(&mut self, files: &LogFiles, log_offset: u64, size: u32) -> Result<Option<&[u8]>> {
-        if !self.views.last().is_some_and(|view| view.covers(log_offset, size as usize)) {
-            self.views.truncate(self.places.last().map_or(0, |place| place.view as usize + 1));
-            let Some(view) = files.view(log_offset, size as usize)? else { return Ok(None) };
+        if !self
+            .views
+            .last()
+            .is_some_and(|view| view.covers(log_offset, size as usize))
+        {
+            self.views
+                .truncate(self.places.last().map_or(0, |place| place.view as usize + 1));
+            let Some(view) = files.view(log_offset, size as usize)? else {
+                return Ok(None);
+            };
             self.views.push(view);
         }
         Ok(self.views.last().and_then(|view| view.bytes(log_offset, size as usize)))
@@ -83,7 +96,11 @@ impl Records {
 
     #[inline]
     pub(super) fn keep(&mut self, log_offset: u64, size: u32) {
-        self.places.push(Place { log_offset, size, view: self.views.len() as u32 - 1 });
+        self.places.push(Place {
+            log_offset,
+            size,
+            view: self.views.len() as u32 - 1,
+        });
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -93,7 +110,9 @@ impl Records {
     /// Adds the records that lie in `view` at these offsets, with these sizes.
     pub(super) fn keep_with(&mut self, view: View, places: &[(u64, u32)]) {
         self.views.push(view);
-        places.iter().for_each(|&(log_offset, size)| self.keep(log_offset, size));
+        places
+            .iter()
+            .for_each(|&(log_offset, size)| self.keep(log_offset, size));
     }
 
     #[inline]
@@ -127,7 +146,12 @@ impl<'a> Iterator for Iter<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
         let place = self.places.next()?;
-        Record::parse(self.views.get(place.view as usize)?.bytes(place.log_offset, place.size as usize)?).ok()
+        Record::parse(
+            self.views
+                .get(place.view as usize)?
+                .bytes(place.log_offset, place.size as usize)?,
+        )
+        .ok()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

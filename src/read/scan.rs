@@ -18,7 +18,10 @@ pub struct Scan {
 
 impl Scan {
     pub(crate) fn new(reader: Arc<Reader>, from: u64) -> Self {
-        Self { reader, cursor: Cursor::at(from) }
+        Self {
+            reader,
+            cursor: Cursor::at(from),
+        }
     }
 
     /// The log offset at which the next call goes on.
@@ -35,7 +38,7 @@ impl Scan {
     /// After [`Error::Damaged`](crate::Error::Damaged), the next call goes on from the next good record.
     /// Otherwise as for [`Store::get`](crate::Store::get).
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        let (reader, files) = (&*self.reader, &self.reader.log.files());
+        let (reader, files) = (&*self.reader, self.reader.log.files());
         reader.check_open()?;
         reader.log.positions().check_confirmed()?;
         let mut has_looked_again = false;
@@ -64,7 +67,9 @@ impl Scan {
                     files.release();
                 }
             } else {
-                return flaw.map_or(Ok(()), |flaw| step_over(&mut self.cursor, reader, flaw, known_end)).map(|()| None);
+                return flaw
+                    .map_or(Ok(()), |flaw| step_over(&mut self.cursor, reader, flaw, known_end))
+                    .map(|()| None);
             }
         };
         Ok(self.cursor.last_record(size))
@@ -79,7 +84,11 @@ impl Scan {
     /// An I/O error.
     pub fn skip_to_good_record(&mut self) -> Result<bool> {
         let parts = &self.reader;
-        let limit = if parts.log.files().is_read_only() { u64::MAX } else { parts.log.positions().visible().get() };
+        let limit = if parts.log.files().is_read_only() {
+            u64::MAX
+        } else {
+            parts.log.positions().visible().get()
+        };
         let next = parts.log.files().next_good_record(self.log_offset(), limit)?;
         self.cursor = Cursor::at(next.unwrap_or(self.log_offset()));
         Ok(next.is_some())
@@ -89,10 +98,13 @@ impl Scan {
 /// Beyond `known_end` a bad record is one that is being written, or that a recovery is about to
 /// cut, until the writer's checkpoint vouches for it.
 fn step_over(cursor: &mut Cursor, reader: &Reader, flaw: Flaw, known_end: u64) -> Result<()> {
-    let (files, position) = (&reader.log.files(), cursor.position());
-    let vouched_for = checkpoint::read(&files.disk, &files.layout)?.map_or(0, |checkpoint| checkpoint.log_mark);
-    let is_still_bad =
-        || Cursor::at(position).next(files, u64::MAX, Check::Checksums).map(|step| matches!(step, Step::Invalid(_)));
+    let (files, position) = (reader.log.files(), cursor.position());
+    let vouched_for = checkpoint::read(files.disk(), files.layout())?.map_or(0, |checkpoint| checkpoint.log_mark);
+    let is_still_bad = || {
+        Cursor::at(position)
+            .next(files, u64::MAX, Check::Checksums)
+            .map(|step| matches!(step, Step::Invalid(_)))
+    };
     if position < known_end || position < vouched_for && is_still_bad()? && position >= files.start() {
         cursor.skip_damage(files, known_end.max(vouched_for))?;
         return Err(files.damage(position, flaw).into());
@@ -102,17 +114,22 @@ fn step_over(cursor: &mut Cursor, reader: &Reader, flaw: Flaw, known_end: u64) -
 
 impl fmt::Debug for Scan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scan").field("position", &self.log_offset()).finish_non_exhaustive()
+        f.debug_struct("Scan")
+            .field("position", &self.log_offset())
+            .finish_non_exhaustive()
     }
 }
 
 impl Reader {
     pub fn get_covering(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
         self.catch_up()?;
-        let (files, end) = (&self.log.files(), self.log.positions().visible().get());
+        let (files, end) = (self.log.files(), self.log.positions().visible().get());
         let longest = self.config.max_message_size + (64 << 10);
-        let start =
-            if (files.start()..end).contains(&log_offset) { files.last_start_near(log_offset, longest)? } else { None };
+        let start = if (files.start()..end).contains(&log_offset) {
+            files.last_start_near(log_offset, longest)?
+        } else {
+            None
+        };
         let found = start.map_or(Ok(None), |start| self.get_at(start))?;
         Ok(found.filter(|found| found.record().end() > log_offset))
     }

@@ -36,10 +36,16 @@ impl Windows {
         cached_only: bool,
         out: &mut [RawEntry],
     ) -> Result<usize> {
-        let (from, of) = (offsets.start, (queue.serial, queue.revision()));
-        let may_read = |count| if cached_only { queue.is_cached(files, from, count) } else { Ok(true) };
+        let (from, of) = (offsets.start, (queue.serial(), queue.revision()));
+        let may_read = |count| {
+            if cached_only {
+                queue.is_cached(files, from, count)
+            } else {
+                Ok(true)
+            }
+        };
         // Its holder may be waiting for the disk.
-        if let Some(mut window) = self.0[queue.serial as usize % WINDOWS].try_lock() {
+        if let Some(mut window) = self.0[queue.serial() as usize % WINDOWS].try_lock() {
             let goes_on = window.of == of && (window.last.start + 1..=window.last.end).contains(&from);
             if std::mem::replace(&mut window.of, of) != of {
                 window.entries.clear();
@@ -59,13 +65,19 @@ impl Windows {
                 return Ok(count);
             }
         }
-        if may_read(out.len() as u64)? { queue.read(files, from, out) } else { Ok(0) }
+        if may_read(out.len() as u64)? {
+            queue.read(files, from, out)
+        } else {
+            Ok(0)
+        }
     }
 }
 
 impl Window {
     #[inline]
     fn from(&self, offset: u64) -> &[RawEntry] {
-        self.entries.get(offset.wrapping_sub(self.first) as usize..).unwrap_or_default()
+        self.entries
+            .get(offset.wrapping_sub(self.first) as usize..)
+            .unwrap_or_default()
     }
 }

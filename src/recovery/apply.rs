@@ -9,7 +9,7 @@ use super::report::Shutdown;
 use crate::ack_policy::AckPolicy;
 use crate::checkpoint;
 use crate::commit_log::flush::SYNC_GROUP_CAP;
-use crate::commit_log::{Cut, LogFiles};
+use crate::commit_log::{LogFiles, Truncation};
 use crate::config::Config;
 use crate::consume_queue::table;
 use crate::disk::DirLock;
@@ -33,16 +33,19 @@ pub(super) fn apply(
     intent: Intent,
     lock: &DirLock,
     meter: &mut ProgressReporter<'_>,
-) -> Result<(Opened, Checkpointer, Option<Cut>, bool)> {
+) -> Result<(Opened, Checkpointer, Option<Truncation>, bool)> {
     let disk = &config.disk;
     let is_ours = !plan.report.adopted && plan.report.shutdown != Shutdown::New;
     prepare_directories(&plan.files, is_ours)?;
     if plan.report.adopted {
         // We are about to vouch for files that another program, or a copy, may have left unsynced.
-        disk.sync_filesystem(&layout.root)?;
-        layout.log_dirs.iter().try_for_each(|dir| disk.sync_filesystem(dir).map(drop))?;
+        disk.sync_filesystem(layout.root())?;
+        layout
+            .log_dirs()
+            .iter()
+            .try_for_each(|dir| disk.sync_filesystem(dir).map(drop))?;
     }
-    let pending_cut = match plan.cut.take().map(|cut| (cut.apply(&plan.files), cut)) {
+    let pending_truncation = match plan.cut.take().map(|cut| (cut.apply(&plan.files), cut)) {
         Some((Err(error), cut)) if error.is_disk_full() && is_ours => Some(cut),
         Some((result, _)) => result.map(|()| None)?,
         None => None,
@@ -52,7 +55,11 @@ pub(super) fn apply(
     for dir in layout.writable_log_dirs() {
         can_map = can_map && disk.honours_reservations(dir)?;
     }
-    let policy = AckPolicy::choose(config.mode(), can_map, config.replication.as_ref().map(|options| options.acks));
+    let policy = AckPolicy::choose(
+        config.mode(),
+        can_map,
+        config.replication.as_ref().map(|options| options.acks),
+    );
     let (mut opened, mut start, table_is_current) = assemble(config, layout, plan, policy, intent)?;
     let (state, end) = (&opened.state, opened.report.log_end);
     if policy.flushes_each_commit() {
@@ -62,8 +69,16 @@ pub(super) fn apply(
         start.table = table::rewrite(&state.queues, layout, start.table)?;
     }
     start.clean = false;
-    start.crc_from = if config.record_crc { start.crc_from.min(end) } else { u64::MAX };
-    start.sync_group_cap = if policy.flushes_each_commit() && pending_cut.is_none() { SYNC_GROUP_CAP } else { 0 };
+    start.crc_from = if config.record_crc {
+        start.crc_from.min(end)
+    } else {
+        u64::MAX
+    };
+    start.sync_group_cap = if policy.flushes_each_commit() && pending_truncation.is_none() {
+        SYNC_GROUP_CAP
+    } else {
+        0
+    };
     state.log.files().require_crc_from(start.crc_from);
     let checkpointer = Checkpointer::start(
         state.config.clone(),
@@ -78,21 +93,21 @@ pub(super) fn apply(
         lock.write_token(start.token)?;
     }
     if let Some(index) = state.index.get() {
-        index_survey::remove_others(&index.dir, &index.files())?;
+        index_survey::remove_files_except(index.dir(), &index.files())?;
         index.resume()?;
     }
     let is_whole = replay(state, &mut opened.builder, &checkpointer, &start, meter)?;
-    Ok((opened, checkpointer, pending_cut, is_whole))
+    Ok((opened, checkpointer, pending_truncation, is_whole))
 }
 
 fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
-    let (disk, layout) = (&files.disk, &files.layout);
+    let (disk, layout) = (files.disk(), files.layout());
     match checkpoint::mark_running(disk, layout) {
         // Our checkpoint says the same, and each later one tries again.
         Err(error) if error.is_disk_full() && is_ours => {}
         result => result?,
     }
-    for dir in &layout.log_dirs {
+    for dir in layout.log_dirs() {
         if !disk.exists(dir)? {
             disk.create_dir_durably(dir)?;
         }
@@ -101,17 +116,26 @@ fn prepare_directories(files: &LogFiles, is_ours: bool) -> Result<()> {
             .filter(|name| is_unfinished_copy(name))
             .try_for_each(|name| disk.remove(&dir.join(name)))?;
     }
-    [layout.queue_dir(), layout.index_dir(), layout.staging_dir()].iter().try_for_each(|dir| disk.create_dir(dir))?;
+    [layout.queue_dir(), layout.index_dir(), layout.staging_dir()]
+        .iter()
+        .try_for_each(|dir| disk.create_dir(dir))?;
     files.restore_rescued()?;
     log_dirs::note(disk, layout).or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })?;
     // A killed process may have made names that are not yet on disk.
-    layout.log_dirs.iter().chain([&layout.own_dir(), &layout.root]).try_for_each(|dir| disk.sync_dir(dir))?;
+    layout
+        .log_dirs()
+        .iter()
+        .map(|dir| dir.as_path())
+        .chain([&*layout.mqstore_dir(), layout.root()])
+        .try_for_each(|dir| disk.sync_dir(dir))?;
     let staged: Vec<_> = disk
         .list(&layout.staging_dir())?
         .into_iter()
         .filter(|name| crate::format::parse_offset_name(name).is_some())
         .collect();
-    staged.iter().try_for_each(|name| disk.remove(&layout.staging_dir().join(name)))?;
+    staged
+        .iter()
+        .try_for_each(|name| disk.remove(&layout.staging_dir().join(name)))?;
     disk.sync_dir(&layout.staging_dir())
 }
 
@@ -125,7 +149,12 @@ fn replay(
     meter: &mut ProgressReporter<'_>,
 ) -> Result<bool> {
     let end = state.log.positions().written().get();
-    let settle = |position, depth| state.log.flush_to(position).and_then(|()| checkpointer.checkpoint(depth));
+    let settle = |position, depth| {
+        state
+            .log
+            .flush_to(position)
+            .and_then(|()| checkpointer.checkpoint(depth))
+    };
     let mut settle_above = 2 * state.config.max_backlog_size.unwrap_or(REPLAY_BACKLOG);
     meter.begin("dispatching", builder.position()..end);
     while builder.position() < end {

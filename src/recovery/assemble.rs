@@ -36,7 +36,7 @@ pub(crate) struct Opened {
     /// The queues were known to cover the log up to here.
     pub queue_mark: u64,
     /// What is wrong with the queues' files, if they cannot be used.
-    pub queue_trouble: Option<String>,
+    pub queue_rebuild_reason: Option<String>,
     /// As the open found them.
     pub log_start: u64,
     pub token: [u8; 4],
@@ -60,11 +60,14 @@ pub(super) fn assemble(
         checked_from,
         last_store_time,
         mut report,
-        queue_trouble,
+        queue_rebuild_reason,
         removals,
         ..
     } = plan;
-    let (compacted, read_only) = (Compacted::new(&config.disk, layout.compacted_dir()), intent.is_read_only());
+    let (compacted, read_only) = (
+        Compacted::new(&config.disk, layout.compacted_dir()),
+        intent.is_read_only(),
+    );
     report.damage.extend(compacted.load()?);
     if let Some(damage) = report.damage.first().filter(|_| !read_only) {
         return Err(damage.clone().into());
@@ -73,12 +76,19 @@ pub(super) fn assemble(
     let metadata = Metadata::load(&config.disk, layout, &mut report.notes);
     let end = report.log_end;
     let index_from = if index.is_ok() { start.index.mark } else { u64::MAX };
-    let mut replay =
-        Replay { queues_from: start.queue_mark, index_from, unchecked_to: checked_from, tolerate_damage: read_only };
+    let mut replay = Replay {
+        queues_from: start.queue_mark,
+        index_from,
+        unchecked_to: checked_from,
+        tolerate_damage: read_only,
+    };
     if read_only && !report.damage.is_empty() {
         replay.unchecked_to = end;
     }
-    let index_replay = read_only.then_some(Replay { queues_from: u64::MAX, ..replay });
+    let index_replay = read_only.then_some(Replay {
+        queues_from: u64::MAX,
+        ..replay
+    });
     if read_only {
         replay.index_from = u64::MAX;
     }
@@ -87,8 +97,18 @@ pub(super) fn assemble(
         _ if report.adopted => start.log_mark.max(end.saturating_sub(MAX_FOREIGN_REWRITE)),
         _ => start.log_mark,
     };
-    let positions = StartPositions { log_end: end, flushed, dispatched: replay.queues_from.min(replay.index_from) };
-    let log = Arc::new(CommitLog::new(config, files.clone(), policy, positions, last_store_time)?);
+    let positions = StartPositions {
+        log_end: end,
+        flushed,
+        dispatched: replay.queues_from.min(replay.index_from),
+    };
+    let log = Arc::new(CommitLog::new(
+        config,
+        files.clone(),
+        policy,
+        positions,
+        last_store_time,
+    )?);
     let queues = Arc::new(Queues::new(queue_files, &rows, start.untrimmed));
     let index = match index {
         Ok((dir, kept)) => IndexHandle::Open(Arc::new(Index::new(dir, kept, start.index.mark))),
@@ -106,9 +126,23 @@ pub(super) fn assemble(
             removals.clone(),
             start.log_start,
         )),
-        compacted_topics: Arc::new(CompactedTopics::new(metadata.clone(), compacted.clone(), removals.clone(), files)),
-        backlog: Arc::new(Backlog::new(queues.clone(), index.clone(), config.max_backlog_size, log.health())),
-        holds: Arc::new(LogHolds::new(config.keep_from, start.hook_mark, !config.hooks.0.is_empty())),
+        compacted_topics: Arc::new(CompactedTopics::new(
+            metadata.clone(),
+            compacted.clone(),
+            removals.clone(),
+            files,
+        )),
+        backlog: Arc::new(Backlog::new(
+            queues.clone(),
+            index.clone(),
+            config.max_backlog_size,
+            log.health(),
+        )),
+        holds: Arc::new(LogHolds::new(
+            config.keep_from,
+            start.hook_mark,
+            !config.hooks.0.is_empty(),
+        )),
         log,
         queues,
         index,
@@ -117,7 +151,14 @@ pub(super) fn assemble(
         metadata,
     };
     let builder = state.builder(replay);
-    let Checkpoint { index_enabled, queue_mark, log_start, token, last_record, .. } = start;
+    let Checkpoint {
+        index_enabled,
+        queue_mark,
+        log_start,
+        token,
+        last_record,
+        ..
+    } = start;
     Ok((
         Opened {
             builder,
@@ -126,7 +167,7 @@ pub(super) fn assemble(
             index_replay,
             index_enabled,
             queue_mark,
-            queue_trouble,
+            queue_rebuild_reason,
             log_start,
             token,
             last_record,

@@ -24,9 +24,12 @@ pub(super) fn refuse_unsupported(disk: &Disk, layout: &Layout) -> Result<()> {
         ("compaction/compactionLog", &|_| true, "RocketMQ's compacted topics"),
     ];
     for (dir, is_sign, feature) in signs {
-        let dir = layout.root.join(dir);
+        let dir = layout.root().join(dir);
         if let Some(name) = disk.list(&dir)?.iter().find(|name| is_sign(name)) {
-            return Err(Error::Unsupported { feature, path: dir.join(name) });
+            return Err(Error::Unsupported {
+                feature,
+                path: dir.join(name),
+            });
         }
     }
     Ok(())
@@ -36,9 +39,15 @@ pub(super) fn refuse_unsupported(disk: &Disk, layout: &Layout) -> Result<()> {
 pub(super) fn refuse_strangers_files(disk: &Disk, layout: &Layout) -> Result<()> {
     for (path, own_len) in [(layout.java_checkpoint(), JAVA_LEN as u64), (layout.lock(), 4)] {
         if disk.file_len(&path)?.is_some_and(|len| len != 0 && len != own_len) && !layout.has_log_dir(disk)? {
-            let cause =
-                std::io::Error::new(std::io::ErrorKind::AlreadyExists, "a file that is no store's has that name");
-            return Err(Error::Io { action: "create", path, cause: cause.into() });
+            let cause = std::io::Error::new(
+                std::io::ErrorKind::AlreadyExists,
+                "a file that is no store's has that name",
+            );
+            return Err(Error::Io {
+                action: "create",
+                path,
+                cause: cause.into(),
+            });
         }
     }
     Ok(())

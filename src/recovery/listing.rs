@@ -22,7 +22,7 @@ pub(super) fn log_files(
 ) -> Result<(LogFiles, Vec<(u64, u64)>)> {
     let disk = &config.disk;
     let mut listed = Vec::new();
-    for dir in &layout.log_dirs {
+    for dir in layout.log_dirs() {
         for name in disk.list(dir)? {
             let path = dir.join(&name);
             let is_on_grid = |base: &u64| ours.is_none_or(|ours| base.is_multiple_of(ours.log_file_len));
@@ -31,9 +31,10 @@ pub(super) fn log_files(
                 (Some(base), _) if ours.is_some_and(|ours| base < ours.log_start) => {}
                 (Some(base), Some(len)) => listed.push((base, len)),
                 _ if is_unfinished_copy(&name) => {}
-                _ => report
-                    .notes
-                    .push(format!("{} is no log file, and keeps RocketMQ from opening the store", path.display())),
+                _ => report.notes.push(format!(
+                    "{} is no log file, and keeps RocketMQ from opening the store",
+                    path.display()
+                )),
             }
         }
     }
@@ -49,11 +50,14 @@ pub(super) fn log_files(
             let base = parse_offset_name(&name)
                 .filter(|&base| base >= ours.log_start && listed.iter().all(|file| file.0 != base));
             if let (Some(base), Some(len)) = (base, disk.file_len(&path)?)
-                && disk.read_start(&path, 8)?.iter().any(|&byte| byte != 0)
+                && disk.read_prefix(&path, 8)?.iter().any(|&byte| byte != 0)
                 // A running store may have begun it since the log was listed.
                 && !layout.has_log_file(disk, base)
             {
-                report.notes.push(format!("log file {name} had been removed, and is put back from {}", path.display()));
+                report.notes.push(format!(
+                    "log file {name} had been removed, and is put back from {}",
+                    path.display()
+                ));
                 listed.push((base, len));
                 rescued.push(base);
             }
@@ -72,11 +76,26 @@ pub(super) fn log_files(
             format!("log file {base:020} has {len} bytes, and its name is no multiple of the file size {file_len}");
         return Err(Error::invalid_setting("mappedFileSizeCommitLog", reason));
     }
-    let log_start = listed.first().map(|file| file.0).or(ours.map(|ours| ours.log_start)).unwrap_or(0);
-    Ok((LogFiles::new(config, layout.clone(), file_len, log_start, rescued, !intent.is_read_only()), listed))
+    let log_start = listed
+        .first()
+        .map(|file| file.0)
+        .or(ours.map(|ours| ours.log_start))
+        .unwrap_or(0);
+    Ok((
+        LogFiles::new(
+            config,
+            layout.clone(),
+            file_len,
+            log_start,
+            rescued,
+            !intent.is_read_only(),
+        ),
+        listed,
+    ))
 }
 
 /// What a crash leaves of [`LogFiles::detach_readers`].
 pub(super) fn is_unfinished_copy(name: &str) -> bool {
-    name.split_once('.').is_some_and(|(stem, rest)| rest == Disk::SPARE_EXTENSION && parse_offset_name(stem).is_some())
+    name.split_once('.')
+        .is_some_and(|(stem, rest)| rest == Disk::TEMP_EXTENSION && parse_offset_name(stem).is_some())
 }

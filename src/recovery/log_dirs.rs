@@ -10,15 +10,15 @@ use crate::format::parse_offset_name;
 use crate::layout::Layout;
 
 pub(super) fn note(disk: &Disk, layout: &Layout) -> Result<()> {
-    let path = layout.log_dirs_note();
-    let line = |dir: &PathBuf| format!("{}\n", dir.strip_prefix(&layout.root).unwrap_or(dir).display());
-    let text: String = if layout.log_dirs == [layout.default_log_dir()] {
+    let path = layout.log_dirs_file();
+    let line = |dir: &PathBuf| format!("{}\n", dir.strip_prefix(layout.root()).unwrap_or(dir).display());
+    let text: String = if layout.log_dirs() == [layout.default_log_dir()] {
         String::new()
     } else {
-        layout.log_dirs.iter().map(line).collect()
+        layout.log_dirs().iter().map(line).collect()
     };
     match () {
-        () if disk.read_start(&path, u64::MAX)? == text.as_bytes() => Ok(()),
+        () if disk.read_prefix(&path, u64::MAX)? == text.as_bytes() => Ok(()),
         () if text.is_empty() => disk.remove_durably(&path),
         () => disk.replace(&path, text.as_bytes()),
     }
@@ -36,10 +36,19 @@ pub(super) struct Found {
 
 /// Fails if the log seems to be in a directory that is left out.
 pub(super) fn check(disk: &Disk, layout: &Layout, found: &Found) -> Result<()> {
-    let (usual, note) = (layout.default_log_dir(), layout.log_dirs_note());
-    let is_left_out = |dir: &&PathBuf| layout.log_dirs.iter().all(|listed| disk.resolve(listed) != disk.resolve(dir));
-    let bases_in =
-        |dir: &PathBuf| disk.list(dir).unwrap_or_default().into_iter().filter_map(|name| parse_offset_name(&name));
+    let (usual, note) = (layout.default_log_dir(), layout.log_dirs_file());
+    let is_left_out = |dir: &&PathBuf| {
+        layout
+            .log_dirs()
+            .iter()
+            .all(|listed| disk.resolve(listed) != disk.resolve(dir))
+    };
+    let bases_in = |dir: &PathBuf| {
+        disk.list(dir)
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(|name| parse_offset_name(&name))
+    };
     let has_lacking = |dir: &PathBuf| bases_in(dir).any(|base| base >= found.start && !layout.has_log_file(disk, base));
     let refusal = |reason| Err(Error::invalid_setting("storePathCommitLog", reason));
 
@@ -52,10 +61,18 @@ pub(super) fn check(disk: &Disk, layout: &Layout, found: &Found) -> Result<()> {
             usual.display()
         ));
     }
-    let text = String::from_utf8_lossy(&disk.read_start(&note, 1 << 20)?).into_owned();
-    let noted: Vec<PathBuf> = text.lines().map(|dir| layout.root.join(dir)).collect();
-    if noted.iter().filter(is_left_out).any(|dir| found.seems_damaged || found.has_crashed && has_lacking(dir)) {
-        let list = noted.iter().map(|dir| dir.display().to_string()).collect::<Vec<_>>().join(",");
+    let text = String::from_utf8_lossy(&disk.read_prefix(&note, 1 << 20)?).into_owned();
+    let noted: Vec<PathBuf> = text.lines().map(|dir| layout.root().join(dir)).collect();
+    if noted
+        .iter()
+        .filter(is_left_out)
+        .any(|dir| found.seems_damaged || found.has_crashed && has_lacking(dir))
+    {
+        let list = noted
+            .iter()
+            .map(|dir| dir.display().to_string())
+            .collect::<Vec<_>>()
+            .join(",");
         return refusal(format!(
             "the log is not all there, and was last in {list}. Give that list; or, if the log has moved, delete {}",
             note.display()

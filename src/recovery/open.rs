@@ -36,8 +36,15 @@ pub(crate) fn open_read_only(config: &Config, layout: &Layout, intent: Intent) -
         let (before, opened) = (progress(), open_as_it_is(config, layout, intent));
         let after @ (_, log_start) = progress();
         // Beyond the checkpoint, a file that has vanished looks like the end of the log.
-        let is_sound = |Opened { report, queue_trouble, .. }: &Opened| {
-            report.damage.is_empty() && queue_trouble.is_none() && !report.index_rebuilt && report.log_end >= log_start
+        let is_sound = |Opened {
+                            report,
+                            queue_rebuild_reason,
+                            ..
+                        }: &Opened| {
+            report.damage.is_empty()
+                && queue_rebuild_reason.is_none()
+                && !report.index_rebuilt
+                && report.log_end >= log_start
         };
         if after == before || opened.as_ref().is_ok_and(is_sound) {
             return opened;
@@ -61,8 +68,10 @@ fn open_as_it_is(config: &Config, layout: &Layout, intent: Intent) -> Result<Ope
     report.damage.extend_from_slice(opened.builder.damage());
     in_log_order(&mut report.damage);
     if opened.builder.saw_gap() && start.queue_mark > start.log_start && report.damage.is_empty() {
-        let trouble = opened.queue_trouble.insert(plan::GAP_REASON.to_owned());
-        report.notes.push(format!("the queues must be built again from the log: {trouble}"));
+        let trouble = opened.queue_rebuild_reason.insert(plan::GAP_REASON.to_owned());
+        report
+            .notes
+            .push(format!("the queues must be built again from the log: {trouble}"));
     }
     (report.replayed_records, report.elapsed) = (opened.builder.records(), began.elapsed());
     opened.state.log.files().follow_expiry();
@@ -77,15 +86,15 @@ pub(crate) fn lock(config: &Config, layout: &Layout) -> Result<DirLock> {
     }
     // Even the lock file is a change, so this comes first.
     features::refuse_unsupported(disk, layout)?;
-    if !disk.exists(&layout.root)? {
+    if !disk.exists(layout.root())? {
         super::sizes::geometry(config, layout, None, &[])?;
     }
     if !disk.exists(&layout.checkpoint())? {
         features::refuse_strangers_files(disk, layout)?;
-        disk.create_dir_durably(&layout.root)?;
+        disk.create_dir_durably(layout.root())?;
     }
     let mut lock = DirLock::acquire(disk, &layout.lock())?;
-    lock.extend_to(disk, &layout.log_dirs)?;
+    lock.lock_dirs(disk, layout.log_dirs())?;
     Ok(lock)
 }
 
@@ -100,20 +109,32 @@ pub(crate) fn open_writable(
     let mut first_report: Option<RecoveryReport> = None;
     loop {
         let plan = plan::plan(config, layout, intent, meter)?;
-        let (mut opened, checkpointer, pending_cut, is_whole) = apply(config, layout, plan, intent, &lock, meter)?;
+        let (mut opened, checkpointer, pending_truncation, is_whole) =
+            apply(config, layout, plan, intent, &lock, meter)?;
         if !is_whole {
             (intent, first_report) = (Intent::FillGap, Some(opened.report));
             continue;
         }
         if let Some(first) = first_report {
-            opened.report = RecoveryReport { queues_rebuilt: true, notes: opened.report.notes, ..first };
+            opened.report = RecoveryReport {
+                queues_rebuilt: true,
+                notes: opened.report.notes,
+                ..first
+            };
         }
-        lock.extend_to(&config.disk, &layout.log_dirs)?;
+        lock.lock_dirs(&config.disk, layout.log_dirs())?;
         reconcile::run(&opened.state, &mut opened.report)?;
-        let mut allocator = Allocator::new(&opened.state.log, Limits::of(config), pending_cut)?;
+        let mut allocator = Allocator::new(&opened.state.log, Limits::of(config), pending_truncation)?;
         allocator.work(&opened.state.log)?;
         (opened.report.replayed_records, opened.report.elapsed) = (opened.builder.records(), began.elapsed());
-        return Ok((opened, Writable { lock, checkpointer, allocator }));
+        return Ok((
+            opened,
+            Writable {
+                lock,
+                checkpointer,
+                allocator,
+            },
+        ));
     }
 }
 
@@ -123,7 +144,7 @@ pub(crate) fn close(state: &StoreState, checkpointer: &Checkpointer, allocator: 
     let saved = state.metadata.close();
     state.log.flush()?;
     checkpointer.checkpoint(Depth::WithIndex)?;
-    if allocator.has_pending_cut() {
+    if allocator.has_pending_truncation() {
         return Err(Error::disk_full(state.layout().saved_dir()));
     }
     allocator.finish(&state.log)?;
@@ -136,6 +157,8 @@ fn require_store(config: &Config, layout: &Layout) -> Result<()> {
     if plan::holds_a_store(&config.disk, layout)? {
         Ok(())
     } else {
-        Err(Error::NotAStore { path: layout.root.clone() })
+        Err(Error::NotAStore {
+            path: layout.root().to_owned(),
+        })
     }
 }

@@ -7,7 +7,7 @@ use super::start::{self, IndexStart, QueueStart};
 use super::tail::{self, Evidence, Expect, Tail};
 use super::{features, listing, log_dirs, sizes};
 use crate::checkpoint;
-use crate::commit_log::{Cut, LogFiles};
+use crate::commit_log::{LogFiles, Truncation};
 use crate::config::Config;
 use crate::consume_queue::QueueFiles;
 use crate::disk::{Access, DirLock, Disk};
@@ -16,7 +16,7 @@ use crate::format::checkpoint::{Checkpoint, JavaCheckpoint, TableState};
 use crate::format::index::Geometry;
 use crate::format::queue_table::Row;
 use crate::index::IndexDir;
-use crate::index::survey::{self as index_survey, Kept};
+use crate::index::survey::{self as index_survey, KeptFiles};
 use crate::layout::Layout;
 use crate::progress::ProgressReporter;
 use crate::removals::Removals;
@@ -65,12 +65,12 @@ pub(super) struct Plan {
     /// The checkpoint's table holds exactly these rows.
     pub table_is_current: bool,
     /// `Err` holds why there is no index to use.
-    pub index: Result<(IndexDir, Kept)>,
+    pub index: Result<(IndexDir, KeptFiles)>,
     /// Checksums have been checked from here to the end.
     pub checked_from: u64,
     pub last_store_time: i64,
-    pub cut: Option<Cut>,
-    pub queue_trouble: Option<String>,
+    pub cut: Option<Truncation>,
+    pub queue_rebuild_reason: Option<String>,
     pub removals: Removals,
     pub report: RecoveryReport,
 }
@@ -93,7 +93,7 @@ impl Signs {
                 && DirLock::is_held(disk, &layout.lock())?,
             is_being_repaired: disk.exists(&layout.repair_marker())?,
             has_abort: disk.exists(&layout.abort())?,
-            token: disk.read_start(&layout.lock(), 4)?,
+            token: disk.read_prefix(&layout.lock(), 4)?,
             stored: checkpoint::read(disk, layout)?,
             java: checkpoint::read_java(disk, layout)?,
         })
@@ -101,7 +101,9 @@ impl Signs {
 
     /// Our checkpoint, unless Java has started on the directory since it was written.
     fn ours(&self) -> Option<&Checkpoint> {
-        self.stored.as_ref().filter(|checkpoint| checkpoint.token == *self.token)
+        self.stored
+            .as_ref()
+            .filter(|checkpoint| checkpoint.token == *self.token)
     }
 }
 
@@ -141,21 +143,43 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
         && signs.stored.is_none()
         && !config.disk.exists(&layout.java_checkpoint())?
     {
-        let root = layout.root.display();
-        report
-            .notes
-            .push(format!("{root} holds no store, but storePathCommitLog holds a log, which may be another store's"));
+        let root = layout.root().display();
+        report.notes.push(format!(
+            "{root} holds no store, but storePathCommitLog holds a log, which may be another store's"
+        ));
     }
 
     let queue_file_len = sizes::queue_file_len(config, layout, trusted, signs.stored.as_ref())?;
-    let access = if intent.is_read_only() { Access::Read } else { Access::Write };
-    let queue_files =
-        QueueFiles::new(config.disk.clone(), layout.queue_dir(), queue_file_len, access, config.queue_files_cap());
-    let removals =
-        Removals::load(&config.disk, layout, signs.stored.as_ref().is_some_and(|stored| stored.has_removals))?;
+    let access = if intent.is_read_only() {
+        Access::Read
+    } else {
+        Access::Write
+    };
+    let queue_files = QueueFiles::new(
+        config.disk.clone(),
+        layout.queue_dir(),
+        queue_file_len,
+        access,
+        config.queue_files_cap(),
+    );
+    let removals = Removals::load(
+        &config.disk,
+        layout,
+        signs.stored.as_ref().is_some_and(|stored| stored.has_removals),
+    )?;
     let start = trusted.cloned().unwrap_or_else(|| blank_checkpoint(&signs, &files));
     let bases = listed.iter().map(|file| file.0).collect();
-    let mut planner = Planner { config, intent, signs: &signs, trusted, crashed, files: &files, bases, start, report };
+    let mut planner = Planner {
+        config,
+        intent,
+        signs: &signs,
+        trusted,
+        crashed,
+        files: &files,
+        bases,
+        start,
+        report,
+    };
 
     let (queues, checked_from, table_is_current) =
         planner.queues(&queue_files, (!removals.was_lost()).then_some(&removals))?;
@@ -165,9 +189,12 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
 
     let Planner { mut start, report, .. } = planner;
     (start.queue_file_len, start.queue_mark) = (queue_file_len, queues.mark.max(files.start()));
-    (start.log_file_len, start.log_start) = (files.file_len, files.start());
+    (start.log_file_len, start.log_start) = (files.file_len(), files.start());
     Ok(Plan {
-        last_store_time: tail.last_store_time.or(start.last_record.map(|last| last.store_timestamp)).unwrap_or(0),
+        last_store_time: tail
+            .last_store_time
+            .or(start.last_record.map(|last| last.store_timestamp))
+            .unwrap_or(0),
         files: Arc::new(files),
         queue_files,
         start,
@@ -176,7 +203,7 @@ pub(super) fn plan(config: &Config, layout: &Layout, intent: Intent, meter: &mut
         index,
         checked_from,
         cut: tail.cut,
-        queue_trouble: queues.rebuild_reason,
+        queue_rebuild_reason: queues.rebuild_reason,
         removals,
         report,
     })
@@ -199,12 +226,17 @@ impl Planner<'_> {
     /// The queues, the offset from which the log must be checked, and whether the table holds these rows.
     /// `removals` is absent if their file is lost.
     fn queues(&mut self, queue_files: &QueueFiles, removals: Option<&Removals>) -> Result<(QueueStart, u64, bool)> {
-        let Self { signs, files, start, .. } = self;
+        let Self {
+            signs, files, start, ..
+        } = self;
         let (mut queues, mut checked_from, mut table_is_current);
         if let Some(ours) = self.trusted {
             files.require_crc_from(ours.crc_from);
             (queues, table_is_current) = start::queues_of_checkpoint(files, queue_files, ours)?;
-            checked_from = ours.last_record.map_or(ours.log_mark, |last| last.log_offset).max(files.start());
+            checked_from = ours
+                .last_record
+                .map_or(ours.log_mark, |last| last.log_offset)
+                .max(files.start());
         } else {
             let foreign = start::foreign(files, queue_files, &self.bases, self.crashed.then_some(&signs.java))?;
             (start.log_mark, start.last_record) = (foreign.log_mark, foreign.last_record.map(|(record, _)| record));
@@ -216,25 +248,35 @@ impl Planner<'_> {
             // Without our checkpoint, a queue of ours that has vanished whole would go unnoticed.
             let was_ours = signs.token != JAVA_TOKEN && (signs.stored.is_some() || signs.token.len() == 4);
             if was_ours && !self.bases.is_empty() {
-                let (checkpoint, lock) = (files.layout.checkpoint(), files.layout.lock());
-                queues.rebuild(files, format!("{} or {} is missing or damaged", checkpoint.display(), lock.display()));
+                let (checkpoint, lock) = (files.layout().checkpoint(), files.layout().lock());
+                queues.rebuild(
+                    files,
+                    format!("{} or {} is missing or damaged", checkpoint.display(), lock.display()),
+                );
             }
         }
         if removals.is_none() {
-            queues.rebuild(files, format!("{} is missing or damaged", files.layout.removals().display()));
+            queues.rebuild(
+                files,
+                format!("{} is missing or damaged", files.layout().removals().display()),
+            );
         }
         if self.intent == Intent::FillGap {
             queues.rebuild(files, GAP_REASON.to_owned());
         }
-        let note =
-            queues.rebuild_reason.iter().map(|reason| format!("the queues must be built again from the log: {reason}"));
+        let note = queues
+            .rebuild_reason
+            .iter()
+            .map(|reason| format!("the queues must be built again from the log: {reason}"));
         self.report.notes.extend(note.filter(|_| !self.intent.rebuilds_all()));
         if self.intent.rebuilds_all() {
             queues.rebuild(files, String::new());
         }
         if queues.rebuild_reason.is_some() {
             (self.report.queues_rebuilt, start.untrimmed, table_is_current) = (true, true, false);
-            removals.map_or(Ok(()), |removals| queues.keep_signs_of_life(files, queue_files, removals))?;
+            removals.map_or(Ok(()), |removals| {
+                queues.keep_signs_of_life(files, queue_files, removals)
+            })?;
         }
         // A rebuild forgets where the queues end, which a repair would need. So all damage must show before it begins.
         if queues.rebuild_reason.is_some() || signs.is_being_repaired {
@@ -248,10 +290,21 @@ impl Planner<'_> {
 
     /// `listed` has each log file's base and length.
     fn tail(&mut self, listed: &[(u64, u64)], checked_from: u64, meter: &mut ProgressReporter<'_>) -> Result<Tail> {
-        let Self { signs, files, start, report, .. } = self;
+        let Self {
+            signs,
+            files,
+            start,
+            report,
+            ..
+        } = self;
         if self.intent != Intent::FinishRepair {
-            let lost_start = self.trusted.map(|ours| ours.log_start).filter(|&log_start| log_start < files.start());
-            report.damage.extend(lost_start.map(|log_start| files.damage(log_start, "the file is missing")));
+            let lost_start = self
+                .trusted
+                .map(|ours| ours.log_start)
+                .filter(|&log_start| log_start < files.start());
+            report
+                .damage
+                .extend(lost_start.map(|log_start| files.damage(log_start, "the file is missing")));
             let interrupted = || files.damage(files.start(), "a repair was interrupted, and must be run again");
             report.damage.extend(signs.is_being_repaired.then(interrupted));
         } else if self.trusted.is_none() {
@@ -265,8 +318,17 @@ impl Planner<'_> {
             Some(_) => (Evidence::None, Expect::Anything),
             None => (Evidence::FlushedBefore(signs.java.log_time), Expect::Anything),
         };
-        let mut tail = tail::scan(files, &self.bases, checked_from..start.log_mark, evidence, expect, meter)?;
-        report.damage.extend(tail::check_chain(files, listed, tail.end, !self.crashed));
+        let mut tail = tail::scan(
+            files,
+            &self.bases,
+            checked_from..start.log_mark,
+            evidence,
+            expect,
+            meter,
+        )?;
+        report
+            .damage
+            .extend(tail::check_chain(files, listed, tail.end, !self.crashed));
         report.damage.append(&mut tail.damage);
         in_log_order(&mut report.damage);
         let (log_start, seems_damaged) = (self.trusted.map_or(0, |ours| ours.log_start), !report.damage.is_empty());
@@ -276,31 +338,49 @@ impl Planner<'_> {
             seems_damaged,
             has_crashed: self.crashed && !signs.is_running,
         };
-        log_dirs::check(&files.disk, &files.layout, &found)?;
+        log_dirs::check(files.disk(), files.layout(), &found)?;
         if !self.intent.is_read_only() && !report.damage.is_empty() {
             return Err(report.damage.swap_remove(0).into());
         }
         (report.log_end, report.checked_bytes) = (tail.end, tail.end - start.log_mark.clamp(files.start(), tail.end));
         let torn = tail.cut.as_ref().filter(|cut| cut.end() > cut.from);
-        report.torn_tail = torn.map(|cut| TornTail { log_range: cut.from..cut.end(), saved_to: cut.saved_to.clone() });
+        report.torn_tail = torn.map(|cut| TornTail {
+            log_range: cut.from..cut.end(),
+            saved_to: cut.saved_to.clone(),
+        });
         Ok(tail)
     }
 
     /// The inner error says why there is no index to use.
-    fn index(&mut self, log_end: u64) -> Result<Result<(IndexDir, Kept)>> {
-        let Self { config, signs, files, start, .. } = self;
+    fn index(&mut self, log_end: u64) -> Result<Result<(IndexDir, KeptFiles)>> {
+        let Self {
+            config,
+            signs,
+            files,
+            start,
+            ..
+        } = self;
         start.index_enabled = config.index_enabled.unwrap_or(start.index_enabled);
         if !start.index_enabled {
             if self.intent.rebuilds_all() {
                 start.index = Default::default();
             }
-            return Ok(Err(Error::invalid_setting("messageIndexEnable", "the store keeps no key index")));
+            return Ok(Err(Error::invalid_setting(
+                "messageIndexEnable",
+                "the store keeps no key index",
+            )));
         }
-        let (disk, dir) = (config.disk.clone(), files.layout.index_dir());
+        let (disk, dir) = (config.disk.clone(), files.layout().index_dir());
         let listed = index_survey::list(&disk, &dir)?;
-        let dir = match sizes::geometry(config, &files.layout, signs.stored.as_ref(), &listed) {
+        let dir = match sizes::geometry(config, files.layout(), signs.stored.as_ref(), &listed) {
             Ok(geometry) => IndexDir { disk, dir, geometry },
-            Err(error) => return if self.intent.is_read_only() { Ok(Err(error)) } else { Err(error) },
+            Err(error) => {
+                return if self.intent.is_read_only() {
+                    Ok(Err(error))
+                } else {
+                    Err(error)
+                };
+            }
         };
         let index = match self.trusted {
             _ if self.intent.rebuilds_all() => IndexStart::from_nothing(files),
@@ -308,11 +388,19 @@ impl Planner<'_> {
                 IndexStart::of_checkpoint(files, &dir, &listed, ours)?
             }
             Some(_) => IndexStart::from_nothing(files),
-            None => {
-                IndexStart::foreign(files, &dir, &listed, self.crashed.then_some(&signs.java), start.log_mark, log_end)?
-            }
+            None => IndexStart::foreign(
+                files,
+                &dir,
+                &listed,
+                self.crashed.then_some(&signs.java),
+                start.log_mark,
+                log_end,
+            )?,
         };
-        (start.geometry, start.index) = (dir.geometry, index_survey::state_of(&index.kept.files, index.mark));
+        (start.geometry, start.index) = (
+            dir.geometry,
+            index_survey::checkpoint_state_of(&index.kept.files, index.mark),
+        );
         self.report.index_rebuilt = index.is_rebuilt && index.mark < log_end;
         Ok(Ok((dir, index.kept)))
     }
@@ -333,9 +421,12 @@ impl Planner<'_> {
 /// Whether this is the log that the checkpoint was taken of. A bad record in the place is damage
 /// to the same log, which the scan reports; a good but different one is another log.
 fn recognises(checkpoint: &Checkpoint, files: &LogFiles) -> Result<bool> {
-    let Some(last) = checkpoint.last_record else { return Ok(true) };
-    Ok(files.with_record(last.log_offset, u64::MAX, |record| record.store_timestamp() == last.store_timestamp)?
-        != Ok(false))
+    let Some(last) = checkpoint.last_record else {
+        return Ok(true);
+    };
+    Ok(files.with_record(last.log_offset, u64::MAX, |record| {
+        record.store_timestamp() == last.store_timestamp
+    })? != Ok(false))
 }
 
 /// A checkpoint that vouches for nothing, and keeps what a stale one knew that is still of use.
@@ -347,7 +438,7 @@ fn blank_checkpoint(signs: &Signs, files: &LogFiles) -> Checkpoint {
         clean: false,
         untrimmed: false,
         index_enabled: stale.is_none_or(|stale| stale.index_enabled),
-        log_file_len: files.file_len,
+        log_file_len: files.file_len(),
         queue_file_len: 0,
         geometry: stale.map_or(Geometry::DEFAULT, |stale| stale.geometry),
         log_start: files.start(),

@@ -11,16 +11,18 @@ pub(super) fn run(state: &StoreState, report: &mut RecoveryReport) -> Result<()>
     if report.shutdown != Shutdown::Running && !state.config.is_for_backup {
         compacted_queues(state, report, is_writable)?;
     }
-    let pulled_back = state.queue_view.pull_back_offsets(&state.metadata.offsets)?;
+    let pulled_back = state.queue_view.pull_back_offsets(state.metadata.offsets())?;
     if pulled_back > 0 && report.shutdown != Shutdown::Running {
-        report.notes.push(format!("{pulled_back} consumer offsets lay beyond their queues' ends, and are pulled back"));
+        report.notes.push(format!(
+            "{pulled_back} consumer offsets lay beyond their queues' ends, and are pulled back"
+        ));
     }
     if !is_writable {
         return Ok(());
     }
     state.compacted.remove_leftovers()?;
     state.compacted_topics.update_disk_reserve();
-    match state.save_removals().and_then(|()| state.metadata.offsets.save()) {
+    match state.save_removals().and_then(|()| state.metadata.offsets().save()) {
         // The threads write them as soon as there is room.
         Err(error) if error.is_disk_full() => Ok(()),
         result => result,

@@ -7,7 +7,7 @@ use super::StoreState;
 use super::open::{Writable, close, lock, open_writable};
 use super::plan::Intent;
 use crate::checkpoint;
-use crate::commit_log::{Check, Cursor, Cut, Step};
+use crate::commit_log::{Check, Cursor, Step, Truncation};
 use crate::config::Config;
 use crate::consume_queue::{partition_point, table};
 use crate::dispatch::Checkpointer;
@@ -20,28 +20,43 @@ use crate::progress::ProgressReporter;
 #[derive(Clone, Copy)]
 pub(crate) enum Rewind {
     /// Takes everything from this record on out of log, queues and index.
-    CutAt(u64),
+    TruncateAt(u64),
     /// Gives the whole log up, for an empty one that starts with the file at this offset.
     StartAt(u64),
 }
 
 pub(crate) fn rewind(config: &Config, layout: &Layout, rewind: Rewind) -> Result<()> {
-    let (opened, writable) =
-        open_writable(config, layout, lock(config, layout)?, Intent::Write, &mut ProgressReporter::new(None))?;
-    let (state, Writable { lock: _lock, checkpointer, mut allocator }) = (&opened.state, writable);
+    let (opened, writable) = open_writable(
+        config,
+        layout,
+        lock(config, layout)?,
+        Intent::Write,
+        &mut ProgressReporter::new(None),
+    )?;
+    let (
+        state,
+        Writable {
+            lock: _lock,
+            checkpointer,
+            mut allocator,
+        },
+    ) = (&opened.state, writable);
     close(state, &checkpointer, &mut allocator)?;
     match rewind {
-        Rewind::CutAt(offset) => cut_at(state, &checkpointer, offset),
+        Rewind::TruncateAt(offset) => truncate_at(state, &checkpointer, offset),
         Rewind::StartAt(offset) => {
             log::info!("the log starts afresh at offset {offset}, which is the oldest that the master has");
             checkpointer.skip_to(offset)?;
             let files = state.log.files();
-            files.bases_on_disk()?.into_iter().try_for_each(|base| config.disk.remove_durably(&files.path(base)))
+            files
+                .bases_on_disk()?
+                .into_iter()
+                .try_for_each(|base| config.disk.remove_durably(&files.path(base)))
         }
     }
 }
 
-fn cut_at(state: &StoreState, checkpointer: &Checkpointer, offset: u64) -> Result<()> {
+fn truncate_at(state: &StoreState, checkpointer: &Checkpointer, offset: u64) -> Result<()> {
     let (files, queues) = (state.log.files(), &state.queues);
     if offset < files.start()
         || matches!(
@@ -49,18 +64,24 @@ fn cut_at(state: &StoreState, checkpointer: &Checkpointer, offset: u64) -> Resul
             Step::Invalid(_)
         )
     {
-        return Err(Error::invalid_request(format!("the log has diverged at offset {offset}, where it has no record")));
+        return Err(Error::invalid_request(format!(
+            "the log has diverged at offset {offset}, where it has no record"
+        )));
     }
     files.detach_readers(offset, state.log.positions().written().get())?;
     for queue in queues.all() {
-        let is_kept = |at| queue.entry(&queues.files, at).map(|entry| entry.log_offset < offset);
+        let is_kept = |at| queue.entry(queues.files(), at).map(|entry| entry.log_offset < offset);
         let entries = queue.entries();
         if !entries.is_empty() && !is_kept(entries.end - 1)? {
             queue.restart_at(queues, partition_point(entries, is_kept)?);
         }
     }
     undo_removals(state, offset)?;
-    let index = state.index.get().map(|index| survey::as_of(&index.dir, index.files(), offset)).transpose()?;
+    let index = state
+        .index
+        .get()
+        .map(|index| survey::checkpoint_state_before(index.dir(), index.files(), offset))
+        .transpose()?;
     let table = table::rewrite(queues, state.layout(), checkpointer.table())?;
     checkpoint::mark_running(&state.config.disk, state.layout())?;
     checkpointer.amend(|checkpoint| {
@@ -70,7 +91,7 @@ fn cut_at(state: &StoreState, checkpointer: &Checkpointer, offset: u64) -> Resul
         // Where it cannot be taken back, it is built again.
         checkpoint.index = index.flatten().unwrap_or_default();
     })?;
-    let cut = Cut::survey(files, offset, &files.bases()?)?;
+    let cut = Truncation::survey(files, offset, &files.bases()?)?;
     cut.apply(files)?;
     let (len, saved_to) = (state.log.positions().written().get() - offset, cut.saved_to.display());
     log::warn!("cut {len} bytes at log offset {offset} that the master does not have; they are saved in {saved_to}");
@@ -84,7 +105,9 @@ fn undo_removals(state: &StoreState, offset: u64) -> Result<()> {
     }
     let mut cursor = Cursor::at(state.log.files().start());
     while let Step::Record(record) = cursor.next(state.log.files(), offset, Check::Frame)? {
-        Control::of(&record).into_iter().for_each(|control| state.removals.apply(control, record.end()));
+        Control::of(&record)
+            .into_iter()
+            .for_each(|control| state.removals.apply(control, record.end()));
     }
     state.save_removals()
 }

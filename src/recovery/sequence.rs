@@ -42,7 +42,10 @@ impl Sequence {
             self.forget();
         }
         Ok(is_damaged.then(|| {
-            files.damage(record.log_offset(), format!("its queue offset is {offset}, where {expected} is due"))
+            files.damage(
+                record.log_offset(),
+                format!("its queue offset is {offset}, where {expected} is due"),
+            )
         }))
     }
 }

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::index::Geometry;
 use crate::format::queue_entry::ENTRY_LEN;
-use crate::index::survey::Listed;
+use crate::index::survey::ListedIndexFile;
 use crate::layout::Layout;
 
 /// `files` are the log's files, with their lengths.
@@ -18,15 +18,31 @@ pub(super) fn log_file_len(
     stored: Option<&Checkpoint>,
     files: &[(u64, u64)],
 ) -> Result<u64> {
-    let path = |base| layout.find_log_file(&config.disk, base).unwrap_or_else(|| layout.log_dirs[0].clone());
+    let path = |base| {
+        layout
+            .find_log_file(&config.disk, base)
+            .unwrap_or_else(|| layout.log_dirs()[0].clone())
+    };
     let is_possible = |len: &u64| LOG_FILE_LENS.contains(len) && files.iter().all(|(base, _)| base % len == 0);
-    let sample: Vec<_> =
-        files.iter().filter(|(_, len)| is_possible(len)).map(|&(base, len)| (path(base), len)).collect();
+    let sample: Vec<_> = files
+        .iter()
+        .filter(|(_, len)| is_possible(len))
+        .map(|&(base, len)| (path(base), len))
+        .collect();
     let has_had_files = |checkpoint: &&Checkpoint| !files.is_empty() || checkpoint.log_mark > 0;
     let first = |checkpoint: &Checkpoint| files.first().map_or(checkpoint.log_start, |file| file.0);
-    let stored = stored.filter(has_had_files).map(|checkpoint| (path(first(checkpoint)), checkpoint.log_file_len));
-    let found = stored.filter(|(_, len)| is_possible(len)).or_else(|| most_common(&sample));
-    agree("mappedFileSizeCommitLog", config.log_file_size, found, DEFAULT_LOG_FILE_LEN)
+    let stored = stored
+        .filter(has_had_files)
+        .map(|checkpoint| (path(first(checkpoint)), checkpoint.log_file_len));
+    let found = stored
+        .filter(|(_, len)| is_possible(len))
+        .or_else(|| most_common(&sample));
+    agree(
+        "mappedFileSizeCommitLog",
+        config.log_file_size,
+        found,
+        DEFAULT_LOG_FILE_LEN,
+    )
 }
 
 pub(super) fn queue_file_len(
@@ -53,21 +69,23 @@ pub(super) fn geometry(
     config: &Config,
     layout: &Layout,
     stored: Option<&Checkpoint>,
-    listed: &[Listed],
+    listed: &[ListedIndexFile],
 ) -> Result<Geometry> {
     let base = stored.map_or(Geometry::DEFAULT, |checkpoint| checkpoint.geometry);
     let wanted = Geometry {
         slots: config.index_slots.unwrap_or(base.slots),
         entries: config.index_entries.unwrap_or(base.entries),
     };
-    let path = |file: &Listed| layout.index_dir().join(file.name.to_string());
+    let path = |file: &ListedIndexFile| layout.index_dir().join(file.name.to_string());
     let fits = |geometry: &Geometry| listed.iter().any(|file| file.len == geometry.file_len());
     let of_full_file = || match listed {
         [first, second, ..] if first.len == second.len => Geometry::of_full_file(first.len, &first.header),
         _ => None,
     };
 
-    let Some(file) = listed.iter().find(|file| file.len > 0) else { return usable(wanted) };
+    let Some(file) = listed.iter().find(|file| file.len > 0) else {
+        return usable(wanted);
+    };
     let Some(found) = stored.map(|_| base).filter(fits).or_else(of_full_file) else {
         // With a checkpoint of ours, files that fit nothing are damaged ones, which are built again.
         if fits(&wanted) || stored.is_some() {
@@ -98,13 +116,21 @@ fn usable(geometry: Geometry) -> Result<Geometry> {
     let reason = || {
         format!("{slots} slots and {entries} entries make an index file of 2 GiB or more, which RocketMQ cannot open")
     };
-    if geometry.is_usable() { Ok(geometry) } else { Err(Error::invalid_setting("maxIndexNum", reason())) }
+    if geometry.is_usable() {
+        Ok(geometry)
+    } else {
+        Err(Error::invalid_setting("maxIndexNum", reason()))
+    }
 }
 
 /// Of lengths that are equally common the greatest wins, since files get cut short more often than they grow.
 fn most_common(sample: &[(PathBuf, u64)]) -> Option<(PathBuf, u64)> {
     let sample = &sample[..sample.len().min(128)];
-    sample.iter().rev().max_by_key(|(_, len)| (sample.iter().filter(|other| other.1 == *len).count(), *len)).cloned()
+    sample
+        .iter()
+        .rev()
+        .max_by_key(|(_, len)| (sample.iter().filter(|other| other.1 == *len).count(), *len))
+        .cloned()
 }
 
 fn agree(key: &'static str, setting: Option<u64>, found: Option<(impl AsRef<Path>, u64)>, default: u64) -> Result<u64> {

@@ -9,7 +9,7 @@ use crate::format::queue_entry::Entry;
 use crate::format::queue_table::Row;
 use crate::format::record::Record;
 use crate::index::IndexDir;
-use crate::index::survey::{self as index_survey, Kept, Listed};
+use crate::index::survey::{self as index_survey, KeptFiles, ListedIndexFile};
 use crate::removals::Removals;
 
 /// Java itself allows this much for its checkpoint's times being taken a little early.
@@ -59,14 +59,33 @@ pub(super) fn queues_of_checkpoint(
     queue_files: &QueueFiles,
     checkpoint: &Checkpoint,
 ) -> Result<(QueueStart, bool)> {
-    let Some(rows) = table::load(&files.disk, &files.layout, checkpoint.table)? else {
-        let rows = survey::all(queue_files, u64::MAX)?.into_iter().map(|found| found.row).collect();
-        let mut start = QueueStart { rows, mark: checkpoint.queue_mark, rebuild_reason: None, as_found: None };
-        start.rebuild(files, format!("{} is damaged", files.layout.queue_table(checkpoint.table.file).display()));
+    let Some(rows) = table::load(files.disk(), files.layout(), checkpoint.table)? else {
+        let rows = survey::all(queue_files, u64::MAX)?
+            .into_iter()
+            .map(|found| found.row)
+            .collect();
+        let mut start = QueueStart {
+            rows,
+            mark: checkpoint.queue_mark,
+            rebuild_reason: None,
+            as_found: None,
+        };
+        start.rebuild(
+            files,
+            format!(
+                "{} is damaged",
+                files.layout().queue_table(checkpoint.table.file).display()
+            ),
+        );
         return Ok((start, false));
     };
-    let lost = survey::first_lost(queue_files, &rows)?;
-    let mut start = QueueStart { rows, mark: checkpoint.queue_mark, rebuild_reason: None, as_found: None };
+    let lost = survey::first_lost_path(queue_files, &rows)?;
+    let mut start = QueueStart {
+        rows,
+        mark: checkpoint.queue_mark,
+        rebuild_reason: None,
+        as_found: None,
+    };
     if let Some(path) = lost {
         start.rebuild(files, format!("{} is missing or has the wrong length", path.display()));
     }
@@ -93,7 +112,7 @@ pub(super) fn foreign(
     let limit = crashed_at.map_or(Ok(u64::MAX), |times| durable_by_time(files, bases, times))?;
     let (mut rows, mut rebuild_reason, mut last_record, mut suspects) = (Vec::new(), None, None, Vec::new());
     let mut replay_from = u64::MAX;
-    for survey::Found { row, last, is_whole } in survey::all(queue_files, limit)? {
+    for survey::SurveyedQueue { row, last, is_whole } in survey::all(queue_files, limit)? {
         let last = last.filter(|entry| *entry != Entry::FILLER && entry.log_offset >= files.start());
         let mut is_sound = is_whole && (row.first == 0 || files.start() > 0);
         if let Some(entry) = last {
@@ -102,7 +121,13 @@ pub(super) fn foreign(
             };
             match files.with_record(entry.log_offset, u64::MAX, time_if_right)? {
                 Ok(Some(store_timestamp)) if last_record.is_none_or(|(_, end)| end < entry.end()) => {
-                    last_record = Some((RecordId { log_offset: entry.log_offset, store_timestamp }, entry.end()));
+                    last_record = Some((
+                        RecordId {
+                            log_offset: entry.log_offset,
+                            store_timestamp,
+                        },
+                        entry.end(),
+                    ));
                 }
                 Ok(Some(_)) => {}
                 _ => {
@@ -116,25 +141,41 @@ pub(super) fn foreign(
             replay_from = replay_from.min(last.map_or(files.start(), |entry| entry.end()));
         }
         if !is_sound {
-            rebuild_reason =
-                Some(format!("{} does not match the log", queue_files.queue_dir(&row.topic, row.queue_id).display()));
+            rebuild_reason = Some(format!(
+                "{} does not match the log",
+                queue_files.queue_dir(&row.topic, row.queue_id).display()
+            ));
         }
         rows.push(row);
     }
     let log_mark = match crashed_at {
         // A crash may have torn any entry, but with no log at all, the entries are what shows that it is lost.
         Some(_) if !bases.is_empty() => limit,
-        _ => last_record.map_or(files.start(), |(_, end)| end).max(end_of_lost_records(files, bases, suspects)?),
+        _ => last_record
+            .map_or(files.start(), |(_, end)| end)
+            .max(end_of_lost_records(files, bases, suspects)?),
     };
-    let mut queues = QueueStart { rows, mark: log_mark, rebuild_reason: None, as_found: None };
+    let mut queues = QueueStart {
+        rows,
+        mark: log_mark,
+        rebuild_reason: None,
+        as_found: None,
+    };
     if let Some(reason) = rebuild_reason {
         queues.rebuild(files, reason);
     } else if replay_from < log_mark {
         queues.as_found = Some((std::mem::take(&mut queues.rows), log_mark));
-        queues.rows = survey::all(queue_files, replay_from)?.into_iter().map(|found| found.row).collect();
+        queues.rows = survey::all(queue_files, replay_from)?
+            .into_iter()
+            .map(|found| found.row)
+            .collect();
         queues.mark = replay_from;
     }
-    Ok(Foreign { queues, log_mark, last_record })
+    Ok(Foreign {
+        queues,
+        log_mark,
+        last_record,
+    })
 }
 
 fn is_last_of(record: &Record<'_>, row: &Row) -> bool {
@@ -145,8 +186,10 @@ fn is_last_of(record: &Record<'_>, row: &Row) -> bool {
 /// `suspects` are queues' last entries that lead to no record. Where the log has the record
 /// elsewhere, or the entry is absurd, the entry is what is damaged. The others show how far the log once went.
 fn end_of_lost_records(files: &LogFiles, bases: &[u64], mut suspects: Vec<(Row, Entry)>) -> Result<u64> {
-    let horizon = bases.last().map_or(u64::MAX, |last| last.saturating_add(MAX_LOST_FILES * files.file_len));
-    suspects.retain(|(_, entry)| entry.end() <= horizon && u64::from(entry.size) < files.file_len);
+    let horizon = bases
+        .last()
+        .map_or(u64::MAX, |last| last.saturating_add(MAX_LOST_FILES * files.file_len()));
+    suspects.retain(|(_, entry)| entry.end() <= horizon && u64::from(entry.size) < files.file_len());
     let mut cursor = Cursor::at(files.start());
     while !suspects.is_empty()
         && let Step::Record(record) = cursor.next(files, u64::MAX, Check::Frame)?
@@ -160,7 +203,9 @@ fn end_of_lost_records(files: &LogFiles, bases: &[u64], mut suspects: Vec<(Row, 
 fn durable_by_time(files: &LogFiles, bases: &[u64], times: &JavaCheckpoint) -> Result<u64> {
     let durable_until = times.log_time.min(times.queue_time).saturating_sub(JAVA_TIME_MARGIN_MS);
     for &base in bases.iter().rev() {
-        if files.with_record(base, u64::MAX, |record| record.store_timestamp())?.is_ok_and(|time| time <= durable_until)
+        if files
+            .with_record(base, u64::MAX, |record| record.store_timestamp())?
+            .is_ok_and(|time| time <= durable_until)
         {
             return Ok(base);
         }
@@ -169,31 +214,50 @@ fn durable_by_time(files: &LogFiles, bases: &[u64], times: &JavaCheckpoint) -> R
 }
 
 pub(super) struct IndexStart {
-    pub kept: Kept,
+    pub kept: KeptFiles,
     pub mark: u64,
     pub is_rebuilt: bool,
 }
 
 impl IndexStart {
     pub fn from_nothing(files: &LogFiles) -> Self {
-        Self { kept: Kept::default(), mark: files.start(), is_rebuilt: true }
+        Self {
+            kept: KeptFiles::default(),
+            mark: files.start(),
+            is_rebuilt: true,
+        }
     }
 
     /// Goes on from the last record in the files kept. That one is indexed again, since its keys
     /// may have run on into a file that is not kept.
-    fn after(files: &LogFiles, kept: Kept) -> Result<Self> {
+    fn after(files: &LogFiles, kept: KeptFiles) -> Result<Self> {
         match kept.files.last().map(|(_, header)| header.end_offset) {
-            Some(mark) if mark < files.start() => Ok(Self { kept, mark: files.start(), is_rebuilt: true }),
-            Some(mark) if files.with_record(mark, u64::MAX, |_| ())?.is_ok() => {
-                Ok(Self { kept, mark, is_rebuilt: true })
-            }
+            Some(mark) if mark < files.start() => Ok(Self {
+                kept,
+                mark: files.start(),
+                is_rebuilt: true,
+            }),
+            Some(mark) if files.with_record(mark, u64::MAX, |_| ())?.is_ok() => Ok(Self {
+                kept,
+                mark,
+                is_rebuilt: true,
+            }),
             _ => Ok(Self::from_nothing(files)),
         }
     }
 
-    pub fn of_checkpoint(files: &LogFiles, dir: &IndexDir, listed: &[Listed], checkpoint: &Checkpoint) -> Result<Self> {
-        match index_survey::as_checkpointed(dir, listed, &checkpoint.index)? {
-            (kept, true) => Ok(Self { kept, mark: checkpoint.index.mark.max(files.start()), is_rebuilt: false }),
+    pub fn of_checkpoint(
+        files: &LogFiles,
+        dir: &IndexDir,
+        listed: &[ListedIndexFile],
+        checkpoint: &Checkpoint,
+    ) -> Result<Self> {
+        match index_survey::keep_checkpointed_files(dir, listed, &checkpoint.index)? {
+            (kept, true) => Ok(Self {
+                kept,
+                mark: checkpoint.index.mark.max(files.start()),
+                is_rebuilt: false,
+            }),
             (kept, false) => Self::after(files, kept),
         }
     }
@@ -202,21 +266,32 @@ impl IndexStart {
     pub fn foreign(
         files: &LogFiles,
         dir: &IndexDir,
-        listed: &[Listed],
+        listed: &[ListedIndexFile],
         crashed_at: Option<&JavaCheckpoint>,
         queues_end: u64,
         log_end: u64,
     ) -> Result<Self> {
         let was_flushed =
             |header: &Header| crashed_at.is_none_or(|times| dir.is_full(header) && header.end_time <= times.index_time);
-        let kept =
-            index_survey::as_found(dir, listed, |header| was_flushed(header) && header.end_offset < log_end.max(1))?;
-        let Some((_, last)) = kept.files.last().filter(|_| crashed_at.is_none() && kept.files.len() == listed.len())
+        let kept = index_survey::keep_adopted_files(dir, listed, |header| {
+            was_flushed(header) && header.end_offset < log_end.max(1)
+        })?;
+        let Some((_, last)) = kept
+            .files
+            .last()
+            .filter(|_| crashed_at.is_none() && kept.files.len() == listed.len())
         else {
             return Self::after(files, kept);
         };
         let has_keys = last.end_time != 0;
-        let last_end = files.with_record(last.end_offset, log_end, |record| record.end())?.ok().filter(|_| has_keys);
-        Ok(Self { kept, mark: queues_end.max(last_end.unwrap_or(0)), is_rebuilt: false })
+        let last_end = files
+            .with_record(last.end_offset, log_end, |record| record.end())?
+            .ok()
+            .filter(|_| has_keys);
+        Ok(Self {
+            kept,
+            mark: queues_end.max(last_end.unwrap_or(0)),
+            is_rebuilt: false,
+        })
     }
 }

@@ -40,7 +40,7 @@ impl StoreState {
     }
 
     pub fn layout(&self) -> &Layout {
-        &self.log.files().layout
+        self.log.files().layout()
     }
 
     pub fn log(&self) -> &Arc<CommitLog> {
@@ -109,7 +109,7 @@ impl StoreState {
     pub fn release_files(&self) {
         self.compacted.release();
         self.log.release();
-        self.queues.files.release();
+        self.queues.files().release();
         if let Some(index) = self.index.get() {
             index.release();
         }

@@ -59,9 +59,23 @@ pub(super) struct InSync {
 impl InSync {
     /// The `members` have until they would count as lagging to connect.
     pub fn new(members: impl Iterator<Item = u64>, epoch_start: u64, max_lag: Duration) -> Self {
-        let member =
-            |id| (id, Replica { standing: Standing::Member, reached: 0, caught_up: Some(Instant::now()), link: None });
-        Self { replicas: members.map(member).collect(), watermark: 0, epoch_start, max_lag }
+        let member = |id| {
+            (
+                id,
+                Replica {
+                    standing: Standing::Member,
+                    reached: 0,
+                    caught_up: Some(Instant::now()),
+                    link: None,
+                },
+            )
+        };
+        Self {
+            replicas: members.map(member).collect(),
+            watermark: 0,
+            epoch_start,
+            max_lag,
+        }
     }
 
     pub fn watermark(&self) -> u64 {
@@ -70,8 +84,20 @@ impl InSync {
 
     /// The replica says that its log ends at `acked`, and is sent the log from `from` on.
     pub fn connect(&mut self, id: LinkId, address: SocketAddr, is_learner: bool, acked: u64, from: u64) {
-        let link = Link { number: id.number, address, is_learner, acked, sent: from, ends: VecDeque::new() };
-        let outside = Replica { standing: Standing::Outside, reached: 0, caught_up: None, link: None };
+        let link = Link {
+            number: id.number,
+            address,
+            is_learner,
+            acked,
+            sent: from,
+            ends: VecDeque::new(),
+        };
+        let outside = Replica {
+            standing: Standing::Outside,
+            reached: 0,
+            caught_up: None,
+            link: None,
+        };
         let replica = self.replicas.entry(id.replica).or_insert(outside);
         // One that comes back with less than it had has lost some, and must be seen to catch up again.
         if acked < replica.reached {
@@ -94,7 +120,9 @@ impl InSync {
 
     /// Notes that the log up to `sent` is about to go out, and now ends at `log_end`. False if the link has been replaced.
     pub fn send(&mut self, id: LinkId, sent: u64, log_end: u64) -> bool {
-        let Some(link) = self.replica_on(id).and_then(|replica| replica.link.as_mut()) else { return false };
+        let Some(link) = self.replica_on(id).and_then(|replica| replica.link.as_mut()) else {
+            return false;
+        };
         link.sent = sent;
         if link.ends.back().is_none_or(|(end, _)| *end < log_end) {
             link.ends.push_back((log_end, Instant::now()));
@@ -105,7 +133,13 @@ impl InSync {
 
     /// An error says why the acknowledgement cannot be true.
     pub fn acknowledge(&mut self, id: LinkId, acked: u64) -> Result<(), String> {
-        let Some(Replica { link: Some(link), reached, caught_up, .. }) = self.replica_on(id) else {
+        let Some(Replica {
+            link: Some(link),
+            reached,
+            caught_up,
+            ..
+        }) = self.replica_on(id)
+        else {
             return Err("a newer connection has its id".to_owned());
         };
         if !(link.acked..=link.sent).contains(&acked) {
@@ -139,25 +173,42 @@ impl InSync {
             };
             replica.link.is_some() || replica.standing != Standing::Outside
         });
-        let held = self.replicas.values().filter(|replica| replica.standing != Standing::Outside);
-        self.watermark = held.map(|replica| replica.reached).fold(log_end, u64::min).max(self.watermark);
+        let held = self
+            .replicas
+            .values()
+            .filter(|replica| replica.standing != Standing::Outside);
+        self.watermark = held
+            .map(|replica| replica.reached)
+            .fold(log_end, u64::min)
+            .max(self.watermark);
     }
 
     /// Whether the watermark follows the master's own log.
     pub fn is_alone(&self) -> bool {
-        self.replicas.values().all(|replica| replica.standing == Standing::Outside)
+        self.replicas
+            .values()
+            .all(|replica| replica.standing == Standing::Outside)
     }
 
     /// Whether every connected replica has the log up to `log_end`.
     pub fn have_all(&self, log_end: u64) -> bool {
-        self.replicas.values().all(|replica| replica.link.as_ref().is_none_or(|link| link.acked >= log_end))
+        self.replicas
+            .values()
+            .all(|replica| replica.link.as_ref().is_none_or(|link| link.acked >= log_end))
     }
 
     /// The stores in the set, the master included, and how many of them are not about to be removed.
     pub fn counts(&self) -> (usize, usize) {
-        let (now, members) =
-            (Instant::now(), self.replicas.values().filter(|replica| replica.standing == Standing::Member));
-        (1 + members.clone().count(), 1 + members.filter(|replica| !replica.lags(now, self.max_lag)).count())
+        let (now, members) = (
+            Instant::now(),
+            self.replicas
+                .values()
+                .filter(|replica| replica.standing == Standing::Member),
+        );
+        (
+            1 + members.clone().count(),
+            1 + members.filter(|replica| !replica.lags(now, self.max_lag)).count(),
+        )
     }
 
     /// The replicas that the set should have, unless it has exactly those. [`Self::settle`] must follow.
@@ -186,7 +237,12 @@ impl InSync {
             }
         }
         for &id in members {
-            let unknown = Replica { standing: Standing::Member, reached: 0, caught_up: None, link: None };
+            let unknown = Replica {
+                standing: Standing::Member,
+                reached: 0,
+                caught_up: None,
+                link: None,
+            };
             self.replicas.entry(id).or_insert(unknown).standing = Standing::Member;
         }
     }
@@ -204,6 +260,7 @@ impl InSync {
 
 impl Replica {
     fn lags(&self, now: Instant, most: Duration) -> bool {
-        self.caught_up.is_none_or(|since| now.saturating_duration_since(since) > most)
+        self.caught_up
+            .is_none_or(|since| now.saturating_duration_since(since) > most)
     }
 }

@@ -19,7 +19,12 @@ pub(super) struct Intake {
 
 impl Intake {
     pub fn at(position: u64, overlap: Vec<u8>) -> Self {
-        Self { pending: Vec::new(), position, blank_left: 0, overlap }
+        Self {
+            pending: Vec::new(),
+            position,
+            blank_left: 0,
+            overlap,
+        }
     }
 
     /// The log offset of the next byte to come.
@@ -56,13 +61,19 @@ impl Intake {
         let mut records = Vec::new();
         let ended = loop {
             let rest = &bytes[(self.position - start) as usize..];
-            let left = files.base_of(self.position) + files.file_len - self.position;
+            let left = files.base_of(self.position) + files.file_len() - self.position;
             if self.blank_left > 0 && !rest.is_empty() {
                 let count = self.blank_left.min(rest.len() as u64);
                 (self.position, self.blank_left) = (self.position + count, self.blank_left - count);
                 if self.blank_left == 0 {
-                    context.appender.copy(&std::mem::take(&mut records)).map_err(io::Error::other)?;
-                    context.appender.copy_blank(self.position - files.file_len).map_err(io::Error::other)?;
+                    context
+                        .appender
+                        .copy(&std::mem::take(&mut records))
+                        .map_err(io::Error::other)?;
+                    context
+                        .appender
+                        .copy_blank(self.position - files.file_len())
+                        .map_err(io::Error::other)?;
                 }
                 continue;
             }
@@ -109,7 +120,10 @@ fn next_in(bytes: &[u8], log_offset: u64, left: u64) -> Result<Next<'_>, Flaw> {
         Frame::Record { size } if size > bytes.len() => Ok(Next::Unfinished),
         Frame::Record { size } => {
             let record = Record::parse(&bytes[..size])?;
-            record.verify(false).and(record.check_address()).map(|()| Next::Record(record))
+            record
+                .verify(false)
+                .and(record.check_topic_and_queue())
+                .map(|()| Next::Record(record))
         }
     }
 }

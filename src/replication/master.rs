@@ -59,15 +59,25 @@ impl Master {
             return Err(Error::invalid_setting("haAllowedAddresses", reason));
         }
         let bind = || {
-            TcpListener::bind(address)
-                .and_then(|bound| bound.set_nonblocking(true).and(bound.local_addr()).map(|at| (bound, at)))
+            TcpListener::bind(address).and_then(|bound| {
+                bound
+                    .set_nonblocking(true)
+                    .and(bound.local_addr())
+                    .map(|at| (bound, at))
+            })
         };
         let (listener, address) =
             bind().map_err(|cause| Error::replication(address, format!("cannot listen: {cause}")))?;
         log.commit()?;
         let epochs = term.map(|term| begin_epoch(log, term.epoch)).transpose()?;
-        let epoch_start = epochs.iter().flat_map(|epochs| epochs.0.last()).map(|epoch| epoch.start).sum();
-        let members = term.iter().flat_map(|term| term.in_sync.iter().copied().filter(|id| *id != term.own_id));
+        let epoch_start = epochs
+            .iter()
+            .flat_map(|epochs| epochs.0.last())
+            .map(|epoch| epoch.start)
+            .sum();
+        let members = term
+            .iter()
+            .flat_map(|term| term.in_sync.iter().copied().filter(|id| *id != term.own_id));
         let shared = Arc::new(Shared {
             log: log.clone(),
             admission: context.admission.clone(),
@@ -83,7 +93,11 @@ impl Master {
         context.prepare_to_lead()?;
         let keeper = Some(shared.spawn("ha-master", move |shared| shared.keep(&listener))?);
         shared.change(|_| shared.is_serving.store(true, SeqCst));
-        Ok(Self { shared, address, keeper })
+        Ok(Self {
+            shared,
+            address,
+            keeper,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -92,7 +106,9 @@ impl Master {
 
     pub fn propose(&self) -> Option<BTreeSet<u64>> {
         let own_id = self.shared.term.as_ref()?.0;
-        self.shared.change(InSync::propose).map(|replicas| replicas.into_iter().chain([own_id]).collect())
+        self.shared
+            .change(InSync::propose)
+            .map(|replicas| replicas.into_iter().chain([own_id]).collect())
     }
 
     pub fn settle(&self, mut members: BTreeSet<u64>) {
@@ -122,7 +138,13 @@ impl Master {
 impl Drop for Master {
     /// Once this returns, the log does not grow, and no put that waits will be acknowledged.
     fn drop(&mut self) {
-        let Shared { log, sleeper, is_stopping, is_serving, .. } = &*self.shared;
+        let Shared {
+            log,
+            sleeper,
+            is_stopping,
+            is_serving,
+            ..
+        } = &*self.shared;
         self.shared.change(|_| is_serving.store(false, SeqCst));
         drop(log.lock_writer());
         is_stopping.store(true, SeqCst);
@@ -171,9 +193,10 @@ impl Shared {
         let ((members, healthy), is_serving) = (in_sync.counts(), self.is_serving.load(SeqCst));
         let has_changed = self.admission.set(match is_serving {
             false => AdmissionState::NotMaster,
-            true if self.log.policy().waits_for_replicas() && healthy < least => {
-                AdmissionState::TooFewInSync { in_sync: healthy, min_in_sync: least }
-            }
+            true if self.log.policy().waits_for_replicas() && healthy < least => AdmissionState::TooFewInSync {
+                in_sync: healthy,
+                min_in_sync: least,
+            },
             true => AdmissionState::Open,
         });
         if has_changed {
@@ -200,7 +223,9 @@ impl Shared {
             // While no replica holds the watermark back, it follows the log.
             let follows = self.change(|in_sync| in_sync.is_alone()) && self.log.policy().waits_for_replicas();
             if follows {
-                marks.locally_visible().wait(marks.visible().get() + 1, Some(due), || self.is_stopping());
+                marks
+                    .locally_visible()
+                    .wait(marks.visible().get() + 1, Some(due), || self.is_stopping());
             } else {
                 self.sleeper.sleep_until(Some(due), || self.is_stopping());
             }
@@ -233,13 +258,21 @@ impl Shared {
         open: usize,
     ) -> io::Result<(TcpStream, JoinHandle<()>)> {
         let allowed = &self.options.allowed;
-        if !allowed.is_empty() && !allowed.iter().any(|ip| ip.to_canonical() == address.ip().to_canonical()) {
-            return Err(io::Error::other("it is not among the allowed addresses (haAllowedAddresses)"));
+        if !allowed.is_empty()
+            && !allowed
+                .iter()
+                .any(|ip| ip.to_canonical() == address.ip().to_canonical())
+        {
+            return Err(io::Error::other(
+                "it is not among the allowed addresses (haAllowedAddresses)",
+            ));
         } else if open >= MAX_LINKS {
             return Err(io::Error::other(format!("{MAX_LINKS} are connected")));
         }
         let kept = socket.try_clone()?;
-        let thread = self.spawn("ha-send", move |shared| sender::serve(&shared, &socket, address, number));
+        let thread = self.spawn("ha-send", move |shared| {
+            sender::serve(&shared, &socket, address, number)
+        });
         Ok((kept, thread.map_err(io::Error::other)?))
     }
 

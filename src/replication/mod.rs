@@ -36,7 +36,11 @@ pub struct Term {
 impl Term {
     /// The store with `own_id` is the master in `epoch`, which counts from 1, and the stores with these ids are in sync.
     pub fn new(epoch: u32, own_id: u64, in_sync: impl IntoIterator<Item = u64>) -> Self {
-        Self { epoch, own_id, in_sync: in_sync.into_iter().collect() }
+        Self {
+            epoch,
+            own_id,
+            in_sync: in_sync.into_iter().collect(),
+        }
     }
 }
 
@@ -107,7 +111,14 @@ impl ReplicationContext {
         dispatcher: Arc<Dispatcher>,
         consumers: Arc<Consumers>,
     ) -> Self {
-        Self { log, admission, appender, checkpointer, dispatcher, consumers }
+        Self {
+            log,
+            admission,
+            appender,
+            checkpointer,
+            dispatcher,
+            consumers,
+        }
     }
 
     fn prepare_to_lead(&self) -> Result<()> {

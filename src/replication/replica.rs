@@ -52,10 +52,24 @@ struct State {
 impl Replica {
     pub fn start(host: Arc<dyn Reopen>, options: &Replication, master: &str, id: Option<u64>) -> Result<Self> {
         let (master, options) = (master.to_owned(), options.clone());
-        let shared = Arc::new(Shared { master, id, options, host, state: Mutex::default(), stopping: Condvar::new() });
+        let shared = Arc::new(Shared {
+            master,
+            id,
+            options,
+            host,
+            state: Mutex::default(),
+            stopping: Condvar::new(),
+        });
         let (for_work, for_failure) = (shared.clone(), shared.clone());
-        let thread = background::spawn("ha-replica", move || for_work.run(), move |error| for_failure.fail(error))?;
-        Ok(Self { thread: Some(thread), shared })
+        let thread = background::spawn(
+            "ha-replica",
+            move || for_work.run(),
+            move |error| for_failure.fail(error),
+        )?;
+        Ok(Self {
+            thread: Some(thread),
+            shared,
+        })
     }
 
     pub fn role(&self) -> Role {
@@ -90,17 +104,26 @@ impl Shared {
     fn run(&self) -> Result<()> {
         let mut pause = RETRY_PERIODS.0;
         loop {
-            let ended = self.follow().and_then(|rewind| self.host.rewind(rewind).map_err(io::Error::other));
+            let ended = self
+                .follow()
+                .and_then(|rewind| self.host.rewind(rewind).map_err(io::Error::other));
             let mut state = self.state.lock();
             state.socket = None;
-            pause =
-                if std::mem::take(&mut state.is_following) { RETRY_PERIODS.0 } else { RETRY_PERIODS.1.min(pause * 2) };
+            pause = if std::mem::take(&mut state.is_following) {
+                RETRY_PERIODS.0
+            } else {
+                RETRY_PERIODS.1.min(pause * 2)
+            };
             if state.is_stopping {
                 return Ok(());
             }
             let Err(error) = ended else { continue };
             let error = Error::replication(&self.master, in_words(&error));
-            if state.trouble.replace(error.clone()).is_none_or(|before| before.to_string() != error.to_string()) {
+            if state
+                .trouble
+                .replace(error.clone())
+                .is_none_or(|before| before.to_string() != error.to_string())
+            {
                 log::warn!("{error}");
             }
             self.stopping.wait_for(&mut state, pause);
@@ -111,13 +134,20 @@ impl Shared {
     }
 
     fn connect(&self) -> io::Result<TcpStream> {
-        let mut attempts = self.master.to_socket_addrs()?.map(|address| connect_from(self.options.source, address));
+        let mut attempts = self
+            .master
+            .to_socket_addrs()?
+            .map(|address| connect_from(self.options.source, address));
         let first = attempts.next().unwrap_or(Err(io::ErrorKind::NotFound.into()));
         let socket = first.or_else(|error| attempts.flatten().next().ok_or(error))?;
         configure(&socket, &self.options)?;
         let mut state = self.state.lock();
         state.socket = Some(socket.try_clone()?);
-        if state.is_stopping { Err(io::ErrorKind::Interrupted.into()) } else { Ok(socket) }
+        if state.is_stopping {
+            Err(io::ErrorKind::Interrupted.into())
+        } else {
+            Ok(socket)
+        }
     }
 
     /// Copies until the connection fails, or the log must be changed before it can go on.
@@ -130,16 +160,26 @@ impl Shared {
         if let Some(id) = self.id {
             output.write_all(&wire::replica_hello(id))?;
             let (masters, masters_end) = wire::read_master_hello(&mut input)?;
-            let common_end =
-                common_end(&epoch_file::load(log.files()).map_err(io::Error::other)?, log_end, &masters, masters_end)?;
+            let common_end = common_end(
+                &epoch_file::load(log.files()).map_err(io::Error::other)?,
+                log_end,
+                &masters,
+                masters_end,
+            )?;
             if common_end < log_end {
-                return Ok(Rewind::CutAt(common_end));
+                return Ok(Rewind::TruncateAt(common_end));
             }
             epochs = masters;
-            epochs.cut_at(log_end + 1);
+            epochs.truncate_at(log_end + 1);
         }
-        let protocol = if self.id.is_some() { Protocol::WithEpochs } else { Protocol::Classic };
-        let (from, overlap) = last_record(&context).map_err(io::Error::other)?.unwrap_or((log_end, Vec::new()));
+        let protocol = if self.id.is_some() {
+            Protocol::WithEpochs
+        } else {
+            Protocol::Classic
+        };
+        let (from, overlap) = last_record(&context)
+            .map_err(io::Error::other)?
+            .unwrap_or((log_end, Vec::new()));
         let (mut intake, mut ends) = (Intake::at(from, overlap), VecDeque::from([log_end]));
         output.write_all(&protocol.ack(from))?;
         let (mut acked, mut is_first) = (from, true);
@@ -192,7 +232,9 @@ impl Shared {
         if !is_first || offered <= log_end || offered > i64::MAX as u64 {
             Err(junk(format!("it sent log offset {offered}, where {expected} was due")))
         } else if offered != files.base_of(offered) {
-            Err(junk(format!("its log starts at offset {offered}; is mappedFileSizeCommitLog the same?")))
+            Err(junk(format!(
+                "its log starts at offset {offered}; is mappedFileSizeCommitLog the same?"
+            )))
         } else if log_end == files.start() || self.options.resync {
             Ok(Rewind::StartAt(offered))
         } else {
@@ -225,7 +267,9 @@ fn connect_from(source: Option<IpAddr>, master: SocketAddr) -> io::Result<TcpStr
     {
         socket.bind(&SocketAddr::new(ip, 0).into())?;
     }
-    socket.connect_timeout(&master.into(), CONNECT_TIMEOUT).map(|()| socket.into())
+    socket
+        .connect_timeout(&master.into(), CONNECT_TIMEOUT)
+        .map(|()| socket.into())
 }
 
 /// The offset and bytes of our last record, if it can be asked for again: 0 would mean something else.
@@ -234,10 +278,14 @@ fn last_record(context: &ReplicationContext) -> Result<Option<(u64, Vec<u8>)>> {
     if log_end == files.base_of(log_end) {
         return Ok(None);
     }
-    let Some(start) = files.last_start_near(log_end - 1, LAST_RECORD_REACH)?.filter(|start| *start > 0) else {
+    let Some(start) = files
+        .last_start_near(log_end - 1, LAST_RECORD_REACH)?
+        .filter(|start| *start > 0)
+    else {
         return Ok(None);
     };
-    let found =
-        files.with_record(start, log_end, |record| (record.end() == log_end).then(|| record.as_bytes().to_vec()))?;
+    let found = files.with_record(start, log_end, |record| {
+        (record.end() == log_end).then(|| record.as_bytes().to_vec())
+    })?;
     Ok(found.ok().flatten().map(|bytes| (start, bytes)))
 }

@@ -36,8 +36,15 @@ pub(super) fn serve(shared: &Shared, socket: &TcpStream, address: SocketAddr, nu
     _ = socket.shutdown(Shutdown::Both);
     if let Some(error) = ended.err().filter(|_| !shared.is_stopping()) {
         // One that cannot follow tries again every moment.
-        if shared.disconnect_warnings.permit(address.ip(), Instant::now()).is_some() {
-            log::warn!("the replica at {address} is disconnected: {}; its own log may say why", in_words(&error));
+        if shared
+            .disconnect_warnings
+            .permit(address.ip(), Instant::now())
+            .is_some()
+        {
+            log::warn!(
+                "the replica at {address} is disconnected: {}; its own log may say why",
+                in_words(&error)
+            );
         }
     }
 }
@@ -59,7 +66,9 @@ fn greet_and_send(shared: &Shared, socket: &TcpStream, address: SocketAddr, numb
     };
     let (acked, log_end) = (protocol.read_ack(&mut input)?, marks.committed().get());
     if acked > log_end {
-        return Err(junk(format!("its log ends at offset {acked}, beyond the master's {log_end}")));
+        return Err(junk(format!(
+            "its log ends at offset {acked}, beyond the master's {log_end}"
+        )));
     }
     // One that needs what has expired sees the gap in the first frame.
     let from = acked.max(files.start());
@@ -106,7 +115,9 @@ impl Link<'_> {
     fn read_acks(&self, input: &mut BufReader<&TcpStream>) -> io::Result<()> {
         loop {
             let acked = self.protocol.read_ack(input)?;
-            self.shared.change(|in_sync| in_sync.acknowledge(self.id, acked)).map_err(junk)?;
+            self.shared
+                .change(|in_sync| in_sync.acknowledge(self.id, acked))
+                .map_err(junk)?;
             self.acked.raise(acked);
         }
     }
@@ -116,19 +127,27 @@ impl Link<'_> {
         let (mut heartbeat_due, mut told_watermark) = (Instant::now(), 0);
         while !self.is_over() {
             let is_watermark_late = self.protocol == Protocol::WithEpochs && told_watermark < next;
-            let due =
-                if is_watermark_late { heartbeat_due.min(Instant::now() + WATERMARK_DELAY) } else { heartbeat_due };
+            let due = if is_watermark_late {
+                heartbeat_due.min(Instant::now() + WATERMARK_DELAY)
+            } else {
+                heartbeat_due
+            };
             if committed.wait(next + 1, Some(due), || self.is_over()) && committed.get() - next < FULL_FRAME_LEN {
-                self.acked.wait(next, Some(Instant::now() + LONGEST_GATHERING), || false);
+                self.acked
+                    .wait(next, Some(Instant::now() + LONGEST_GATHERING), || false);
             }
             let (log_end, base) = (committed.get(), log.files().base_of(next));
             let epoch = self.shared.term.as_ref().and_then(|(_, epochs)| epochs.at(next));
             let end = log_end
-                .min(base + log.files().file_len)
+                .min(base + log.files().file_len())
                 .min(next + MAX_FRAME_LEN)
                 .min(epoch.map_or(u64::MAX, |(_, end)| end));
             let mut in_sync = self.shared.in_sync.lock();
-            let watermark = if log.policy().waits_for_replicas() { in_sync.watermark() } else { log_end };
+            let watermark = if log.policy().waits_for_replicas() {
+                in_sync.watermark()
+            } else {
+                log_end
+            };
             if !in_sync.send(self.id, end, log_end) {
                 return Ok(());
             }
@@ -152,10 +171,14 @@ impl Link<'_> {
             return { self.socket }.write_all(&head.encode());
         }
         let files = self.shared.log.files();
-        let view = files.view(head.offset, 0).map_err(io::Error::other)?.filter(|_| head.offset >= files.start());
+        let view = files
+            .view(head.offset, 0)
+            .map_err(io::Error::other)?
+            .filter(|_| head.offset >= files.start());
         let view = view
             .ok_or_else(|| io::Error::other(format!("log offset {}, which it needs next, has expired", head.offset)))?;
         let start = head.offset - view.base();
-        view.file().send(self.socket, &head.encode(), start..start + u64::from(head.len))
+        view.file()
+            .send(self.socket, &head.encode(), start..start + u64::from(head.len))
     }
 }

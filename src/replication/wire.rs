@@ -41,7 +41,10 @@ fn u64_from(input: &mut impl Read) -> io::Result<u64> {
 }
 
 fn epoch_from(input: &mut impl Read) -> io::Result<Epoch> {
-    Ok(Epoch { number: u32_from(input)?, start: u64_from(input)? })
+    Ok(Epoch {
+        number: u32_from(input)?,
+        start: u64_from(input)?,
+    })
 }
 
 fn encoded(epoch: &Epoch) -> Vec<u8> {
@@ -49,7 +52,11 @@ fn encoded(epoch: &Epoch) -> Vec<u8> {
 }
 
 fn expect(input: &mut impl Read, state: u32) -> io::Result<()> {
-    if u32_from(input)? == state { Ok(()) } else { Err(junk("it does not speak the protocol of Controller mode")) }
+    if u32_from(input)? == state {
+        Ok(())
+    } else {
+        Err(junk("it does not speak the protocol of Controller mode"))
+    }
 }
 
 pub(super) fn replica_hello(id: u64) -> Vec<u8> {
@@ -64,7 +71,9 @@ pub(super) fn read_replica_hello(input: &mut impl Read) -> io::Result<(u64, bool
 }
 
 pub(super) fn master_hello(epochs: &Epochs, log_end: u64) -> Vec<u8> {
-    let mut bytes = [HELLO, (epochs.0.len() * EPOCH_LEN) as u32].map(u32::to_be_bytes).concat();
+    let mut bytes = [HELLO, (epochs.0.len() * EPOCH_LEN) as u32]
+        .map(u32::to_be_bytes)
+        .concat();
     bytes.extend(log_end.to_be_bytes());
     bytes.extend(epochs.last_number().to_be_bytes());
     bytes.extend(epochs.0.iter().flat_map(encoded));
@@ -74,17 +83,29 @@ pub(super) fn master_hello(epochs: &Epochs, log_end: u64) -> Vec<u8> {
 /// The master's epochs, and the end of its log.
 pub(super) fn read_master_hello(input: &mut impl Read) -> io::Result<(Epochs, u64)> {
     expect(input, HELLO)?;
-    let (count, log_end, _) = (u32_from(input)? as usize / EPOCH_LEN, u64_from(input)?, u32_from(input)?);
+    let (count, log_end, _) = (
+        u32_from(input)? as usize / EPOCH_LEN,
+        u64_from(input)?,
+        u32_from(input)?,
+    );
     if count > MAX_EPOCHS {
         return Err(junk(format!("it names {count} epochs, over the limit of {MAX_EPOCHS}")));
     }
     let epochs = Epochs((0..count).map(|_| epoch_from(input)).collect::<io::Result<_>>()?);
-    if epochs.is_in_order() { Ok((epochs, log_end)) } else { Err(junk("its epochs are out of order")) }
+    if epochs.is_in_order() {
+        Ok((epochs, log_end))
+    } else {
+        Err(junk("its epochs are out of order"))
+    }
 }
 
 impl Protocol {
     pub fn ack(self, log_end: u64) -> Vec<u8> {
-        let state = if self == Self::WithEpochs { &TRANSFER.to_be_bytes()[..] } else { &[] };
+        let state = if self == Self::WithEpochs {
+            &TRANSFER.to_be_bytes()[..]
+        } else {
+            &[]
+        };
         [state, &log_end.to_be_bytes()].concat()
     }
 
@@ -97,7 +118,11 @@ impl Protocol {
 
     pub fn read_head(self, input: &mut impl Read) -> io::Result<Head> {
         if self == Self::Classic {
-            return Ok(Head { offset: u64_from(input)?, len: u32_from(input)?, epoch: None });
+            return Ok(Head {
+                offset: u64_from(input)?,
+                len: u32_from(input)?,
+                epoch: None,
+            });
         }
         expect(input, TRANSFER)?;
         Ok(Head {
@@ -113,9 +138,14 @@ impl Head {
         let (offset, len) = (self.offset.to_be_bytes(), self.len.to_be_bytes());
         match &self.epoch {
             None => [&offset[..], &len].concat(),
-            Some((epoch, watermark)) => {
-                [&TRANSFER.to_be_bytes()[..], &len, &offset, &encoded(epoch), &watermark.to_be_bytes()].concat()
-            }
+            Some((epoch, watermark)) => [
+                &TRANSFER.to_be_bytes()[..],
+                &len,
+                &offset,
+                &encoded(epoch),
+                &watermark.to_be_bytes(),
+            ]
+            .concat(),
         }
     }
 }

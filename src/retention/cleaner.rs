@@ -46,8 +46,20 @@ impl Cleaner {
         checkpointer: Arc<Checkpointer>,
         reader: Arc<Reader>,
     ) -> Self {
-        let state = Mutex::new(State { ages: FileAges::default(), expiry });
-        Self { log, policy, compactor, appender, checkpointer, reader, state, last_error: LastError::default() }
+        let state = Mutex::new(State {
+            ages: FileAges::default(),
+            expiry,
+        });
+        Self {
+            log,
+            policy,
+            compactor,
+            appender,
+            checkpointer,
+            reader,
+            state,
+            last_error: LastError::default(),
+        }
     }
 
     pub fn last_error(&self) -> Option<Error> {
@@ -77,8 +89,11 @@ impl Cleaner {
         let health = self.log.health();
         if self.policy.depends_on_size() {
             let files = self.log.files();
-            let next_base = files.base_of(cleaned_at) + files.file_len;
-            self.log.positions().written().wait(next_base, after(period), || health.is_halted());
+            let next_base = files.base_of(cleaned_at) + files.file_len();
+            self.log
+                .positions()
+                .written()
+                .wait(next_base, after(period), || health.is_halted());
         } else {
             health.sleep(period, Health::is_halted);
         }
@@ -112,7 +127,9 @@ impl Cleaner {
 
     /// Frees the space of compacted data that has been purged. If a cleaning is under way, that is left to the cleaner.
     pub fn remove_purged(&self) -> Result<()> {
-        let Some(_state) = self.state.try_lock() else { return Ok(()) };
+        let Some(_state) = self.state.try_lock() else {
+            return Ok(());
+        };
         self.log.health().check_not_halted()?;
         self.compactor.remove_purged()
     }
@@ -162,21 +179,25 @@ impl Cleaner {
             // A checkpoint saves the topics' new floors.
             self.checkpointer.checkpoint(Depth::Routine)?;
         }
-        report.log_bytes = report.log_files.len() as u64 * files.file_len;
+        report.log_bytes = report.log_files.len() as u64 * files.file_len();
         report.log_start = files.start();
         Ok(report)
     }
 
     /// Closes the file being written if it is old enough, and returns where the policy would have the log start.
     fn roll_and_plan(&self, state: &mut State, trigger: Trigger, report: &mut Cleaning) -> Result<u64> {
-        let mut plan = self.policy.plan_log(&mut state.ages, trigger, state.expiry.bytes_kept_open())?;
+        let mut plan = self
+            .policy
+            .plan_log(&mut state.ages, trigger, state.expiry.bytes_kept_open())?;
         if let Some(base) = plan.roll {
             match self.appender.roll(base) {
                 Err(error) if error.is_disk_full() => report.held_back = Some(format!("the log cannot roll: {error}")),
                 result => result?,
             }
             // The file may have got newer records between the plan and the roll.
-            plan = self.policy.plan_log(&mut state.ages, trigger, state.expiry.bytes_kept_open())?;
+            plan = self
+                .policy
+                .plan_log(&mut state.ages, trigger, state.expiry.bytes_kept_open())?;
         }
         let active_base = self.log.files().base_of(self.log.positions().written().get());
         Ok(plan.log_start.min(active_base))
@@ -219,7 +240,11 @@ impl Cleaner {
         expiry.advance(&self.checkpointer, files.start())?;
         while files.start() < target {
             let compacted_queues = self.compactor.queues()?;
-            let next_start = if compacted_queues.is_empty() { target } else { files.start() + files.file_len };
+            let next_start = if compacted_queues.is_empty() {
+                target
+            } else {
+                files.start() + files.file_len()
+            };
             for queue in &compacted_queues {
                 self.compactor.copy_from_log(queue, next_start, next_start)?;
             }

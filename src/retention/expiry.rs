@@ -31,7 +31,14 @@ pub(crate) struct Expiry {
 
 impl Expiry {
     pub fn new(log: Arc<CommitLog>, queue_view: Arc<QueueView>, delete_interval: Duration) -> Self {
-        Self { log, queue_view, delete_interval, finished_start: 0, shortened: Vec::new(), kept_open: Vec::new() }
+        Self {
+            log,
+            queue_view,
+            delete_interval,
+            finished_start: 0,
+            shortened: Vec::new(),
+            kept_open: Vec::new(),
+        }
     }
 
     /// Moves the log's start to `start`, which the checkpoint's queue mark must have reached. This also finishes what
@@ -51,7 +58,7 @@ impl Expiry {
         }
         self.delete_log_files(start)?;
         for path in checkpointer.expire_index_files(start)? {
-            files.disk.remove_durably(&path)?;
+            files.disk().remove_durably(&path)?;
         }
         self.expire_queues(checkpointer, start)?;
         self.finished_start = start;
@@ -60,14 +67,16 @@ impl Expiry {
 
     /// Hides the messages of `topic` below the log offset `floor`. Their space returns with their log files.
     pub(super) fn trim_topic(&self, topic: &str, floor: u64) {
-        self.queue_view.removals().raise(topic, Removal { floor, deleted_at: 0 });
+        self.queue_view
+            .removals()
+            .raise(topic, Removal { floor, deleted_at: 0 });
     }
 
     /// The bytes of deleted log files that are not yet free, because readers keep them open.
     pub(super) fn bytes_kept_open(&mut self) -> u64 {
         self.kept_open.retain(|(_, file)| file.strong_count() > 0);
         let bases: BTreeSet<u64> = self.kept_open.iter().map(|(base, _)| *base).collect();
-        bases.len() as u64 * self.log.files().file_len
+        bases.len() as u64 * self.log.files().file_len()
     }
 
     /// Waits between two deletions, so that they do not take the disk from the puts.
@@ -83,9 +92,9 @@ impl Expiry {
             if number > 0 {
                 self.pause()?;
             }
-            files.disk.remove(&files.staging_path(base))?;
+            files.disk().remove(&files.staging_path(base))?;
             let path = files.path(base);
-            files.disk.remove_durably(&path)?;
+            files.disk().remove_durably(&path)?;
             self.log.meters().count_deleted_file(&path);
         }
         Ok(())
@@ -98,7 +107,7 @@ impl Expiry {
         for queue in self.queue_view.queues().all() {
             self.log.health().check_not_halted()?;
             let entries = queue.entries();
-            let has_deletion_expired = self.queue_view.removals().of(&queue.topic).deleted_at <= log_start;
+            let has_deletion_expired = self.queue_view.removals().of(queue.topic()).deleted_at <= log_start;
             let first_kept = if has_deletion_expired && self.queue_view.is_deleted(&queue)? {
                 deleted_queues.push(queue.clone());
                 entries.end
@@ -106,7 +115,7 @@ impl Expiry {
                 self.first_offset_to_keep(&queue, entries.clone(), log_start)?
             };
             let has_leftover = first_kept < entries.end && self.has_leftover_file(&queue, first_kept)?;
-            let is_shortened = queue.give_up_below(first_kept);
+            let is_shortened = queue.expire_below(first_kept);
             if is_shortened || has_leftover {
                 self.shortened.push(queue);
             }
@@ -124,7 +133,7 @@ impl Expiry {
 
     /// The first queue offset of the oldest file that `queue`, which has `entries`, still needs.
     fn first_offset_to_keep(&self, queue: &Queue, entries: std::ops::Range<u64>, log_start: u64) -> Result<u64> {
-        let files = &self.queue_view.queues().files;
+        let files = self.queue_view.queues().files();
         let has_several_files = files.file_end(entries.start) < entries.end;
         if !has_several_files {
             return Ok(entries.start);
@@ -135,22 +144,22 @@ impl Expiry {
 
     /// Whether an earlier process has checkpointed the expiry of the file before `first_kept`, but not deleted it.
     fn has_leftover_file(&self, queue: &Queue, first_kept: u64) -> Result<bool> {
-        let files = &self.queue_view.queues().files;
+        let files = self.queue_view.queues().files();
         let is_first_expiry = self.finished_start == 0;
         match files.file_start(first_kept).checked_sub(1) {
-            Some(offset) if is_first_expiry => files.disk.exists(&files.path(&queue.topic, queue.id, offset)),
+            Some(offset) if is_first_expiry => files.disk().exists(&files.path(queue.topic(), queue.id(), offset)),
             _ => Ok(false),
         }
     }
 
     fn delete_expired_files_of(&self, queue: &Queue) -> Result<()> {
-        let files = &self.queue_view.queues().files;
+        let files = self.queue_view.queues().files();
         let entries = queue.entries();
         let first_kept = files.file_start(entries.start.min(entries.end.saturating_sub(1)));
-        for (name, path) in files.list(&queue.topic, queue.id)? {
+        for (name, path) in files.list(queue.topic(), queue.id())? {
             let first_offset = name / ENTRY_LEN as u64;
             if first_offset < first_kept {
-                files.disk.remove_durably(&path)?;
+                files.disk().remove_durably(&path)?;
                 files.forget(queue, first_offset);
             }
         }

@@ -52,10 +52,13 @@ impl FileAges {
     /// first credible time of a later file, or else the moment at which this file was first looked at.
     pub fn last_written_at(&mut self, files: &LogFiles, base: u64, log_end: u64, now: i64) -> Result<i64> {
         let mut first_read_at = None;
-        for later_base in (base..log_end).step_by(files.file_len as usize) {
+        for later_base in (base..log_end).step_by(files.file_len() as usize) {
             let age = self.age_of(files, later_base, log_end)?;
             // The time is judged afresh on each call, since it may be the present clock that is wrong.
-            if let Some(time) = age.newest_store_time.filter(|&time| time <= now.saturating_add(MAX_FUTURE_MS)) {
+            if let Some(time) = age
+                .newest_store_time
+                .filter(|&time| time <= now.saturating_add(MAX_FUTURE_MS))
+            {
                 return Ok(time);
             }
             first_read_at.get_or_insert(age.read_at);
@@ -68,11 +71,14 @@ impl FileAges {
         if let Some(&age) = self.closed.get(&base) {
             return Ok(age);
         }
-        let file_end = base + files.file_len;
+        let file_end = base + files.file_len();
         let records = base..log_end.min(file_end);
         // After a step back of the clock, the first record has the newer time.
         let newest_store_time = files.first_time(records.clone())?.max(files.last_time(records)?);
-        let age = FileAge { newest_store_time, read_at: Instant::now() };
+        let age = FileAge {
+            newest_store_time,
+            read_at: Instant::now(),
+        };
         if log_end >= file_end {
             self.closed.insert(base, age);
         }

@@ -70,7 +70,14 @@ impl RetentionPolicy {
         holds: Arc<LogHolds>,
         compactor: Arc<Compactor>,
     ) -> Self {
-        Self { config, log, metadata, queue_view, holds, compactor }
+        Self {
+            config,
+            log,
+            metadata,
+            queue_view,
+            holds,
+            compactor,
+        }
     }
 
     /// What a manual cleaning would do now, short of what the hooks hold.
@@ -80,7 +87,7 @@ impl RetentionPolicy {
         let log_files = self.log_files_below(log_start)?;
         let trimmed_topics = self.topic_floors()?.into_iter().map(|trimmed| trimmed.topic).collect();
         Ok(Cleaning {
-            log_bytes: log_files.len() as u64 * self.log.files().file_len,
+            log_bytes: log_files.len() as u64 * self.log.files().file_len(),
             log_files,
             log_start,
             trimmed_topics,
@@ -92,13 +99,17 @@ impl RetentionPolicy {
     /// How long the `clean` thread waits between cleanings: at most a quarter of the shortest retention.
     pub(super) fn clean_period(&self) -> Duration {
         let config = &self.config;
-        let topics = self.metadata.topics.all().unwrap_or_default();
+        let topics = self.metadata.topics().all().unwrap_or_default();
         let topic_retentions = topics.into_values().filter_map(|topic| topic.retention);
         let mut period = config.clean_interval;
         for retention in topic_retentions.chain(config.retention).chain(config.roll_interval) {
             period = period.min((retention / 4).max(MIN_CLEAN_PERIOD));
         }
-        if config.clean_forcibly { period.min(FORCED_CLEAN_PERIOD) } else { period }
+        if config.clean_forcibly {
+            period.min(FORCED_CLEAN_PERIOD)
+        } else {
+            period
+        }
     }
 
     /// Whether the log's size can make files expire, so that each roll calls for a cleaning.
@@ -123,7 +134,11 @@ impl RetentionPolicy {
         {
             roll = Some(active_base);
         }
-        let closed_end = if roll.is_some() { active_base + files.file_len } else { active_base };
+        let closed_end = if roll.is_some() {
+            active_base + files.file_len()
+        } else {
+            active_base
+        };
 
         let mut start_by_age = log_start;
         if let Some(retention) = config.retention
@@ -131,15 +146,27 @@ impl RetentionPolicy {
         {
             let cutoff = time_before(now, retention);
             while start_by_age < closed_end && ages.last_written_at(files, start_by_age, log_end, now)? <= cutoff {
-                start_by_age += files.file_len;
+                start_by_age += files.file_len();
             }
         }
 
-        let over_size = config.retention_size.map_or(0, |max_size| (log_end - log_start).saturating_sub(max_size));
-        let missing_room = if config.clean_forcibly { self.missing_room(active_base, bytes_kept_open)? } else { 0 };
-        let bytes_to_free = over_size.max(missing_room).div_ceil(files.file_len).saturating_mul(files.file_len);
+        let over_size = config
+            .retention_size
+            .map_or(0, |max_size| (log_end - log_start).saturating_sub(max_size));
+        let missing_room = if config.clean_forcibly {
+            self.missing_room(active_base, bytes_kept_open)?
+        } else {
+            0
+        };
+        let bytes_to_free = over_size
+            .max(missing_room)
+            .div_ceil(files.file_len())
+            .saturating_mul(files.file_len());
         let start_by_size = log_start.saturating_add(bytes_to_free).min(active_base);
-        Ok(LogPlan { roll, log_start: start_by_age.max(start_by_size) })
+        Ok(LogPlan {
+            roll,
+            log_start: start_by_age.max(start_by_size),
+        })
     }
 
     fn is_time_to_delete(&self, now: i64) -> Result<bool> {
@@ -149,7 +176,7 @@ impl RetentionPolicy {
         if is_delete_hour || self.log.disk_full_error().is_some() {
             return Ok(true);
         }
-        for dir in self.log.files().layout.writable_log_dirs() {
+        for dir in self.log.files().layout().writable_log_dirs() {
             if percent_used(config.disk.space(dir)?) > config.delete_expired_percent.into() {
                 return Ok(true);
             }
@@ -161,11 +188,11 @@ impl RetentionPolicy {
     fn missing_room(&self, active_base: u64, bytes_kept_open: u64) -> Result<u64> {
         let files = self.log.files();
         let limits = Limits::for_forced_cleaning(&self.config, bytes_kept_open);
-        let next_base = active_base + files.file_len;
+        let next_base = active_base + files.file_len();
         let is_prepared =
-            files.disk.exists(&files.path(next_base))? || files.disk.exists(&files.staging_path(next_base))?;
-        let bytes_to_make = if is_prepared { 0 } else { files.file_len };
-        limits.lack(files, next_base + files.file_len, bytes_to_make)
+            files.disk().exists(&files.path(next_base))? || files.disk().exists(&files.staging_path(next_base))?;
+        let bytes_to_make = if is_prepared { 0 } else { files.file_len() };
+        limits.lack(files, next_base + files.file_len(), bytes_to_make)
     }
 
     /// The latest start of the log, up to `wanted`, that leaves the embedder what it holds.
@@ -200,7 +227,7 @@ impl RetentionPolicy {
         let now = self.config.disk.now_ms();
         let log_end = self.log.positions().dispatched().get();
         let mut floors = Vec::new();
-        for (topic, settings) in self.metadata.topics.all()? {
+        for (topic, settings) in self.metadata.topics().all()? {
             let Some(retention) = settings.retention else { continue };
             let oldest = self.oldest_log_offset_of(&topic)?;
             if oldest >= log_end || self.compactor.topics().contains(&topic)? {
@@ -222,7 +249,7 @@ impl RetentionPolicy {
         for queue in queues.of_topic(topic) {
             let offsets = self.queue_view.extent(&queue)?.log;
             if !offsets.is_empty() {
-                let first_entry = queue.entry(&queues.files, offsets.start)?;
+                let first_entry = queue.entry(queues.files(), offsets.start)?;
                 oldest = oldest.min(first_entry.log_offset.max(self.log.files().start()));
             }
         }
@@ -232,5 +259,8 @@ impl RetentionPolicy {
 
 /// The topics of `queues`, which are sorted by topic, each once.
 pub(super) fn topics_of(queues: &[Arc<CompactedQueue>]) -> Vec<String> {
-    queues.chunk_by(|one, next| one.topic == next.topic).map(|queues| queues[0].topic.clone()).collect()
+    queues
+        .chunk_by(|one, next| one.topic == next.topic)
+        .map(|queues| queues[0].topic.clone())
+        .collect()
 }

@@ -25,7 +25,12 @@ impl CurrentEngine {
     pub fn new(engine: Engine) -> Self {
         let engine = Arc::new(engine);
         let fixed = engine.state().config().replication.is_none().then(|| engine.clone());
-        Self { replaceable: RwLock::new(engine), fixed, is_closed: false.into(), reopen_error: OnceLock::new() }
+        Self {
+            replaceable: RwLock::new(engine),
+            fixed,
+            is_closed: false.into(),
+            reopen_error: OnceLock::new(),
+        }
     }
 
     #[inline]

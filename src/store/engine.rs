@@ -80,11 +80,21 @@ impl Engine {
     }
 
     fn start(opened: Opened, writable: Option<Writable>) -> Result<Started> {
-        let Opened { state, builder, report, index_replay, .. } = opened;
+        let Opened {
+            state,
+            builder,
+            report,
+            index_replay,
+            ..
+        } = opened;
         let (config, log, queue_view) = (state.config(), state.log(), state.queue_view());
         let timer = Arc::new(Timer::new());
-        let dispatcher =
-            Arc::new(Dispatcher::new(log.clone(), state.index().clone(), state.backlog().clone(), builder));
+        let dispatcher = Arc::new(Dispatcher::new(
+            log.clone(),
+            state.index().clone(),
+            state.backlog().clone(),
+            builder,
+        ));
         let reader = Arc::new(Reader::new(
             config.clone(),
             log.clone(),
@@ -110,8 +120,16 @@ impl Engine {
             compactor.clone(),
         ));
         let mut engine = Self {
-            topics: TopicAdmin::new(state.metadata().clone(), queue_view.clone(), state.compacted_topics().clone()),
-            consumers: Arc::new(Consumers::new(state.metadata().clone(), queue_view.clone(), reader.clone())),
+            topics: TopicAdmin::new(
+                state.metadata().clone(),
+                queue_view.clone(),
+                state.compacted_topics().clone(),
+            ),
+            consumers: Arc::new(Consumers::new(
+                state.metadata().clone(),
+                queue_view.clone(),
+                reader.clone(),
+            )),
             state,
             timer,
             dispatcher,
@@ -121,8 +139,16 @@ impl Engine {
             lifecycle: Mutex::new(Lifecycle::Closed(Ok(()))),
         };
         let mut access = None;
-        if let Some(Writable { lock, checkpointer, allocator }) = writable {
-            access = Some(WriteAccess { allocator: Arc::new(Mutex::new(allocator)), _dir_lock: lock });
+        if let Some(Writable {
+            lock,
+            checkpointer,
+            allocator,
+        }) = writable
+        {
+            access = Some(WriteAccess {
+                allocator: Arc::new(Mutex::new(allocator)),
+                _dir_lock: lock,
+            });
             engine.writers = Some(engine.wire_writers(checkpointer, compactor));
         }
         let mut threads = Threads::new(engine.state.log().health().clone());
@@ -138,7 +164,11 @@ impl Engine {
         let state = &self.state;
         let (config, log) = (state.config(), state.log());
         // A store that replicates takes no puts until it is told to lead.
-        let initial = if config.replication.is_some() { AdmissionState::NotMaster } else { AdmissionState::Open };
+        let initial = if config.replication.is_some() {
+            AdmissionState::NotMaster
+        } else {
+            AdmissionState::Open
+        };
         let admission = Arc::new(Admission::new(initial));
         let appender = Arc::new(Appender::new(
             config,
@@ -159,14 +189,22 @@ impl Engine {
             self.reader.clone(),
         ));
         let hooks = HookRunner::new(config, log.clone(), state.holds().clone()).map(Arc::new);
-        Writers { admission, appender, checkpointer, cleaner, hooks }
+        Writers {
+            admission,
+            appender,
+            checkpointer,
+            cleaner,
+            hooks,
+        }
     }
 
     fn spawn_threads(&self, threads: &mut Threads, access: Option<&WriteAccess>) -> Result<()> {
         let config = self.state.config();
         let log = self.state.log();
         threads.spawn_timer(&self.timer)?;
-        let (Some(writers), Some(access)) = (&self.writers, access) else { return Ok(()) };
+        let (Some(writers), Some(access)) = (&self.writers, access) else {
+            return Ok(());
+        };
         threads.spawn_allocator(&access.allocator, log)?;
         threads.spawn_dispatch(&self.dispatcher, &writers.checkpointer, self.state.backlog())?;
         threads.spawn_deferred_puts(&writers.appender)?;

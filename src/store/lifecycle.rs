@@ -79,7 +79,9 @@ impl Store {
     fn remove(&self, control: Control<'_>) -> Result<()> {
         self.with(|engine| {
             let writers = engine.writers()?;
-            engine.topics().remove(control, engine.state().log(), &writers.appender, engine.reader())?;
+            engine
+                .topics()
+                .remove(control, engine.state().log(), &writers.appender, engine.reader())?;
             writers.cleaner.remove_purged()
         })
     }

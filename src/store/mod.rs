@@ -85,7 +85,11 @@ impl Store {
 
     fn new(Started { engine, report }: Started) -> Self {
         let engine = Arc::new(CurrentEngine::new(engine));
-        Self(Arc::new(Inner { engine, role: Mutex::new(ActiveRole::None), report }))
+        Self(Arc::new(Inner {
+            engine,
+            role: Mutex::new(ActiveRole::None),
+            report,
+        }))
     }
 
     /// What opening the store found and did.
@@ -260,7 +264,12 @@ impl Store {
         let reader = current.get().reader().clone();
         let topic = topic.to_owned();
         let options = options.clone();
-        async move { reader.get_async(&topic, queue_id, from, &options).await.map_err(|error| current.translate(error)) }
+        async move {
+            reader
+                .get_async(&topic, queue_id, from, &options)
+                .await
+                .map_err(|error| current.translate(error))
+        }
     }
 
     /// The record that starts at `log_offset`, if one does and it is still kept.
@@ -395,14 +404,19 @@ impl Drop for Inner {
         if !self.engine.is_closed()
             && let Err(error) = self.close()
         {
-            log::error!("{} was not closed cleanly: {error}", self.engine.get().state().layout().root.display());
+            log::error!(
+                "{} was not closed cleanly: {error}",
+                self.engine.get().state().layout().root().display()
+            );
         }
     }
 }
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Store").field("dir", &self.0.engine.get().state().layout().root).finish_non_exhaustive()
+        f.debug_struct("Store")
+            .field("dir", &self.0.engine.get().state().layout().root())
+            .finish_non_exhaustive()
     }
 }
 
@@ -410,13 +424,17 @@ fn log_recovery(layout: &Layout, report: &RecoveryReport) {
     for note in &report.notes {
         log::warn!("{note}");
     }
-    if let Some(TornTail { log_range: Range { start, end }, saved_to }) = &report.torn_tail {
+    if let Some(TornTail {
+        log_range: Range { start, end },
+        saved_to,
+    }) = &report.torn_tail
+    {
         let len = end - start;
         let saved_to = saved_to.display();
         log::warn!("cut a torn tail of {len} bytes at log offset {start}; it is saved in {saved_to}");
     }
     if report.shutdown == Shutdown::Crashed {
-        let root = layout.root.display();
+        let root = layout.root().display();
         let records = report.replayed_records;
         log::warn!(
             "{root} was not closed cleanly; recovered it in {:.0?}, replaying {records} records",

@@ -40,7 +40,7 @@ impl Store {
     pub fn flush_offsets(&self) -> Result<()> {
         self.with(|engine| {
             engine.check_writable()?;
-            engine.state().metadata().offsets.save()
+            engine.state().metadata().offsets().save()
         })
     }
 
@@ -49,7 +49,7 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`](crate::Error::BadMetadata).
     pub fn committed_offset(&self, group: &str, topic: &str, queue_id: u32) -> Result<Option<u64>> {
-        self.with(|engine| engine.state().metadata().offsets.get(group, topic, queue_id))
+        self.with(|engine| engine.state().metadata().offsets().get(group, topic, queue_id))
     }
 
     /// Every committed offset with its lag, sorted by group, topic and queue.
@@ -85,8 +85,13 @@ impl Store {
     pub fn groups(&self) -> Result<Vec<String>> {
         self.with(|engine| {
             let metadata = engine.state().metadata();
-            let mut groups: BTreeSet<String> = metadata.offsets.all()?.into_iter().map(|commit| commit.group).collect();
-            groups.extend(metadata.groups.names()?);
+            let mut groups: BTreeSet<String> = metadata
+                .offsets()
+                .all()?
+                .into_iter()
+                .map(|commit| commit.group)
+                .collect();
+            groups.extend(metadata.groups().names()?);
             Ok(groups.into_iter().collect())
         })
     }
@@ -99,7 +104,7 @@ impl Store {
         self.with(|engine| {
             engine.check_writable()?;
             topic::check_group(group)?;
-            engine.state().metadata().groups.create(group)
+            engine.state().metadata().groups().create(group)
         })
     }
 
@@ -110,9 +115,9 @@ impl Store {
     pub fn delete_group(&self, group: &str) -> Result<()> {
         self.with(|engine| {
             engine.check_writable()?;
-            engine.state().metadata().offsets.forget(|other, _| other == group)?;
+            engine.state().metadata().offsets().forget(|other, _| other == group)?;
             self.flush_offsets()?;
-            engine.state().metadata().groups.remove(group)
+            engine.state().metadata().groups().remove(group)
         })
     }
 }

@@ -115,7 +115,10 @@ impl Store {
     pub fn role(&self) -> Role {
         match &*self.0.role.lock() {
             ActiveRole::None => Role::None,
-            ActiveRole::Master(master) => Role::Master { address: master.address(), replicas: master.replicas() },
+            ActiveRole::Master(master) => Role::Master {
+                address: master.address(),
+                replicas: master.replicas(),
+            },
             ActiveRole::Replica(replica) => replica.role(),
         }
     }
@@ -133,7 +136,11 @@ impl Store {
     /// Until then puts wait for the old members and the new.
     #[must_use]
     pub fn propose_in_sync(&self) -> Option<BTreeSet<u64>> {
-        if let ActiveRole::Master(master) = &*self.0.role.lock() { master.propose() } else { None }
+        if let ActiveRole::Master(master) = &*self.0.role.lock() {
+            master.propose()
+        } else {
+            None
+        }
     }
 
     /// Tells such a master which ids the in-sync set has, now that no proposal can still take effect.

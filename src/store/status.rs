@@ -72,11 +72,15 @@ pub(super) fn status_of(engine: &Engine) -> Status {
         flushed,
         committed: positions.committed().get().max(flushed),
         written: positions.written().get(),
-        log_file_size: state.log().files().file_len,
-        queue_file_size: state.queues().files.file_len,
+        log_file_size: state.log().files().file_len(),
+        queue_file_size: state.queues().files().file_len(),
         max_message_size: config.max_message_size,
         max_mapped_size: config.mapped_size_cap(),
-        retention: if config.clean_in_background { config.retention } else { None },
+        retention: if config.clean_in_background {
+            config.retention
+        } else {
+            None
+        },
         delay_levels: config.delay_levels.clone(),
         index_files: index_files.len(),
         // An index file's count starts at 1.
@@ -92,7 +96,7 @@ fn gravest_error(engine: &Engine) -> Option<Error> {
         .or_else(|| state.log().disk_full_error())
         .or_else(|| state.backlog().disk_full_error())
         .or_else(|| engine.writers().ok()?.cleaner.last_error())
-        .or_else(|| state.metadata().trouble())
+        .or_else(|| state.metadata().last_error())
 }
 
 pub(super) fn live_queues(queue_view: &QueueView) -> Result<Vec<QueueStatus>> {
@@ -100,7 +104,11 @@ pub(super) fn live_queues(queue_view: &QueueView) -> Result<Vec<QueueStatus>> {
     for queue in queue_view.queues().all() {
         if queue_view.is_live(&queue)? {
             let offsets = queue_view.extent(&queue)?.whole();
-            queues.push(QueueStatus { topic: queue.topic.to_string(), queue_id: queue.id, offsets });
+            queues.push(QueueStatus {
+                topic: queue.topic().to_string(),
+                queue_id: queue.id(),
+                offsets,
+            });
         }
     }
     queues.sort_unstable_by(|one, other| (&one.topic, one.queue_id).cmp(&(&other.topic, other.queue_id)));

@@ -28,7 +28,11 @@ pub(super) struct Threads {
 
 impl Threads {
     pub fn new(health: Arc<Health>) -> Self {
-        Self { health, handles: Vec::new(), hooks: None }
+        Self {
+            health,
+            handles: Vec::new(),
+            hooks: None,
+        }
     }
 
     pub fn spawn_timer(&mut self, timer: &Arc<Timer>) -> Result<()> {

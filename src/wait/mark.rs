@@ -26,7 +26,11 @@ pub(crate) struct Mark {
 
 impl Mark {
     pub fn new(value: u64) -> Self {
-        Self { value: value.into(), wake_at: u64::MAX.into(), waiters: Mutex::default() }
+        Self {
+            value: value.into(),
+            wake_at: u64::MAX.into(),
+            waiters: Mutex::default(),
+        }
     }
 
     #[inline]
@@ -75,7 +79,12 @@ impl Mark {
     /// Resolves to true once the mark is at `target`, or to false once `give_up` says so. Whoever
     /// changes the answer of `give_up` must then call [`Self::interrupt`].
     pub fn reached<F: Fn() -> bool + Unpin>(&self, target: u64, give_up: F) -> Reached<'_, F> {
-        Reached { mark: self, target, give_up, ticket: None }
+        Reached {
+            mark: self,
+            target,
+            give_up,
+            ticket: None,
+        }
     }
 
     /// The blocking form of [`Self::reached`]; also false at the deadline.
@@ -106,7 +115,11 @@ impl<F: Fn() -> bool + Unpin> Future for Reached<'_, F> {
         // Asked in this order, a mark that was raised before the reason to give up arose still counts.
         let gave_up = (this.give_up)();
         let reached = this.mark.get() >= this.target;
-        if reached || gave_up { Poll::Ready(reached) } else { Poll::Pending }
+        if reached || gave_up {
+            Poll::Ready(reached)
+        } else {
+            Poll::Pending
+        }
     }
 }
 

@@ -40,13 +40,20 @@ impl Drop for Entry<'_> {
 
 impl Timer {
     pub fn new() -> Self {
-        Self { epoch: Instant::now(), state: Mutex::default(), changed: Condvar::new() }
+        Self {
+            epoch: Instant::now(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
     }
 
     /// The output of `future`, or `None` if the deadline passes first.
     pub async fn until<F: Future>(&self, deadline: Option<Instant>, future: F) -> Option<F::Output> {
         let mut future = pin!(future);
-        let mut entry = Entry { timer: self, ticket: None };
+        let mut entry = Entry {
+            timer: self,
+            ticket: None,
+        };
         poll_fn(|context| {
             if let Poll::Ready(output) = future.as_mut().poll(context) {
                 return Poll::Ready(Some(output));
@@ -88,6 +95,10 @@ impl Timer {
     }
 
     fn micros(&self, moment: Instant) -> u64 {
-        moment.saturating_duration_since(self.epoch).as_micros().try_into().unwrap_or(u64::MAX)
+        moment
+            .saturating_duration_since(self.epoch)
+            .as_micros()
+            .try_into()
+            .unwrap_or(u64::MAX)
     }
 }

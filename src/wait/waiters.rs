@@ -22,8 +22,14 @@ impl Waiters {
     pub fn enter(&mut self, ticket: &mut Option<Ticket>, target: u64, waker: &Waker) {
         self.leave(ticket.take());
         self.serial += 1;
-        let new = *ticket.insert(Ticket { target, serial: self.serial });
-        self.list.insert(self.list.partition_point(|(other, _)| *other < new), (new, waker.clone()));
+        let new = *ticket.insert(Ticket {
+            target,
+            serial: self.serial,
+        });
+        self.list.insert(
+            self.list.partition_point(|(other, _)| *other < new),
+            (new, waker.clone()),
+        );
     }
 
     pub fn leave(&mut self, ticket: Option<Ticket>) {

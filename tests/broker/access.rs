@@ -20,8 +20,11 @@ fn an_address_that_is_not_loopback_needs_keys_or_consent() {
 #[test]
 fn only_signed_requests_are_served_and_only_an_admin_changes_topics() {
     let dir = scratch();
-    std::fs::write(dir.path().join("keys"), "\u{feff}# comment\r\napp s3cret\r\n\r\nroot\tt0p#secret admin # ours\r\n")
-        .unwrap();
+    std::fs::write(
+        dir.path().join("keys"),
+        "\u{feff}# comment\r\napp s3cret\r\n\r\nroot\tt0p#secret admin # ours\r\n",
+    )
+    .unwrap();
     let server = Server::start(dir.path(), "--access-keys keys");
     let mut client = server.client();
     client.ask(105, json!({"topic": "t"})).ok();
@@ -42,7 +45,10 @@ fn only_signed_requests_are_served_and_only_an_admin_changes_topics() {
     client.key = Some(("root", "t0p#secret"));
     set_topic(&mut client, "t", 2, 6).ok();
     assert_eq!(
-        (client.pull("t", 0).bodies(), server.metric(r#"refused_requests_total{reason="denied"}"#)),
+        (
+            client.pull("t", 0).bodies(),
+            server.metric(r#"refused_requests_total{reason="denied"}"#)
+        ),
         (vec!["m".to_owned()], 10.0)
     );
     run(dir.path(), &format!("ping {}", server.address())).ok();
@@ -58,7 +64,12 @@ fn a_bad_key_file_names_its_line_and_no_secret() {
         ("# none", "no key"),
     ] {
         std::fs::write(dir.path().join("keys"), text).unwrap();
-        assert!(!feed(Server::command(dir.path(), "--access-keys keys"), "").fails(1, &[words]).err.contains("hidden"));
+        assert!(
+            !feed(Server::command(dir.path(), "--access-keys keys"), "")
+                .fails(1, &[words])
+                .err
+                .contains("hidden")
+        );
     }
 }
 

@@ -27,7 +27,10 @@ pub struct Received {
 }
 
 fn take_number(rest: &mut &[u8], len: usize) -> u64 {
-    rest.split_off(..len).unwrap().iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    rest.split_off(..len)
+        .unwrap()
+        .iter()
+        .fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 fn take_text(rest: &mut &[u8], len_len: usize) -> String {
@@ -41,7 +44,9 @@ impl Frame {
     }
 
     pub fn text(&self, name: &str) -> &str {
-        self.header["extFields"][name].as_str().unwrap_or_else(|| panic!("no {name} in {}", self.header))
+        self.header["extFields"][name]
+            .as_str()
+            .unwrap_or_else(|| panic!("no {name} in {}", self.header))
     }
 
     pub fn number(&self, name: &str) -> u64 {
@@ -64,7 +69,11 @@ impl Frame {
 
     #[track_caller]
     pub fn fails(self, code: i64, words: &str) {
-        assert!(self.code() == code && self.header["remark"].as_str().unwrap_or("").contains(words), "{}", self.header);
+        assert!(
+            self.code() == code && self.header["remark"].as_str().unwrap_or("").contains(words),
+            "{}",
+            self.header
+        );
     }
 
     /// The records in the body, which have IPv4 hosts.
@@ -79,7 +88,14 @@ impl Frame {
             let pairs = properties.split('\u{2}').filter_map(|pair| pair.split_once('\u{1}'));
             let properties = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
             assert!(tail.is_empty());
-            records.push(Received { topic, body, log_offset, store_timestamp, reconsume_times, properties });
+            records.push(Received {
+                topic,
+                body,
+                log_offset,
+                store_timestamp,
+                reconsume_times,
+                properties,
+            });
         }
         records
     }
@@ -110,7 +126,10 @@ pub fn pull_fields(group: &str, topic: &str, from: u64, hold_ms: u64) -> Value {
 
 /// `fields` with these members changed.
 pub fn with(mut fields: Value, changes: Value) -> Value {
-    fields.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    fields
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     fields
 }
 
@@ -125,8 +144,16 @@ pub struct Client {
 impl Client {
     pub fn to(address: &str) -> Self {
         let socket = TcpStream::connect(address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.set_nodelay(true)).unwrap();
-        Self { socket, key: None, last_opaque: 0, unread: VecDeque::new() }
+        socket
+            .set_read_timeout(Some(PATIENCE))
+            .and_then(|()| socket.set_nodelay(true))
+            .unwrap();
+        Self {
+            socket,
+            key: None,
+            last_opaque: 0,
+            unread: VecDeque::new(),
+        }
     }
 
     pub fn encode(&mut self, code: i64, mut fields: Value, body: &[u8]) -> Vec<u8> {
@@ -136,7 +163,9 @@ impl Client {
             for value in BTreeMap::from_iter(fields.as_object().unwrap()).values() {
                 digest.update(value.as_str().map_or(value.to_string(), str::to_owned).as_bytes());
             }
-            fields["Signature"] = BASE64_STANDARD.encode(digest.chain_update(body).finalize().into_bytes()).into();
+            fields["Signature"] = BASE64_STANDARD
+                .encode(digest.chain_update(body).finalize().into_bytes())
+                .into();
         }
         self.last_opaque += 1;
         frame(
@@ -162,7 +191,10 @@ impl Client {
         let mut header = vec![0; take_number(&mut &lens[..], 4) as usize - 4];
         self.socket.read_exact(&mut header).ok()?;
         let body = header.split_off(take_number(&mut &lens[5..], 3) as usize);
-        Some(Frame { header: serde_json::from_slice(&header).unwrap(), body })
+        Some(Frame {
+            header: serde_json::from_slice(&header).unwrap(),
+            body,
+        })
     }
 
     #[track_caller]
@@ -216,7 +248,12 @@ impl Client {
         wait_until("the messages are there", || {
             let pulled = self.pull(topic, 0);
             records = self
-                .pull(topic, pulled.header["extFields"]["minOffset"].as_str().map_or(0, |min| min.parse().unwrap()))
+                .pull(
+                    topic,
+                    pulled.header["extFields"]["minOffset"]
+                        .as_str()
+                        .map_or(0, |min| min.parse().unwrap()),
+                )
                 .records();
             records.len() >= count
         });
@@ -227,6 +264,11 @@ impl Client {
     pub fn join(&mut self, client_id: &str, group: &str, topic: &str, tags: &str) {
         let subscription = json!({"topic": topic, "subString": tags, "expressionType": "TAG", "subVersion": 1});
         let consumer = json!({"groupName": group, "messageModel": "CLUSTERING", "subscriptionDataSet": [subscription]});
-        self.ask_with(34, json!({}), json!({"clientID": client_id, "consumerDataSet": [consumer]}).to_string()).ok();
+        self.ask_with(
+            34,
+            json!({}),
+            json!({"clientID": client_id, "consumerDataSet": [consumer]}).to_string(),
+        )
+        .ok();
     }
 }

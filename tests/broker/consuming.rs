@@ -19,11 +19,16 @@ fn a_held_pull_ends_with_the_first_message_that_passes_its_filter() {
     wait_until("it is held", || server.metric("held_pulls") == 1.0);
     _ = ["us", "BB", "eu"].map(|tag| producer.send("t", &format!("TAGS={tag}"), tag).ok());
     let pulled = consumer.reply(held).ok();
-    assert_eq!((pulled.bodies(), pulled.number("nextBeginOffset")), (vec!["eu".to_owned()], 3));
+    assert_eq!(
+        (pulled.bodies(), pulled.number("nextBeginOffset")),
+        (vec!["eu".to_owned()], 3)
+    );
 
     let own_filter = with(pull_fields("g", "t", 0, 0), json!({"sysFlag": 4, "subscription": "us"}));
     assert_eq!(consumer.ask(11, own_filter.clone()).bodies(), ["us"]);
-    consumer.ask(11, with(own_filter, json!({"expressionType": "SQL92"}))).fails(23, "SQL92");
+    consumer
+        .ask(11, with(own_filter, json!({"expressionType": "SQL92"})))
+        .fails(23, "SQL92");
     let beyond = consumer.pull("t", 9);
     assert_eq!((beyond.code(), beyond.number("nextBeginOffset")), (21, 3));
     consumer.ask(200_050, json!({})).fails(3, "POP");
@@ -42,7 +47,13 @@ fn members_hear_at_once_when_one_comes_or_goes() {
     assert_eq!(members_after_notice(&mut one), json!(["one"]));
     // As a C++ client says it.
     let consumer = json!({"groupName": "g", "consumeType": 1, "messageModel": 1, "subscriptionDataSet": [{"topic": "t", "subVersion": "7"}]});
-    other.ask_with(34, json!({}), json!({"clientID": "other", "consumerDataSet": [consumer]}).to_string()).ok();
+    other
+        .ask_with(
+            34,
+            json!({}),
+            json!({"clientID": "other", "consumerDataSet": [consumer]}).to_string(),
+        )
+        .ok();
     assert_eq!(members_after_notice(&mut one), json!(["one", "other"]));
     drop(other);
     assert_eq!(members_after_notice(&mut one), json!(["one"]));
@@ -74,25 +85,47 @@ fn offsets_outlive_the_broker_and_a_reset_reaches_a_running_consumer() {
     let dir = scratch();
     let server = Server::start(dir.path(), "");
     let mut client = server.client();
-    numbered(0..5).iter().for_each(|body| drop(client.send("t", "", body).ok()));
+    numbered(0..5)
+        .iter()
+        .for_each(|body| drop(client.send("t", "", body).ok()));
     assert_eq!(client.ask(14, queue("g")).number("offset"), 0);
-    client.ask(15, with(queue("g"), json!({"commitOffset": 6}))).fails(1, "beyond");
-    client.ask(11, with(pull_fields("g", "t", 3, 0), json!({"sysFlag": 1, "commitOffset": 3}))).ok();
+    client
+        .ask(15, with(queue("g"), json!({"commitOffset": 6})))
+        .fails(1, "beyond");
+    client
+        .ask(
+            11,
+            with(pull_fields("g", "t", 3, 0), json!({"sysFlag": 1, "commitOffset": 3})),
+        )
+        .ok();
     drop(client);
     server.stop();
 
     let server = Server::start(dir.path(), "");
     let mut client = server.client();
     assert_eq!(
-        (client.ask(14, queue("g")).number("offset"), server.metric(r#"consumer_lag_messages{group="g",topic="t"}"#)),
+        (
+            client.ask(14, queue("g")).number("offset"),
+            server.metric(r#"consumer_lag_messages{group="g",topic="t"}"#)
+        ),
         (3, 2.0)
     );
     client.join("one", "g", "t", "*");
     let held = client.start(11, pull_fields("g", "t", 5, 60_000), b"");
-    server.client().ask(222, json!({"topic": "t", "group": "g", "timestamp": 0, "isForce": true})).ok();
+    server
+        .client()
+        .ask(
+            222,
+            json!({"topic": "t", "group": "g", "timestamp": 0, "isForce": true}),
+        )
+        .ok();
     let moved = client.reply(held);
     assert_eq!(
-        (moved.code(), moved.number("nextBeginOffset"), client.ask(14, queue("g")).number("offset")),
+        (
+            moved.code(),
+            moved.number("nextBeginOffset"),
+            client.ask(14, queue("g")).number("offset")
+        ),
         (21, 0, 0)
     );
 }
@@ -102,7 +135,9 @@ fn a_new_group_starts_where_it_chooses_once_the_first_message_is_old() {
     let dir = scratch();
     let server = Server::start(dir.path(), "--set maxMappedBytes=4096");
     let mut client = server.client();
-    numbered(0..100).iter().for_each(|body| drop(client.send("t", "", body).ok()));
+    numbered(0..100)
+        .iter()
+        .for_each(|body| drop(client.send("t", "", body).ok()));
     client.ask(14, queue("g")).fails(22, "no offset");
     assert_eq!(client.pull("t", 0).bodies(), numbered(0..100));
 }
@@ -116,7 +151,12 @@ fn a_message_that_is_sent_back_returns_and_in_the_end_is_a_dead_letter() {
     let sent = client.send("t", "KEYS=k", "poison").ok();
     let mut log_offset = sent.log_offset();
     for (topic, at) in [("%RETRY%g", 0), ("%RETRY%g", 1), ("%DLQ%g", 0)] {
-        client.ask(36, json!({"group": "g", "offset": log_offset, "delayLevel": 0, "maxReconsumeTimes": 2})).ok();
+        client
+            .ask(
+                36,
+                json!({"group": "g", "offset": log_offset, "delayLevel": 0, "maxReconsumeTimes": 2}),
+            )
+            .ok();
         let copy = client.await_messages(topic, at + 1).remove(at);
         let kept = ["RETRY_TOPIC", "ORIGIN_MESSAGE_ID", "KEYS"].map(|name| copy.properties[name].as_str());
         assert_eq!((kept, copy.body.as_str()), (["t", sent.text("msgId"), "k"], "poison"));
@@ -124,7 +164,9 @@ fn a_message_that_is_sent_back_returns_and_in_the_end_is_a_dead_letter() {
         log_offset = copy.log_offset;
     }
     assert_eq!(server.metric("dead_letters_total"), 1.0);
-    client.ask(36, json!({"group": "g", "offset": 1})).fails(1, "no message is kept");
+    client
+        .ask(36, json!({"group": "g", "offset": 1}))
+        .fails(1, "no message is kept");
 }
 
 #[test]
@@ -142,7 +184,10 @@ fn records_that_are_not_in_the_page_cache_are_served_too() {
         let file = std::fs::File::open(crate::support::log_place(&dir.path().join("store"), 0).0).unwrap();
         let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file);
         // SAFETY: the call has no preconditions.
-        assert_eq!(unsafe { libc::posix_fadvise(descriptor, 0, 0, libc::POSIX_FADV_DONTNEED) }, 0);
+        assert_eq!(
+            unsafe { libc::posix_fadvise(descriptor, 0, 0, libc::POSIX_FADV_DONTNEED) },
+            0
+        );
     }
     let (mut client, mut pulled) = (server.client(), Vec::new());
     while pulled.len() < bodies.len() {

@@ -18,11 +18,18 @@ fn now() -> i64 {
 }
 
 fn start(dir: &Path, settings: &str) -> Server {
-    std::fs::write(dir.join("conf"), format!("messageDelayLevel=100ms 400ms 1500ms\n{}", settings.replace(' ', "\n")))
-        .unwrap();
+    std::fs::write(
+        dir.join("conf"),
+        format!("messageDelayLevel=100ms 400ms 1500ms\n{}", settings.replace(' ', "\n")),
+    )
+    .unwrap();
     Server::start(
         dir,
-        if settings.contains("mappedFile") { "-c conf --set mappedFileSizeCommitLog=4096" } else { "-c conf" },
+        if settings.contains("mappedFile") {
+            "-c conf --set mappedFileSizeCommitLog=4096"
+        } else {
+            "-c conf"
+        },
     )
 }
 
@@ -38,12 +45,20 @@ fn prepare(client: &mut Client, body: &str) -> (u64, u64) {
 
 fn announce_producer(client: &mut Client) {
     client
-        .ask_with(34, json!({}), json!({"clientID": "c", "producerDataSet": [{"groupName": "deciders"}]}).to_string())
+        .ask_with(
+            34,
+            json!({}),
+            json!({"clientID": "c", "producerDataSet": [{"groupName": "deciders"}]}).to_string(),
+        )
         .ok();
 }
 
 fn bodies(client: &mut Client, topic: &str, count: usize) -> Vec<String> {
-    client.await_messages(topic, count).into_iter().map(|record| record.body).collect()
+    client
+        .await_messages(topic, count)
+        .into_iter()
+        .map(|record| record.body)
+        .collect()
 }
 
 #[test]
@@ -57,7 +72,9 @@ fn across_kills_no_held_message_is_lost_and_none_is_early() {
             let (property, earliest) = match random.u8(0..3) {
                 0 => (format!("DELAY={}", level + 1), now() + [100, 400, 1500][level]),
                 1 => (format!("TIMER_DELAY_MS={delay}"), now() + delay),
-                _ => Some(now() + delay).map(|due| (format!("TIMER_DELIVER_MS={due}"), due)).unwrap(),
+                _ => Some(now() + delay)
+                    .map(|due| (format!("TIMER_DELIVER_MS={due}"), due))
+                    .unwrap(),
             };
             let body = format!("{earliest} {}", sent.len());
             client.send("t", &property, &body).ok();
@@ -68,7 +85,9 @@ fn across_kills_no_held_message_is_lost_and_none_is_early() {
     }
     let server = start(dir.path(), "");
     let mut client = server.client();
-    wait_until("all are delivered", || BTreeSet::from_iter(client.pull("t", 0).bodies()) == sent);
+    wait_until("all are delivered", || {
+        BTreeSet::from_iter(client.pull("t", 0).bodies()) == sent
+    });
     for record in client.pull("t", 0).records() {
         assert!(
             record.store_timestamp >= record.body.split(' ').next().unwrap().parse().unwrap(),
@@ -82,9 +101,12 @@ fn after_a_clean_stop_nothing_is_delivered_twice() {
     let dir = scratch();
     let server = start(dir.path(), "");
     let mut client = server.client();
-    for (property, body) in
-        [("TIMER_DELAY_MS=1700", "4"), ("DELAY=9", "3"), ("TIMER_DELAY_MS=300", "2"), ("DELAY=1", "1")]
-    {
+    for (property, body) in [
+        ("TIMER_DELAY_MS=1700", "4"),
+        ("DELAY=9", "3"),
+        ("TIMER_DELAY_MS=300", "2"),
+        ("DELAY=1", "1"),
+    ] {
         client.send("t", property, body).ok();
     }
     client.await_messages("t", 2);
@@ -103,9 +125,13 @@ fn a_transaction_ends_once_and_an_open_one_is_asked_about_after_a_kill() {
     let mut client = server.client();
     let [open, committed, rolled_back] = ["open", "committed", "rolled back"].map(|body| prepare(&mut client, body));
     end(&mut client, (open.0, 1), COMMIT).fails(1, "has no transaction");
-    for (half, verdict) in
-        [(open, 0), (committed, COMMIT), (committed, COMMIT), (rolled_back, ROLL_BACK), (rolled_back, COMMIT)]
-    {
+    for (half, verdict) in [
+        (open, 0),
+        (committed, COMMIT),
+        (committed, COMMIT),
+        (rolled_back, ROLL_BACK),
+        (rolled_back, COMMIT),
+    ] {
         end(&mut client, half, verdict).ok();
     }
     assert_eq!(client.pull("t", 0).bodies(), ["committed"]);
@@ -117,16 +143,24 @@ fn a_transaction_ends_once_and_an_open_one_is_asked_about_after_a_kill() {
     let asked = client.notice(39);
     let record = asked.records().remove(0);
     assert_eq!((record.topic.as_str(), record.body.as_str()), ("t", "open"));
-    assert_eq!((asked.number("commitLogOffset"), asked.number("tranStateTableOffset")), open);
+    assert_eq!(
+        (asked.number("commitLogOffset"), asked.number("tranStateTableOffset")),
+        open
+    );
     _ = [rolled_back, committed, open].map(|half| end(&mut client, half, COMMIT).ok());
     assert_eq!(client.pull("t", 0).bodies(), ["committed", "open"]);
-    wait_until("none is open", || server.metric(r#"held_messages{kind="transaction"}"#) == 0.0);
+    wait_until("none is open", || {
+        server.metric(r#"held_messages{kind="transaction"}"#) == 0.0
+    });
 }
 
 #[test]
 fn a_transaction_that_no_one_decides_is_set_aside() {
     let dir = scratch();
-    let server = start(dir.path(), "transactionTimeOut=1 transactionCheckInterval=1 transactionCheckMax=2");
+    let server = start(
+        dir.path(),
+        "transactionTimeOut=1 transactionCheckInterval=1 transactionCheckMax=2",
+    );
     let mut client = server.client();
     prepare(&mut client, "undecided");
     assert_eq!(
@@ -162,24 +196,41 @@ fn retention_keeps_what_is_yet_to_be_delivered() {
 #[test]
 fn what_rocketmq_has_delivered_recalled_or_copied_is_not_delivered_again() {
     let dir = scratch();
-    let config = Config::default().log_file_size(16 << 20).index_slots(101).index_entries(4000);
+    let config = Config::default()
+        .log_file_size(16 << 20)
+        .index_slots(101)
+        .index_entries(4000);
     let store = Store::open(dir.path().join("store"), config).unwrap();
     let second = now() / 1000 * 1000;
     let hold = |body: &str, key: &str, due: i64, (name, value): (&str, &str)| {
         let due = due.to_string();
-        let message = Message::new("rmq_sys_wheel_timer", body).property("REAL_TOPIC", "t").property("REAL_QID", "0");
-        store.put(&message.property("TIMER_OUT_MS", &due).property("UNIQ_KEY", key).property(name, value)).unwrap();
+        let message = Message::new("rmq_sys_wheel_timer", body)
+            .property("REAL_TOPIC", "t")
+            .property("REAL_QID", "0");
+        store
+            .put(
+                &message
+                    .property("TIMER_OUT_MS", &due)
+                    .property("UNIQ_KEY", key)
+                    .property(name, value),
+            )
+            .unwrap();
     };
     hold("delivered", "A", second - 9000, ("X", ""));
     hold("recalled", "B", second, ("X", ""));
     hold("the recall", "C", second, ("TIMER_DEL_UNIQKEY", "t+B"));
     hold("before its copy", "D", second, ("X", ""));
     hold("copy", "D", second, ("TIMER_ROLL_TIMES", "1"));
-    store.put(&Message::new("rmq_sys_REVIVE_LOG_DefaultCluster", "popped")).unwrap();
+    store
+        .put(&Message::new("rmq_sys_REVIVE_LOG_DefaultCluster", "popped"))
+        .unwrap();
     store.close().unwrap();
     std::fs::create_dir_all(dir.path().join("store/config")).unwrap();
-    std::fs::write(dir.path().join("store/config/timercheck"), [second - 8000, 0, 5, 5].map(i64::to_be_bytes).concat())
-        .unwrap();
+    std::fs::write(
+        dir.path().join("store/config/timercheck"),
+        [second - 8000, 0, 5, 5].map(i64::to_be_bytes).concat(),
+    )
+    .unwrap();
 
     let server = start(dir.path(), "");
     let delivered = server.client().await_messages("t", 1);
@@ -187,7 +238,11 @@ fn what_rocketmq_has_delivered_recalled_or_copied_is_not_delivered_again() {
         delivered.len() == 1 && delivered[0].body == "copy" && delivered[0].store_timestamp >= second + 1000,
         "{delivered:?}"
     );
-    assert!(server.errors().contains("POP consumer took and has not acknowledged are not delivered"));
+    assert!(
+        server
+            .errors()
+            .contains("POP consumer took and has not acknowledged are not delivered")
+    );
 }
 
 #[test]
@@ -208,11 +263,18 @@ fn the_last_room_on_a_full_disk_is_kept_for_deliveries() {
 fn the_clean_command_keeps_what_is_held() {
     let dir = scratch();
     let server = start(dir.path(), "mappedFileSizeCommitLog=4096");
-    server.client().send("t", "TIMER_DELAY_SEC=3600;TIMER_OUT_MS=5", "held").ok();
+    server
+        .client()
+        .send("t", "TIMER_DELAY_SEC=3600;TIMER_OUT_MS=5", "held")
+        .ok();
     server.stop();
     crate::command::run(dir.path(), "clean store --older-than 0s --apply").ok();
     assert_eq!(
-        bodies(&mut start(dir.path(), "mappedFileSizeCommitLog=4096").client(), "rmq_sys_wheel_timer", 1),
+        bodies(
+            &mut start(dir.path(), "mappedFileSizeCommitLog=4096").client(),
+            "rmq_sys_wheel_timer",
+            1
+        ),
         ["held"]
     );
 }
@@ -233,7 +295,9 @@ fn a_held_message_waits_out_a_size_limit_that_was_lowered() {
     announce_producer(&mut producer);
     assert_eq!(bodies(&mut server.client(), "TRANS_CHECK_MAX_TIME_TOPIC", 1), ["small"]);
     let is_delivered = || server.client().pull("t", 0).number("maxOffset") > 0;
-    wait_until("the delayed one is due", || server.errors().contains("held messages wait") || is_delivered());
+    wait_until("the delayed one is due", || {
+        server.errors().contains("held messages wait") || is_delivered()
+    });
     drop(producer);
     server.stop();
 
@@ -247,10 +311,15 @@ fn a_held_message_waits_out_a_size_limit_that_was_lowered() {
 #[test]
 fn a_delay_level_that_waits_for_the_size_limit_holds_up_no_other() {
     let dir = scratch();
-    start(dir.path(), "messageDelayLevel=1h").client().send("t", "DELAY=1", &"x".repeat(2000)).ok();
+    start(dir.path(), "messageDelayLevel=1h")
+        .client()
+        .send("t", "DELAY=1", &"x".repeat(2000))
+        .ok();
 
     let server = start(dir.path(), "maxMessageSize=1000");
-    wait_until("the large one is due", || server.errors().contains("held messages wait"));
+    wait_until("the large one is due", || {
+        server.errors().contains("held messages wait")
+    });
     server.client().send("t", "DELAY=2", "small").ok();
     assert_eq!(bodies(&mut server.client(), "t", 1), ["small"]);
 }
@@ -262,7 +331,10 @@ fn many_settled_transactions_behind_an_open_one_stay_settled_after_a_restart() {
     let mut client = server.client();
     let halves: Vec<_> = (0..200).map(|n| prepare(&mut client, &n.to_string())).collect();
     let is_left_open = |n: usize| [0, 63, 64, 130, 199].contains(&n);
-    (0..200).rev().filter(|&n| !is_left_open(n)).for_each(|n| _ = end(&mut client, halves[n], ROLL_BACK).ok());
+    (0..200)
+        .rev()
+        .filter(|&n| !is_left_open(n))
+        .for_each(|n| _ = end(&mut client, halves[n], ROLL_BACK).ok());
     drop(client);
     server.stop();
     let server = start(dir.path(), "transactionTimeOut=1h");

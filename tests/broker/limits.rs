@@ -58,7 +58,13 @@ fn no_request_makes_the_broker_panic() {
         "%RETRY%t",
     ];
     for _ in 0..4000 {
-        let mut value = || if random.u8(..) < 200 { "0" } else { values[random.usize(..values.len())] };
+        let mut value = || {
+            if random.u8(..) < 200 {
+                "0"
+            } else {
+                values[random.usize(..values.len())]
+            }
+        };
         let fields = serde_json::Map::from_iter(names.split_whitespace().map(|name| (name.to_owned(), json!(value()))));
         let body = ["", "{}", "[1]", "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"][random.usize(..4)];
         client.ask_with(codes[random.usize(..codes.len())], fields.into(), body);
@@ -71,10 +77,13 @@ fn frames_may_come_in_any_pieces_and_one_that_is_too_large_is_refused() {
     let dir = scratch();
     let server = Server::start(dir.path(), "");
     let (mut client, mut random) = (server.client(), fastrand::Rng::with_seed(2));
-    let bodies: Vec<_> =
-        (0..40).map(|_| "x".repeat([1, 32_500, 70_000][random.usize(..3)] + random.usize(..300))).collect();
-    let stream: Vec<u8> =
-        bodies.iter().flat_map(|body| client.encode(310, send_fields("t", ""), body.as_bytes())).collect();
+    let bodies: Vec<_> = (0..40)
+        .map(|_| "x".repeat([1, 32_500, 70_000][random.usize(..3)] + random.usize(..300)))
+        .collect();
+    let stream: Vec<u8> = bodies
+        .iter()
+        .flat_map(|body| client.encode(310, send_fields("t", ""), body.as_bytes()))
+        .collect();
     let mut rest = stream.as_slice();
     while !rest.is_empty() {
         let len = (1usize << random.u8(..16)).min(rest.len());
@@ -89,7 +98,10 @@ fn frames_may_come_in_any_pieces_and_one_that_is_too_large_is_refused() {
 #[test]
 fn overload_is_answered_with_busy_and_passes() {
     let dir = scratch();
-    let server = Server::start(dir.path(), "--set maxBytesInFlight=1MiB --set maxHeldPulls=2 --set maxConnections=3");
+    let server = Server::start(
+        dir.path(),
+        "--set maxBytesInFlight=1MiB --set maxHeldPulls=2 --set maxConnections=3",
+    );
     let (mut stalled, mut client, large) = (server.client(), server.client(), "x".repeat(900_000));
     let request = stalled.encode(310, send_fields("t", ""), large.as_bytes());
     stalled.socket.write_all(&request[..request.len() - 1]).unwrap();
@@ -99,7 +111,9 @@ fn overload_is_answered_with_busy_and_passes() {
 
     let mut holder = server.client();
     _ = [(); 2].map(|()| holder.start(11, pull_fields("g", "t", 1, 60_000), b""));
-    holder.ask(11, pull_fields("g", "t", 1, 60_000)).fails(2, "maxHeldPulls");
+    holder
+        .ask(11, pull_fields("g", "t", 1, 60_000))
+        .fails(2, "maxHeldPulls");
     assert!(server.client().read().is_none() && server.errors().contains("maxConnections"));
 
     drop((stalled, holder));
@@ -115,7 +129,9 @@ fn a_client_that_stalls_holds_little_memory_and_is_dropped() {
     let server = Server::start(dir.path(), "--set stalledClientTimeout=500ms");
     let (mut deaf, mut mute, mut client) = (server.client(), server.client(), server.client());
     client.send("t", "", &"x".repeat(500_000)).ok();
-    let pulls: Vec<u8> = (0..200).flat_map(|_| deaf.encode(11, pull_fields("g", "t", 0, 0), b"")).collect();
+    let pulls: Vec<u8> = (0..200)
+        .flat_map(|_| deaf.encode(11, pull_fields("g", "t", 0, 0), b""))
+        .collect();
     deaf.socket.write_all(&pulls).unwrap();
     mute.socket.write_all(&pulls[..20]).unwrap();
     wait_until("both are dropped", || {
@@ -132,7 +148,9 @@ fn replies_that_no_one_reads_are_limited_too() {
     let server = Server::start(dir.path(), "--set maxBytesInFlight=4MiB");
     let mut client = server.client();
     client.send("t", "", &"x".repeat(1 << 20)).ok();
-    let lookups: Vec<u8> = (0..100).flat_map(|_| client.encode(33, json!({"offset": 0}), b"")).collect();
+    let lookups: Vec<u8> = (0..100)
+        .flat_map(|_| client.encode(33, json!({"offset": 0}), b""))
+        .collect();
     client.socket.write_all(&lookups).unwrap();
     // They have all been taken once one is answered, and nearly all worked out once a later request has had its turn.
     client.socket.peek(&mut [0]).unwrap();
@@ -148,10 +166,16 @@ fn requests_that_would_cost_other_clients_are_refused() {
     client.join("one", "g", "t", &"a||".repeat(2000));
     client.ask(11, pull_fields("g", "t", 0, 0)).fails(23, "1000 tags");
     client
-        .ask_with(41, json!({}), json!({"consumerGroup": "g", "clientId": "c".repeat(999)}).to_string())
+        .ask_with(
+            41,
+            json!({}),
+            json!({"consumerGroup": "g", "clientId": "c".repeat(999)}).to_string(),
+        )
         .fails(1, "client id");
     client.send("t", "REPLY_TO_CLIENT=c", "m").fails(3, "request-reply");
-    let sends: Vec<u8> = (0..50).flat_map(|n| client.encode(310, send_fields(&format!("t{n}"), ""), b"m")).collect();
+    let sends: Vec<u8> = (0..50)
+        .flat_map(|n| client.encode(310, send_fields(&format!("t{n}"), ""), b"m"))
+        .collect();
     client.socket.write_all(&sends).unwrap();
     assert_eq!((0..50).filter(|_| client.read().unwrap().code() == 0).count(), 8);
 }

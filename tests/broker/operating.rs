@@ -24,7 +24,10 @@ fn a_signal_answers_what_is_under_way_and_closes_the_store() {
         assert!(server.process.wait().unwrap().success());
         let report = run(dir.path(), "inspect store --json").ok().json().remove(0);
         assert_eq!(
-            (&report["clean_shutdown"], report["queues"][0]["max_offset"].as_u64().unwrap_or(0)),
+            (
+                &report["clean_shutdown"],
+                report["queues"][0]["max_offset"].as_u64().unwrap_or(0)
+            ),
             (&json!(true), sends.len() as u64)
         );
     }
@@ -33,7 +36,12 @@ fn a_signal_answers_what_is_under_way_and_closes_the_store() {
 #[test]
 fn it_stops_cleanly_as_the_first_process_of_a_container() {
     let (dir, in_namespace) = (scratch(), ["--map-root-user", "--pid", "--kill-child"]);
-    if !Command::new("unshare").args(in_namespace).arg("true").status().is_ok_and(|status| status.success()) {
+    if !Command::new("unshare")
+        .args(in_namespace)
+        .arg("true")
+        .status()
+        .is_ok_and(|status| status.success())
+    {
         return eprintln!("skipped: this user cannot make a PID namespace");
     }
     let (inner, mut outer) = (Server::command(dir.path(), ANY_PORTS), Command::new("unshare"));
@@ -61,7 +69,11 @@ fn routes_and_ids_name_the_advertised_address() {
     );
     assert!(client.send("t", "", "m").text("msgId").starts_with("7F000001000004D2"));
     for (advertise, words) in [("a:b", "HOST:PORT"), ("a,b", "HOST:PORT"), ("0.0.0.0", "cannot dial")] {
-        feed(Server::command(dir.path(), &format!("{ANY_PORTS} --advertise {advertise}")), "").fails(2, &[words]);
+        feed(
+            Server::command(dir.path(), &format!("{ANY_PORTS} --advertise {advertise}")),
+            "",
+        )
+        .fails(2, &[words]);
     }
 }
 
@@ -70,15 +82,21 @@ fn what_keeps_it_from_starting_is_named() {
     let (dir, other) = (scratch(), scratch());
     let server = Server::start(dir.path(), "");
     feed(Server::command(dir.path(), ANY_PORTS), "").fails(1, &["the store is in use"]);
-    feed(Server::command(other.path(), &format!("--listen {}", server.address())), "")
-        .fails(1, &["cannot listen on", "in use"]);
+    feed(
+        Server::command(other.path(), &format!("--listen {}", server.address())),
+        "",
+    )
+    .fails(1, &["cannot listen on", "in use"]);
     run(other.path(), "serve --set maxConections=1").fails(2, &["did you mean maxConnections"]);
     run(other.path(), "serve --set maxConnections=none").fails(2, &["maxConnections", "whole number"]);
     run(other.path(), "serve --topic orders").fails(2, &["NAME:QUEUES"]);
     assert!(names_in(other.path()).is_empty());
 
     let address = server.address().to_owned();
-    assert_eq!(run(dir.path(), &format!("ping {address} --json")).ok().column("ready"), json!([true]));
+    assert_eq!(
+        run(dir.path(), &format!("ping {address} --json")).ok().column("ready"),
+        json!([true])
+    );
     drop(server);
     run(dir.path(), "ping 127.0.0.1:0").fails(1, &["cannot ask 127.0.0.1:0"]);
 }
@@ -86,16 +104,29 @@ fn what_keeps_it_from_starting_is_named() {
 #[test]
 fn it_expires_files_unless_told_not_to_and_serves_what_the_commands_have_put() {
     let dir = scratch();
-    std::fs::write(dir.path().join("conf"), "storePathRootDir=s\nfileReservedTime=48\nbrokerName=east").unwrap();
-    feed(crate::command::command(dir.path(), "put s --topic t --set mappedFileSizeCommitLog=16MiB"), "by hand").ok();
+    std::fs::write(
+        dir.path().join("conf"),
+        "storePathRootDir=s\nfileReservedTime=48\nbrokerName=east",
+    )
+    .unwrap();
+    feed(
+        crate::command::command(dir.path(), "put s --topic t --set mappedFileSizeCommitLog=16MiB"),
+        "by hand",
+    )
+    .ok();
     for (flag, retention) in [("", "48h"), ("--no-expire", "forever")] {
-        let server =
-            Server::of(crate::command::command(dir.path(), &format!("serve --json -c conf {ANY_PORTS} {flag}")));
+        let server = Server::of(crate::command::command(
+            dir.path(),
+            &format!("serve --json -c conf {ANY_PORTS} {flag}"),
+        ));
         assert_eq!(
             (&server.facts["retention"], server.client().pull("t", 0).bodies()),
             (&json!(retention), vec!["by hand".to_owned()])
         );
-        assert_eq!(server.client().ask(106, json!({})).json()["clusterAddrTable"], json!({"DefaultCluster": ["east"]}));
+        assert_eq!(
+            server.client().ask(106, json!({})).json()["clusterAddrTable"],
+            json!({"DefaultCluster": ["east"]})
+        );
     }
 }
 
@@ -103,8 +134,11 @@ fn it_expires_files_unless_told_not_to_and_serves_what_the_commands_have_put() {
 fn the_dashboard_and_the_alerts_use_only_metrics_that_exist() {
     let dir = scratch();
     std::fs::create_dir_all(dir.path().join("store/config")).unwrap();
-    std::fs::write(dir.path().join("store/config/consumerOffset.json"), r#"{"offsetTable":{"t@a\"b\nc":{0:0}}}"#)
-        .unwrap();
+    std::fs::write(
+        dir.path().join("store/config/consumerOffset.json"),
+        r#"{"offsetTable":{"t@a\"b\nc":{0:0}}}"#,
+    )
+    .unwrap();
     let server = Server::start(dir.path(), "");
     server.client().send("t", "", "m").ok();
     assert_eq!(
@@ -117,27 +151,47 @@ fn the_dashboard_and_the_alerts_use_only_metrics_that_exist() {
     assert!(server.http_get("/").starts_with("HTTP/1.1 404"));
     let names_in = |text: &str| -> BTreeSet<String> {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        words.filter(|word| word.starts_with("mqstore_")).map(str::to_owned).collect()
+        words
+            .filter(|word| word.starts_with("mqstore_"))
+            .map(str::to_owned)
+            .collect()
     };
     let page = server.http_get("/metrics");
-    let served = names_in(&page.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n"));
+    let served = names_in(
+        &page
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .collect::<Vec<_>>()
+            .join("\n"),
+    );
     let dashboard = include_str!("../../docs/monitoring/dashboard.json");
     serde_json::from_str::<serde_json::Value>(dashboard).unwrap();
     for used in [dashboard, include_str!("../../docs/monitoring/alerts.yml")].map(names_in) {
-        assert!(used.len() > 3 && used.is_subset(&served), "{:?}", used.difference(&served));
+        assert!(
+            used.len() > 3 && used.is_subset(&served),
+            "{:?}",
+            used.difference(&served)
+        );
     }
     assert!(page.contains(r#"mqstore_put_seconds_bucket{le="0.1"}"#));
 }
 
 #[test]
 fn the_manual_lists_every_setting_of_the_broker() {
-    let pages = [include_str!("../../docs/broker.md"), include_str!("../../docs/cluster.md")].concat();
+    let pages = [
+        include_str!("../../docs/broker.md"),
+        include_str!("../../docs/cluster.md"),
+    ]
+    .concat();
     let table = include_str!("../../src/bin/mqstore/broker/settings.rs")
         .lines()
         .filter_map(|line| line.strip_prefix("    (\""));
     let names: Vec<_> = table.map(|line| line.split('"').next().unwrap()).collect();
     assert!(names.len() > 40);
-    assert_eq!(names.into_iter().find(|name| !pages.contains(&format!("`{name}`"))), None);
+    assert_eq!(
+        names.into_iter().find(|name| !pages.contains(&format!("`{name}`"))),
+        None
+    );
 }
 
 #[test]

@@ -8,7 +8,10 @@ use crate::server::Server;
 use crate::support::{numbered, scratch};
 
 pub fn set_topic(client: &mut Client, topic: &str, queues: u32, perm: u8) -> crate::client::Frame {
-    client.ask(17, json!({"topic": topic, "readQueueNums": queues, "writeQueueNums": queues, "perm": perm}))
+    client.ask(
+        17,
+        json!({"topic": topic, "readQueueNums": queues, "writeQueueNums": queues, "perm": perm}),
+    )
 }
 
 #[test]
@@ -16,20 +19,35 @@ fn a_topic_is_created_by_its_first_messages_which_keep_their_order() {
     let dir = scratch();
     let server = Server::start(dir.path(), "");
     let mut client = server.client();
-    let route =
-        Client::to(server.facts["route_listen"].as_str().unwrap()).ask(105, json!({"topic": "new"})).ok().json();
+    let route = Client::to(server.facts["route_listen"].as_str().unwrap())
+        .ask(105, json!({"topic": "new"}))
+        .ok()
+        .json();
     assert_eq!(
-        (&route["brokerDatas"][0]["brokerAddrs"]["0"], &route["queueDatas"][0]["writeQueueNums"]),
+        (
+            &route["brokerDatas"][0]["brokerAddrs"]["0"],
+            &route["queueDatas"][0]["writeQueueNums"]
+        ),
         (&server.facts["listen"], &json!(4))
     );
     client.ask(202, json!({"topic": "new"})).fails(17, "does not exist");
 
-    let sends: Vec<_> =
-        numbered(0..50).iter().map(|body| client.start(310, send_fields("new", "TAGS=eu"), body.as_bytes())).collect();
-    assert!(sends.into_iter().map(|opaque| client.reply(opaque).ok().number("queueOffset")).eq(0..50));
+    let sends: Vec<_> = numbered(0..50)
+        .iter()
+        .map(|body| client.start(310, send_fields("new", "TAGS=eu"), body.as_bytes()))
+        .collect();
+    assert!(
+        sends
+            .into_iter()
+            .map(|opaque| client.reply(opaque).ok().number("queueOffset"))
+            .eq(0..50)
+    );
     assert_eq!(client.pull("new", 0).bodies(), numbered(0..50));
     drop(server);
-    assert_eq!(run(dir.path(), "topic store list --json").ok().column("queues"), json!([4]));
+    assert_eq!(
+        run(dir.path(), "topic store list --json").ok().column("queues"),
+        json!([4])
+    );
 }
 
 #[test]
@@ -37,14 +55,33 @@ fn a_batch_gets_an_id_for_each_message_and_a_malformed_one_stores_nothing() {
     let dir = scratch();
     let server = Server::start(dir.path(), "");
     let mut client = server.client();
-    let item =
-        |body: &str| [&[0; 16][..], &(body.len() as u32).to_be_bytes(), body.as_bytes(), b"\0\x06KEYS\x01k"].concat();
+    let item = |body: &str| {
+        [
+            &[0; 16][..],
+            &(body.len() as u32).to_be_bytes(),
+            body.as_bytes(),
+            b"\0\x06KEYS\x01k",
+        ]
+        .concat()
+    };
     // As a C++ client sends it.
     let fields = with(send_fields("t", ""), json!({"m": 1, "e": 0, "g": 5}));
     let batch = [item("m0"), item("m1")].concat();
-    client.ask_with(310, fields.clone(), &batch[..batch.len() - 1]).fails(13, "message 1 of the batch");
-    client.ask_with(310, fields.clone(), "").fails(13, "message 0 of the batch");
-    assert_eq!(client.ask_with(310, fields, batch).ok().text("msgId").split(',').count(), 2);
+    client
+        .ask_with(310, fields.clone(), &batch[..batch.len() - 1])
+        .fails(13, "message 1 of the batch");
+    client
+        .ask_with(310, fields.clone(), "")
+        .fails(13, "message 0 of the batch");
+    assert_eq!(
+        client
+            .ask_with(310, fields, batch)
+            .ok()
+            .text("msgId")
+            .split(',')
+            .count(),
+        2
+    );
     let query = json!({"topic": "t", "key": "k", "maxNum": 9, "beginTimestamp": 0, "endTimestamp": i64::MAX});
     assert_eq!(client.ask(12, query).ok().bodies(), numbered(0..2));
 }
@@ -56,7 +93,10 @@ fn a_one_way_send_is_stored_even_if_its_client_leaves_at_once() {
     server
         .client()
         .socket
-        .write_all(&frame(&json!({"code": 310, "flag": 2, "extFields": send_fields("t", "")}), b"m0"))
+        .write_all(&frame(
+            &json!({"code": 310, "flag": 2, "extFields": send_fields("t", "")}),
+            b"m0",
+        ))
         .unwrap();
     assert_eq!(server.client().await_messages("t", 1)[0].body, "m0");
 }
@@ -67,12 +107,20 @@ fn a_send_that_breaks_a_rule_is_refused_with_the_cause() {
     let server = Server::start(dir.path(), "--set maxMessageSize=1000 --set maxAutoCreated=4");
     let mut client = server.client();
     client.send("../up", "", "m").fails(17, "only a-z");
-    client.send("SCHEDULE_TOPIC_XXXX", "", "m").fails(16, "the broker's own");
+    client
+        .send("SCHEDULE_TOPIC_XXXX", "", "m")
+        .fails(16, "the broker's own");
     client.send("t", "", &"x".repeat(1001)).fails(13, "maxMessageSize");
-    client.send("t", "DELAY=soon", "m").fails(13, "DELAY cannot be \"soon\"");
-    client.send("t", "TIMER_DELAY_SEC=999999", "m").fails(13, "timerMaxDelaySec");
+    client
+        .send("t", "DELAY=soon", "m")
+        .fails(13, "DELAY cannot be \"soon\"");
+    client
+        .send("t", "TIMER_DELAY_SEC=999999", "m")
+        .fails(13, "timerMaxDelaySec");
     client.send("t", "TRAN_MSG=true", "m").fails(13, "PGROUP");
-    client.ask_with(310, with(send_fields("t", ""), json!({"e": 4})), "m").fails(1, "no queue 4");
+    client
+        .ask_with(310, with(send_fields("t", ""), json!({"e": 4})), "m")
+        .fails(1, "no queue 4");
     client.ask_with(310, json!({"b": "t"}), "m").fails(1, "has no g");
     assert_eq!(client.ask(206, json!({})).json(), json!({"topicList": ["TBW102"]}));
 
@@ -98,9 +146,17 @@ fn without_automatic_creation_only_named_topics_and_groups_exist() {
     client.send("other", "", "m").fails(17, "autoCreateTopicEnable");
     client.send("t", "", "m").ok();
     client.pull("t", 0).fails(26, "autoCreateSubscriptionGroup");
-    client.ask_with(200, json!({}), json!({"groupName": "readers", "consumeEnable": false}).to_string()).ok();
+    client
+        .ask_with(
+            200,
+            json!({}),
+            json!({"groupName": "readers", "consumeEnable": false}).to_string(),
+        )
+        .ok();
     client.pull("t", 0).fails(16, "consumeEnable");
-    client.ask_with(200, json!({}), json!({"groupName": "readers"}).to_string()).ok();
+    client
+        .ask_with(200, json!({}), json!({"groupName": "readers"}).to_string())
+        .ok();
     assert_eq!(client.pull("t", 0).bodies(), ["m"]);
 }
 

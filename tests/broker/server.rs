@@ -27,7 +27,11 @@ impl Server {
     }
 
     pub fn command(dir: &Path, args: &str) -> Command {
-        let size = if args.contains("mappedFileSizeCommitLog") { "" } else { "--set mappedFileSizeCommitLog=16MiB" };
+        let size = if args.contains("mappedFileSizeCommitLog") {
+            ""
+        } else {
+            "--set mappedFileSizeCommitLog=16MiB"
+        };
         command(dir, &format!("serve --json {SMALL_INDEX} {size} {args}"))
     }
 
@@ -35,7 +39,11 @@ impl Server {
         let errors = tempfile::NamedTempFile::new().unwrap();
         let mut process = command.stderr(errors.reopen().unwrap()).spawn().unwrap();
         let line = BufReader::new(process.stdout.take().unwrap()).lines().next();
-        let mut server = Self { process, facts: Value::Null, errors };
+        let mut server = Self {
+            process,
+            facts: Value::Null,
+            errors,
+        };
         server.facts = serde_json::from_str(&line.unwrap_or_else(|| panic!("{}", server.errors())).unwrap()).unwrap();
         server
     }
@@ -53,9 +61,13 @@ impl Server {
     }
 
     pub fn http_get(&self, path: &str) -> String {
-        let (mut socket, mut reply) =
-            (TcpStream::connect(self.facts["metrics"].as_str().unwrap()).unwrap(), String::new());
-        socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes()).unwrap();
+        let (mut socket, mut reply) = (
+            TcpStream::connect(self.facts["metrics"].as_str().unwrap()).unwrap(),
+            String::new(),
+        );
+        socket
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
+            .unwrap();
         socket.read_to_string(&mut reply).unwrap();
         reply
     }
@@ -63,9 +75,13 @@ impl Server {
     /// `sample` is a name without `mqstore_`, and any labels.
     pub fn metric(&self, sample: &str) -> f64 {
         let text = self.http_get("/metrics");
-        let value =
-            text.lines().find_map(|line| line.strip_prefix("mqstore_")?.strip_prefix(sample)?.strip_prefix(' '));
-        value.unwrap_or_else(|| panic!("no {sample} in {text}")).parse().unwrap()
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix("mqstore_")?.strip_prefix(sample)?.strip_prefix(' '));
+        value
+            .unwrap_or_else(|| panic!("no {sample} in {text}"))
+            .parse()
+            .unwrap()
     }
 
     pub fn signal(&self, signal: i32) {

@@ -19,7 +19,10 @@ fn body(name: &str, number: usize) -> String {
 /// The command's lines and its warnings, with `meanwhile` run once it has printed the first line.
 fn lines_around(dir: &Path, args: &str, meanwhile: impl FnOnce()) -> (Vec<String>, String) {
     let warnings = dir.join("warnings");
-    let mut child = command(dir, args).stderr(fs::File::create(&warnings).unwrap()).spawn().unwrap();
+    let mut child = command(dir, args)
+        .stderr(fs::File::create(&warnings).unwrap())
+        .spawn()
+        .unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     let (done, ended) = std::sync::mpsc::channel::<()>();
     // A `--follow` that misses a message would wait for ever.
@@ -51,25 +54,38 @@ fn query_prints_nothing_in_place_of_a_hit_that_has_expired() {
     assert!((1..BEYOND_BUFFERS).contains(&lines.len()) && lines.iter().all(|line| line.contains("needle")));
     let missed = format!("{} of the messages found have expired", BEYOND_BUFFERS - lines.len());
     // It may see the log's start move several times, but says so once for each.
-    let new_starts: Vec<_> = warnings.lines().filter_map(|line| Some(line.split_once(" to ")?.1)).collect();
-    assert!(warnings.contains(&missed) && new_starts.windows(2).all(|pair| pair[0] != pair[1]), "{warnings}");
+    let new_starts: Vec<_> = warnings
+        .lines()
+        .filter_map(|line| Some(line.split_once(" to ")?.1))
+        .collect();
+    assert!(
+        warnings.contains(&missed) && new_starts.windows(2).all(|pair| pair[0] != pair[1]),
+        "{warnings}"
+    );
 }
 
 #[test]
 fn get_prints_each_key_once_of_a_queue_that_is_compacted_under_it() {
     assert_eq!(names_after_compaction(""), ["old2", "old3", "new0", "new1"]);
     let following = format!("--follow --max {}", BEYOND_BUFFERS + 5);
-    assert_eq!(names_after_compaction(&following), ["old2", "old3", "new0", "new1", "last9"]);
+    assert_eq!(
+        names_after_compaction(&following),
+        ["old2", "old3", "new0", "new1", "last9"]
+    );
 }
 
 /// What `get` prints of queue 1, which changes while it is at queue 0.
 fn names_after_compaction(flags: &str) -> Vec<String> {
     let dir = scratch();
     let store = Store::open(dir.path().join("s"), on_demand(tiny())).unwrap();
-    store.set_topic("t", &TopicOptions::default().queues(2).compact(true)).unwrap();
+    store
+        .set_topic("t", &TopicOptions::default().queues(2).compact(true))
+        .unwrap();
     let put = |queue_id, name, numbers: std::ops::Range<usize>| {
         for n in numbers {
-            store.put(&Message::new("t", &body(name, n)).key(&n.to_string()).queue(queue_id)).unwrap();
+            store
+                .put(&Message::new("t", &body(name, n)).key(&n.to_string()).queue(queue_id))
+                .unwrap();
         }
     };
     put(0, "before", 0..BEYOND_BUFFERS);
@@ -80,5 +96,8 @@ fn names_after_compaction(flags: &str) -> Vec<String> {
         store.compact().unwrap();
         put(1, "last", 9..10);
     });
-    lines[BEYOND_BUFFERS..].iter().map(|line| line.split(' ').next().unwrap().to_owned()).collect()
+    lines[BEYOND_BUFFERS..]
+        .iter()
+        .map(|line| line.split(' ').next().unwrap().to_owned())
+        .collect()
 }

@@ -12,15 +12,24 @@ fn a_real_broker_conf_works_as_it_is() {
     let gbk_comment = b"# \xC5\xE4\xD6\xC3\r\n";
     let lines = "brokerName = broker-a\r\n\r\n! note\r\n  mappedFileSizeCommitLog  =  65536  # small\r\nflushDiskType: Sync_Flush\r\n\
                  storePathRootDir=/nowhere\r\nnamesrvAddr=a\\:1;\\\r\n  b\\:2\r\ntransientStorePoolSize=5\r\nflushIntervalComitLog=5\r\n";
-    fs::write(dir.path().join("broker.conf"), [b"\xEF\xBB\xBF", &gbk_comment[..], lines.as_bytes()].concat()).unwrap();
-    let err = feed(command(dir.path(), "put s --topic t -c broker.conf"), "x\n").ok().err;
+    fs::write(
+        dir.path().join("broker.conf"),
+        [b"\xEF\xBB\xBF", &gbk_comment[..], lines.as_bytes()].concat(),
+    )
+    .unwrap();
+    let err = feed(command(dir.path(), "put s --topic t -c broker.conf"), "x\n")
+        .ok()
+        .err;
     assert_eq!(err.lines().count(), 2, "{err}");
     assert!(
         err.contains("line 10: transientStorePoolSize")
             && err.contains("brokerName, namesrvAddr, flushIntervalComitLog (did you mean"),
         "{err}"
     );
-    assert_eq!(run(dir.path(), "inspect s --json").ok().column("log_file_size"), json!([65536]));
+    assert_eq!(
+        run(dir.path(), "inspect s --json").ok().column("log_file_size"),
+        json!([65536])
+    );
 }
 
 #[test]
@@ -36,12 +45,23 @@ fn a_bad_setting_names_its_place_and_a_misspelt_one_the_right_key() {
 fn a_path_outside_the_directory_must_be_repeated() {
     let dir = scratch();
     let (inside, outside) = (dir.path().join("s/commitlog"), dir.path().join("original"));
-    fs::write(dir.path().join("inside.conf"), format!("storePathCommitLog={}", inside.display())).unwrap();
-    fs::write(dir.path().join("outside.conf"), format!("storePathCommitLog={}", outside.display())).unwrap();
+    fs::write(
+        dir.path().join("inside.conf"),
+        format!("storePathCommitLog={}", inside.display()),
+    )
+    .unwrap();
+    fs::write(
+        dir.path().join("outside.conf"),
+        format!("storePathCommitLog={}", outside.display()),
+    )
+    .unwrap();
     put(dir.path(), "--topic t -c inside.conf", "x\n").ok();
     run(dir.path(), "inspect s -c outside.conf").fails(1, &["points outside", "--set storePathCommitLog="]);
     fs::rename(inside, &outside).unwrap();
-    let args = format!("get s --topic t --bodies -c outside.conf --set storePathCommitLog={}", outside.display());
+    let args = format!(
+        "get s --topic t --bodies -c outside.conf --set storePathCommitLog={}",
+        outside.display()
+    );
     assert_eq!(run(dir.path(), &args).ok().out, "x\n");
 }
 
@@ -50,16 +70,29 @@ fn a_path_outside_the_directory_must_be_repeated() {
 fn a_refused_mlock_is_a_warning_that_names_the_limit() {
     const CAP_IPC_LOCK: libc::c_ulong = 14;
     let dir = scratch();
-    let mut bench =
-        command(dir.path(), "bench s --count 20000 --set mappedFileSizeCommitLog=1MiB --set mlockCommitLog=true");
+    let mut bench = command(
+        dir.path(),
+        "bench s --count 20000 --set mappedFileSizeCommitLog=1MiB --set mlockCommitLog=true",
+    );
     // SAFETY: both calls are safe between a fork and an exec.
     unsafe {
         bench.pre_exec(|| {
             // Root would be exempt from the limit. For anyone else this call fails, and need not succeed.
             libc::prctl(libc::PR_CAPBSET_DROP, CAP_IPC_LOCK);
-            libc::setrlimit(libc::RLIMIT_MEMLOCK, &libc::rlimit { rlim_cur: 4096, rlim_max: 4096 });
+            libc::setrlimit(
+                libc::RLIMIT_MEMLOCK,
+                &libc::rlimit {
+                    rlim_cur: 4096,
+                    rlim_max: 4096,
+                },
+            );
             Ok(())
         });
     }
-    assert!(feed(bench, "").ok().err.contains("RLIMIT_MEMLOCK (ulimit -l) is 4096 bytes"));
+    assert!(
+        feed(bench, "")
+            .ok()
+            .err
+            .contains("RLIMIT_MEMLOCK (ulimit -l) is 4096 bytes")
+    );
 }

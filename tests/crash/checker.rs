@@ -58,17 +58,28 @@ impl Ledger {
 
     /// After a clean close, or once what a power cut left has been found.
     pub fn promise_everything(&mut self) {
-        self.note(Event::SurvivesPowerCut(self.placed.values().map(|place| place.end).max().unwrap_or(0)));
+        self.note(Event::SurvivesPowerCut(
+            self.placed.values().map(|place| place.end).max().unwrap_or(0),
+        ));
     }
 
     /// Holds an open store against the ledger, which from then on has exactly what was found.
     /// A message that is gone now must never come back.
     pub fn settle(&mut self, store: &Store, fault: Fault) -> usize {
         let found = read_all(store);
-        let promised = self.survives_power_cut.max(if fault == Fault::Kill { self.survives_kill } else { 0 });
+        let promised = self
+            .survives_power_cut
+            .max(if fault == Fault::Kill { self.survives_kill } else { 0 });
         let log_end = store.status().written;
         assert!(
-            log_end >= self.placed.values().map(|place| place.end).filter(|&end| end <= promised).max().unwrap_or(0),
+            log_end
+                >= self
+                    .placed
+                    .values()
+                    .map(|place| place.end)
+                    .filter(|&end| end <= promised)
+                    .max()
+                    .unwrap_or(0),
             "the log ends at {log_end}, but {promised} was promised"
         );
         // What survives is a prefix: everything placed below the log's end, where it was placed.
@@ -88,7 +99,11 @@ impl Ledger {
             );
         }
         let sample = found.len().div_ceil(KEYS_QUERIED).max(1);
-        for (_, (id, place)) in found.iter().enumerate().filter(|(at, _)| at % sample == 0 || at + 50 >= found.len()) {
+        for (_, (id, place)) in found
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| at % sample == 0 || at + 50 >= found.len())
+        {
             let spec = id.spec();
             let hits = store.query(spec.topic, &spec.key, &QueryOptions::default()).unwrap();
             assert_eq!(
@@ -105,7 +120,9 @@ impl Ledger {
 
     /// The whole check, for the store in `dir` as a fault left it. It recovers the store, puts more, and closes it.
     pub fn check(&mut self, dir: &Path, config: &Config, fault: Fault) -> Outcome {
-        let preview = Store::open_read_only(dir, config.clone()).ok().map(|store| read_all(&store));
+        let preview = Store::open_read_only(dir, config.clone())
+            .ok()
+            .map(|store| read_all(&store));
         let store = Store::open(dir, config.clone()).unwrap();
         let lost = self.settle(&store, fault);
         assert!(
@@ -122,7 +139,10 @@ impl Ledger {
             "the puts after recovery are not as placed"
         );
         assert_verifies(dir, config);
-        Outcome { report: store.recovery().clone(), lost }
+        Outcome {
+            report: store.recovery().clone(),
+            lost,
+        }
     }
 }
 
@@ -131,14 +151,26 @@ pub fn read_all(store: &Store) -> BTreeMap<Id, Place> {
     let mut found = BTreeMap::new();
     for queue in store.queues().unwrap() {
         let offsets = read_queue(store, &queue.topic, queue.queue_id, |record| {
-            let id = record.keys().next().and_then(Id::of_key).expect("every message has its id as a key");
+            let id = record
+                .keys()
+                .next()
+                .and_then(Id::of_key)
+                .expect("every message has its id as a key");
             let spec = id.spec();
             assert!(
-                (record.topic(), record.queue_id(), record.tag().unwrap_or(""), record.body())
-                    == (spec.topic, spec.queue_id, spec.tag, &spec.body)
+                (
+                    record.topic(),
+                    record.queue_id(),
+                    record.tag().unwrap_or(""),
+                    record.body()
+                ) == (spec.topic, spec.queue_id, spec.tag, &spec.body)
             );
             let end = record.log_offset() + record.as_bytes().len() as u64;
-            let place = Place { queue_offset: record.queue_offset(), log_offset: record.log_offset(), end };
+            let place = Place {
+                queue_offset: record.queue_offset(),
+                log_offset: record.log_offset(),
+                end,
+            };
             assert_eq!(found.insert(id, place), None, "{id:?} is there twice");
             record.queue_offset()
         });

@@ -59,25 +59,43 @@ impl Child {
     fn with_job(job: &Value) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command
-            .args(["--exact", thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
+            .args([
+                "--exact",
+                thread::current().name().unwrap(),
+                "--include-ignored",
+                "--nocapture",
+            ])
             .env(JOB, job.to_string());
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
-        Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), process, last_seen_in: String::new() }
+        Self {
+            lines: BufReader::new(process.stdout.take().unwrap()).lines(),
+            process,
+            last_seen_in: String::new(),
+        }
     }
 
     /// The next thing that it learnt, or `None` once it has ended.
     pub fn next_event(&mut self) -> Option<Event> {
         loop {
             let line = self.lines.next()?.unwrap();
-            let Some((kind, rest)) = line.strip_prefix('@').and_then(|line| line.split_once(' ')) else { continue };
+            let Some((kind, rest)) = line.strip_prefix('@').and_then(|line| line.split_once(' ')) else {
+                continue;
+            };
             let numbers: Vec<u64> = rest.split(' ').filter_map(|number| number.parse().ok()).collect();
-            let id = || Id { producer: numbers[0] as u32, number: numbers[1] as u32 };
+            let id = || Id {
+                producer: numbers[0] as u32,
+                number: numbers[1] as u32,
+            };
             match kind {
                 "trying" => return Some(Event::Trying(id())),
                 "placed" => {
                     return Some(Event::Placed(
                         id(),
-                        Place { queue_offset: numbers[2], log_offset: numbers[3], end: numbers[4] },
+                        Place {
+                            queue_offset: numbers[2],
+                            log_offset: numbers[3],
+                            end: numbers[4],
+                        },
                     ));
                 }
                 "promised" => return Some(Event::Promised(numbers[0] as usize, numbers[1])),
@@ -106,7 +124,10 @@ impl Drop for Child {
 
 /// One write for each line, so that a kill never leaves half of one.
 fn say(line: String) {
-    io::stdout().lock().write_all(format!("\n@{line}\n").as_bytes()).unwrap();
+    io::stdout()
+        .lock()
+        .write_all(format!("\n@{line}\n").as_bytes())
+        .unwrap();
 }
 
 /// Counts down to the kill, once it has been armed with a number above 0.
@@ -131,7 +152,10 @@ impl Seam for Countdown {
 pub fn take_over() {
     let Ok(job) = std::env::var(JOB) else { return };
     let job: Value = serde_json::from_str(&job).unwrap();
-    let (number, countdown) = (|member: &str| job[member].as_u64().unwrap(), Arc::new(Countdown(AtomicI64::new(0))));
+    let (number, countdown) = (
+        |member: &str| job[member].as_u64().unwrap(),
+        Arc::new(Countdown(AtomicI64::new(0))),
+    );
     let enter = |phase: &str| {
         say(format!("in {phase}"));
         // A phase that is over too soon leaves the rest of the count to what follows.
@@ -141,9 +165,10 @@ pub fn take_over() {
     };
     let tell = |event| match event {
         Event::Trying(id) => say(format!("trying {} {}", id.producer, id.number)),
-        Event::Placed(id, at) => {
-            say(format!("placed {} {} {} {} {}", id.producer, id.number, at.queue_offset, at.log_offset, at.end))
-        }
+        Event::Placed(id, at) => say(format!(
+            "placed {} {} {} {} {}",
+            id.producer, id.number, at.queue_offset, at.log_offset, at.end
+        )),
         Event::Promised(which, value) => say(format!("promised {which} {value}")),
         Event::SurvivesKill(end) => say(format!("kill {end}")),
         Event::SurvivesPowerCut(end) => say(format!("cut {end}")),
@@ -168,7 +193,9 @@ pub fn take_over() {
         for producer in 0..PRODUCERS {
             let (mut producer, store) = (Producer::new(number("producers") as u32 + producer), &store);
             scope.spawn(move || {
-                (0..number("puts")).try_for_each(|_| producer.put(store, tell)).unwrap_or_else(|error| or_exit(error))
+                (0..number("puts"))
+                    .try_for_each(|_| producer.put(store, tell))
+                    .unwrap_or_else(|error| or_exit(error))
             });
         }
     });

@@ -68,7 +68,10 @@ fn damage_outside_the_log_heals_from_the_log() {
         harm(path, &mut random);
 
         // Every message is there at once, with no step by hand.
-        assert!(read_all(&Store::open_read_only(dir.path(), config.clone()).unwrap()) == ledger.placed, "{path:?}");
+        assert!(
+            read_all(&Store::open_read_only(dir.path(), config.clone()).unwrap()) == ledger.placed,
+            "{path:?}"
+        );
         let store = Store::open(dir.path(), config.clone()).unwrap_or_else(|error| panic!("{path:?}: {error}"));
         assert!(read_all(&store) == ledger.placed, "{path:?}");
         store.close().unwrap();
@@ -88,14 +91,20 @@ fn damage_outside_the_log_heals_from_the_log() {
 #[test]
 fn verify_sees_any_flipped_bit_that_could_change_an_answer() {
     let (dir, _, config) = sample(0);
-    let (queue, index) = (dir.path().join("consumequeue/orders/0/00000000000000000000"), dir.path().join("index"));
+    let (queue, index) = (
+        dir.path().join("consumequeue/orders/0/00000000000000000000"),
+        dir.path().join("index"),
+    );
     let index = index.join(&names_in(&index)[0]);
     // In the index: header and slots, then entries from the second on. The first's seconds count from another file.
     for (path, positions) in [(&queue, 0..60), (&index, 0..68), (&index, 108..148)] {
         for position in positions {
             flip_bit(path, position, position as u8 % 8);
             let found = mqstore::verify(dir.path(), &config, |_| ()).unwrap();
-            assert!(found.damage.is_empty() && !found.mismatches.is_empty(), "{path:?} at {position}");
+            assert!(
+                found.damage.is_empty() && !found.mismatches.is_empty(),
+                "{path:?} at {position}"
+            );
             flip_bit(path, position, position as u8 % 8);
         }
     }
@@ -106,9 +115,15 @@ fn verify_sees_any_flipped_bit_that_could_change_an_answer() {
 fn foreign_files_anywhere_do_no_harm() {
     for seed in 0..2 {
         let (dir, mut ledger, config) = sample(seed);
-        for place in
-            ["", "commitlog", "consumequeue", "consumequeue/orders", "consumequeue/orders/0", "index", "mqstore"]
-        {
+        for place in [
+            "",
+            "commitlog",
+            "consumequeue",
+            "consumequeue/orders",
+            "consumequeue/orders/0",
+            "index",
+            "mqstore",
+        ] {
             for name in [".DS_Store", "00000000000000000000.bak", "123", "99999999999999999999"] {
                 fs::write(dir.path().join(place).join(name), "foreign").unwrap();
             }
@@ -170,12 +185,15 @@ fn read_around_damage(store: &Store, ledger: &Ledger) -> (BTreeSet<Address>, BTr
                     }
                     batch.next_offset()
                 }
-                Err(Error::Damaged { damage, resume_at: Some(resume_at), .. }) => {
-                    assert!(
-                        damage
-                            .path
-                            .ends_with(format!("commitlog/{:020}", damage.log_offset.unwrap() - damage.file_offset))
-                    );
+                Err(Error::Damaged {
+                    damage,
+                    resume_at: Some(resume_at),
+                    ..
+                }) => {
+                    assert!(damage.path.ends_with(format!(
+                        "commitlog/{:020}",
+                        damage.log_offset.unwrap() - damage.file_offset
+                    )));
                     reported.insert((queue.topic.clone(), queue.queue_id, resume_at - 1));
                     resume_at
                 }
@@ -190,7 +208,11 @@ fn listed(repair: &Repair) -> BTreeSet<Address> {
     repair
         .lost
         .iter()
-        .flat_map(|lost| lost.offsets.clone().map(|offset| (lost.topic.clone(), lost.queue_id, offset)))
+        .flat_map(|lost| {
+            lost.offsets
+                .clone()
+                .map(|offset| (lost.topic.clone(), lost.queue_id, offset))
+        })
         .collect()
 }
 
@@ -200,9 +222,22 @@ fn assert_repaired(dir: &Path, config: &Config, ledger: &Ledger, lost: &BTreeSet
     let store = Store::open(dir, config.clone()).unwrap();
     assert_eq!(read_around_damage(&store, ledger), (&all - lost, BTreeSet::new()));
     // No lost message's offset goes to a new one.
-    for (topic, queue_id) in all.iter().map(|(topic, queue_id, _)| (topic, *queue_id)).collect::<BTreeSet<_>>() {
-        let count = all.iter().filter(|other| (&other.0, other.1) == (topic, queue_id)).count() as u64;
-        assert_eq!(store.put(&mqstore::Message::new(topic, "new").queue(queue_id)).unwrap().queue_offset, count);
+    for (topic, queue_id) in all
+        .iter()
+        .map(|(topic, queue_id, _)| (topic, *queue_id))
+        .collect::<BTreeSet<_>>()
+    {
+        let count = all
+            .iter()
+            .filter(|other| (&other.0, other.1) == (topic, queue_id))
+            .count() as u64;
+        assert_eq!(
+            store
+                .put(&mqstore::Message::new(topic, "new").queue(queue_id))
+                .unwrap()
+                .queue_offset,
+            count
+        );
     }
 }
 
@@ -217,9 +252,15 @@ fn damage_in_the_log_is_reported_and_repair_lists_exactly_what_is_lost() {
         assert!(lost.is_empty() || !found.damage.is_empty());
         let (read, reported) = read_around_damage(&Store::open_read_only(dir.path(), config.clone()).unwrap(), &ledger);
         assert!(read.len() + lost.len() == ledger.placed.len() && reported.is_subset(&lost) && read.is_disjoint(&lost));
-        assert_eq!(listed(&mqstore::plan_repair(dir.path(), &config, |_| ()).unwrap()), lost);
+        assert_eq!(
+            listed(&mqstore::plan_repair(dir.path(), &config, |_| ()).unwrap()),
+            lost
+        );
         if !found.damage.is_empty() {
-            assert!(matches!(mqstore::rebuild(dir.path(), &config, |_| ()), Err(Error::Damaged { .. })));
+            assert!(matches!(
+                mqstore::rebuild(dir.path(), &config, |_| ()),
+                Err(Error::Damaged { .. })
+            ));
         }
         assert!(damaged == contents(dir.path()));
 
@@ -232,11 +273,16 @@ fn damage_in_the_log_is_reported_and_repair_lists_exactly_what_is_lost() {
 
         let repair = mqstore::repair(dir.path(), &config, |_| ()).unwrap();
         assert_eq!(listed(&repair), lost);
-        for hole in
-            repair.holes.iter().filter(|hole| hole.log_range.end <= hole.log_range.start.next_multiple_of(LOG_FILE))
+        for hole in repair
+            .holes
+            .iter()
+            .filter(|hole| hole.log_range.end <= hole.log_range.start.next_multiple_of(LOG_FILE))
         {
             let (path, start) = log_place(Path::new(""), hole.log_range.start);
-            let saved = hole.saved_to.as_ref().map_or(Vec::new(), |path| fs::read(path).unwrap());
+            let saved = hole
+                .saved_to
+                .as_ref()
+                .map_or(Vec::new(), |path| fs::read(path).unwrap());
             assert!(
                 damaged
                     .get(&path)
@@ -268,8 +314,13 @@ fn a_repair_can_be_cut_off_anywhere_and_run_again() {
         mqstore::repair(dir.path(), &config.clone().seam(simulator.process()), |_| ()).unwrap();
         let images = std::mem::take(&mut simulator.state().images);
         for image in &images {
-            let (dir, was_finished) =
-                (image.dir.path(), mqstore::verify(image.dir.path(), &config, |_| ()).unwrap().damage.is_empty());
+            let (dir, was_finished) = (
+                image.dir.path(),
+                mqstore::verify(image.dir.path(), &config, |_| ())
+                    .unwrap()
+                    .damage
+                    .is_empty(),
+            );
             let again = mqstore::repair(dir, &config, |_| ()).unwrap();
             assert!(was_finished || !keeps_its_start || listed(&again) == lost, "{again:#?}");
             assert_repaired(dir, &config, &ledger, &lost);
@@ -287,15 +338,27 @@ fn an_interrupted_rebuild_is_finished_by_the_next_open() {
     session.close().unwrap();
     simulator.state().cut_chance = 0.3;
     let mut reports = Vec::new();
-    mqstore::rebuild(dir.path().join("store"), &config.clone().seam(simulator.process()), |progress| {
-        reports.push(progress)
-    })
+    mqstore::rebuild(
+        dir.path().join("store"),
+        &config.clone().seam(simulator.process()),
+        |progress| reports.push(progress),
+    )
     .unwrap();
-    assert!(reports.last().is_some_and(|last| last.pass == "dispatching" && last.done == last.total && last.total > 0));
+    assert!(
+        reports
+            .last()
+            .is_some_and(|last| last.pass == "dispatching" && last.done == last.total && last.total > 0)
+    );
     let images = std::mem::take(&mut simulator.state().images);
     assert!(images.len() > 10);
     for mut image in images {
-        assert_eq!(image.ledger.check(&image.dir.path().join("store"), &config, Fault::PowerCut).lost, 0);
+        assert_eq!(
+            image
+                .ledger
+                .check(&image.dir.path().join("store"), &config, Fault::PowerCut)
+                .lost,
+            0
+        );
     }
 }
 
@@ -326,7 +389,10 @@ fn a_flipped_queue_offset_without_a_record_checksum_is_damage_and_hides_nothing(
     for (number, at, bit) in [(95, 23, 0), (95, 27, 6), (64, 27, 6), (199, 27, 7)] {
         let (dir, receipts) = numbered_store(true);
         flip_in_record(dir.path(), &receipts[number], at, bit);
-        assert!(matches!(mqstore::rebuild(dir.path(), &tiny(), |_| ()), Err(Error::Damaged { .. })));
+        assert!(matches!(
+            mqstore::rebuild(dir.path(), &tiny(), |_| ()),
+            Err(Error::Damaged { .. })
+        ));
         assert!(repaired_losses(dir.path()).into_iter().flatten().eq([number as u64]));
         assert_eq!(
             bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0),
@@ -349,9 +415,19 @@ fn losses_are_listed_when_more_than_the_log_is_damaged() {
     // Java has expired the oldest file, and both ends of what is left are damaged.
     let (dir, receipts) = numbered_store(true);
     fs::remove_file(log_place(dir.path(), 0).0).unwrap();
-    let oldest = receipts.iter().position(|receipt| receipt.log_offset == LOG_FILE).unwrap();
-    [oldest, 199].into_iter().for_each(|number| flip_in_record(dir.path(), &receipts[number], 4, 0));
-    assert!(repaired_losses(dir.path()).into_iter().flatten().eq([oldest as u64, 199]));
+    let oldest = receipts
+        .iter()
+        .position(|receipt| receipt.log_offset == LOG_FILE)
+        .unwrap();
+    [oldest, 199]
+        .into_iter()
+        .for_each(|number| flip_in_record(dir.path(), &receipts[number], 4, 0));
+    assert!(
+        repaired_losses(dir.path())
+            .into_iter()
+            .flatten()
+            .eq([oldest as u64, 199])
+    );
 }
 
 #[test]
@@ -359,14 +435,22 @@ fn a_lost_queue_heals_even_without_the_lock_file() {
     let (dir, _) = numbered_store(false);
     fs::remove_file(dir.path().join("lock")).unwrap();
     fs::remove_dir_all(dir.path().join("consumequeue/t")).unwrap();
-    assert_eq!(bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0), numbered(0..200));
+    assert_eq!(
+        bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0),
+        numbered(0..200)
+    );
 }
 
 #[test]
 fn a_last_file_that_lost_only_zeros_gets_its_length_back() {
     let (dir, receipts) = numbered_store(false);
     let (path, position) = log_place(dir.path(), receipts[199].log_offset);
-    fs::File::options().write(true).open(path).unwrap().set_len(position + 500).unwrap();
+    fs::File::options()
+        .write(true)
+        .open(path)
+        .unwrap()
+        .set_len(position + 500)
+        .unwrap();
     let store = Store::open(dir.path(), tiny()).unwrap();
     put_numbered(&store, 200..300);
     assert_eq!(bodies(&store, "t", 0), numbered(0..300));

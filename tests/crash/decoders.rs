@@ -24,13 +24,21 @@ fn corpus() -> Vec<Vec<u8>> {
                 .property("DELAY", "2")
                 .born_host("[::1]:1".parse().unwrap());
             corpus.push(
-                store.get_at(store.put(&message).unwrap().log_offset).unwrap().unwrap().record().as_bytes().to_vec(),
+                store
+                    .get_at(store.put(&message).unwrap().log_offset)
+                    .unwrap()
+                    .unwrap()
+                    .record()
+                    .as_bytes()
+                    .to_vec(),
             );
         }
     }
     corpus.push(fs::read(dir.path().join("mqstore.checkpoint")).unwrap()[..240].to_vec());
     corpus.extend(
-        contents(&dir.path().join("mqstore")).into_values().chain(contents(&dir.path().join("index")).into_values()),
+        contents(&dir.path().join("mqstore"))
+            .into_values()
+            .chain(contents(&dir.path().join("index")).into_values()),
     );
     corpus.push(b"2\n0\n1-0\n2-4096\n".to_vec());
     corpus
@@ -50,14 +58,23 @@ fn no_mutation_of_real_bytes_makes_a_decoder_panic() {
                 0 => bytes.truncate(at),
                 1 => bytes.insert(at, random.u8(..)),
                 2 => bytes.iter_mut().skip(at).take(8).for_each(|byte| *byte = 0xFF),
-                3 => {
-                    bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte = [0, 1, 2, 0x7F, 0x80][seed as usize % 5])
-                }
-                _ => bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 1 << (seed % 8)),
+                3 => bytes
+                    .iter_mut()
+                    .skip(at)
+                    .take(1)
+                    .for_each(|byte| *byte = [0, 1, 2, 0x7F, 0x80][seed as usize % 5]),
+                _ => bytes
+                    .iter_mut()
+                    .skip(at)
+                    .take(1)
+                    .for_each(|byte| *byte ^= 1 << (seed % 8)),
             }
         }
         taken += usize::from(decode_everything(&bytes) > 0);
         1
     });
-    assert!((10_000..90_000).contains(&taken), "{taken} inputs got past the first checks");
+    assert!(
+        (10_000..90_000).contains(&taken),
+        "{taken} inputs got past the first checks"
+    );
 }

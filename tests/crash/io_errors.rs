@@ -74,7 +74,9 @@ fn life_with_fault(seed: u64, kind: &Op, errno: i32, nth: usize) -> Option<usize
     simulator.ledger.lock().unwrap().promise_everything();
     session.kill();
     let mut image = simulator.cut();
-    image.ledger.check(&image.dir.path().join("store"), &config, Fault::PowerCut);
+    image
+        .ledger
+        .check(&image.dir.path().join("store"), &config, Fault::PowerCut);
     (!happened).then(|| seen.load(SeqCst))
 }
 
@@ -125,7 +127,10 @@ fn a_full_disk_fails_puts_until_there_is_room_even_across_a_crash() {
         fill(&simulator);
         assert!(session.produce(150, || ()) > 0);
         let too_large_for_the_rest = Message::new("t", &[0; 8000]);
-        assert!(matches!(session.store.put(&too_large_for_the_rest), Err(Error::DiskFull { .. })));
+        assert!(matches!(
+            session.store.put(&too_large_for_the_rest),
+            Err(Error::DiskFull { .. })
+        ));
         assert!(read_all(&session.store) == simulator.ledger.lock().unwrap().placed);
 
         if seed % 3 > 0 {
@@ -143,12 +148,16 @@ fn a_full_disk_fails_puts_until_there_is_room_even_across_a_crash() {
             session = Session::open(&simulator, dir.path(), &config).unwrap().settled();
         }
         simulator.state().failure = None;
-        wait_until("the store has noticed the room", || session.store.status().trouble.is_none());
+        wait_until("the store has noticed the room", || {
+            session.store.status().trouble.is_none()
+        });
         assert_eq!(session.produce(100, || ()), 0);
         session.store.flush().unwrap();
         simulator.ledger.lock().unwrap().promise_everything();
         let mut image = simulator.cut();
-        image.ledger.check(&image.dir.path().join("store"), &config, Fault::PowerCut);
+        image
+            .ledger
+            .check(&image.dir.path().join("store"), &config, Fault::PowerCut);
         session.close().unwrap();
         1
     });
@@ -161,8 +170,16 @@ fn steps_of_the_clock_both_ways_lose_no_message_and_no_key() {
     let (dir, clock) = (scratch(), Steered::new());
     let store = Store::open(dir.path(), untimed(tiny()).seam(clock.clone())).unwrap();
     let mut stamps = Vec::new();
-    for (round, time) in
-        [NOON, NOON - 3000, NOON + 1000, NOON + 50 * YEAR, NOON + 2000, NOON - YEAR].into_iter().enumerate()
+    for (round, time) in [
+        NOON,
+        NOON - 3000,
+        NOON + 1000,
+        NOON + 50 * YEAR,
+        NOON + 2000,
+        NOON - YEAR,
+    ]
+    .into_iter()
+    .enumerate()
     {
         clock.set_time(time);
         stamps.push(put_numbered(&store, 30 * round..30 * round + 30)[0].store_timestamp);
@@ -173,14 +190,24 @@ fn steps_of_the_clock_both_ways_lose_no_message_and_no_key() {
         }
     }
     // A small step back is held, and a large one is accepted, so that one jump forward does not pin time.
-    assert_eq!(stamps, [NOON, NOON, NOON + 1000, NOON + 50 * YEAR, NOON + 2000, NOON - YEAR]);
+    assert_eq!(
+        stamps,
+        [NOON, NOON, NOON + 1000, NOON + 50 * YEAR, NOON + 2000, NOON - YEAR]
+    );
 
     let crashed = copy_of(dir.path());
     let store = Store::open(crashed.path(), tiny()).unwrap();
-    assert_eq!((store.recovery().replayed_records, bodies(&store, "t", 0)), (60, numbered(0..180)));
+    assert_eq!(
+        (store.recovery().replayed_records, bodies(&store, "t", 0)),
+        (60, numbered(0..180))
+    );
     for n in 0..180 {
         let at_its_time = QueryOptions::default().begin(stamps[n / 30]).end(stamps[n / 30]);
-        assert_eq!(store.query("t", &format!("k{n}"), &at_its_time).unwrap().len(), 1, "k{n}");
+        assert_eq!(
+            store.query("t", &format!("k{n}"), &at_its_time).unwrap().len(),
+            1,
+            "k{n}"
+        );
     }
     store.close().unwrap();
     assert_verifies(crashed.path(), &tiny());

@@ -24,9 +24,18 @@ fn a_kill_at_any_moment_loses_nothing_that_was_promised() {
             // Short rounds hide faults, so some last through many checkpoints and rolls.
             let (write_path, puts) = (random.u64(..), if random.u8(..5) == 0 { 500 } else { 60 });
             let self_kill = match random.u8(..6) {
-                0 => Some(SelfKill { phase: "recovery", nth: random.i64(1..35) }),
-                1 => Some(SelfKill { phase: "close", nth: random.i64(1..40) }),
-                2 | 3 => Some(SelfKill { phase: "puts", nth: random.i64(1..2 * puts as i64) }),
+                0 => Some(SelfKill {
+                    phase: "recovery",
+                    nth: random.i64(1..35),
+                }),
+                1 => Some(SelfKill {
+                    phase: "close",
+                    nth: random.i64(1..40),
+                }),
+                2 | 3 => Some(SelfKill {
+                    phase: "puts",
+                    nth: random.i64(1..2 * puts as i64),
+                }),
                 _ => None,
             };
             let mut events_until_kill = self_kill.is_none().then(|| random.u64(1..12 * puts));
@@ -48,7 +57,11 @@ fn a_kill_at_any_moment_loses_nothing_that_was_promised() {
             // The copy is recovered here, so that the next child has the crash itself to recover from.
             let (config, mut after_copy) = (child::config(write_path), ledger.clone());
             let outcome = after_copy.check(copy_of(dir.path()).path(), &config, Fault::Kill);
-            assert!(!outcome.report.queues_rebuilt && !outcome.report.index_rebuilt, "{:#?}", outcome.report);
+            assert!(
+                !outcome.report.queues_rebuilt && !outcome.report.index_rebuilt,
+                "{:#?}",
+                outcome.report
+            );
             if let Ok(store) = Store::open_read_only(dir.path(), config) {
                 ledger.settle(&store, Fault::Kill);
             }
@@ -59,7 +72,10 @@ fn a_kill_at_any_moment_loses_nothing_that_was_promised() {
     });
     println!("{kills} kills: {killed_in:?}");
     for moment in ["recovery", "puts", "allocate", "checkpoint", "close"] {
-        assert!(killed_in.contains_key(moment), "no kill came in {moment}: {killed_in:?}");
+        assert!(
+            killed_in.contains_key(moment),
+            "no kill came in {moment}: {killed_in:?}"
+        );
     }
     assert!(lost_from_the_pool > 0 && longest_round > 5 * 32768);
 }

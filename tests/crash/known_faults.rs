@@ -17,8 +17,12 @@ const CUTS: usize = 60;
 
 fn simulated(config: Config) -> (tempfile::TempDir, Session) {
     let dir = scratch();
-    let session =
-        Session::open(&Simulator::new(dir.path(), 7, Ledger::default()), dir.path(), &untimed(config)).unwrap();
+    let session = Session::open(
+        &Simulator::new(dir.path(), 7, Ledger::default()),
+        dir.path(),
+        &untimed(config),
+    )
+    .unwrap();
     (dir, session)
 }
 
@@ -54,7 +58,10 @@ fn a_failed_sync_is_final_and_its_pages_are_written_again() {
     let mut once = Some(libc::EIO);
     session.simulator.state().failure = Some(Box::new(move |call| once.take_if(|_| is_log_sync(call))));
     for body in ["m1", "refused"] {
-        assert!(matches!(session.store.put(&Message::new("t", &format!("{body:1500}"))), Err(Error::Failed { .. })));
+        assert!(matches!(
+            session.store.put(&Message::new("t", &format!("{body:1500}"))),
+            Err(Error::Failed { .. })
+        ));
     }
     assert!(session.store.flush().is_err() && session.store.status().flushed == flushed);
     assert_eq!(bodies(&session.store, "t", 0), ["m0"]);
@@ -65,7 +72,12 @@ fn a_failed_sync_is_final_and_its_pages_are_written_again() {
     let session = Session::open(&simulator, dir.path(), &config).unwrap();
     put_numbered(&session.store, 2..3);
     after_each_cut(&simulator, |store| {
-        assert!(bodies(store, "t", 0).iter().map(|body| body.trim()).eq(["m0", "m1", "m2"]))
+        assert!(
+            bodies(store, "t", 0)
+                .iter()
+                .map(|body| body.trim())
+                .eq(["m0", "m1", "m2"])
+        )
     });
 }
 
@@ -78,7 +90,10 @@ fn the_first_synced_put_in_a_new_file_survives_with_its_directory_entry() {
     for _ in 0..CUTS {
         let dir = session.simulator.cut().dir;
         fs::remove_dir_all(dir.path().join("store/mqstore/staging")).unwrap();
-        assert_eq!(bodies(&Store::open(dir.path().join("store"), tiny()).unwrap(), "t", 0).len(), 2);
+        assert_eq!(
+            bodies(&Store::open(dir.path().join("store"), tiny()).unwrap(), "t", 0).len(),
+            2
+        );
     }
 }
 
@@ -89,7 +104,10 @@ fn sync_mode_shows_a_reader_nothing_that_a_power_cut_could_take_back() {
     seam.hold(is_log_sync);
     let receipt = store.put(&Message::new("t", "x").key("k").wait(false)).unwrap();
     wait_until("it is written but not synced", || seam.held() == 1);
-    assert_eq!(store.get("t", 0, 0, &GetOptions::default()).unwrap().status(), GetStatus::NothingNew);
+    assert_eq!(
+        store.get("t", 0, 0, &GetOptions::default()).unwrap().status(),
+        GetStatus::NothingNew
+    );
     assert!(
         store.get_at(receipt.log_offset).unwrap().is_none()
             && store.query("t", "k", &QueryOptions::default()).unwrap().is_empty()
@@ -117,7 +135,10 @@ fn a_checkpoint_covers_only_queue_entries_that_are_on_disk() {
     }
     // No get is made, since it would heal a lost entry before `verify` could see it.
     after_each_cut(&session.simulator, |store| {
-        assert_eq!((store.recovery().queues_rebuilt, store.queue_range("t", 0).unwrap()), (false, 0..26))
+        assert_eq!(
+            (store.recovery().queues_rebuilt, store.queue_range("t", 0).unwrap()),
+            (false, 0..26)
+        )
     });
 }
 
@@ -127,13 +148,24 @@ fn a_queue_that_lost_its_tail_under_javas_checkpoint_is_built_again() {
     put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 0..200);
     as_javas(dir.path());
     fs::write(dir.path().join("abort"), "").unwrap();
-    overwrite(&dir.path().join("checkpoint"), 0, &[i64::MAX / 2; 2].map(i64::to_be_bytes).concat());
+    overwrite(
+        &dir.path().join("checkpoint"),
+        0,
+        &[i64::MAX / 2; 2].map(i64::to_be_bytes).concat(),
+    );
     for name in &names_in(dir.path().join("consumequeue/t/0"))[5..] {
         fs::remove_file(dir.path().join("consumequeue/t/0").join(name)).unwrap();
     }
-    overwrite(&dir.path().join("consumequeue/t/0/00000000000000000800"), 100, &[0; 100]);
+    overwrite(
+        &dir.path().join("consumequeue/t/0/00000000000000000800"),
+        100,
+        &[0; 100],
+    );
     let store = Store::open(dir.path(), tiny()).unwrap();
-    assert_eq!((store.recovery().queues_rebuilt, bodies(&store, "t", 0)), (true, numbered(0..200)));
+    assert_eq!(
+        (store.recovery().queues_rebuilt, bodies(&store, "t", 0)),
+        (true, numbered(0..200))
+    );
 }
 
 #[test]
@@ -161,7 +193,10 @@ fn a_last_record_with_a_whole_body_and_zeroed_properties_is_cut() {
             &vec![0; properties_len],
         );
         let store = Store::open(dir.path(), tiny()).unwrap();
-        assert_eq!((bodies(&store, "t", 0), store.recovery().torn_tail.is_some()), (numbered(0..2), true));
+        assert_eq!(
+            (bodies(&store, "t", 0), store.recovery().torn_tail.is_some()),
+            (numbered(0..2), true)
+        );
     }
 }
 
@@ -177,7 +212,9 @@ fn records_beyond_a_cut_never_come_back() {
         // These have the size of the records that were there, so that the stale ones would line up.
         put_numbered(&session.store, 12..12 + puts_after);
         session.store.flush().unwrap();
-        after_each_cut(&simulator, |store| assert_eq!(bodies(store, "t", 0), numbered(0..12 + puts_after)));
+        after_each_cut(&simulator, |store| {
+            assert_eq!(bodies(store, "t", 0), numbered(0..12 + puts_after))
+        });
     }
 }
 
@@ -185,9 +222,11 @@ fn records_beyond_a_cut_never_come_back() {
 fn files_left_without_their_length_do_not_block_the_start() {
     for is_javas in [false, true] {
         let (dir, _) = killed(tiny(), 10, 15);
-        for path in
-            ["commitlog/00000000000000008192", "consumequeue/t/0/00000000000000000200", "index/29990101000000000"]
-        {
+        for path in [
+            "commitlog/00000000000000008192",
+            "consumequeue/t/0/00000000000000000200",
+            "index/29990101000000000",
+        ] {
             fs::write(dir.path().join(path), "").unwrap();
         }
         if is_javas {
@@ -204,11 +243,21 @@ fn files_left_without_their_length_do_not_block_the_start() {
 #[test]
 fn the_checkpoint_moves_in_every_mode_even_if_no_put_waits() {
     for mode in MODES {
-        let (dir, config) = (scratch(), crate::workload::hurried(std::time::Duration::from_millis(1)).flush_mode(mode));
+        let (dir, config) = (
+            scratch(),
+            crate::workload::hurried(std::time::Duration::from_millis(1)).flush_mode(mode),
+        );
         let store = Store::open(dir.path(), config).unwrap();
         (0..300).for_each(|_| _ = store.put(&Message::new("t", "x").wait(false)).unwrap());
-        let checkpoint = || Store::open_read_only(dir.path(), Config::default()).unwrap().status().flushed;
-        wait_until("the checkpoint is at the end", || checkpoint() == store.status().written);
+        let checkpoint = || {
+            Store::open_read_only(dir.path(), Config::default())
+                .unwrap()
+                .status()
+                .flushed
+        };
+        wait_until("the checkpoint is at the end", || {
+            checkpoint() == store.status().written
+        });
     }
 }
 
@@ -223,11 +272,19 @@ fn a_long_recovery_that_is_killed_goes_on_from_where_it_was() {
     };
     seam.fail(1, libc::EIO, is_late);
     assert!(
-        Store::open(dir.path(), tiny().index_entries(5000).max_backlog_size(1024).seam(seam.clone())).is_err()
+        Store::open(
+            dir.path(),
+            tiny().index_entries(5000).max_backlog_size(1024).seam(seam.clone())
+        )
+        .is_err()
             && seam.failed() == 1
     );
     let store = Store::open(dir.path(), Config::default()).unwrap();
-    assert!((1..1000).contains(&store.recovery().replayed_records), "{:?}", store.recovery());
+    assert!(
+        (1..1000).contains(&store.recovery().replayed_records),
+        "{:?}",
+        store.recovery()
+    );
     assert_eq!(bodies(&store, "t", 0), numbered(0..2000));
 }
 
@@ -241,7 +298,13 @@ fn the_oldest_key_is_found_after_a_kill_many_files_later() {
             as_javas(dir.path());
         }
         let store = Store::open(dir.path(), config).unwrap();
-        assert!((0..400).all(|n| store.query("t", &format!("k{n}"), &QueryOptions::default()).unwrap().len() == 1));
+        assert!((0..400).all(|n| {
+            store
+                .query("t", &format!("k{n}"), &QueryOptions::default())
+                .unwrap()
+                .len()
+                == 1
+        }));
     }
 }
 
@@ -266,13 +329,22 @@ fn a_flipped_bit_in_synced_data_is_never_cut_as_a_torn_tail() {
         flip_bit(&path, position + 89, 3);
 
         let opened = Store::open(crashed.path(), Config::default());
-        let error = opened.and_then(|store| store.get("t", 0, 5, &GetOptions::default())).unwrap_err();
+        let error = opened
+            .and_then(|store| store.get("t", 0, 5, &GetOptions::default()))
+            .unwrap_err();
         assert!(
             matches!(&error, Error::Damaged { damage, .. } if (&damage.path, damage.file_offset) == (&path, position)),
             "{error}"
         );
-        let lost = mqstore::repair(crashed.path(), &Config::default(), |_| ()).unwrap().lost;
-        assert_eq!(lost.into_iter().map(|lost| (lost.offsets.start, lost.offsets.end)).collect::<Vec<_>>(), [(5, 6)]);
+        let lost = mqstore::repair(crashed.path(), &Config::default(), |_| ())
+            .unwrap()
+            .lost;
+        assert_eq!(
+            lost.into_iter()
+                .map(|lost| (lost.offsets.start, lost.offsets.end))
+                .collect::<Vec<_>>(),
+            [(5, 6)]
+        );
         assert_eq!(
             bodies(&Store::open(crashed.path(), Config::default()).unwrap(), "t", 0),
             numbered((0..151).filter(|&n| n != 5))
@@ -284,10 +356,16 @@ fn a_flipped_bit_in_synced_data_is_never_cut_as_a_torn_tail() {
 fn a_close_right_after_a_burst_leaves_everything_in_the_queues_and_on_disk() {
     for mode in MODES {
         let (_dir, session) = simulated(tiny().flush_mode(mode));
-        session.store.put_batch(&vec![Message::new("t", "x").wait(false); 60]).unwrap();
+        session
+            .store
+            .put_batch(&vec![Message::new("t", "x").wait(false); 60])
+            .unwrap();
         session.store.close().unwrap();
         after_each_cut(&session.simulator, |store| {
-            assert_eq!((store.recovery().replayed_records, store.queue_range("t", 0).unwrap()), (0, 0..60))
+            assert_eq!(
+                (store.recovery().replayed_records, store.queue_range("t", 0).unwrap()),
+                (0, 0..60)
+            )
         });
     }
 }
@@ -305,23 +383,44 @@ fn in_pool_mode_an_acknowledged_message_is_readable_by_offset_at_once() {
 #[test]
 fn a_seek_by_time_gives_the_exact_ends_of_a_run_of_equal_times() {
     let (dir, clock) = (scratch(), Steered::new());
-    let store = Store::open(dir.path(), untimed(tiny()).flush_mode(FlushMode::Pool).seam(clock.clone())).unwrap();
+    let store = Store::open(
+        dir.path(),
+        untimed(tiny()).flush_mode(FlushMode::Pool).seam(clock.clone()),
+    )
+    .unwrap();
     for (run, time) in [1000, 2000, 3000].into_iter().enumerate() {
         clock.set_time(time);
         put_numbered(&store, 45 * run..45 * run + 45);
     }
     let bounds =
         |time| [TimeBound::Lower, TimeBound::Upper].map(|bound| store.offset_by_time("t", 0, time, bound).unwrap());
-    assert_eq!([3000, 3001, 2000, 2500, 999].map(bounds), [[90, 134], [135, 134], [45, 89], [90, 89], [0, 0]]);
+    assert_eq!(
+        [3000, 3001, 2000, 2500, 999].map(bounds),
+        [[90, 134], [135, 134], [45, 89], [90, 89], [0, 0]]
+    );
 }
 
 #[test]
 fn keys_and_topics_with_equal_hashes_are_told_apart() {
     let dir = scratch();
     let store = Store::open(dir.path(), tiny()).unwrap();
-    store.put_batch(&[Message::new("AaTopic", "1").key("Aa"), Message::new("BBTopic", "2").key("BB")]).unwrap();
+    store
+        .put_batch(&[
+            Message::new("AaTopic", "1").key("Aa"),
+            Message::new("BBTopic", "2").key("BB"),
+        ])
+        .unwrap();
     let hits = |(topic, key)| store.query(topic, key, &QueryOptions::default()).unwrap().len();
-    assert_eq!([("AaTopic", "BB"), ("BBTopic", "Aa"), ("AaTopic", "Aa"), ("BBTopic", "BB")].map(hits), [0, 0, 1, 1]);
+    assert_eq!(
+        [
+            ("AaTopic", "BB"),
+            ("BBTopic", "Aa"),
+            ("AaTopic", "Aa"),
+            ("BBTopic", "BB")
+        ]
+        .map(hits),
+        [0, 0, 1, 1]
+    );
 }
 
 #[test]
@@ -341,7 +440,10 @@ fn a_java_store_whose_queue_files_are_damaged_heals_and_its_log_is_not_blamed() 
         store.close().unwrap();
         as_javas(dir.path());
         harm(dir.path());
-        assert_eq!(bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0), numbered(0..25));
+        assert_eq!(
+            bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0),
+            numbered(0..25)
+        );
         assert_verifies(dir.path(), &tiny());
     }
 }
@@ -349,7 +451,11 @@ fn a_java_store_whose_queue_files_are_damaged_heals_and_its_log_is_not_blamed() 
 #[test]
 fn a_failure_elsewhere_does_not_keep_the_pool_from_the_log() {
     let (dir, seam) = (scratch(), Steered::new());
-    let store = Store::open(dir.path(), untimed(tiny()).flush_mode(FlushMode::Pool).seam(seam.clone())).unwrap();
+    let store = Store::open(
+        dir.path(),
+        untimed(tiny()).flush_mode(FlushMode::Pool).seam(seam.clone()),
+    )
+    .unwrap();
     put_numbered(&store, 0..5);
     seam.hold(|call| call.op == Op::CreateDir);
     seam.fail(1, libc::EIO, |call| call.op == Op::CreateDir);
@@ -361,5 +467,8 @@ fn a_failure_elsewhere_does_not_keep_the_pool_from_the_log() {
         assert!(checkpoint.join().unwrap().is_err());
     });
     assert!(store.put(&Message::new("t", "refused")).is_err() && store.close().is_err());
-    assert_eq!(bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0), numbered(0..10));
+    assert_eq!(
+        bodies(&Store::open(dir.path(), tiny()).unwrap(), "t", 0),
+        numbered(0..10)
+    );
 }

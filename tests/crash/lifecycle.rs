@@ -38,14 +38,29 @@ pub fn config(write_path: u64) -> Config {
         .log_file_size(FILE)
         .queue_file_size(100)
         .index_entries(12);
-    config.retention_size(KEPT).compaction_memory(1024).tombstone_grace(Duration::ZERO).offset_flush_interval(NEVER)
+    config
+        .retention_size(KEPT)
+        .compaction_memory(1024)
+        .tombstone_grace(Duration::ZERO)
+        .offset_flush_interval(NEVER)
 }
 
 /// The key and body of the compacted topic's message at an offset. Some keys are never written again.
 fn row(offset: u64) -> (String, String) {
     let mut random = Rng::with_seed(offset);
-    let key = if random.u8(..6) == 0 { format!("once{offset}") } else { format!("k{}", random.u8(..8)) };
-    (key, if random.u8(..5) == 0 { String::new() } else { offset.to_string() })
+    let key = if random.u8(..6) == 0 {
+        format!("once{offset}")
+    } else {
+        format!("k{}", random.u8(..8))
+    };
+    (
+        key,
+        if random.u8(..5) == 0 {
+            String::new()
+        } else {
+            offset.to_string()
+        },
+    )
 }
 
 /// Takes `steps` random steps on the store in `root`. Each is announced by its name.
@@ -58,7 +73,9 @@ pub fn work(
     enter: impl Fn(&'static str),
     tell: impl Fn(Event),
 ) -> mqstore::Result<()> {
-    let (mut random, end) = (Rng::with_seed(seed), |topic| store.queue_range(topic, 0).map(|range| range.end));
+    let (mut random, end) = (Rng::with_seed(seed), |topic| {
+        store.queue_range(topic, 0).map(|range| range.end)
+    });
     let promise = |promise: Promise, value| tell(Event::Promised(promise as usize, value));
     store.set_topic("table", &TopicOptions::default().compact(true))?;
     for _ in 0..steps {
@@ -71,7 +88,9 @@ pub fn work(
                 store.put(&Message::new(topic, &offset).key(&offset))?;
             }
         }
-        let step = ["flush", "clean", "clean", "compact", "delete", "commit", "settings", "backup"][random.usize(..8)];
+        let step = [
+            "flush", "clean", "clean", "compact", "delete", "commit", "settings", "backup",
+        ][random.usize(..8)];
         enter(step);
         match step {
             "flush" => {
@@ -81,7 +100,11 @@ pub fn work(
             }
             "clean" => drop(store.clean()?),
             "compact" => _ = store.compact()?,
-            "delete" => match if random.bool() { store.purge_topic("doomed") } else { store.delete_topic("doomed") } {
+            "delete" => match if random.bool() {
+                store.purge_topic("doomed")
+            } else {
+                store.delete_topic("doomed")
+            } {
                 Err(Error::UnknownTopic { .. }) => {}
                 result => promise(Promise::DoomedStart, result.and_then(|()| end("doomed"))?),
             },
@@ -94,12 +117,17 @@ pub fn work(
                 let queues = store.topic("named")?.map_or(1, |topic| topic.queues + 1);
                 promise(
                     Promise::Queues,
-                    store.set_topic("named", &TopicOptions::default().queues(queues))?.queues.into(),
+                    store
+                        .set_topic("named", &TopicOptions::default().queues(queues))?
+                        .queues
+                        .into(),
                 );
             }
             _ => promise(
                 Promise::BackedUp,
-                mqstore::backup(root.join("store"), root.join("backup"), config, |_| ())?.log_range.end,
+                mqstore::backup(root.join("store"), root.join("backup"), config, |_| ())?
+                    .log_range
+                    .end,
             ),
         }
     }
@@ -118,19 +146,28 @@ fn check_content(store: &Store) -> BTreeMap<String, String> {
         table
     };
     let table = replay(read_queue(store, "table", 0, |record| {
-        let found = (record.keys().collect(), String::from_utf8_lossy(record.body()).into_owned());
+        let found = (
+            record.keys().collect(),
+            String::from_utf8_lossy(record.body()).into_owned(),
+        );
         assert_eq!(found, row(record.queue_offset()));
         found
     }));
-    assert_eq!(table, replay((0..store.queue_range("table", 0).unwrap().end).map(row).collect()));
+    assert_eq!(
+        table,
+        replay((0..store.queue_range("table", 0).unwrap().end).map(row).collect())
+    );
     table
 }
 
 /// Recovers what a fault left in `root`, and has it finish whatever was under way.
 fn check(root: &Path, config: &Config, ledger: &Ledger) {
-    let (dir, backup, promised) =
-        (root.join("store"), root.join("backup"), |promise: Promise| ledger.promised[promise as usize]);
-    let preview = Store::open_read_only(&dir, config.clone()).ok().map(|store| check_content(&store));
+    let (dir, backup, promised) = (root.join("store"), root.join("backup"), |promise: Promise| {
+        ledger.promised[promise as usize]
+    });
+    let preview = Store::open_read_only(&dir, config.clone())
+        .ok()
+        .map(|store| check_content(&store));
     let store = Store::open(&dir, config.clone()).unwrap();
     let (report, range) = (store.recovery(), |topic| store.queue_range(topic, 0).unwrap());
     assert!(
@@ -165,7 +202,10 @@ fn check(root: &Path, config: &Config, ledger: &Ledger) {
     }
     mqstore::backup(&dir, &backup, config, |_| ()).unwrap();
     let copy = Store::open_read_only(&backup, config.clone()).unwrap();
-    assert_eq!((copy.queues().unwrap(), check_content(&copy)), (store.queues().unwrap(), check_content(&store)));
+    assert_eq!(
+        (copy.queues().unwrap(), check_content(&copy)),
+        (store.queues().unwrap(), check_content(&store))
+    );
     assert_verifies(&backup, config);
 
     let (start, kept) = (store.clean().unwrap().log_start, store.compact().unwrap());
@@ -173,12 +213,19 @@ fn check(root: &Path, config: &Config, ledger: &Ledger) {
     let table = check_content(&store);
     store.close().unwrap();
     let files = dir.join("mqstore/compacted");
-    let segments = if files.exists() { contents(&files) } else { BTreeMap::new() };
+    let segments = if files.exists() {
+        contents(&files)
+    } else {
+        BTreeMap::new()
+    };
     let segment_bytes = segments
         .iter()
         .filter(|(path, _)| !path.to_string_lossy().contains("manifest"))
         .map(|(_, bytes)| bytes.len() as u64);
-    assert_eq!((kept.kept_messages, kept.kept_bytes), (table.len() as u64, segment_bytes.sum()));
+    assert_eq!(
+        (kept.kept_messages, kept.kept_bytes),
+        (table.len() as u64, segment_bytes.sum())
+    );
     assert_verifies(&dir, config);
 }
 
@@ -209,7 +256,9 @@ fn a_power_cut_in_any_part_of_the_life_cycle_loses_nothing() {
 
             let mut images = std::mem::take(&mut simulator.state().images);
             images.push(simulator.cut());
-            images.iter().for_each(|image| check(copy_of(image.dir.path()).path(), &config, &image.ledger));
+            images
+                .iter()
+                .for_each(|image| check(copy_of(image.dir.path()).path(), &config, &image.ledger));
             cuts += images.len() as u64;
             let next = images.swap_remove(Rng::with_seed(seed).usize(images.len() / 2..images.len()));
             (root, ledger) = (next.dir, next.ledger);
@@ -219,7 +268,9 @@ fn a_power_cut_in_any_part_of_the_life_cycle_loses_nothing() {
         cuts
     });
     assert!(
-        ["clean", "compact", "delete", "commit", "settings", "backup"].iter().all(|step| cut_in.contains(step)),
+        ["clean", "compact", "delete", "commit", "settings", "backup"]
+            .iter()
+            .all(|step| cut_in.contains(step)),
         "{cut_in:?}"
     );
     assert!(furthest_start > 5 * FILE);
@@ -232,8 +283,10 @@ fn a_kill_in_any_part_of_the_life_cycle_loses_nothing() {
     with_seeds(from_env("MQSTORE_KILLS", 240) / 2, |seed| {
         let (root, mut random, mut ledger) = (scratch(), Rng::with_seed(seed), Ledger::default());
         for round in 0..12 {
-            let (write_path, phase) =
-                (random.u64(..), ["clean", "compact", "delete", "commit", "settings", "backup"][round % 6]);
+            let (write_path, phase) = (
+                random.u64(..),
+                ["clean", "compact", "delete", "commit", "settings", "backup"][round % 6],
+            );
             let nth = random.i64(1..[30, 25, 8, 6, 6, 90][round % 6]);
             let mut child = Child::start_lifecycle(root.path(), write_path, SelfKill { phase, nth });
             while let Some(event) = child.next_event() {
@@ -247,7 +300,9 @@ fn a_kill_in_any_part_of_the_life_cycle_loses_nothing() {
         12
     });
     assert!(
-        ["clean", "compact", "delete", "commit", "settings", "backup"].iter().all(|step| killed_in.contains(*step)),
+        ["clean", "compact", "delete", "commit", "settings", "backup"]
+            .iter()
+            .all(|step| killed_in.contains(*step)),
         "{killed_in:?}"
     );
 }

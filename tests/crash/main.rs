@@ -33,7 +33,10 @@ fn with_seeds(total: u64, mut scenario: impl FnMut(u64) -> u64) -> u64 {
         fn drop(&mut self) {
             if std::thread::panicking() {
                 let test = std::thread::current().name().unwrap_or_default().to_owned();
-                eprintln!("replay with: MQSTORE_SEED={} cargo test --test crash -- --include-ignored {test}", self.0);
+                eprintln!(
+                    "replay with: MQSTORE_SEED={} cargo test --test crash -- --include-ignored {test}",
+                    self.0
+                );
             }
         }
     }

@@ -23,7 +23,11 @@ impl Session {
     pub fn open(simulator: &Arc<Simulator>, dir: &std::path::Path, config: &Config) -> mqstore::Result<Self> {
         let process = simulator.process();
         let store = Store::open(dir.join("store"), config.clone().seam(process.clone()))?;
-        Ok(Self { simulator: simulator.clone(), process, store })
+        Ok(Self {
+            simulator: simulator.clone(),
+            process,
+            store,
+        })
     }
 
     /// Holds the store against the ledger, as after a kill.
@@ -64,7 +68,15 @@ struct Tally {
 }
 
 impl Tally {
-    fn check(&mut self, Image { dir, mut ledger, lost_something }: Image, config: &Config) {
+    fn check(
+        &mut self,
+        Image {
+            dir,
+            mut ledger,
+            lost_something,
+        }: Image,
+        config: &Config,
+    ) {
         let outcome = ledger.check(&dir.path().join("store"), config, Fault::PowerCut);
         // Starting over from the whole log would hide a mark that ran ahead of the disk.
         let report = &outcome.report;
@@ -82,7 +94,10 @@ impl Tally {
 
     fn assert_faults_happened(&self) {
         println!("{self:?}");
-        assert!(self.lost_sectors > self.cuts / 4 && self.lost_messages > 0 && self.torn_tails > 0, "{self:?}");
+        assert!(
+            self.lost_sectors > self.cuts / 4 && self.lost_messages > 0 && self.torn_tails > 0,
+            "{self:?}"
+        );
     }
 }
 
@@ -141,7 +156,11 @@ fn cuts_at_random_in_long_runs_and_again_after_recovery() {
             let session = session.settled();
             simulator.state().cut_chance = 0.03;
             // A few puts over a longer tail that was cut are what would bring stale records back.
-            let puts = if random.u8(..3) == 0 { random.usize(..4) } else { random.usize(20..70) };
+            let puts = if random.u8(..3) == 0 {
+                random.usize(..4)
+            } else {
+                random.usize(20..70)
+            };
             std::thread::scope(|scope| {
                 (0..2).for_each(|_| drop(scope.spawn(|| assert_eq!(session.produce(puts, || ()), 0))))
             });
@@ -172,12 +191,20 @@ fn a_checkpoint_of_many_queues_survives() {
     let dir = scratch();
     let simulator = Simulator::new(dir.path(), 1, Ledger::default());
     let session = Session::open(&simulator, dir.path(), &untimed(tiny())).unwrap();
-    (0..100).for_each(|queue| _ = session.store.put(&mqstore::Message::new("t", "x").queue(queue)).unwrap());
+    (0..100).for_each(|queue| {
+        _ = session
+            .store
+            .put(&mqstore::Message::new("t", "x").queue(queue))
+            .unwrap()
+    });
     session.store.checkpoint().unwrap();
     for _ in 0..20 {
         let image = simulator.cut();
         let store = Store::open(image.dir.path().join("store"), tiny()).unwrap();
-        assert_eq!((store.recovery().replayed_records, store.recovery().queues_rebuilt), (0, false));
+        assert_eq!(
+            (store.recovery().replayed_records, store.recovery().queues_rebuilt),
+            (0, false)
+        );
         store.close().unwrap();
         assert_verifies(&image.dir.path().join("store"), &tiny());
     }

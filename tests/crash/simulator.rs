@@ -86,7 +86,10 @@ impl Simulator {
             failures: 0,
         };
         state.sync_tree(root);
-        Arc::new(Self { state: Mutex::new(state), ledger: Mutex::new(ledger) })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            ledger: Mutex::new(ledger),
+        })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -94,7 +97,10 @@ impl Simulator {
     }
 
     pub fn process(self: &Arc<Self>) -> Arc<Process> {
-        Arc::new(Process { simulator: self.clone(), killed: AtomicBool::new(false) })
+        Arc::new(Process {
+            simulator: self.clone(),
+            killed: AtomicBool::new(false),
+        })
     }
 
     pub fn cut(&self) -> Image {
@@ -174,7 +180,11 @@ impl State {
         let (live, inode) = (content(file), self.inode(file));
         inode.durable.resize(live.len(), 0);
         for (sector, part) in sectors(range, live.len()) {
-            if inode.forgotten.get(&sector).is_none_or(|then| then != whole_sector(&live, sector)) {
+            if inode
+                .forgotten
+                .get(&sector)
+                .is_none_or(|then| then != whole_sector(&live, sector))
+            {
                 inode.durable[part.clone()].copy_from_slice(&live[part]);
             }
         }
@@ -191,7 +201,9 @@ impl State {
         // Writeback may catch any version of a sector, not only the last.
         let len = self.inode(file).durable.len() as u64;
         if self.random.u8(..8) == 0 && file.metadata().unwrap().len() == len && len > 0 {
-            let sector = self.random.u64(range.start.min(len - 1)..range.end.clamp(range.start + 1, u64::MAX).min(len))
+            let sector = self
+                .random
+                .u64(range.start.min(len - 1)..range.end.clamp(range.start + 1, u64::MAX).min(len))
                 / SECTOR as u64
                 * SECTOR as u64;
             self.sync_file(file, &(sector..sector + SECTOR as u64));
@@ -211,9 +223,20 @@ impl State {
     fn live_entries(&mut self, dir: &Path) -> BTreeMap<String, Node> {
         let entries = fs::read_dir(dir).into_iter().flatten().map(Result::unwrap);
         let node = |state: &mut Self, metadata: fs::Metadata| {
-            if metadata.is_dir() { Node::Dir } else { Node::File(state.id_of(&metadata)) }
+            if metadata.is_dir() {
+                Node::Dir
+            } else {
+                Node::File(state.id_of(&metadata))
+            }
         };
-        entries.map(|entry| (entry.file_name().into_string().unwrap(), node(self, entry.metadata().unwrap()))).collect()
+        entries
+            .map(|entry| {
+                (
+                    entry.file_name().into_string().unwrap(),
+                    node(self, entry.metadata().unwrap()),
+                )
+            })
+            .collect()
     }
 
     fn sync_dir(&mut self, dir: &Path) {
@@ -255,7 +278,11 @@ impl State {
             lost_something: false,
         };
         cut.write_dir(self, &self.root.clone(), dir.path());
-        Image { dir, ledger: ledger.lock().unwrap().clone(), lost_something: cut.lost_something }
+        Image {
+            dir,
+            ledger: ledger.lock().unwrap().clone(),
+            lost_something: cut.lost_something,
+        }
     }
 }
 
@@ -278,7 +305,10 @@ impl Cut {
     }
 
     fn write_dir(&mut self, state: &mut State, dir: &Path, target: &Path) {
-        let (durable, live) = (state.dirs.get(dir).cloned().unwrap_or_default(), state.live_entries(dir));
+        let (durable, live) = (
+            state.dirs.get(dir).cloned().unwrap_or_default(),
+            state.live_entries(dir),
+        );
         for name in durable.keys().chain(live.keys()).collect::<BTreeSet<_>>() {
             let path = target.join(name);
             match self.pick(&mut state.random, self.entry_chance, durable.get(name), live.get(name)) {
@@ -308,7 +338,11 @@ impl Cut {
         let sectors = durable.chunks(SECTOR).zip(live.chunks(SECTOR)).enumerate();
         let chance = self.sector_chance;
         let chance_of = |sector, live: &[u8]| {
-            if inode.forgotten.get(&sector).is_some_and(|then| then == live) { 0.0 } else { chance }
+            if inode.forgotten.get(&sector).is_some_and(|then| then == live) {
+                0.0
+            } else {
+                chance
+            }
         };
         sectors
             .flat_map(|(sector, (durable, live))| self.pick(random, chance_of(sector, live), durable, live))

@@ -29,22 +29,44 @@ pub struct Spec {
 impl Id {
     pub fn spec(self) -> Spec {
         let mut random = Rng::with_seed(u64::from(self.producer) << 32 | u64::from(self.number));
-        let mut body = vec![0; if random.u8(..20) == 0 { random.usize(..1500) } else { random.usize(..200) }];
+        let mut body = vec![
+            0;
+            if random.u8(..20) == 0 {
+                random.usize(..1500)
+            } else {
+                random.usize(..200)
+            }
+        ];
         random.fill(&mut body);
-        let (topic, queue_id, tag) =
-            (TOPICS[random.usize(..2)], random.u32(..QUEUES), ["", "a", "b"][random.usize(..3)]);
-        Spec { topic, queue_id, tag, key: format!("{}-{}", self.producer, self.number), body }
+        let (topic, queue_id, tag) = (
+            TOPICS[random.usize(..2)],
+            random.u32(..QUEUES),
+            ["", "a", "b"][random.usize(..3)],
+        );
+        Spec {
+            topic,
+            queue_id,
+            tag,
+            key: format!("{}-{}", self.producer, self.number),
+            body,
+        }
     }
 
     pub fn of_key(key: &str) -> Option<Self> {
         let (producer, number) = key.split_once('-')?;
-        Some(Self { producer: producer.parse().ok()?, number: number.parse().ok()? })
+        Some(Self {
+            producer: producer.parse().ok()?,
+            number: number.parse().ok()?,
+        })
     }
 }
 
 impl Spec {
     pub fn message(&self) -> Message<'_> {
-        Message::new(self.topic, &self.body).queue(self.queue_id).tag(self.tag).key(&self.key)
+        Message::new(self.topic, &self.body)
+            .queue(self.queue_id)
+            .tag(self.tag)
+            .key(&self.key)
     }
 }
 
@@ -76,13 +98,25 @@ pub struct Producer {
 
 impl Producer {
     pub fn new(producer: u32) -> Self {
-        Self { next: Id { producer, number: 0 }, random: Rng::with_seed(producer.into()) }
+        Self {
+            next: Id { producer, number: 0 },
+            random: Rng::with_seed(producer.into()),
+        }
     }
 
     /// Makes one put of some kind.
     pub fn put(&mut self, store: &Store, mut tell: impl FnMut(Event)) -> mqstore::Result<()> {
-        let count = if self.random.u8(..4) == 0 { self.random.u32(1..=LARGEST_BATCH) } else { 1 };
-        let ids: Vec<Id> = (0..count).map(|n| Id { number: self.next.number + n, ..self.next }).collect();
+        let count = if self.random.u8(..4) == 0 {
+            self.random.u32(1..=LARGEST_BATCH)
+        } else {
+            1
+        };
+        let ids: Vec<Id> = (0..count)
+            .map(|n| Id {
+                number: self.next.number + n,
+                ..self.next
+            })
+            .collect();
         self.next.number += count;
         tell(Event::Trying(ids[ids.len() - 1]));
         let specs: Vec<Spec> = ids.iter().map(|id| id.spec()).collect();
@@ -96,7 +130,14 @@ impl Producer {
         let status = store.status();
         for (id, receipt) in ids.into_iter().zip(receipts) {
             let end = receipt.log_offset + u64::from(receipt.size);
-            tell(Event::Placed(id, Place { queue_offset: receipt.queue_offset, log_offset: receipt.log_offset, end }));
+            tell(Event::Placed(
+                id,
+                Place {
+                    queue_offset: receipt.queue_offset,
+                    log_offset: receipt.log_offset,
+                    end,
+                },
+            ));
             match (receipt.status, status.flush_mode) {
                 (PutStatus::Acknowledged, FlushMode::Sync) => tell(Event::SurvivesPowerCut(end)),
                 (PutStatus::Acknowledged, FlushMode::Async) => tell(Event::SurvivesKill(end)),
@@ -121,7 +162,11 @@ pub fn with_write_path(config: Config, path: u64) -> Config {
 
 /// Tiny files and quick timers, so that even a short run lasts through rolls and checkpoints.
 pub fn hurried(period: Duration) -> Config {
-    let config = tiny().index_entries(150).pool_size(16384).flush_least_pages(0).commit_least_pages(0);
+    let config = tiny()
+        .index_entries(150)
+        .pool_size(16384)
+        .flush_least_pages(0)
+        .commit_least_pages(0);
     config
         .flush_interval(period)
         .commit_interval(period)

@@ -19,7 +19,8 @@ fn commands(kind: Kind, peer: Peer) {
     // The sum of a column, over the rows about the topic's queues.
     let total = |output: String, row_start: &str, column: usize| -> u64 {
         let rows = output.lines().filter(|line| line.starts_with(row_start));
-        rows.map(|row| row.split(' ').nth(column).unwrap().parse::<u64>().unwrap()).sum()
+        rows.map(|row| row.split(' ').nth(column).unwrap().parse::<u64>().unwrap())
+            .sum()
     };
     says("clusterList", &["DefaultCluster broker-a 0 127.0.0.1:10911 V5_"]);
     says("brokerStatus -b 127.0.0.1:10911", &["commitLogMaxOffset", "putTps"]);
@@ -34,14 +35,26 @@ fn commands(kind: Kind, peer: Peer) {
     assert_eq!(lag(), 20);
 
     let found = says("queryMsgByKey -t lookups -k order-7", &["#Message ID"]);
-    assert_eq!(found.lines().filter(|line| line.starts_with(|c: char| c.is_ascii_hexdigit())).count(), 1, "{found}");
+    assert_eq!(
+        found
+            .lines()
+            .filter(|line| line.starts_with(|c: char| c.is_ascii_hexdigit()))
+            .count(),
+        1,
+        "{found}"
+    );
     let store = mqstore::Store::open_read_only(host.path("store"), mqstore::Config::default()).unwrap();
     let id = crate::support::read_queue(&store, "relay", 0, |record| record.message_id())[0];
     let topic = if peer == APACHE_5 { " -t relay" } else { "" };
-    says(&format!("queryMsgById -i {id}{topic}"), &["Topic: relay", "Queue Offset: 0"]);
+    says(
+        &format!("queryMsgById -i {id}{topic}"),
+        &["Topic: relay", "Queue Offset: 0"],
+    );
 
     says("deleteTopic -c DefaultCluster -t relay", &["success"]);
-    wait_until("the topic is gone", || !mqadmin(&host, peer, "topicList").contains("\nrelay\n"));
+    wait_until("the topic is gone", || {
+        !mqadmin(&host, peer, "topicList").contains("\nrelay\n")
+    });
     assert!(mqadmin(&host, peer, "topicStatus -t relay").contains("CODE: 17"));
 }
 

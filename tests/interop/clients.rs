@@ -31,7 +31,10 @@ fn pass(mut command: Command, scenarios: &str) {
 #[track_caller]
 pub fn java(host: &Host, kind: Kind, peer: Peer, options: &[&str], scenarios: &str) {
     let for_kind = if kind == Kind::Apaches { &FOR_APACHE[..] } else { &[] };
-    pass(host.java(peer, &[&MODEST[..], for_kind, options].concat(), "Scenarios"), scenarios);
+    pass(
+        host.java(peer, &[&MODEST[..], for_kind, options].concat(), "Scenarios"),
+        scenarios,
+    );
 }
 
 fn go(host: &Host, key: &str, scenarios: &str) {
@@ -39,11 +42,19 @@ fn go(host: &Host, key: &str, scenarios: &str) {
     let program = PROGRAM.get_or_init(|| {
         let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-scenarios");
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop/go");
-        jvm::run(Command::new("go").current_dir(source).args(["build", "-buildvcs=false", "-o"]).arg(&program));
+        jvm::run(
+            Command::new("go")
+                .current_dir(source)
+                .args(["build", "-buildvcs=false", "-o"])
+                .arg(&program),
+        );
         program
     });
     let mut command = host.command(program);
-    command.env("NAMESRV_ADDR", "127.0.0.1:9876").env("ACCESS_KEY", key).env("HOME", host.path("."));
+    command
+        .env("NAMESRV_ADDR", "127.0.0.1:9876")
+        .env("ACCESS_KEY", key)
+        .env("HOME", host.path("."));
     pass(command, scenarios);
 }
 
@@ -110,8 +121,11 @@ fn every_client_signs_its_requests_as_we_check_them() {
         std::fs::write(host.path("keys"), "app app-secret\n").unwrap();
         let _broker = Server::broker(Kind::Ours, &host, "store", SETTINGS, &["--access-keys", "keys"]).ready();
         // 4.9 also gets the binary header, which no other scenario uses.
-        let form =
-            if peer == CLIENTS_4 { "-Drocketmq.serialize.type=ROCKETMQ" } else { "-Drocketmq.serialize.type=JSON" };
+        let form = if peer == CLIENTS_4 {
+            "-Drocketmq.serialize.type=ROCKETMQ"
+        } else {
+            "-Drocketmq.serialize.type=JSON"
+        };
         let scenarios =
             "Producing.everyWay Producing.lookups Producing.withoutTheRightKey Consuming.inOrder Holding.transaction";
         java(&host, Kind::Ours, peer, &["-Dkey=app:app-secret", form], scenarios);
@@ -149,11 +163,18 @@ fn every_acknowledged_message_is_consumed_across_kills() {
 #[ignore = "needs a JVM and root"]
 fn a_directory_goes_from_apaches_broker_to_ours_and_back() {
     let host = Host::alone();
-    for (turn, kind) in [Kind::Apaches, Kind::Ours, Kind::Apaches, Kind::Ours].into_iter().enumerate() {
+    for (turn, kind) in [Kind::Apaches, Kind::Ours, Kind::Apaches, Kind::Ours]
+        .into_iter()
+        .enumerate()
+    {
         let (broker, _name_server) = single(kind, &host, SETTINGS);
         let options = [format!("-Dturn={turn}"), format!("-DexactlyOnce={}", turn == 1)];
         let run = |scenarios| java(&host, kind, APACHE_5, &[&options[0], &options[1]], scenarios);
-        run(if turn == 0 { "Handover.goOn" } else { "Handover.goOn Handover.takeHeld" });
+        run(if turn == 0 {
+            "Handover.goOn"
+        } else {
+            "Handover.goOn Handover.takeHeld"
+        });
         if turn < 3 {
             run("Handover.leaveHeld");
         }

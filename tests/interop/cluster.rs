@@ -12,7 +12,10 @@ const PAIR: &str = "namesrvAddr=127.0.0.1:9876\nmappedFileSizeCommitLog=131072\n
 
 fn create_topic(host: &Host, brokers: usize) {
     wait_until("the topic is created", || {
-        mqadmin(host, APACHE_5, "updateTopic -c DefaultCluster -t load -r 4 -w 4").matches("success").count() == brokers
+        mqadmin(host, APACHE_5, "updateTopic -c DefaultCluster -t load -r 4 -w 4")
+            .matches("success")
+            .count()
+            == brokers
     });
 }
 
@@ -25,26 +28,39 @@ fn a_topic_is_spread_over_our_broker_and_apaches() {
     // It registers again with a NameServer that has lost its memory.
     drop(name_server);
     let _name_server = Server::name_server(&host, "").ready();
-    let _apaches =
-        Server::broker(Kind::Apaches, &host, "b", &format!("{PAIR}\nbrokerName=broker-b\nlistenPort=10921"), &[])
-            .ready();
+    let _apaches = Server::broker(
+        Kind::Apaches,
+        &host,
+        "b",
+        &format!("{PAIR}\nbrokerName=broker-b\nlistenPort=10921"),
+        &[],
+    )
+    .ready();
     create_topic(&host, 2);
     let mut load = Load::start(&host, 8);
     load.await_more(2000);
     let history = load.finish();
     history.check(&[("broker-a", &host.path("a")), ("broker-b", &host.path("b"))]);
-    assert!(["broker-a", "broker-b"].iter().all(|name| history.acknowledged.iter().any(|event| event.0 == *name)));
+    assert!(
+        ["broker-a", "broker-b"]
+            .iter()
+            .all(|name| history.acknowledged.iter().any(|event| event.0 == *name))
+    );
 }
 
 fn sync_pair(masters_kind: Kind, replicas_kind: Kind) {
     let host = Host::alone();
     let _name_server = Server::name_server(&host, "").ready();
-    let settings =
-        ["brokerRole=SYNC_MASTER\ntotalReplicas=2\ninSyncReplicas=2", "brokerRole=SLAVE\nbrokerId=1\nlistenPort=10921"];
+    let settings = [
+        "brokerRole=SYNC_MASTER\ntotalReplicas=2\ninSyncReplicas=2",
+        "brokerRole=SLAVE\nbrokerId=1\nlistenPort=10921",
+    ];
     let start =
         |kind, name, settings: &str| Server::broker(kind, &host, name, &format!("{PAIR}\n{settings}"), &[]).ready();
-    let (mut master, mut replica) =
-        (start(masters_kind, "master", settings[0]), start(replicas_kind, "replica", settings[1]));
+    let (mut master, mut replica) = (
+        start(masters_kind, "master", settings[0]),
+        start(replicas_kind, "replica", settings[1]),
+    );
     create_topic(&host, 1);
     let mut load = Load::start(&host, 4);
     load.await_more(800);
@@ -59,7 +75,9 @@ fn sync_pair(masters_kind: Kind, replicas_kind: Kind) {
         let has = |file, name| store.export_metadata(file).is_ok_and(|json| json.contains(name));
         has(mqstore::MetadataFile::Topics, "\"load\"")
             && has(mqstore::MetadataFile::Groups, "\"load\"")
-            && store.committed_offset("load", "load", 0).is_ok_and(|offset| offset > Some(0))
+            && store
+                .committed_offset("load", "load", 0)
+                .is_ok_and(|offset| offset > Some(0))
     });
     let history = load.finish();
     assert_same_logs(&[&host.path("master"), &host.path("replica")]);
@@ -84,8 +102,11 @@ fn our_replica_follows_apaches_master() {
 #[ignore = "needs a JVM and root"]
 fn our_broker_and_apaches_take_over_from_each_other_under_the_controller() {
     let [services, controllers, javas, ours] = Host::joined();
-    let _servers =
-        [Server::name_server(&services, ""), Server::controller(&controllers, CONTROLLER)].map(Server::ready);
+    let _servers = [
+        Server::name_server(&services, ""),
+        Server::controller(&controllers, CONTROLLER),
+    ]
+    .map(Server::ready);
     let safe = "allAckInSyncStateSet=true\nminInSyncReplicas=2\nregisterNameServerPeriod=10000";
     let start = |kind, host| Server::broker(kind, host, "store", &format!("{CLUSTER}\n{safe}"), &[]).ready();
     let mut java = start(Kind::Apaches, &javas);
@@ -101,7 +122,9 @@ fn our_broker_and_apaches_take_over_from_each_other_under_the_controller() {
     java = start(Kind::Apaches, &javas);
     load.await_more(600);
     drop(our);
-    wait_until("Apache's is the master", || mqadmin(&services, APACHE_5, "clusterList").contains(" 0 10.0.0.3:10911"));
+    wait_until("Apache's is the master", || {
+        mqadmin(&services, APACHE_5, "clusterList").contains(" 0 10.0.0.3:10911")
+    });
     our = start(Kind::Ours, &ours);
     load.await_more(600);
 

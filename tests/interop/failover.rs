@@ -31,8 +31,13 @@ enum Fault {
     CutFromAll,
 }
 
-const FAULTS: [Fault; 5] =
-    [Fault::Kill, Fault::Pause, Fault::CutFromController, Fault::CutFromPeers, Fault::CutFromAll];
+const FAULTS: [Fault; 5] = [
+    Fault::Kill,
+    Fault::Pause,
+    Fault::CutFromController,
+    Fault::CutFromPeers,
+    Fault::CutFromAll,
+];
 const CONTROLLER_AT: usize = 1;
 const BROKERS_AT: [usize; 3] = [2, 3, 4];
 
@@ -60,7 +65,10 @@ fn start(hosts: &[Host], at: usize, settings: &str) -> Server {
 /// The newest epoch in which a broker has said that it is the master, and the size of its in-sync set.
 pub fn last_term(broker: &Server) -> Option<(u32, usize)> {
     broker.output().lines().rev().find_map(|line| {
-        let (epoch, news) = line.split_once("epoch ")?.1.split_once(": the master is this broker, and in sync are ")?;
+        let (epoch, news) = line
+            .split_once("epoch ")?
+            .1
+            .split_once(": the master is this broker, and in sync are ")?;
         Some((epoch.parse().ok()?, news.split(',').count()))
     })
 }
@@ -69,7 +77,11 @@ impl Cluster {
     fn new(settings: &'static str) -> Self {
         let hosts = Host::joined();
         let servers: Vec<_> = (0..5).map(|at| start(&hosts, at, settings)).collect();
-        Self { servers: servers.into_iter().map(Server::ready).collect(), hosts, settings }
+        Self {
+            servers: servers.into_iter().map(Server::ready).collect(),
+            hosts,
+            settings,
+        }
     }
 
     fn finish(mut self, mut load: Load) {
@@ -78,9 +90,18 @@ impl Cluster {
         assert_same_logs(&dirs.each_ref().map(|dir| dir.as_path()));
         let cuts: usize = BROKERS_AT
             .iter()
-            .map(|&at| self.servers[at].output().matches("that the master does not have").count())
+            .map(|&at| {
+                self.servers[at]
+                    .output()
+                    .matches("that the master does not have")
+                    .count()
+            })
             .sum();
-        eprintln!("{} acknowledged, {} epochs, {cuts} tails cut", history.acknowledged.len(), self.term().0);
+        eprintln!(
+            "{} acknowledged, {} epochs, {cuts} tails cut",
+            history.acknowledged.len(),
+            self.term().0
+        );
         self.servers.drain(2..).for_each(Server::stop);
         for dir in &dirs {
             history.check(&[("broker-a", dir)]);
@@ -90,8 +111,9 @@ impl Cluster {
 
     /// The newest epoch, the size of its in-sync set, and its master's host.
     fn term(&self) -> (u32, usize, usize) {
-        let terms =
-            BROKERS_AT.iter().filter_map(|&at| last_term(&self.servers[at]).map(|(epoch, size)| (epoch, size, at)));
+        let terms = BROKERS_AT
+            .iter()
+            .filter_map(|&at| last_term(&self.servers[at]).map(|(epoch, size)| (epoch, size, at)));
         terms.max().unwrap_or_default()
     }
 
@@ -99,13 +121,19 @@ impl Cluster {
         wait_until("all three are in sync", || self.term().1 == 3);
         load.await_more(40);
         let (epoch, size, master) = self.term();
-        if size == 3 { (epoch, master) } else { self.await_whole(load) }
+        if size == 3 {
+            (epoch, master)
+        } else {
+            self.await_whole(load)
+        }
     }
 
     /// The master loses what it writes from now until `meanwhile` has run, and comes back at once.
     fn cut_masters_power(&mut self, at: usize, meanwhile: impl FnOnce(&mut Self)) {
         let (store, earlier) = (self.hosts[at].path("store"), self.hosts[at].path("earlier"));
-        self.suffer(at, Fault::Pause, |_| jvm::run(Command::new("cp").arg("-a").args([&store, &earlier])));
+        self.suffer(at, Fault::Pause, |_| {
+            jvm::run(Command::new("cp").arg("-a").args([&store, &earlier]))
+        });
         meanwhile(self);
         self.suffer(at, Fault::Kill, |cluster| {
             cluster.servers[at].process.wait().unwrap();
@@ -147,15 +175,22 @@ impl Cluster {
 #[ignore = "needs a JVM and root"]
 fn fifty_failovers_in_a_row_lose_nothing() {
     let number = |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (mut random, mut cluster) = (fastrand::Rng::with_seed(number("MQSTORE_SEED", 1)), Cluster::new(QUICK_TO_ELECT));
+    let (mut random, mut cluster) = (
+        fastrand::Rng::with_seed(number("MQSTORE_SEED", 1)),
+        Cluster::new(QUICK_TO_ELECT),
+    );
     let mut load = Load::with_held(&cluster.hosts[0], 4);
     for round in 1..=number("MQSTORE_FAILOVERS", 50) {
         let (epoch, master) = cluster.await_whole(&mut load);
         let harsh = [Fault::Kill, Fault::Pause, Fault::CutFromAll];
         if round % 4 == 0 {
-            let replica = *random.choice(BROKERS_AT.iter().filter(|&&at| at != master).collect::<Vec<_>>()).unwrap();
+            let replica = *random
+                .choice(BROKERS_AT.iter().filter(|&&at| at != master).collect::<Vec<_>>())
+                .unwrap();
             cluster.suffer(replica, harsh[random.usize(..3)], |cluster| {
-                wait_until("the replica has left the set", || cluster.term().1 < 3 || cluster.term().0 > epoch);
+                wait_until("the replica has left the set", || {
+                    cluster.term().1 < 3 || cluster.term().0 > epoch
+                });
                 load.await_more(40);
             });
         } else if round == 5 {
@@ -195,10 +230,16 @@ fn a_master_that_has_lost_its_tail_does_not_lead_though_it_is_the_first_back() {
         cluster.suffer(CONTROLLER_AT, Fault::Kill, |cluster| {
             wait_until("the master misses it", || said(cluster, fails) > said(cluster, works));
         });
-        wait_until("the master has found it", || said(cluster, fails) == said(cluster, works));
+        wait_until("the master has found it", || {
+            said(cluster, fails) == said(cluster, works)
+        });
         load.await_more(200);
     });
-    wait_until("there is no master", || cluster.servers[master].output().contains("leaves the election to others"));
+    wait_until("there is no master", || {
+        cluster.servers[master]
+            .output()
+            .contains("leaves the election to others")
+    });
     replicas().for_each(|at| cluster.hosts[at].heal());
     wait_until("another broker is the master", || cluster.term().0 > epoch);
     cluster.finish(load);
@@ -212,9 +253,15 @@ fn a_crashed_master_leads_in_the_end_if_no_other_comes_back() {
     let (epoch, _, master) = cluster.term();
     cluster.suffer(CONTROLLER_AT, Fault::Kill, |cluster| {
         cluster.suffer(master, Fault::Kill, |cluster| {
-            BROKERS_AT.iter().for_each(|&at| cluster.servers[at].signal(libc::SIGKILL));
+            BROKERS_AT
+                .iter()
+                .for_each(|&at| cluster.servers[at].signal(libc::SIGKILL));
         });
     });
     wait_until("it leads in a new epoch", || cluster.term().0 > epoch);
-    assert!(cluster.servers[master].output().contains("leaves the election to others"));
+    assert!(
+        cluster.servers[master]
+            .output()
+            .contains("leaves the election to others")
+    );
 }

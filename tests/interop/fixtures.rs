@@ -37,7 +37,11 @@ fn we_read_what_java_wrote() {
         if std::env::var_os("MQSTORE_WRITE_FIXTURES").is_some() {
             // 5.5 makes this even when it is unused, and it names the directory that it was made in.
             drop(fs::remove_dir_all(store.join("rocksdbstore")));
-            fs::write(root.path().join("broker.conf"), [&SETTINGS, settings].concat().join("\n")).unwrap();
+            fs::write(
+                root.path().join("broker.conf"),
+                [&SETTINGS, settings].concat().join("\n"),
+            )
+            .unwrap();
             fs::write(
                 root.path().join("expected.jsonl"),
                 answers.iter().map(|line| format!("{line}\n")).collect::<String>(),

@@ -37,7 +37,11 @@ impl Load {
     fn with_option(host: &Host, queues: usize, option: &str) -> Self {
         let mut command = host.java(
             APACHE_5,
-            &[&MODEST[..], &["-DrouteInterval=200", "-DheartbeatInterval=1000", option]].concat(),
+            &[
+                &MODEST[..],
+                &["-DrouteInterval=200", "-DheartbeatInterval=1000", option],
+            ]
+            .concat(),
             "Load",
         );
         command.arg(queues.to_string());
@@ -69,8 +73,13 @@ impl History {
             let store = Store::open_read_only(dir, Config::default()).unwrap();
             for queue in store.queues().unwrap().iter().filter(|queue| queue.topic == "load") {
                 stored.extend(read_queue(&store, "load", queue.queue_id, |record| {
-                    let number =
-                        str::from_utf8(record.body()).unwrap().split(' ').next().unwrap().parse::<u64>().unwrap();
+                    let number = str::from_utf8(record.body())
+                        .unwrap()
+                        .split(' ')
+                        .next()
+                        .unwrap()
+                        .parse::<u64>()
+                        .unwrap();
                     ((*name, queue.queue_id, record.queue_offset()), number)
                 }));
             }
@@ -78,14 +87,29 @@ impl History {
         assert!(!self.acknowledged.is_empty() && !self.read.is_empty());
         let is_stored =
             |(name, queue_id, offset, number): &Event| stored.get(&(&**name, *queue_id, *offset)) == Some(number);
-        assert_eq!(self.acknowledged.iter().find(|event| !is_stored(event)), None, "an acknowledged message is lost");
-        assert_eq!(self.read.iter().find(|event| !is_stored(event)), None, "a message was read, and is gone");
+        assert_eq!(
+            self.acknowledged.iter().find(|event| !is_stored(event)),
+            None,
+            "an acknowledged message is lost"
+        );
+        assert_eq!(
+            self.read.iter().find(|event| !is_stored(event)),
+            None,
+            "a message was read, and is gone"
+        );
         let numbers: BTreeSet<_> = stored.values().copied().collect();
-        assert_eq!(self.consumed.difference(&numbers).next(), None, "a message was consumed, and is gone");
+        assert_eq!(
+            self.consumed.difference(&numbers).next(),
+            None,
+            "a message was consumed, and is gone"
+        );
         let mut last = BTreeMap::new();
         for event @ (name, queue_id, offset, number) in &self.acknowledged {
             assert!(self.consumed.contains(number), "{event:?} was not consumed");
-            assert!(last.insert((name, queue_id), offset) < Some(offset), "{event:?} is out of order");
+            assert!(
+                last.insert((name, queue_id), offset) < Some(offset),
+                "{event:?} is out of order"
+            );
         }
     }
 }
@@ -94,9 +118,16 @@ impl History {
 pub fn assert_same_logs(dirs: &[&Path]) {
     let open = |dir: &&Path| Store::open_read_only(dir, Config::default()).unwrap();
     wait_until("the logs are as long as each other", || {
-        dirs.iter().map(|dir| open(dir).status().written).collect::<BTreeSet<_>>().len() == 1
+        dirs.iter()
+            .map(|dir| open(dir).status().written)
+            .collect::<BTreeSet<_>>()
+            .len()
+            == 1
     });
     let logs: Vec<_> = dirs.iter().map(|dir| crate::support::log_records(&open(dir))).collect();
     assert!(logs.iter().all(|log| *log == logs[0]), "the logs differ");
-    assert!(open(&dirs[0]).status().written > 2 * open(&dirs[0]).status().log_file_size, "the log has hardly rolled");
+    assert!(
+        open(&dirs[0]).status().written > 2 * open(&dirs[0]).status().log_file_size,
+        "the log has hardly rolled"
+    );
 }

@@ -36,12 +36,17 @@ impl Witness {
             samples::put(store, &samples);
             sent.extend(samples);
         }
-        wait_until("the keys are in", || store.status().dispatched == store.status().written);
+        wait_until("the keys are in", || {
+            store.status().dispatched == store.status().written
+        });
     }
 
     fn kill(&self) {
         let _alone = self.calls.write().unwrap();
-        self.kills.lock().unwrap().push((copy_of(self.dir.path()), self.sent.lock().unwrap().len()));
+        self.kills
+            .lock()
+            .unwrap()
+            .push((copy_of(self.dir.path()), self.sent.lock().unwrap().len()));
     }
 }
 

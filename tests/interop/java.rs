@@ -51,19 +51,25 @@ impl Java {
 
     /// Sends a put without waiting for its answer.
     pub fn send(&mut self, samples: &[Sample]) {
-        self.0.tell(&samples.iter().map(Sample::for_java).collect::<Value>().to_string());
+        self.0
+            .tell(&samples.iter().map(Sample::for_java).collect::<Value>().to_string());
     }
 
     /// The first message's log offset, and the store time.
     pub fn put(&mut self, samples: &[Sample]) -> (u64, i64) {
         self.send(samples);
         let receipt = self.0.hear();
-        (receipt["physical_offset"].as_u64().unwrap(), receipt["store_timestamp"].as_i64().unwrap())
+        (
+            receipt["physical_offset"].as_u64().unwrap(),
+            receipt["store_timestamp"].as_i64().unwrap(),
+        )
     }
 
     pub fn answers(&mut self) -> Vec<Value> {
         self.0.tell("answers");
-        std::iter::repeat_with(|| self.0.hear()).take_while(|line| line["type"] != "end").collect()
+        std::iter::repeat_with(|| self.0.hear())
+            .take_while(|line| line["type"] != "end")
+            .collect()
     }
 
     pub fn close(mut self) {
@@ -74,7 +80,10 @@ impl Java {
 
 /// The records among Java's answers, by log offset.
 pub fn records(answers: &[Value]) -> BTreeMap<u64, &Value> {
-    answers.iter().filter_map(|line| Some((line["physical_offset"].as_u64()?, line))).collect()
+    answers
+        .iter()
+        .filter_map(|line| Some((line["physical_offset"].as_u64()?, line)))
+        .collect()
 }
 
 /// Java returned exactly `expected`, and found each by its keys; and our store says the same as Java.
@@ -82,7 +91,10 @@ pub fn records(answers: &[Value]) -> BTreeMap<u64, &Value> {
 pub fn assert_both_have(answers: &[Value], dir: &Path, peer: Peer, expected: &[Sample]) {
     let records = records(answers);
     assert_eq!(records.len(), expected.len());
-    records.values().zip(expected).for_each(|(line, sample)| assert!(sample.is(line), "{line} is not {sample:?}"));
+    records
+        .values()
+        .zip(expected)
+        .for_each(|(line, sample)| assert!(sample.is(line), "{line} is not {sample:?}"));
     for query in answers.iter().filter(|line| line["type"] == "query") {
         let hits = query["physical_offsets"].as_array().unwrap();
         let with_key = records
@@ -90,8 +102,15 @@ pub fn assert_both_have(answers: &[Value], dir: &Path, peer: Peer, expected: &[S
             .filter(|(_, line)| has_key(line, query["topic"].as_str().unwrap(), query["key"].as_str().unwrap()));
         let is_cut_short = query["max_num"] == hits.len();
         with_key.for_each(|(&offset, _)| {
-            assert!(is_cut_short || hits.contains(&offset.into()), "Java does not find {offset}: {query}")
+            assert!(
+                is_cut_short || hits.contains(&offset.into()),
+                "Java does not find {offset}: {query}"
+            )
         });
     }
-    assert_answers(&Store::open_read_only(dir, config(peer)).unwrap(), answers, peer.version);
+    assert_answers(
+        &Store::open_read_only(dir, config(peer)).unwrap(),
+        answers,
+        peer.version,
+    );
 }

@@ -24,18 +24,35 @@ pub const ROCKETMQ_5: Peer = Peer {
     version: "5.5.1",
     sources: &["common", "rocketmq", "rocketmq-5"],
 };
-pub const ROCKETMQ_4: Peer = Peer { version: "4.9.8", sources: &["common", "rocketmq", "rocketmq-4"], ..ROCKETMQ_5 };
-pub const KAFKA: Peer =
-    Peer { group: "org.apache.kafka", artifacts: &["kafka-storage"], version: "4.4.0", sources: &["common", "kafka"] };
+pub const ROCKETMQ_4: Peer = Peer {
+    version: "4.9.8",
+    sources: &["common", "rocketmq", "rocketmq-4"],
+    ..ROCKETMQ_5
+};
+pub const KAFKA: Peer = Peer {
+    group: "org.apache.kafka",
+    artifacts: &["kafka-storage"],
+    version: "4.4.0",
+    sources: &["common", "kafka"],
+};
 /// The clients, `mqadmin` and the servers. This is the newest release that has them all in Maven Central.
 pub const APACHE_5: Peer = Peer {
     group: "org.apache.rocketmq",
-    artifacts: &["rocketmq-broker", "rocketmq-namesrv", "rocketmq-controller", "rocketmq-tools"],
+    artifacts: &[
+        "rocketmq-broker",
+        "rocketmq-namesrv",
+        "rocketmq-controller",
+        "rocketmq-tools",
+    ],
     version: "5.5.0",
     sources: &["common", "clients", "clients-5"],
 };
-pub const CLIENTS_4: Peer =
-    Peer { artifacts: &["rocketmq-tools"], version: "4.9.8", sources: &["common", "clients", "clients-4"], ..APACHE_5 };
+pub const CLIENTS_4: Peer = Peer {
+    artifacts: &["rocketmq-tools"],
+    version: "4.9.8",
+    sources: &["common", "clients", "clients-4"],
+    ..APACHE_5
+};
 
 pub fn run(command: &mut Command) {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
@@ -56,7 +73,10 @@ impl Peer {
     /// Compiles the harness, once in each process.
     pub fn class_path(self) -> String {
         static BUILT: Mutex<Vec<Peer>> = Mutex::new(Vec::new());
-        let (java, dir) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop/java"), self.build_dir());
+        let (java, dir) = (
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop/java"),
+            self.build_dir(),
+        );
         let mut built = BUILT.lock().unwrap();
         let jars_of = |artifact: &&str| {
             let list = dir.join(format!("{artifact}.jars"));
@@ -78,7 +98,14 @@ impl Peer {
                 .flat_map(|sources| fs::read_dir(java.join(sources)).unwrap())
                 .map(|entry| entry.unwrap().path());
             run(Command::new("javac")
-                .args(["-Xlint:all,-path,-classfile", "-proc:none", "-Werror", "-cp", &jars, "-d"])
+                .args([
+                    "-Xlint:all,-path,-classfile",
+                    "-proc:none",
+                    "-Werror",
+                    "-cp",
+                    &jars,
+                    "-d",
+                ])
                 .arg(&dir)
                 .args(sources));
             built.push(self);
@@ -109,13 +136,27 @@ impl Peer {
     /// What follows `java`. RocketMQ keeps its logs and its clients' offsets in `home`.
     pub fn add_arguments(self, command: &mut Command, home: &Path, options: &[&str], class: &str) {
         command.args(
-            ["java.lang", "java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc"]
-                .map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")),
+            [
+                "java.lang",
+                "java.nio",
+                "sun.nio.ch",
+                "jdk.internal.ref",
+                "jdk.internal.misc",
+            ]
+            .map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")),
         );
-        command.args([format!("-Duser.home={}", home.display()), format!("-Dpeer.version={}", self.version)]);
+        command.args([
+            format!("-Duser.home={}", home.display()),
+            format!("-Dpeer.version={}", self.version),
+        ]);
         // Given no NameServer, a client would ask a server on the internet for one.
-        command.env("NAMESRV_ADDR", "127.0.0.1:9876").arg("-Drocketmq.namesrv.domain=127.0.0.1:1");
-        command.env("ROCKETMQ_HOME", home).args(options).args(["-cp", &self.class_path(), class]);
+        command
+            .env("NAMESRV_ADDR", "127.0.0.1:9876")
+            .arg("-Drocketmq.namesrv.domain=127.0.0.1:1");
+        command
+            .env("ROCKETMQ_HOME", home)
+            .args(options)
+            .args(["-cp", &self.class_path(), class]);
     }
 }
 
@@ -129,14 +170,25 @@ pub struct Speaker {
 impl Speaker {
     pub fn start(mut command: Command) -> Self {
         let errors = tempfile::NamedTempFile::new().unwrap();
-        let mut process =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.reopen().unwrap()).spawn().unwrap();
-        Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), process, errors }
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(errors.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        Self {
+            lines: BufReader::new(process.stdout.take().unwrap()).lines(),
+            process,
+            errors,
+        }
     }
 
     /// The next line, or `None` once the process has ended.
     pub fn try_hear(&mut self) -> Option<Value> {
-        self.lines.by_ref().map_while(Result::ok).find_map(|line| serde_json::from_str(line.strip_prefix('@')?).ok())
+        self.lines
+            .by_ref()
+            .map_while(Result::ok)
+            .find_map(|line| serde_json::from_str(line.strip_prefix('@')?).ok())
     }
 
     #[track_caller]
@@ -146,7 +198,12 @@ impl Speaker {
     }
 
     pub fn tell(&mut self, line: &str) {
-        self.process.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+        self.process
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(format!("{line}\n").as_bytes())
+            .unwrap();
     }
 
     pub fn kill(&mut self) {

@@ -24,17 +24,29 @@ impl Host {
     /// A host that has only loopback.
     pub fn alone() -> Self {
         let mut command = Command::new("unshare");
-        command.args(["--net", "--uts", "sh", "-c", "ip link set lo up && hostname localhost && echo && exec cat"]);
+        command.args([
+            "--net",
+            "--uts",
+            "sh",
+            "-c",
+            "ip link set lo up && hostname localhost && echo && exec cat",
+        ]);
         let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let is_up = BufReader::new(holder.stdout.take().unwrap()).lines().next().is_some();
         assert!(is_up, "cannot make a network namespace; this suite needs root");
-        Self { holder, ip: "127.0.0.1".to_owned(), scratch: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
+        Self {
+            holder,
+            ip: "127.0.0.1".to_owned(),
+            scratch: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+        }
     }
 
     /// Hosts on one bridge, which is on the first of them.
     pub fn joined<const N: usize>() -> [Self; N] {
         let mut hosts = [(); N].map(|()| Self::alone());
-        (1..).zip(&mut hosts).for_each(|(number, host)| host.ip = format!("10.0.0.{number}"));
+        (1..)
+            .zip(&mut hosts)
+            .for_each(|(number, host)| host.ip = format!("10.0.0.{number}"));
         let hub = &hosts[0];
         hub.shell(&format!(
             "ip link add hub type bridge && ip address add {}/24 dev hub && ip link set hub up",
@@ -45,7 +57,10 @@ impl Host {
             hub.shell(&format!(
                 "ip link add {port} type veth peer name eth0 netns {holder} && ip link set {port} master hub up"
             ));
-            host.shell(&format!("ip address add {}/24 dev eth0 && ip link set eth0 up", host.ip));
+            host.shell(&format!(
+                "ip address add {}/24 dev eth0 && ip link set eth0 up",
+                host.ip
+            ));
         }
         hosts
     }
@@ -70,7 +85,9 @@ impl Host {
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
-        command.args(["--net", "--uts", "--target", &self.holder.id().to_string()]).arg(program);
+        command
+            .args(["--net", "--uts", "--target", &self.holder.id().to_string()])
+            .arg(program);
         command.current_dir(self.scratch.path()).env_remove("RUST_LOG");
         command
     }

@@ -23,7 +23,12 @@ fn log_queues_and_index_are_identical() {
             let samples = Sample::put_for(peer, &mut random);
             let (log_offset, time) = java.put(&samples);
             clock.set_time(time);
-            assert_eq!(samples::put(&store, &samples)[0].log_offset, log_offset, "{}: {samples:?}", peer.version);
+            assert_eq!(
+                samples::put(&store, &samples)[0].log_offset,
+                log_offset,
+                "{}: {samples:?}",
+                peer.version
+            );
             puts += 1;
             if puts >= 600 && time > *first_time.get_or_insert(time) + 1500 {
                 break;

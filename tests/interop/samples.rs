@@ -45,7 +45,11 @@ impl Sample {
             body: Vec::new(),
             properties: Vec::new(),
             flag: 0,
-            sys_flag: if count == 1 { pick(random, &[0, 0, 0, 0, 0, 0x301, 0x4, 0x8, 0xC]) } else { 0 },
+            sys_flag: if count == 1 {
+                pick(random, &[0, 0, 0, 0, 0, 0x301, 0x4, 0x8, 0xC])
+            } else {
+                0
+            },
             born_ip: pick(random, &["198.51.100.7", "198.51.100.7", "2001:db8::7"]),
             store_ip: pick(random, &["192.0.2.10", "192.0.2.10", "2001:db8::a"]),
             reconsume_times: random.i32(0..3),
@@ -54,7 +58,9 @@ impl Sample {
     }
 
     fn filled(mut self, random: &mut Rng) -> Self {
-        self.body = (0..pick(random, &[0, 10, 100, 400])).map(|_| random.alphanumeric() as u8).collect();
+        self.body = (0..pick(random, &[0, 10, 100, 400]))
+            .map(|_| random.alphanumeric() as u8)
+            .collect();
         self.flag = random.i32(..);
         // `Aa` and `BB` collide, and `polygenelubricants` hashes to the one number that has no absolute value.
         let shared_key = pick(random, &["", "", "", "", "", "Aa", "BB", "订单 🔑", "twice twice"]);
@@ -83,28 +89,43 @@ impl Sample {
 
     fn message(&self) -> Message<'_> {
         let host = |ip: &str, port| std::net::SocketAddr::new(ip.parse().unwrap(), port);
-        let message =
-            Message::new(&self.topic, &self.body).queue(self.queue_id).flag(self.flag).sys_flag(self.sys_flag);
+        let message = Message::new(&self.topic, &self.body)
+            .queue(self.queue_id)
+            .flag(self.flag)
+            .sys_flag(self.sys_flag);
         let message = message
             .born_timestamp(BORN_TIMESTAMP)
             .born_host(host(self.born_ip, 4000))
             .store_host(host(self.store_ip, 10911));
-        self.properties
-            .iter()
-            .fold(message.reconsume_times(self.reconsume_times), |message, (name, value)| message.property(name, value))
+        self.properties.iter().fold(
+            message.reconsume_times(self.reconsume_times),
+            |message, (name, value)| message.property(name, value),
+        )
     }
 
     /// Whether one of Java's answers is this message.
     pub fn is(&self, line: &Value) -> bool {
         let ours = self.for_java();
-        let same_properties = self.properties.iter().all(|(name, value)| line["properties"][name] == *value);
+        let same_properties = self
+            .properties
+            .iter()
+            .all(|(name, value)| line["properties"][name] == *value);
         same_properties
-            && ["topic", "queue_id", "body_base64", "flag", "born_timestamp", "reconsume_times"]
-                .iter()
-                .all(|member| line[member] == ours[member])
+            && [
+                "topic",
+                "queue_id",
+                "body_base64",
+                "flag",
+                "born_timestamp",
+                "reconsume_times",
+            ]
+            .iter()
+            .all(|member| line[member] == ours[member])
     }
 }
 
 pub fn put(store: &Store, samples: &[Sample]) -> Vec<PutReceipt> {
-    store.put_batch(&samples.iter().map(Sample::message).collect::<Vec<_>>()).unwrap()
+    store
+        .put_batch(&samples.iter().map(Sample::message).collect::<Vec<_>>())
+        .unwrap()
 }

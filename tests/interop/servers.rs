@@ -45,20 +45,35 @@ impl Server {
         let output = host.path(format!("{name}.out"));
         let file = File::options().create(true).append(true).open(&output).unwrap();
         let before = fs::read_to_string(&output).unwrap().matches(ready).count();
-        let process = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
-        Self { process, output, ready: (ready, before) }
+        let process = command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn()
+            .unwrap();
+        Self {
+            process,
+            output,
+            ready: (ready, before),
+        }
     }
 
     /// A broker whose store is the host's directory `name`. `more` is flags for ours, and JVM options for Apache's.
     pub fn broker(kind: Kind, host: &Host, name: &str, settings: &str, more: &[&str]) -> Self {
         let (ip, dir) = (&host.ip, host.path(name));
-        let place = format!("bindAddress={ip}\nbrokerIP1={ip}\nbrokerIP2={ip}\nstorePathRootDir={}", dir.display());
+        let place = format!(
+            "bindAddress={ip}\nbrokerIP1={ip}\nbrokerIP2={ip}\nstorePathRootDir={}",
+            dir.display()
+        );
         let conf = conf(host, name, &format!("brokerName=broker-a\n{place}\n{settings}"));
         let (mut command, ready) = match kind {
             Kind::Ours => (host.command(env!("CARGO_BIN_EXE_mqstore")), "\nready\n"),
             Kind::Apaches => {
                 let options = if more.is_empty() { &MODEST[..] } else { more };
-                (host.java(APACHE_5, options, "org.apache.rocketmq.broker.BrokerStartup"), "boot success")
+                (
+                    host.java(APACHE_5, options, "org.apache.rocketmq.broker.BrokerStartup"),
+                    "boot success",
+                )
             }
         };
         if kind == Kind::Ours {
@@ -74,7 +89,11 @@ impl Server {
 
     pub fn name_server(host: &Host, settings: &str) -> Self {
         let mut command = host.java(APACHE_5, &MODEST, "org.apache.rocketmq.namesrv.NamesrvStartup");
-        command.args(conf(host, "namesrv", &format!("bindAddress={}\nlistenPort=9876\n{settings}", host.ip)));
+        command.args(conf(
+            host,
+            "namesrv",
+            &format!("bindAddress={}\nlistenPort=9876\n{settings}", host.ip),
+        ));
         Self::launch(host, "namesrv", command, "boot success")
     }
 
@@ -97,7 +116,11 @@ impl Server {
     #[track_caller]
     pub fn ready(mut self) -> Self {
         wait_until("the server is ready", || {
-            assert!(self.process.try_wait().unwrap().is_none(), "the server has ended: {}", self.output());
+            assert!(
+                self.process.try_wait().unwrap().is_none(),
+                "the server has ended: {}",
+                self.output()
+            );
             self.output().matches(self.ready.0).count() > self.ready.1
         });
         self
@@ -151,7 +174,13 @@ pub fn mqadmin(host: &Host, peer: Peer, arguments: &str) -> String {
     fs::create_dir_all(host.path("conf")).unwrap();
     fs::write(host.path("conf/logback_tools.xml"), "<configuration/>").unwrap();
     let mut command = host.java(peer, &MODEST, "org.apache.rocketmq.tools.command.MQAdminStartup");
-    let output = command.args(arguments.split(' ')).args(["-n", &format!("{}:9876", host.ip)]).output().unwrap();
+    let output = command
+        .args(arguments.split(' '))
+        .args(["-n", &format!("{}:9876", host.ip)])
+        .output()
+        .unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
+    text.lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n")
+        .collect()
 }

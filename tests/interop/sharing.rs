@@ -22,11 +22,27 @@ fn puts(peer: Peer, seed: u64, count: usize) -> Vec<Vec<Sample>> {
 fn take_over() {
     let Ok(job) = std::env::var(JOB) else { return };
     let (version, seed, dir): (String, u64, String) = serde_json::from_str(&job).unwrap();
-    let (peer, quick) = (if version == ROCKETMQ_4.version { ROCKETMQ_4 } else { ROCKETMQ_5 }, Duration::from_millis(3));
-    let config = config(peer).flush_mode(if seed % 2 == 0 { FlushMode::Sync } else { FlushMode::Async });
-    let store =
-        Store::open(dir, config.flush_interval(quick).checkpoint_interval(quick).index_checkpoint_interval(3 * quick))
-            .unwrap();
+    let (peer, quick) = (
+        if version == ROCKETMQ_4.version {
+            ROCKETMQ_4
+        } else {
+            ROCKETMQ_5
+        },
+        Duration::from_millis(3),
+    );
+    let config = config(peer).flush_mode(if seed % 2 == 0 {
+        FlushMode::Sync
+    } else {
+        FlushMode::Async
+    });
+    let store = Store::open(
+        dir,
+        config
+            .flush_interval(quick)
+            .checkpoint_interval(quick)
+            .index_checkpoint_interval(3 * quick),
+    )
+    .unwrap();
     for (samples, _) in puts(peer, seed, 1000).iter().zip(std::io::stdin().lines()) {
         samples::put(&store, samples);
         println!("\n@{{}}");
@@ -54,7 +70,12 @@ enum Side {
 impl Side {
     fn ours(peer: Peer, seed: u64, dir: &Path) -> Self {
         let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-        command.args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--nocapture"]);
+        command.args([
+            "--exact",
+            std::thread::current().name().unwrap(),
+            "--include-ignored",
+            "--nocapture",
+        ]);
         command.env(JOB, serde_json::json!([peer.version, seed, dir]).to_string());
         Self::Ours(Speaker::start(command))
     }
@@ -97,15 +118,27 @@ impl History {
 
 /// Each round we append and stop or are killed, and then Java does. Each must find all that the other left.
 fn back_and_forth(peer: Peer, settings: &[&str], rounds: u64) {
-    let (dir, mut history) = (scratch(), History { samples: Vec::new(), acknowledged: 0 });
+    let (dir, mut history) = (
+        scratch(),
+        History {
+            samples: Vec::new(),
+            acknowledged: 0,
+        },
+    );
     let dir = dir.path();
     for round in 0..rounds {
         let ours = puts(peer, 100 + round, 130);
         if round % 2 == 0 {
-            history.add(kill_among_puts(Side::ours(peer, 100 + round, dir), &ours, 120), &ours[..120]);
+            history.add(
+                kill_among_puts(Side::ours(peer, 100 + round, dir), &ours, 120),
+                &ours[..120],
+            );
         } else {
             let store = Store::open(dir, config(peer)).unwrap();
-            assert!(store.recovery().adopted, "our checkpoint from before Java ran was trusted");
+            assert!(
+                store.recovery().adopted,
+                "our checkpoint from before Java ran was trusted"
+            );
             ours.iter().for_each(|samples| _ = samples::put(&store, samples));
             history.add(ours.concat(), &ours);
         }
@@ -157,9 +190,15 @@ fn we_are_refused_while_java_holds_the_directory() {
     for peer in [ROCKETMQ_5, ROCKETMQ_4] {
         let dir = scratch();
         let java = Java::start(peer, dir.path(), &[]);
-        assert!(matches!(Store::open(dir.path(), config(peer)), Err(Error::Locked { .. })));
+        assert!(matches!(
+            Store::open(dir.path(), config(peer)),
+            Err(Error::Locked { .. })
+        ));
         assert_eq!(
-            Store::open_read_only(dir.path(), config(peer)).unwrap().recovery().shutdown,
+            Store::open_read_only(dir.path(), config(peer))
+                .unwrap()
+                .recovery()
+                .shutdown,
             mqstore::Shutdown::Running
         );
         java.close();
@@ -174,7 +213,13 @@ fn java_started_on_our_live_store_costs_no_message() {
         let (dir, mut sent, mut puts) = (scratch(), Vec::new(), puts(peer, 1, 1000).into_iter());
         let clock = crate::support::seams::Steered::new();
         let store = Store::open(dir.path(), config(peer).flush_mode(FlushMode::Sync).seam(clock.clone())).unwrap();
-        let mut put = || sent.extend(puts.next().inspect(|samples| _ = samples::put(&store, samples)).unwrap());
+        let mut put = || {
+            sent.extend(
+                puts.next()
+                    .inspect(|samples| _ = samples::put(&store, samples))
+                    .unwrap(),
+            )
+        };
         let started = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
         // Far enough into a file that the next one is there, and empty.
         while store.status().written < 5 * LOG_FILE || store.status().written % LOG_FILE < LOG_FILE / 2 {
@@ -183,8 +228,11 @@ fn java_started_on_our_live_store_costs_no_message() {
             put();
         }
         store.checkpoint().unwrap();
-        let next =
-            format!("{}/commitlog/{:020}", dir.path().display(), store.status().written.next_multiple_of(LOG_FILE));
+        let next = format!(
+            "{}/commitlog/{:020}",
+            dir.path().display(),
+            store.status().written.next_multiple_of(LOG_FILE)
+        );
         wait_until("the next file is there", || Path::new(&next).exists());
 
         let refusal = Java::launch(peer, dir.path(), &[]).0.try_hear().unwrap();
@@ -210,7 +258,10 @@ fn java_reads_a_repaired_store_to_its_end() {
     for (peer, settings) in [(ROCKETMQ_5, &[WITH_CRC, VERIFYING][..]), (ROCKETMQ_4, &[])] {
         let dir = scratch();
         let store = Store::open(dir.path(), config(peer)).unwrap();
-        let receipts: Vec<_> = puts(peer, 2, 400).iter().flat_map(|samples| samples::put(&store, samples)).collect();
+        let receipts: Vec<_> = puts(peer, 2, 400)
+            .iter()
+            .flat_map(|samples| samples::put(&store, samples))
+            .collect();
         let (queues, log_end) = (store.queues().unwrap(), store.status().written);
         store.close().unwrap();
         let file = |number: u64| dir.path().join(format!("commitlog/{:020}", number * LOG_FILE));
@@ -221,14 +272,23 @@ fn java_reads_a_repaired_store_to_its_end() {
         assert_eq!(repair.holes.len(), 3);
 
         // Without queues or a checkpoint, Java has only the log to go by, and checks all of it.
-        ["consumequeue", "index"].iter().for_each(|kind| std::fs::remove_dir_all(dir.path().join(kind)).unwrap());
-        ["abort", "checkpoint"].iter().for_each(|name| std::fs::write(dir.path().join(name), "").unwrap());
+        ["consumequeue", "index"]
+            .iter()
+            .for_each(|kind| std::fs::remove_dir_all(dir.path().join(kind)).unwrap());
+        ["abort", "checkpoint"]
+            .iter()
+            .for_each(|name| std::fs::write(dir.path().join(name), "").unwrap());
         let answers = Java::start(peer, dir.path(), settings).answers();
         assert_eq!(answers[0]["max_physical_offset"], log_end);
-        let javas_queues =
-            answers.iter().filter(|line| line["type"] == "queue").map(|line| line["max_offset"].as_u64().unwrap());
+        let javas_queues = answers
+            .iter()
+            .filter(|line| line["type"] == "queue")
+            .map(|line| line["max_offset"].as_u64().unwrap());
         assert!(javas_queues.eq(queues.iter().map(|queue| queue.offsets.end)));
-        let intact = records(&answers).into_values().filter(|line| line["prepared_transaction_offset"] == 0).count();
+        let intact = records(&answers)
+            .into_values()
+            .filter(|line| line["prepared_transaction_offset"] == 0)
+            .count();
         assert_eq!(intact as u64, repair.intact_records);
     }
 }
@@ -248,7 +308,9 @@ fn a_scan_follows_java_as_it_writes() {
                 let is_sample = |record: mqstore::Record<'_>| {
                     assert_eq!((record.topic(), record.body()), (&*sample.topic, &*sample.body))
                 };
-                wait_until("Java has put it", || scan.next_record().unwrap().map(is_sample).is_some());
+                wait_until("Java has put it", || {
+                    scan.next_record().unwrap().map(is_sample).is_some()
+                });
             }
         });
         assert!(scan.log_offset() > 5 * LOG_FILE);

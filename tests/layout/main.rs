@@ -20,9 +20,21 @@ fn layout_dir() -> PathBuf {
 
 fn write_sample(dir: &Path) {
     let clock = Steered::at(NOON);
-    let config = Config::default().log_file_size(1024).queue_file_size(100).index_slots(7).index_entries(20);
-    let store = Store::open(dir, on_demand(untimed(config)).offset_flush_interval(NEVER).seam(clock.clone())).unwrap();
-    store.set_topic("prices", &TopicOptions::default().queues(1).compact(true)).unwrap();
+    let config = Config::default()
+        .log_file_size(1024)
+        .queue_file_size(100)
+        .index_slots(7)
+        .index_entries(20);
+    let store = Store::open(
+        dir,
+        on_demand(untimed(config))
+            .offset_flush_interval(NEVER)
+            .seam(clock.clone()),
+    )
+    .unwrap();
+    store
+        .set_topic("prices", &TopicOptions::default().queues(1).compact(true))
+        .unwrap();
     let order = |body| Message::new("orders", body).tag("eu").key("order-7");
     let price = |body, key| Message::new("prices", body).key(key);
     let messages = [
@@ -40,7 +52,10 @@ fn write_sample(dir: &Path) {
     }
     store.delete_topic("drafts").unwrap();
     store.compact().unwrap();
-    store.create_group("billing").and_then(|()| store.commit_offset("billing", "orders", 0, 2)).unwrap();
+    store
+        .create_group("billing")
+        .and_then(|()| store.commit_offset("billing", "orders", 0, 2))
+        .unwrap();
     store.close().unwrap();
 }
 
@@ -50,7 +65,10 @@ fn items(path: &Path) -> Vec<DumpItem> {
         items.push(item);
         ControlFlow::Continue(())
     };
-    Dump::open(path, None, &Config::default()).unwrap().visit(0, gather).unwrap();
+    Dump::open(path, None, &Config::default())
+        .unwrap()
+        .visit(0, gather)
+        .unwrap();
     items
 }
 
@@ -66,7 +84,9 @@ fn the_sample_is_what_the_code_writes() {
     assert_eq!(kept.len(), written.len());
     // The token is random, and an index file is named in the local time zone.
     let steady_fields = |dir: &Path| {
-        let fields = items(&dir.join("mqstore.checkpoint")).into_iter().flat_map(|item| item.fields);
+        let fields = items(&dir.join("mqstore.checkpoint"))
+            .into_iter()
+            .flat_map(|item| item.fields);
         fields
             .filter(|field| !["token", "crc", "first_index_file", "last_index_file"].contains(&field.name))
             .collect::<Vec<_>>()
@@ -89,11 +109,17 @@ fn the_sample_opens_whole() {
     let report = store.recovery();
     assert!(report.shutdown == Shutdown::Clean && !(report.adopted || report.queues_rebuilt || report.index_rebuilt));
     assert_eq!(
-        (bodies(&store, "orders", 0).join(" "), bodies(&store, "prices", 0).join(" ")),
+        (
+            bodies(&store, "orders", 0).join(" "),
+            bodies(&store, "prices", 0).join(" ")
+        ),
         ("created paid shipped".into(), "2.80 3.20".into())
     );
     assert_eq!(
-        (store.topic("drafts").unwrap(), store.committed_offset("billing", "orders", 0).unwrap()),
+        (
+            store.topic("drafts").unwrap(),
+            store.committed_offset("billing", "orders", 0).unwrap()
+        ),
         (None, Some(2))
     );
 }
@@ -110,7 +136,10 @@ fn the_pages_show_what_is_in_the_sample() {
 fn the_byte_tables_have_every_field_where_it_is() {
     let (sample, copy) = (layout_dir().join("sample"), scratch());
     mqstore::backup(&sample, copy.path(), &Config::default(), |_| ()).unwrap();
-    let paths = contents(&sample).into_keys().map(|path| sample.join(path)).chain([copy.path().join("mqstore/backup")]);
+    let paths = contents(&sample)
+        .into_keys()
+        .map(|path| sample.join(path))
+        .chain([copy.path().join("mqstore/backup")]);
     let fields: Vec<_> = paths
         .flat_map(|path| items(&path))
         .flat_map(|item| item.fields)
@@ -119,19 +148,30 @@ fn the_byte_tables_have_every_field_where_it_is() {
     let mut listed = BTreeSet::from(["content".to_owned()]);
     for page in names_in(layout_dir()).iter().filter(|name| name.ends_with(".md")) {
         for line in std::fs::read_to_string(layout_dir().join(page)).unwrap().lines() {
-            let ["", at, len, name, _, ""] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else { continue };
-            let Some(name) = name.strip_prefix('`').and_then(|name| name.strip_suffix('`')) else { continue };
+            let ["", at, len, name, _, ""] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            let Some(name) = name.strip_prefix('`').and_then(|name| name.strip_suffix('`')) else {
+                continue;
+            };
             let agrees = |stated: &str, found: usize| stated.parse().ok().is_none_or(|stated: usize| stated == found);
             let is_there = fields
                 .iter()
                 .any(|field| field.name == name && agrees(at, field.range.start) && agrees(len, field.range.len()));
             // The sample has no tombstone.
-            assert!(is_there || ["tombstones_below", "applied_at"].contains(&name), "{page}: {line}");
+            assert!(
+                is_there || ["tombstones_below", "applied_at"].contains(&name),
+                "{page}: {line}"
+            );
             listed.insert(name.to_owned());
         }
     }
     assert_eq!(
-        fields.iter().map(|field| field.name).filter(|name| !listed.contains(*name)).collect::<BTreeSet<_>>(),
+        fields
+            .iter()
+            .map(|field| field.name)
+            .filter(|name| !listed.contains(*name))
+            .collect::<BTreeSet<_>>(),
         BTreeSet::new()
     );
 }

@@ -34,7 +34,10 @@ fn a_bad_message_is_refused_by_name_and_takes_no_offset() {
         (message().prepared_transaction_offset(-1), "negative"),
     ];
     for (bad, named) in cases {
-        for error in [store.put(&bad).unwrap_err(), store.put_batch(&[message(), bad]).unwrap_err()] {
+        for error in [
+            store.put(&bad).unwrap_err(),
+            store.put_batch(&[message(), bad]).unwrap_err(),
+        ] {
             assert!(
                 matches!(error, Error::InvalidMessage { .. } | Error::TooLarge { .. })
                     && error.to_string().contains(named),
@@ -43,8 +46,21 @@ fn a_bad_message_is_refused_by_name_and_takes_no_offset() {
         }
     }
     let error = store.put_batch(&vec![Message::new("t", &body[..3000]); 3]).unwrap_err();
-    assert!(matches!(error, Error::TooLarge { what: "batch", limit: 8184, .. }), "{error}");
-    assert_eq!((store.status().written, store.put(&message()).unwrap().queue_offset), (0, 0));
+    assert!(
+        matches!(
+            error,
+            Error::TooLarge {
+                what: "batch",
+                limit: 8184,
+                ..
+            }
+        ),
+        "{error}"
+    );
+    assert_eq!(
+        (store.status().written, store.put(&message()).unwrap().queue_offset),
+        (0, 0)
+    );
 }
 
 #[test]
@@ -77,7 +93,10 @@ fn a_setting_that_makes_no_sense_is_refused_before_anything_is_created() {
     let dir = scratch();
     for (config, setting) in cases {
         let error = Store::open(dir.path().join("new"), config).unwrap_err();
-        assert!(matches!(error, Error::InvalidSetting { key, .. } if key == setting), "{error}");
+        assert!(
+            matches!(error, Error::InvalidSetting { key, .. } if key == setting),
+            "{error}"
+        );
         assert!(names_in(dir.path()).is_empty());
     }
 }
@@ -97,21 +116,35 @@ fn keys_from_tuning_guides_are_honoured_or_explained() {
     assert_eq!(config.set("mapedFileSizeCommitLog", "64 KiB").unwrap(), None);
     assert!(matches!(
         config.set("flushDiskType", "sometimes"),
-        Err(Error::InvalidSetting { key: "flushDiskType", .. })
+        Err(Error::InvalidSetting {
+            key: "flushDiskType",
+            ..
+        })
     ));
-    assert!(matches!(config.set("maxMessageSize", "-1"), Err(Error::InvalidSetting { .. })));
-    assert!(matches!(config.set("brokerName", "a"), Err(Error::UnknownSetting { .. })));
+    assert!(matches!(
+        config.set("maxMessageSize", "-1"),
+        Err(Error::InvalidSetting { .. })
+    ));
+    assert!(matches!(
+        config.set("brokerName", "a"),
+        Err(Error::UnknownSetting { .. })
+    ));
 
     let dir = scratch();
     let status = Store::open(dir.path(), config).unwrap().status();
-    assert_eq!((status.flush_mode, status.log_file_size), (mqstore::FlushMode::Pool, 65536));
+    assert_eq!(
+        (status.flush_mode, status.log_file_size),
+        (mqstore::FlushMode::Pool, 65536)
+    );
 }
 
 #[test]
 fn the_settings_page_lists_every_setting() {
     let page = include_str!("../../docs/settings.md");
     assert_eq!(
-        Config::setting_names().filter(|name| !page.contains(&format!("| `{name}` |"))).collect::<Vec<_>>(),
+        Config::setting_names()
+            .filter(|name| !page.contains(&format!("| `{name}` |")))
+            .collect::<Vec<_>>(),
         [""; 0]
     );
 }

@@ -20,19 +20,30 @@ fn open(dir: &Path, config: &Config) -> Store {
 }
 
 fn keeping_an_hour(clock: &Arc<Steered>) -> Config {
-    on_demand(tiny()).retention(Some(HOUR)).tombstone_grace(HOUR).seam(clock.clone())
+    on_demand(tiny())
+        .retention(Some(HOUR))
+        .tombstone_grace(HOUR)
+        .seam(clock.clone())
 }
 
 fn put(store: &Store, key: &str, body: &str) -> u64 {
     store
-        .put(&Message::new("t", body).key(key).tag(if body.len().is_multiple_of(2) { "even" } else { "odd" }))
+        .put(
+            &Message::new("t", body)
+                .key(key)
+                .tag(if body.len().is_multiple_of(2) { "even" } else { "odd" }),
+        )
         .unwrap()
         .queue_offset
 }
 
 fn messages(store: &Store) -> Vec<(u64, String, String)> {
     read_queue(store, "t", 0, |record| {
-        (record.queue_offset(), record.keys().collect(), String::from_utf8_lossy(record.body()).into_owned())
+        (
+            record.queue_offset(),
+            record.keys().collect(),
+            String::from_utf8_lossy(record.body()).into_owned(),
+        )
     })
 }
 
@@ -42,14 +53,20 @@ fn offsets(store: &Store) -> Vec<u64> {
 
 fn segments(dir: &Path) -> Vec<PathBuf> {
     let dir = dir.join("mqstore/compacted/t/0");
-    names_in(&dir).iter().filter(|name| *name != "manifest").map(|name| dir.join(name)).collect()
+    names_in(&dir)
+        .iter()
+        .filter(|name| *name != "manifest")
+        .map(|name| dir.join(name))
+        .collect()
 }
 
 #[test]
 fn the_newest_of_each_key_is_kept_in_order_with_far_more_keys_than_fit_in_memory() {
     for seed in 0..8 {
         let (dir, clock, mut random) = (scratch(), Steered::at(NOON), Rng::with_seed(seed));
-        let config = keeping_an_hour(&clock).compaction_memory(1024).tombstone_grace(Duration::ZERO);
+        let config = keeping_an_hour(&clock)
+            .compaction_memory(1024)
+            .tombstone_grace(Duration::ZERO);
         let (mut store, mut newest) = (open(dir.path(), &config), BTreeMap::new());
         for round in 1..8 {
             for _ in 0..random.usize(..300) {
@@ -61,22 +78,34 @@ fn the_newest_of_each_key_is_kept_in_order_with_far_more_keys_than_fit_in_memory
                 1 => store = (store.close().unwrap(), open(dir.path(), &config)).1,
                 _ => drop(store.compact().unwrap()),
             }
-            let replayed: BTreeMap<_, _> =
-                messages(&store).into_iter().map(|message| (message.1.clone(), message)).collect();
+            let replayed: BTreeMap<_, _> = messages(&store)
+                .into_iter()
+                .map(|message| (message.1.clone(), message))
+                .collect();
             assert!(
-                replayed.values().filter(|m| !m.2.is_empty()).eq(newest.values().filter(|m| !m.2.is_empty())),
+                replayed
+                    .values()
+                    .filter(|m| !m.2.is_empty())
+                    .eq(newest.values().filter(|m| !m.2.is_empty())),
                 "seed {seed}"
             );
         }
         let report = store.compact().unwrap();
         let mut expected: Vec<_> = newest.into_values().filter(|message| !message.2.is_empty()).collect();
         expected.sort();
-        assert_eq!((report.kept_messages, messages(&store)), (expected.len() as u64, expected.clone()), "seed {seed}");
+        assert_eq!(
+            (report.kept_messages, messages(&store)),
+            (expected.len() as u64, expected.clone()),
+            "seed {seed}"
+        );
         clock.set_time(NOON + 100 * HOUR_MS);
         assert_eq!(store.clean().unwrap().log_start, store.status().written);
         store.close().unwrap();
         mqstore::rebuild(dir.path(), &config, |_| ()).unwrap();
-        assert_eq!(messages(&Store::open_read_only(dir.path(), config.clone()).unwrap()), expected);
+        assert_eq!(
+            messages(&Store::open_read_only(dir.path(), config.clone()).unwrap()),
+            expected
+        );
         assert_verifies(dir.path(), &config);
     }
 }
@@ -104,8 +133,17 @@ fn a_get_crosses_into_the_log_within_its_limits_and_filter() {
                 .unwrap();
             sent.extend(bytes);
         }
-        assert_eq!(sent, batch.iter().flat_map(|record| record.as_bytes().to_vec()).collect::<Vec<_>>());
-        (batch.iter().map(|record| record.queue_offset()).collect::<Vec<_>>(), batch.next_offset())
+        assert_eq!(
+            sent,
+            batch
+                .iter()
+                .flat_map(|record| record.as_bytes().to_vec())
+                .collect::<Vec<_>>()
+        );
+        (
+            batch.iter().map(|record| record.queue_offset()).collect::<Vec<_>>(),
+            batch.next_offset(),
+        )
     };
     let all = GetOptions::default;
     assert_eq!(get(0, all()), (vec![1, 2, 4, 5], 6));
@@ -115,7 +153,10 @@ fn a_get_crosses_into_the_log_within_its_limits_and_filter() {
     assert_eq!(get(4, all().max_bytes(1)), (vec![4], 5));
     assert_eq!(get(0, all().tags(TagFilter::parse("even"))), (vec![1, 4, 5], 6));
     assert_eq!(store.offset_by_time("t", 0, NOON + 3, TimeBound::Upper).unwrap(), 2);
-    assert_eq!(get(store.offset_by_time("t", 0, NOON + 3, TimeBound::Lower).unwrap(), all()).0, [4, 5]);
+    assert_eq!(
+        get(store.offset_by_time("t", 0, NOON + 3, TimeBound::Lower).unwrap(), all()).0,
+        [4, 5]
+    );
 }
 
 #[test]
@@ -157,7 +198,12 @@ fn compacted_data_goes_only_when_that_is_asked_for() {
         |store| store.purge_topic("t").unwrap(),
         |store| store.delete_topic("t").unwrap(),
         |store| {
-            drop(store.set_topic("t", &TopicOptions::default().compact(false)).and_then(|_| store.clean()).unwrap())
+            drop(
+                store
+                    .set_topic("t", &TopicOptions::default().compact(false))
+                    .and_then(|_| store.clean())
+                    .unwrap(),
+            )
         },
     ];
     for end in ends {
@@ -169,7 +215,10 @@ fn compacted_data_goes_only_when_that_is_asked_for() {
         assert_eq!(offsets(&store), [0, 1]);
         end(&store);
         assert_eq!(
-            (store.queue_range("t", 0).unwrap(), names_in(copy.path().join("mqstore/compacted")).len()),
+            (
+                store.queue_range("t", 0).unwrap(),
+                names_in(copy.path().join("mqstore/compacted")).len()
+            ),
             (2..2, 0)
         );
     }
@@ -185,7 +234,10 @@ fn readers_see_every_key_while_retention_and_compaction_run() {
         let (mut from, mut keys, end) = (0, [false; 20], store.queue_range("t", 0).unwrap().end);
         while from < end {
             let batch = store.get("t", 0, from, &GetOptions::default()).unwrap();
-            assert!(matches!(batch.status(), GetStatus::Found | GetStatus::NothingMatched), "{from}: {batch:?}");
+            assert!(
+                matches!(batch.status(), GetStatus::Found | GetStatus::NothingMatched),
+                "{from}: {batch:?}"
+            );
             batch
                 .iter()
                 .filter(|record| record.queue_offset() < 20)
@@ -195,7 +247,11 @@ fn readers_see_every_key_while_retention_and_compaction_run() {
         assert_eq!(keys, [true; 20]);
     };
     std::thread::scope(|scope| {
-        scope.spawn(|| std::iter::repeat_with(|| replay(&store)).take_while(|()| !is_done.load(SeqCst)).count());
+        scope.spawn(|| {
+            std::iter::repeat_with(|| replay(&store))
+                .take_while(|()| !is_done.load(SeqCst))
+                .count()
+        });
         scope.spawn(|| {
             while !is_done.load(SeqCst) {
                 replay(&Store::open_read_only(dir.path(), config.clone()).unwrap());
@@ -204,14 +260,22 @@ fn readers_see_every_key_while_retention_and_compaction_run() {
         let _stop = SetOnDrop(&is_done);
         for n in 0..6000 {
             put(&store, &format!("k{}", 20 + n % 20), "later");
-            wait_until("retention has kept up", || store.status().written - store.status().log_start <= 5 * LOG_FILE);
+            wait_until("retention has kept up", || {
+                store.status().written - store.status().log_start <= 5 * LOG_FILE
+            });
             if n % 1000 == 0 {
                 store.compact().unwrap();
             }
         }
     });
     store.close().unwrap();
-    assert!(segments(dir.path()).iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() < 5 * LOG_FILE);
+    assert!(
+        segments(dir.path())
+            .iter()
+            .map(|path| path.metadata().unwrap().len())
+            .sum::<u64>()
+            < 5 * LOG_FILE
+    );
 }
 
 #[test]
@@ -231,21 +295,41 @@ fn damage_in_compacted_data_is_reported_and_repaired() {
     let Err(Error::Damaged { damage, resume_at, .. }) = store.get("t", 0, 5, &GetOptions::default()) else {
         panic!("no damage")
     };
-    assert_eq!((&damage.path, damage.file_offset, resume_at), (segment, 12 + 5 * size, Some(6)));
+    assert_eq!(
+        (&damage.path, damage.file_offset, resume_at),
+        (segment, 12 + 5 * size, Some(6))
+    );
     put(&store, "k000", "newer");
     assert!(matches!(store.compact(), Err(Error::Damaged { .. })));
     store.close().unwrap();
     assert_eq!(mqstore::verify(dir.path(), &config, |_| ()).unwrap().damage, [damage]);
-    assert!(matches!(mqstore::backup(dir.path(), scratch().path(), &config, |_| ()), Err(Error::Damaged { .. })));
+    assert!(matches!(
+        mqstore::backup(dir.path(), scratch().path(), &config, |_| ()),
+        Err(Error::Damaged { .. })
+    ));
 
-    assert_eq!(mqstore::repair(dir.path(), &config, |_| ()).unwrap().lost[0].offsets, 5..6);
+    assert_eq!(
+        mqstore::repair(dir.path(), &config, |_| ()).unwrap().lost[0].offsets,
+        5..6
+    );
     assert_verifies(dir.path(), &config);
     assert_eq!(names_in(dir.path().join("mqstore/saved")).len(), 1);
-    assert!(offsets(&Store::open(dir.path(), config).unwrap()).into_iter().eq((0..401).filter(|&n| n != 5)));
+    assert!(
+        offsets(&Store::open(dir.path(), config).unwrap())
+            .into_iter()
+            .eq((0..401).filter(|&n| n != 5))
+    );
 }
 
 fn store_size(dir: &Path) -> u64 {
-    Store::open_read_only(dir, tiny()).unwrap().get_at(0).unwrap().unwrap().record().as_bytes().len() as u64
+    Store::open_read_only(dir, tiny())
+        .unwrap()
+        .get_at(0)
+        .unwrap()
+        .unwrap()
+        .record()
+        .as_bytes()
+        .len() as u64
 }
 
 #[test]
@@ -258,7 +342,10 @@ fn a_log_file_whose_messages_cannot_be_saved_stays() {
         call.path.ends_with("manifest.tmp") && matches!(call.op, mqstore::seam::Op::Write(_))
     });
     assert!(matches!(store.clean(), Err(Error::DiskFull { .. })));
-    assert_eq!((store.status().log_start, store.clean().unwrap().log_start), (0, LOG_FILE));
+    assert_eq!(
+        (store.status().log_start, store.clean().unwrap().log_start),
+        (0, LOG_FILE)
+    );
     assert_eq!((offsets(&store), segments(dir.path()).len()), (vec![0], 1));
 }
 
@@ -266,7 +353,10 @@ fn a_log_file_whose_messages_cannot_be_saved_stays() {
 fn a_damaged_topics_file_never_costs_a_compacted_topic_its_messages() {
     for (junk, has_bak) in [("{", true), ("", true), ("", false)] {
         let (dir, clock) = (scratch(), Steered::at(NOON));
-        Store::open(dir.path(), tiny()).unwrap().set_topic("t", &TopicOptions::default()).unwrap();
+        Store::open(dir.path(), tiny())
+            .unwrap()
+            .set_topic("t", &TopicOptions::default())
+            .unwrap();
         put(&open(dir.path(), &keeping_an_hour(&clock)), "a", "1");
         std::fs::write(dir.path().join("config/topics.json"), junk).unwrap();
         if !has_bak {
@@ -287,9 +377,17 @@ fn room_is_kept_for_compaction_and_a_backlog_needs_no_more() {
     let (dir, seam) = (scratch(), Steered::at(NOON));
     let store = open(dir.path(), &keeping_an_hour(&seam));
     (0..800).for_each(|_| _ = put(&store, "a", "again"));
-    seam.set_space(mqstore::seam::Space { used: 1 << 30, free: 3 * LOG_FILE - 1 });
-    let refusal = (0..800).find_map(|_| store.put(&Message::new("t", "x").key("a")).err()).unwrap();
-    assert!(refusal.to_string().contains("compacted topics need 16384 bytes"), "{refusal}");
+    seam.set_space(mqstore::seam::Space {
+        used: 1 << 30,
+        free: 3 * LOG_FILE - 1,
+    });
+    let refusal = (0..800)
+        .find_map(|_| store.put(&Message::new("t", "x").key("a")).err())
+        .unwrap();
+    assert!(
+        refusal.to_string().contains("compacted topics need 16384 bytes"),
+        "{refusal}"
+    );
     seam.set_time(NOON + HOUR_MS);
     let is_segment = |call: &mqstore::seam::Call<'_>| call.path.to_string_lossy().contains("compacted");
     seam.fail(usize::MAX, libc::ENOSPC, move |call| {

@@ -41,7 +41,10 @@ fn produce(store: &Store, producer: usize) {
                     .is_empty()
             ),
             2 => assert_eq!(store.query("t", &name, &QueryOptions::default()).unwrap().len(), 1),
-            3 => assert_eq!(store.get_at(receipt.log_offset).unwrap().unwrap().record().body(), body.as_bytes()),
+            3 => assert_eq!(
+                store.get_at(receipt.log_offset).unwrap().unwrap().record().body(),
+                body.as_bytes()
+            ),
             _ => {}
         }
     }
@@ -69,7 +72,11 @@ fn consume(store: &Store, queue: usize, blocking: bool) {
 #[test]
 fn readers_see_every_message_once_and_in_order() {
     let quick = Duration::from_millis(3);
-    let base = Config::default().log_file_size(65536).queue_file_size(2000).index_slots(101).index_entries(1500);
+    let base = Config::default()
+        .log_file_size(65536)
+        .queue_file_size(2000)
+        .index_slots(101)
+        .index_entries(1500);
     let base = base
         .pool_size(16384)
         .max_backlog_size(8192)
@@ -77,8 +84,10 @@ fn readers_see_every_message_once_and_in_order() {
         .commit_interval(quick)
         .commit_least_pages(0)
         .checkpoint_interval(quick);
-    for config in
-        MODES.map(|mode| base.clone().flush_mode(mode)).into_iter().chain([base.clone().write_without_mmap(true)])
+    for config in MODES
+        .map(|mode| base.clone().flush_mode(mode))
+        .into_iter()
+        .chain([base.clone().write_without_mmap(true)])
     {
         let dir = scratch();
         let store = Store::open(dir.path(), config.clone()).unwrap();
@@ -112,6 +121,9 @@ fn a_close_under_load_keeps_every_put_that_returned() {
             producers.into_iter().map(|producer| producer.join().unwrap()).sum()
         });
         let store = Store::open(dir.path(), Config::default()).unwrap();
-        assert_eq!((store.recovery().replayed_records, bodies(&store, "t", 0).len()), (0, stored));
+        assert_eq!(
+            (store.recovery().replayed_records, bodies(&store, "t", 0).len()),
+            (0, stored)
+        );
     }
 }

@@ -15,22 +15,38 @@ fn try_items(dir: &Path, bytes: &[u8], kind: Option<FileKind>) -> mqstore::Resul
         items.push(item);
         ControlFlow::Continue(())
     };
-    Dump::open(path, kind, &Config::default())?.visit(0, gather).map(|()| items)
+    Dump::open(path, kind, &Config::default())?
+        .visit(0, gather)
+        .map(|()| items)
 }
 
 fn faults(items: &[DumpItem]) -> Vec<u64> {
-    items.iter().filter_map(|item| Some(item.fault.as_ref()?.file_offset)).collect()
+    items
+        .iter()
+        .filter_map(|item| Some(item.fault.as_ref()?.file_offset))
+        .collect()
 }
 
 /// The second file of a log, and where its third record is.
 fn log_file(dir: &Path) -> (Vec<u8>, std::ops::Range<usize>) {
     let store = Store::open(dir.join("store"), tiny()).unwrap();
     let receipts: Vec<_> = (0..100)
-        .map(|n| store.put(&Message::new("topic", "some body").tag("tag").key(&format!("k{n}"))).unwrap())
+        .map(|n| {
+            store
+                .put(&Message::new("topic", "some body").tag("tag").key(&format!("k{n}")))
+                .unwrap()
+        })
         .collect();
-    let third = receipts.iter().filter(|receipt| receipt.log_offset >= LOG_FILE).nth(2).unwrap();
+    let third = receipts
+        .iter()
+        .filter(|receipt| receipt.log_offset >= LOG_FILE)
+        .nth(2)
+        .unwrap();
     let (path, start) = log_place(&dir.join("store"), third.log_offset);
-    (std::fs::read(path).unwrap(), start as usize..start as usize + third.size as usize)
+    (
+        std::fs::read(path).unwrap(),
+        start as usize..start as usize + third.size as usize,
+    )
 }
 
 #[test]
@@ -53,7 +69,10 @@ fn a_torn_or_truncated_record_is_bad_from_where_it_stops() {
     let dir = scratch();
     let (bytes, record) = log_file(dir.path());
     for end in record.start + 8..record.end {
-        assert_eq!(faults(&try_items(dir.path(), &bytes[..end], None).unwrap()), [end as u64]);
+        assert_eq!(
+            faults(&try_items(dir.path(), &bytes[..end], None).unwrap()),
+            [end as u64]
+        );
         if bytes[end - 1] != 0 {
             let torn = [&bytes[..end], &[0; 1000]].concat();
             assert_eq!(faults(&try_items(dir.path(), &torn, None).unwrap()), [end as u64]);
@@ -61,7 +80,10 @@ fn a_torn_or_truncated_record_is_bad_from_where_it_stops() {
     }
     let mut unfinished = bytes[..record.end].to_vec();
     unfinished[record.start..record.start + 8].fill(0);
-    assert_eq!(faults(&try_items(dir.path(), &unfinished, None).unwrap()), [record.start as u64]);
+    assert_eq!(
+        faults(&try_items(dir.path(), &unfinished, None).unwrap()),
+        [record.start as u64]
+    );
     assert_eq!(
         try_items(dir.path(), &bytes[record.start + 50..], None).unwrap()[1].number,
         Some(LOG_FILE + record.end as u64)
@@ -87,32 +109,55 @@ fn every_kind_of_file_is_recognised_without_its_name_and_no_damage_makes_a_dump_
     ];
     for (path, bytes) in contents(&Path::new(env!("CARGO_MANIFEST_DIR")).join("store-layout/sample")) {
         let in_place = Dump::open(
-            Path::new(env!("CARGO_MANIFEST_DIR")).join("store-layout/sample").join(&path),
+            Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("store-layout/sample")
+                .join(&path),
             None,
             &Config::default(),
         )
         .unwrap();
         if path != Path::new("lock") {
-            assert_eq!(faults(&try_items(dir.path(), &bytes, None).unwrap()), [0; 0], "{path:?}");
             assert_eq!(
-                Dump::open(dir.path().join("unnamed"), None, &Config::default()).unwrap().kind(),
+                faults(&try_items(dir.path(), &bytes, None).unwrap()),
+                [0; 0],
+                "{path:?}"
+            );
+            assert_eq!(
+                Dump::open(dir.path().join("unnamed"), None, &Config::default())
+                    .unwrap()
+                    .kind(),
                 in_place.kind(),
                 "{path:?}"
             );
         }
         for round in 0..200 {
-            let mut harmed = bytes[..if random.bool() { bytes.len() } else { random.usize(1..=bytes.len()) }].to_vec();
+            let mut harmed = bytes[..if random.bool() {
+                bytes.len()
+            } else {
+                random.usize(1..=bytes.len())
+            }]
+                .to_vec();
             for _ in 0..random.u8(1..6) {
                 let at = random.usize(..harmed.len().min(300));
                 harmed[at] = [0, 0x7F, 0xFF, random.u8(..)][random.usize(..4)];
             }
-            let kind = if round % 2 == 0 { in_place.kind() } else { kinds[random.usize(..kinds.len())] };
+            let kind = if round % 2 == 0 {
+                in_place.kind()
+            } else {
+                kinds[random.usize(..kinds.len())]
+            };
             match try_items(dir.path(), &harmed, Some(kind)) {
                 Ok(items) => assert!(items.iter().all(|item| {
                     item.fields.iter().all(|field| field.range.end <= item.bytes.len())
-                        && item.fault.as_ref().is_none_or(|fault| fault.file_offset >= item.file_offset)
+                        && item
+                            .fault
+                            .as_ref()
+                            .is_none_or(|fault| fault.file_offset >= item.file_offset)
                 })),
-                Err(error) => assert!(kind == Index && matches!(error, Error::InvalidSetting { .. }), "{error}"),
+                Err(error) => assert!(
+                    kind == Index && matches!(error, Error::InvalidSetting { .. }),
+                    "{error}"
+                ),
             }
         }
     }
@@ -121,15 +166,32 @@ fn every_kind_of_file_is_recognised_without_its_name_and_no_damage_makes_a_dump_
 #[test]
 fn a_record_without_our_checksum_is_blamed_for_its_own_size_and_offset() {
     let dir = scratch();
-    let store = Store::open(dir.path().join("store"), tiny().log_file_size(1 << 20).record_crc(false)).unwrap();
-    [400_000, 10, 10, 10].iter().for_each(|&len| _ = store.put(&Message::new("t", &vec![7; len]).key("k")).unwrap());
+    let store = Store::open(
+        dir.path().join("store"),
+        tiny().log_file_size(1 << 20).record_crc(false),
+    )
+    .unwrap();
+    [400_000, 10, 10, 10]
+        .iter()
+        .for_each(|&len| _ = store.put(&Message::new("t", &vec![7; len]).key("k")).unwrap());
     let whole = std::fs::read(log_place(&dir.path().join("store"), 0).0).unwrap();
     for (at, value) in [(0, 0xFF), (1, 0), (3, 1), (33, 5)] {
         let mut bytes = whole.clone();
         bytes[at] = value;
         let items = try_items(dir.path(), &bytes, None).unwrap();
-        assert_eq!((faults(&items), items.len()), (vec![at as u64], 5), "{:?}", items[0].fault);
+        assert_eq!(
+            (faults(&items), items.len()),
+            (vec![at as u64], 5),
+            "{:?}",
+            items[0].fault
+        );
     }
-    assert_eq!(faults(&try_items(dir.path(), &whole[..400_099], None).unwrap()), [400_099]);
-    assert_eq!(faults(&try_items(dir.path(), &whole, Some(FileKind::RocketMqCheckpoint)).unwrap()), [0]);
+    assert_eq!(
+        faults(&try_items(dir.path(), &whole[..400_099], None).unwrap()),
+        [400_099]
+    );
+    assert_eq!(
+        faults(&try_items(dir.path(), &whole, Some(FileKind::RocketMqCheckpoint)).unwrap()),
+        [0]
+    );
 }

@@ -13,7 +13,14 @@ const GIB: u64 = 1 << 30;
 
 fn space_used(dir: &Path) -> u64 {
     let du = std::process::Command::new("du").arg("-sk").arg(dir).output().unwrap();
-    String::from_utf8(du.stdout).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() * 1024
+    String::from_utf8(du.stdout)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse::<u64>()
+        .unwrap()
+        * 1024
 }
 
 /// The sum of a `/proc/self/smaps` figure, in bytes, over the writable mappings of a file.
@@ -41,7 +48,10 @@ fn three_messages_take_one_preallocated_default_file() {
     assert_eq!(names_in(dir.path().join("commitlog")), ["00000000000000000000"]);
     assert!(fs::metadata(log_place(dir.path(), 0).0).unwrap().blocks() * 512 >= GIB);
     let index = dir.path().join("index");
-    assert_eq!(fs::metadata(index.join(&names_in(&index)[0])).unwrap().len(), 420_000_040);
+    assert_eq!(
+        fs::metadata(index.join(&names_in(&index)[0])).unwrap().len(),
+        420_000_040
+    );
 }
 
 #[test]
@@ -53,12 +63,22 @@ fn the_next_file_is_ready_before_the_roll_and_a_put_makes_no_system_call() {
     wait_until("the next file is there", || log_place(dir.path(), LOG_FILE).0.exists());
     assert_eq!(store.put(&Message::new("t", &[0; 5000])).unwrap().log_offset, LOG_FILE);
     let this_thread = std::thread::current().name().unwrap().to_owned();
-    assert_eq!(seam.take_seen().into_iter().find(|(_, _, thread)| *thread == this_thread), None);
+    assert_eq!(
+        seam.take_seen()
+            .into_iter()
+            .find(|(_, _, thread)| *thread == this_thread),
+        None
+    );
 
-    wait_until("the third file is there", || log_place(dir.path(), 2 * LOG_FILE).0.exists());
+    wait_until("the third file is there", || {
+        log_place(dir.path(), 2 * LOG_FILE).0.exists()
+    });
     store.close().unwrap();
     assert_eq!(
-        (names_in(dir.path().join("commitlog")).len(), names_in(dir.path().join("mqstore/staging")).len()),
+        (
+            names_in(dir.path().join("commitlog")).len(),
+            names_in(dir.path().join("mqstore/staging")).len()
+        ),
         (2, 0)
     );
     let first = fs::read(log_place(dir.path(), 0).0).unwrap();
@@ -78,8 +98,20 @@ fn a_four_gib_file_works_past_two_gib_with_a_warning() {
     assert!(put_numbered(&store, 0..2)[0].log_offset > i32::MAX as u64);
     store.close().unwrap();
     let store = Store::open(dir.path(), Config::default()).unwrap();
-    assert_eq!((bodies(&store, "t", 0), store.status().log_file_size), (numbered(0..2), 4 * GIB));
-    assert_eq!(store.get("filler", 0, 511, &GetOptions::default()).unwrap().iter().next().unwrap().body(), body);
+    assert_eq!(
+        (bodies(&store, "t", 0), store.status().log_file_size),
+        (numbered(0..2), 4 * GIB)
+    );
+    assert_eq!(
+        store
+            .get("filler", 0, 511, &GetOptions::default())
+            .unwrap()
+            .iter()
+            .next()
+            .unwrap()
+            .body(),
+        body
+    );
 }
 
 #[test]
@@ -115,7 +147,13 @@ fn the_log_can_live_on_another_filesystem() {
     // Forgetting where the log is must not look like an empty store.
     assert!(matches!(
         Store::open(dir.path(), tiny()),
-        Err(mqstore::Error::InvalidSetting { key: "storePathCommitLog", .. })
+        Err(mqstore::Error::InvalidSetting {
+            key: "storePathCommitLog",
+            ..
+        })
     ));
-    assert_eq!(bodies(&Store::open(dir.path(), config).unwrap(), "t", 0), numbered(0..200));
+    assert_eq!(
+        bodies(&Store::open(dir.path(), config).unwrap(), "t", 0),
+        numbered(0..200)
+    );
 }

@@ -18,22 +18,38 @@ fn roomy(mode: FlushMode) -> Config {
 #[test]
 fn one_sync_serves_all_the_puts_that_wait() {
     let (dir, seam) = (scratch(), Steered::new());
-    let store = Store::open(dir.path(), roomy(FlushMode::Sync).sync_flush_timeout(NEVER).seam(seam.clone())).unwrap();
+    let store = Store::open(
+        dir.path(),
+        roomy(FlushMode::Sync).sync_flush_timeout(NEVER).seam(seam.clone()),
+    )
+    .unwrap();
     let size = u64::from(store.put(&Message::new("t", "x")).unwrap().size);
     seam.take_seen();
     seam.hold(is_log_sync);
     thread::scope(|scope| {
         (0..20).for_each(|_| {
-            drop(
-                scope.spawn(|| assert_eq!(store.put(&Message::new("t", "x")).unwrap().status, PutStatus::Acknowledged)),
-            )
+            drop(scope.spawn(|| {
+                assert_eq!(
+                    store.put(&Message::new("t", "x")).unwrap().status,
+                    PutStatus::Acknowledged
+                )
+            }))
         });
-        wait_until("all have their places", || store.status().written == 21 * size && seam.held() == 1);
+        wait_until("all have their places", || {
+            store.status().written == 21 * size && seam.held() == 1
+        });
         // What is not on disk is not shown, since its offset could go to another message after a power cut.
-        assert_eq!(store.get("t", 0, 1, &GetOptions::default()).unwrap().status(), GetStatus::NothingNew);
+        assert_eq!(
+            store.get("t", 0, 1, &GetOptions::default()).unwrap().status(),
+            GetStatus::NothingNew
+        );
         seam.release();
     });
-    let syncs = seam.take_seen().iter().filter(|(op, path, _)| op.is_sync() && path.contains("commitlog")).count();
+    let syncs = seam
+        .take_seen()
+        .iter()
+        .filter(|(op, path, _)| op.is_sync() && path.contains("commitlog"))
+        .count();
     assert!((1..=2).contains(&syncs), "{syncs} syncs");
     assert_eq!(store.status().flushed, 21 * size);
 }
@@ -43,34 +59,55 @@ fn a_put_that_does_not_wait_or_times_out_is_only_accepted() {
     let (dir, seam) = (scratch(), Steered::new());
     let store = Store::open(
         dir.path(),
-        roomy(FlushMode::Sync).sync_flush_timeout(Duration::from_millis(20)).seam(seam.clone()),
+        roomy(FlushMode::Sync)
+            .sync_flush_timeout(Duration::from_millis(20))
+            .seam(seam.clone()),
     )
     .unwrap();
     seam.hold(is_log_sync);
-    assert_eq!(store.put(&Message::new("t", "m0").wait(false)).unwrap().status, PutStatus::Accepted);
+    assert_eq!(
+        store.put(&Message::new("t", "m0").wait(false)).unwrap().status,
+        PutStatus::Accepted
+    );
     wait_until("the GroupCommit thread is in its sync", || seam.held() == 1);
     assert_eq!(store.put(&Message::new("t", "m1")).unwrap().status, PutStatus::Accepted);
-    assert_eq!(pollster::block_on(store.put_async(&Message::new("t", "m2"))).unwrap().status, PutStatus::Accepted);
     assert_eq!(
-        pollster::block_on(store.put_async(&Message::new("t", "m3").wait(false))).unwrap().status,
+        pollster::block_on(store.put_async(&Message::new("t", "m2")))
+            .unwrap()
+            .status,
+        PutStatus::Accepted
+    );
+    assert_eq!(
+        pollster::block_on(store.put_async(&Message::new("t", "m3").wait(false)))
+            .unwrap()
+            .status,
         PutStatus::Accepted
     );
     assert_eq!(store.status().flushed, 0);
     seam.release();
-    wait_until("the thread has synced them", || store.status().flushed == store.status().written);
+    wait_until("the thread has synced them", || {
+        store.status().flushed == store.status().written
+    });
     assert_eq!(bodies(&store, "t", 0), numbered(0..4));
 }
 
 #[test]
 fn async_mode_flushes_when_there_are_enough_pages() {
     let dir = scratch();
-    let config = roomy(FlushMode::Async).flush_interval(QUICK).flush_least_pages(4).flush_thorough_interval(NEVER);
+    let config = roomy(FlushMode::Async)
+        .flush_interval(QUICK)
+        .flush_least_pages(4)
+        .flush_thorough_interval(NEVER);
     let store = Store::open(dir.path(), config).unwrap();
     let first = store.put(&Message::new("t", &[0; 16384])).unwrap();
-    wait_until("four pages are flushed", || store.status().flushed == u64::from(first.size));
+    wait_until("four pages are flushed", || {
+        store.status().flushed == u64::from(first.size)
+    });
     store.put(&Message::new("t", "less than a page")).unwrap();
     // The wait gives the thread many rounds in which to flush wrongly.
-    store.get("idle", 0, 0, &GetOptions::default().wait(20 * QUICK)).unwrap();
+    store
+        .get("idle", 0, 0, &GetOptions::default().wait(20 * QUICK))
+        .unwrap();
     assert_eq!(store.status().flushed, u64::from(first.size));
     store.flush().unwrap();
     assert_eq!(store.status().flushed, store.status().written);
@@ -107,9 +144,17 @@ fn pool_mode_acknowledges_before_the_commit_and_a_read_forces_it() {
     let store = Store::open(dir.path(), roomy(FlushMode::Pool)).unwrap();
     let receipt = put_numbered(&store, 0..1)[0];
     assert_eq!((receipt.status, store.status().committed), (PutStatus::Acknowledged, 0));
-    assert_eq!(store.get_at(receipt.log_offset).unwrap().unwrap().record().body(), b"m0");
+    assert_eq!(
+        store.get_at(receipt.log_offset).unwrap().unwrap().record().body(),
+        b"m0"
+    );
     put_numbered(&store, 1..2);
-    assert_eq!(pollster::block_on(store.get_async("t", 0, 0, &GetOptions::default())).unwrap().len(), 2);
+    assert_eq!(
+        pollster::block_on(store.get_async("t", 0, 0, &GetOptions::default()))
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 #[test]
@@ -120,7 +165,9 @@ fn a_full_pool_pushes_back() {
     thread::scope(|scope| {
         let producer = scope.spawn(|| put_numbered(&store, 0..1000));
         wait_until("a commit is held", || seam.held() == 1);
-        wait_until("a put has to wait", || is_pending(store.put_async(&Message::new("u", "x"))));
+        wait_until("a put has to wait", || {
+            is_pending(store.put_async(&Message::new("u", "x")))
+        });
         assert!(store.status().written <= 8192 && !producer.is_finished());
         seam.release();
     });
@@ -147,26 +194,41 @@ fn sync_flush_with_the_pool_turned_on_is_sync() {
     config.set("flushDiskType", "sync_flush").unwrap();
     let store = Store::open(dir.path(), config).unwrap();
     let receipt = put_numbered(&store, 0..1)[0];
-    assert_eq!((receipt.status, store.status().flushed), (PutStatus::Acknowledged, u64::from(receipt.size)));
+    assert_eq!(
+        (receipt.status, store.status().flushed),
+        (PutStatus::Acknowledged, u64::from(receipt.size))
+    );
 }
 
 #[test]
 fn without_a_mapping_async_mode_still_reaches_the_page_cache_first() {
     let (dir, seam) = (scratch(), Steered::new());
-    let store = Store::open(dir.path(), roomy(FlushMode::Async).write_without_mmap(true).seam(seam.clone())).unwrap();
+    let store = Store::open(
+        dir.path(),
+        roomy(FlushMode::Async).write_without_mmap(true).seam(seam.clone()),
+    )
+    .unwrap();
     seam.take_seen();
     let receipt = store.put(&Message::new("t", "x").wait(false)).unwrap();
     assert_eq!(
         (receipt.status, store.status().committed, store.status().flushed),
         (PutStatus::Acknowledged, u64::from(receipt.size), 0)
     );
-    assert!(seam.take_seen().iter().any(|(op, path, _)| matches!(op, Op::Write(_)) && path.contains("commitlog")));
+    assert!(
+        seam.take_seen()
+            .iter()
+            .any(|(op, path, _)| matches!(op, Op::Write(_)) && path.contains("commitlog"))
+    );
 }
 
 #[test]
 fn puts_slow_down_before_the_entries_in_memory_pass_their_cap() {
     let (dir, seam) = (scratch(), Steered::new());
-    let store = Store::open(dir.path(), roomy(FlushMode::Async).max_backlog_size(2000).seam(seam.clone())).unwrap();
+    let store = Store::open(
+        dir.path(),
+        roomy(FlushMode::Async).max_backlog_size(2000).seam(seam.clone()),
+    )
+    .unwrap();
     seam.hold(is_log_sync);
     thread::scope(|scope| {
         // Each get brings the dispatcher level, so that the next put sees the backlog as it is.
@@ -175,7 +237,9 @@ fn puts_slow_down_before_the_entries_in_memory_pass_their_cap() {
         wait_until("the flush that would free entries is held", || {
             seam.held() == 1 && store.queue_range("t", 0).unwrap().end >= 50
         });
-        store.get("idle", 0, 0, &GetOptions::default().wait(20 * QUICK)).unwrap();
+        store
+            .get("idle", 0, 0, &GetOptions::default().wait(20 * QUICK))
+            .unwrap();
         assert!(store.queue_range("t", 0).unwrap().end <= 102 && !producer.is_finished());
         seam.release();
     });

@@ -13,15 +13,26 @@ use crate::support::*;
 fn puts_keep_call_order_however_they_are_polled_or_dropped() {
     for mode in MODES {
         let (dir, seam) = (scratch(), Steered::new());
-        let store =
-            Store::open(dir.path(), tiny().flush_mode(mode).sync_flush_timeout(NEVER).seam(seam.clone())).unwrap();
+        let store = Store::open(
+            dir.path(),
+            tiny().flush_mode(mode).sync_flush_timeout(NEVER).seam(seam.clone()),
+        )
+        .unwrap();
         // With no next file to be had, a put that blocked would hang the test here.
         seam.hold(|call| call.op == Op::Reserve);
-        let futures: Vec<_> = numbered(0..400).iter().map(|body| store.put_async(&Message::new("t", body))).collect();
+        let futures: Vec<_> = numbered(0..400)
+            .iter()
+            .map(|body| store.put_async(&Message::new("t", body)))
+            .collect();
         assert!(store.status().written <= LOG_FILE);
         seam.release();
         put_numbered(&store, 400..401);
-        for (offset, future) in futures.into_iter().enumerate().rev().filter(|(offset, _)| offset % 2 == 0) {
+        for (offset, future) in futures
+            .into_iter()
+            .enumerate()
+            .rev()
+            .filter(|(offset, _)| offset % 2 == 0)
+        {
             assert_eq!(block_on(future).unwrap().queue_offset, offset as u64);
         }
         assert_eq!(bodies(&store, "t", 0), numbered(0..401));
@@ -45,7 +56,13 @@ fn too_many_waiting_puts_are_refused_and_a_close_carries_out_the_rest() {
     assert_eq!(taken, 2 + 21);
     seam.release();
     store.close().unwrap();
-    assert_eq!(Store::open(dir.path(), Default::default()).unwrap().queue_range("t", 0).unwrap(), 0..23);
+    assert_eq!(
+        Store::open(dir.path(), Default::default())
+            .unwrap()
+            .queue_range("t", 0)
+            .unwrap(),
+        0..23
+    );
 }
 
 #[test]
@@ -55,9 +72,15 @@ fn a_batch_future_gives_a_receipt_for_each_message() {
     let receipts =
         block_on(store.put_batch_async(&[Message::new("a", "1"), Message::new("b", "2"), Message::new("a", "3")]))
             .unwrap();
-    assert_eq!(receipts.iter().map(|receipt| receipt.queue_offset).collect::<Vec<_>>(), [0, 0, 1]);
+    assert_eq!(
+        receipts.iter().map(|receipt| receipt.queue_offset).collect::<Vec<_>>(),
+        [0, 0, 1]
+    );
     assert_eq!(store.status().flushed, store.status().written);
-    assert!(matches!(block_on(store.put_async(&Message::new("", "x"))), Err(Error::InvalidMessage { .. })));
+    assert!(matches!(
+        block_on(store.put_async(&Message::new("", "x"))),
+        Err(Error::InvalidMessage { .. })
+    ));
 }
 
 #[test]
@@ -65,7 +88,10 @@ fn a_waiting_get_ends_with_a_message_a_timeout_or_the_close() {
     let dir = scratch();
     let store = Store::open(dir.path(), tiny()).unwrap();
     let briefly = GetOptions::default().wait(Duration::from_millis(5));
-    assert_eq!(block_on(store.get_async("t", 0, 0, &briefly)).unwrap().status(), GetStatus::NothingNew);
+    assert_eq!(
+        block_on(store.get_async("t", 0, 0, &briefly)).unwrap().status(),
+        GetStatus::NothingNew
+    );
     assert_eq!(store.get("t", 0, 0, &briefly).unwrap().status(), GetStatus::NothingNew);
 
     let waiting = |topic, from| {
@@ -80,5 +106,9 @@ fn a_waiting_get_ends_with_a_message_a_timeout_or_the_close() {
 
     let at_the_close = [waiting("t", 1), waiting("never", 0)];
     store.close().unwrap();
-    assert!(at_the_close.into_iter().all(|get| matches!(get.join().unwrap(), Err(Error::Closed))));
+    assert!(
+        at_the_close
+            .into_iter()
+            .all(|get| matches!(get.join().unwrap(), Err(Error::Closed)))
+    );
 }

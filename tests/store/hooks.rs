@@ -18,7 +18,10 @@ impl Collector {
 
 impl DispatchHook for Collector {
     fn dispatch(&self, record: &Record<'_>) -> io::Result<()> {
-        self.0.lock().unwrap().push(String::from_utf8_lossy(record.body()).into_owned());
+        self.0
+            .lock()
+            .unwrap()
+            .push(String::from_utf8_lossy(record.body()).into_owned());
         Ok(())
     }
 }
@@ -36,43 +39,63 @@ fn a_hook_sees_every_record_once_across_clean_stops() {
     let (dir, hook) = (scratch(), Collector::default());
     let store = Store::open(dir.path(), tiny().hook(hook.clone())).unwrap();
     put_numbered(&store, 0..200);
-    store.put(&Message::new("t", "m200").transaction(Transaction::Rollback)).unwrap();
+    store
+        .put(&Message::new("t", "m200").transaction(Transaction::Rollback))
+        .unwrap();
     store.close().unwrap();
     assert_eq!(hook.seen(), numbered(0..201));
 
     put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 201..210);
-    Store::open(dir.path(), tiny().hook(hook.clone())).unwrap().close().unwrap();
+    Store::open(dir.path(), tiny().hook(hook.clone()))
+        .unwrap()
+        .close()
+        .unwrap();
     assert_eq!(hook.seen(), numbered(0..210));
 }
 
 #[test]
 fn after_a_crash_a_hook_sees_again_what_it_had_not_flushed() {
     let (dir, hook) = (scratch(), Collector::default());
-    put_numbered(&Store::open(dir.path(), tiny().hook(Collector::default())).unwrap(), 0..5);
+    put_numbered(
+        &Store::open(dir.path(), tiny().hook(Collector::default())).unwrap(),
+        0..5,
+    );
     let store = Store::open(dir.path(), untimed(tiny()).hook(hook.clone())).unwrap();
     put_numbered(&store, 5..8);
     wait_until("the hook has seen them", || hook.seen().len() == 3);
     store.checkpoint().unwrap();
 
     let (crashed, again) = (copy_of(dir.path()), Collector::default());
-    Store::open(crashed.path(), tiny().hook(again.clone())).unwrap().close().unwrap();
+    Store::open(crashed.path(), tiny().hook(again.clone()))
+        .unwrap()
+        .close()
+        .unwrap();
     assert_eq!(again.seen(), numbered(5..8));
 }
 
 #[test]
 fn a_hook_that_fails_or_panics_ends_writing_but_not_reading() {
-    for failure in [Failing(|| Err(io::Error::other("out of ink"))), Failing(|| panic!("out of ink"))] {
+    for failure in [
+        Failing(|| Err(io::Error::other("out of ink"))),
+        Failing(|| panic!("out of ink")),
+    ] {
         let dir = scratch();
         let store = Store::open(dir.path(), tiny().hook(failure)).unwrap();
         put_numbered(&store, 0..1);
         wait_until("the store has noticed", || store.status().trouble.is_some());
         let error = store.put(&Message::new("t", "x")).unwrap_err();
-        assert!(matches!(error, Error::Failed { .. }) && error.to_string().contains("out of ink"), "{error}");
+        assert!(
+            matches!(error, Error::Failed { .. }) && error.to_string().contains("out of ink"),
+            "{error}"
+        );
         assert_eq!(bodies(&store, "t", 0), ["m0"]);
         assert!(store.close().is_err());
 
         let hook = Collector::default();
-        Store::open(dir.path(), tiny().hook(hook.clone())).unwrap().close().unwrap();
+        Store::open(dir.path(), tiny().hook(hook.clone()))
+            .unwrap()
+            .close()
+            .unwrap();
         assert_eq!(hook.seen(), ["m0"]);
     }
 }

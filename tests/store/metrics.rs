@@ -13,7 +13,10 @@ fn puts_gets_failures_and_deletions_are_counted() {
         let (dir, clock) = (scratch(), Steered::at(NOON));
         let store = Store::open(
             dir.path(),
-            on_demand(untimed(tiny())).flush_mode(mode).max_log_size(10 * LOG_FILE).seam(clock.clone()),
+            on_demand(untimed(tiny()))
+                .flush_mode(mode)
+                .max_log_size(10 * LOG_FILE)
+                .seam(clock.clone()),
         )
         .unwrap();
         // Sampling is by thread, so this one starts afresh.
@@ -30,9 +33,15 @@ fn puts_gets_failures_and_deletions_are_counted() {
             (306, receipts.iter().map(|receipt| u64::from(receipt.size)).sum())
         );
         assert_eq!((metrics.put_latency.count(), metrics.get_latency.count()), (306, 123));
-        assert_eq!(metrics.group_records.sum(), if mode == FlushMode::Async { 0 } else { 306 });
+        assert_eq!(
+            metrics.group_records.sum(),
+            if mode == FlushMode::Async { 0 } else { 306 }
+        );
         assert!(metrics.sync_latency.count() > 0 && metrics.put_latency.quantile(0.5) > 0);
-        assert_eq!([metrics.committed, metrics.flushed, metrics.dispatched], [store.status().written; 3]);
+        assert_eq!(
+            [metrics.committed, metrics.flushed, metrics.dispatched],
+            [store.status().written; 3]
+        );
         assert!(
             metrics.disk.log >= 5 * LOG_FILE
                 && metrics.disk.filesystem_free > 0
@@ -48,7 +57,10 @@ fn puts_gets_failures_and_deletions_are_counted() {
         store.put(&Message::new("t", "")).unwrap_err();
         let metrics = store.metrics().unwrap();
         let failed = metrics.failed_puts;
-        assert_eq!([failed.invalid, failed.disk_full, failed.busy, failed.store_failed], [2, 1, 0, 1]);
+        assert_eq!(
+            [failed.invalid, failed.disk_full, failed.busy, failed.store_failed],
+            [2, 1, 0, 1]
+        );
         assert!(deleted >= 9 && metrics.deleted_log_files == deleted);
     }
 }
@@ -56,7 +68,11 @@ fn puts_gets_failures_and_deletions_are_counted() {
 #[test]
 fn lags_and_the_pool_show_what_waits_and_for_how_long() {
     let (dir, clock) = (scratch(), Steered::at(NOON));
-    let store = Store::open(dir.path(), untimed(tiny()).flush_mode(FlushMode::Pool).seam(clock.clone())).unwrap();
+    let store = Store::open(
+        dir.path(),
+        untimed(tiny()).flush_mode(FlushMode::Pool).seam(clock.clone()),
+    )
+    .unwrap();
     put_numbered(&store, 0..3);
     store.flush().unwrap();
     let size = |receipts: Vec<mqstore::PutReceipt>| u64::from(receipts[0].size);
@@ -67,8 +83,14 @@ fn lags_and_the_pool_show_what_waits_and_for_how_long() {
     let second = size(put_numbered(&store, 4..5));
     clock.set_time(NOON + 7000);
     let metrics = store.metrics().unwrap();
-    assert_eq!((metrics.flush_lag.bytes, metrics.flush_lag.time), (first + second, Duration::from_secs(6)));
-    assert_eq!((metrics.dispatch_lag.bytes, metrics.dispatch_lag.time), (second, Duration::from_secs(4)));
+    assert_eq!(
+        (metrics.flush_lag.bytes, metrics.flush_lag.time),
+        (first + second, Duration::from_secs(6))
+    );
+    assert_eq!(
+        (metrics.dispatch_lag.bytes, metrics.dispatch_lag.time),
+        (second, Duration::from_secs(4))
+    );
     assert_eq!((metrics.pool_used_bytes, metrics.pool_size), (second, 64 << 20));
     assert_eq!(metrics.group_records.buckets().collect::<Vec<_>>(), [(1, 1), (3, 1)]);
     assert!((3 * first..4 * first).contains(&metrics.group_bytes.quantile(1.0)));
@@ -85,7 +107,10 @@ fn mapped_resident_and_locked_bytes_are_the_stores_own() {
     bodies(&store, "t", 0);
     wait_until("the file is pinned", || store.metrics().unwrap().locked_bytes == 32768);
     let metrics = store.metrics().unwrap();
-    assert_eq!((metrics.mapped_files, metrics.mapped_bytes, metrics.resident_bytes), (1, 2 * 32768, 32768));
+    assert_eq!(
+        (metrics.mapped_files, metrics.mapped_bytes, metrics.resident_bytes),
+        (1, 2 * 32768, 32768)
+    );
     store.close().unwrap();
     assert_eq!(store.metrics().unwrap().mapped_bytes, 0);
 }
@@ -94,7 +119,9 @@ fn mapped_resident_and_locked_bytes_are_the_stores_own() {
 fn slow_calls_rolls_deletions_and_refusals_are_logged_but_not_in_floods() {
     let (dir, seam) = (scratch(), Steered::at(NOON));
     was_logged(&[]);
-    let config = on_demand(tiny()).flush_mode(FlushMode::Sync).slow_threshold(Duration::from_millis(20));
+    let config = on_demand(tiny())
+        .flush_mode(FlushMode::Sync)
+        .slow_threshold(Duration::from_millis(20));
     let store = Store::open(dir.path(), config.seam(seam.clone())).unwrap();
     seam.hold(is_log_sync);
     std::thread::scope(|scope| {

@@ -31,9 +31,26 @@ enum Op {
     Put(Spec),
     PutAsync(Spec),
     Batch(Vec<Spec>),
-    Get { topic: &'static str, queue: u32, from: u64, count: usize, bytes: usize, tag: &'static str },
-    Query { topic: &'static str, key: &'static str, count: usize, since_ms: i64, until_ms: i64 },
-    Seek { topic: &'static str, queue: u32, ago_ms: i64 },
+    Get {
+        topic: &'static str,
+        queue: u32,
+        from: u64,
+        count: usize,
+        bytes: usize,
+        tag: &'static str,
+    },
+    Query {
+        topic: &'static str,
+        key: &'static str,
+        count: usize,
+        since_ms: i64,
+        until_ms: i64,
+    },
+    Seek {
+        topic: &'static str,
+        queue: u32,
+        ago_ms: i64,
+    },
     Tick(i64),
     Flush,
     Checkpoint,
@@ -83,7 +100,10 @@ impl Spec {
     }
 
     fn message<'a>(&self, body: &'a [u8]) -> Message<'a> {
-        let message = Message::new(self.topic, body).queue(self.queue).tag(self.tag).transaction(self.transaction);
+        let message = Message::new(self.topic, body)
+            .queue(self.queue)
+            .tag(self.tag)
+            .transaction(self.transaction);
         self.keys.iter().fold(message, |message, key| message.key(key))
     }
 
@@ -97,16 +117,26 @@ struct Model(Vec<(Spec, PutReceipt)>);
 
 impl Model {
     fn queue(&self, topic: &str, queue: u32) -> Vec<&(Spec, PutReceipt)> {
-        self.0.iter().filter(|(spec, _)| spec.is_queued() && (spec.topic, spec.queue) == (topic, queue)).collect()
+        self.0
+            .iter()
+            .filter(|(spec, _)| spec.is_queued() && (spec.topic, spec.queue) == (topic, queue))
+            .collect()
     }
 
     fn add(&mut self, spec: &Spec, receipt: PutReceipt, now: i64) {
-        let queue_offset = if spec.is_queued() { self.queue(spec.topic, spec.queue).len() as u64 } else { 0 };
+        let queue_offset = if spec.is_queued() {
+            self.queue(spec.topic, spec.queue).len() as u64
+        } else {
+            0
+        };
         assert_eq!(
             (receipt.status, receipt.queue_offset, receipt.store_timestamp),
             (PutStatus::Acknowledged, queue_offset, now)
         );
-        let end = self.0.last().map_or(0, |(_, last)| last.log_offset + u64::from(last.size));
+        let end = self
+            .0
+            .last()
+            .map_or(0, |(_, last)| last.log_offset + u64::from(last.size));
         assert!([end, end.next_multiple_of(LOG_FILE)].contains(&receipt.log_offset));
         self.0.push((spec.clone(), receipt));
     }
@@ -118,16 +148,25 @@ impl Model {
                 topic,
                 queue,
                 from,
-                &GetOptions::default().max_count(count).max_bytes(bytes).tags(TagFilter::parse(tag)),
+                &GetOptions::default()
+                    .max_count(count)
+                    .max_bytes(bytes)
+                    .tags(TagFilter::parse(tag)),
             )
             .unwrap();
         let passing = |range: std::ops::Range<u64>| {
-            all.iter().filter(move |(spec, at)| range.contains(&at.queue_offset) && (tag.is_empty() || spec.tag == tag))
+            all.iter()
+                .filter(move |(spec, at)| range.contains(&at.queue_offset) && (tag.is_empty() || spec.tag == tag))
         };
-        let found: Vec<_> = batch.iter().map(|record| (record.log_offset(), record.body().to_vec())).collect();
+        let found: Vec<_> = batch
+            .iter()
+            .map(|record| (record.log_offset(), record.body().to_vec()))
+            .collect();
         assert_eq!(
             found,
-            passing(from..batch.next_offset()).map(|(spec, at)| (at.log_offset, spec.body())).collect::<Vec<_>>()
+            passing(from..batch.next_offset())
+                .map(|(spec, at)| (at.log_offset, spec.body()))
+                .collect::<Vec<_>>()
         );
         let taken: usize = batch.iter().map(|record| record.as_bytes().len()).sum();
         assert!(found.len() <= count && (taken <= bytes || found.len() == 1));
@@ -148,7 +187,14 @@ impl Model {
 
     fn check_query(&self, store: &Store, topic: &str, key: &str, count: usize, times: std::ops::RangeInclusive<i64>) {
         let hits = store
-            .query(topic, key, &QueryOptions::default().max_count(count).begin(*times.start()).end(*times.end()))
+            .query(
+                topic,
+                key,
+                &QueryOptions::default()
+                    .max_count(count)
+                    .begin(*times.start())
+                    .end(*times.end()),
+            )
             .unwrap();
         let is_hit = |(spec, at): &&(Spec, PutReceipt)| {
             spec.topic == topic
@@ -170,7 +216,10 @@ impl Model {
             (0..2).for_each(|queue| self.check_get(store, topic, queue, 0, (usize::MAX, usize::MAX), ""));
         }
         for (spec, at) in &self.0 {
-            assert_eq!(store.get_by_id(&at.message_id()).unwrap().unwrap().record().body(), spec.body());
+            assert_eq!(
+                store.get_by_id(&at.message_id()).unwrap().unwrap().record().body(),
+                spec.body()
+            );
         }
     }
 }
@@ -193,28 +242,56 @@ fn run(mode: usize, ops: &[Op]) {
     for op in ops {
         match op {
             Op::Put(spec) => model.add(spec, store.put(&spec.message(&spec.body())).unwrap(), now),
-            Op::PutAsync(spec) => {
-                model.add(spec, pollster::block_on(store.put_async(&spec.message(&spec.body()))).unwrap(), now)
-            }
+            Op::PutAsync(spec) => model.add(
+                spec,
+                pollster::block_on(store.put_async(&spec.message(&spec.body()))).unwrap(),
+                now,
+            ),
             Op::Batch(specs) => {
                 let bodies: Vec<_> = specs.iter().map(Spec::body).collect();
                 let receipts = store
-                    .put_batch(&specs.iter().zip(&bodies).map(|(spec, body)| spec.message(body)).collect::<Vec<_>>())
+                    .put_batch(
+                        &specs
+                            .iter()
+                            .zip(&bodies)
+                            .map(|(spec, body)| spec.message(body))
+                            .collect::<Vec<_>>(),
+                    )
                     .unwrap();
                 assert_eq!(receipts.len(), specs.len());
-                assert!(receipts.iter().all(|at| at.log_offset / LOG_FILE == receipts[0].log_offset / LOG_FILE));
-                specs.iter().zip(receipts).for_each(|(spec, receipt)| model.add(spec, receipt, now));
+                assert!(
+                    receipts
+                        .iter()
+                        .all(|at| at.log_offset / LOG_FILE == receipts[0].log_offset / LOG_FILE)
+                );
+                specs
+                    .iter()
+                    .zip(receipts)
+                    .for_each(|(spec, receipt)| model.add(spec, receipt, now));
             }
-            &Op::Get { topic, queue, from, count, bytes, tag } => {
-                model.check_get(&store, topic, queue, from, (count, bytes), tag)
-            }
-            &Op::Query { topic, key, count, since_ms, until_ms } => {
-                model.check_query(&store, topic, key, count, now - since_ms..=now - until_ms)
-            }
+            &Op::Get {
+                topic,
+                queue,
+                from,
+                count,
+                bytes,
+                tag,
+            } => model.check_get(&store, topic, queue, from, (count, bytes), tag),
+            &Op::Query {
+                topic,
+                key,
+                count,
+                since_ms,
+                until_ms,
+            } => model.check_query(&store, topic, key, count, now - since_ms..=now - until_ms),
             &Op::Seek { topic, queue, ago_ms } => {
                 let (time, all) = (now - ago_ms, model.queue(topic, queue));
                 let lower = all.iter().filter(|(_, at)| at.store_timestamp < time).count() as u64;
-                let upper = all.iter().filter(|(_, at)| at.store_timestamp <= time).count().saturating_sub(1) as u64;
+                let upper = all
+                    .iter()
+                    .filter(|(_, at)| at.store_timestamp <= time)
+                    .count()
+                    .saturating_sub(1) as u64;
                 assert_eq!(
                     [TimeBound::Lower, TimeBound::Upper]
                         .map(|bound| store.offset_by_time(topic, queue, time, bound).unwrap()),

@@ -23,7 +23,10 @@ fn with_file(text: &str) -> tempfile::TempDir {
 }
 
 fn offset_in(dir: &Path) -> Option<u64> {
-    Store::open_read_only(dir, tiny()).unwrap().committed_offset("g", "t", 0).unwrap()
+    Store::open_read_only(dir, tiny())
+        .unwrap()
+        .committed_offset("g", "t", 0)
+        .unwrap()
 }
 
 #[test]
@@ -64,10 +67,16 @@ fn a_commit_reaches_the_disk_by_itself_and_at_the_close() {
 #[test]
 fn a_bad_file_gives_way_to_its_backup_and_never_replaces_it() {
     let dir = with_file(r#"{"offsetTable":{"t@g":{0:"#);
-    let (bak, good) = (dir.path().join("config/consumerOffset.json.bak"), r#"{"offsetTable":{"t@g":{0:3}}}"#);
+    let (bak, good) = (
+        dir.path().join("config/consumerOffset.json.bak"),
+        r#"{"offsetTable":{"t@g":{0:3}}}"#,
+    );
 
     let store = Store::open(dir.path(), tiny()).unwrap();
-    assert!(matches!(store.commit_offset("g", "t", 0, 1), Err(Error::BadMetadata { .. })));
+    assert!(matches!(
+        store.commit_offset("g", "t", 0, 1),
+        Err(Error::BadMetadata { .. })
+    ));
     assert_eq!(bodies(&store, "t", 0).len(), 10);
     store.close().unwrap();
     assert_eq!(names_in(dir.path().join("config")).len(), 1);
@@ -76,9 +85,15 @@ fn a_bad_file_gives_way_to_its_backup_and_never_replaces_it() {
     let store = Store::open(dir.path(), tiny()).unwrap();
     assert!(store.recovery().notes[0].contains(".bak in place of"));
     assert_eq!(store.committed_offset("g", "t", 0).unwrap(), Some(3));
-    store.commit_offset("g", "t", 0, 4).and_then(|()| store.flush_offsets()).unwrap();
+    store
+        .commit_offset("g", "t", 0, 4)
+        .and_then(|()| store.flush_offsets())
+        .unwrap();
     assert_eq!(fs::read_to_string(&bak).unwrap(), good);
-    store.commit_offset("g", "t", 0, 5).and_then(|()| store.close()).unwrap();
+    store
+        .commit_offset("g", "t", 0, 5)
+        .and_then(|()| store.close())
+        .unwrap();
     fs::write(file(dir.path()), "").unwrap();
     assert_eq!(offset_in(dir.path()), Some(4));
 }
@@ -89,7 +104,10 @@ fn an_offset_beyond_its_queue_is_pulled_back_durably_before_the_first_put() {
     let store = Store::open(dir.path(), tiny().offset_flush_interval(NEVER)).unwrap();
     put_numbered(&store, 10..20);
     assert_eq!(
-        (offset_in(copy_of(dir.path()).path()), store.committed_offset("g", "t", 1).unwrap()),
+        (
+            offset_in(copy_of(dir.path()).path()),
+            store.committed_offset("g", "t", 1).unwrap()
+        ),
         (Some(10), Some(0))
     );
 }
@@ -98,7 +116,9 @@ fn an_offset_beyond_its_queue_is_pulled_back_durably_before_the_first_put() {
 fn a_full_disk_keeps_commits_in_memory() {
     let (dir, seam) = (with_file("{}"), Steered::new());
     let store = Store::open(dir.path(), tiny().seam(seam.clone())).unwrap();
-    seam.fail(usize::MAX, libc::ENOSPC, |call| call.path.extension().is_some_and(|extension| extension == "tmp"));
+    seam.fail(usize::MAX, libc::ENOSPC, |call| {
+        call.path.extension().is_some_and(|extension| extension == "tmp")
+    });
     store.commit_offset("g", "t", 0, 7).unwrap();
     assert!(matches!(store.flush_offsets(), Err(Error::DiskFull { .. })) && store.status().trouble.is_some());
     assert!(store.create_group("new").is_err() && store.groups().unwrap() == ["g"]);
@@ -115,16 +135,39 @@ fn groups_are_reset_by_time_and_bad_commits_are_refused() {
         store.put(&mqstore::Message::new("t", "x").queue(n as u32 % 2)).unwrap();
     }
     let reset = |time| {
-        store.reset_offsets("g", "t", time).unwrap().iter().map(|found| (found.offset, found.lag)).collect::<Vec<_>>()
+        store
+            .reset_offsets("g", "t", time)
+            .unwrap()
+            .iter()
+            .map(|found| (found.offset, found.lag))
+            .collect::<Vec<_>>()
     };
-    assert_eq!([reset(NOON + 3), reset(i64::MIN), reset(i64::MAX)], [[(2, 3), (1, 4)], [(0, 5); 2], [(5, 0); 2]]);
-    assert!(matches!(store.reset_offsets("g", "none", 0), Err(Error::UnknownTopic { .. })));
-    for (group, topic, offset, cause) in [("g", "t", 6, "ends at 5"), ("a@b", "t", 0, "group"), ("g", "t@u", 0, "'@'")]
-    {
-        assert!(store.commit_offset(group, topic, 0, offset).unwrap_err().to_string().contains(cause));
+    assert_eq!(
+        [reset(NOON + 3), reset(i64::MIN), reset(i64::MAX)],
+        [[(2, 3), (1, 4)], [(0, 5); 2], [(5, 0); 2]]
+    );
+    assert!(matches!(
+        store.reset_offsets("g", "none", 0),
+        Err(Error::UnknownTopic { .. })
+    ));
+    for (group, topic, offset, cause) in [
+        ("g", "t", 6, "ends at 5"),
+        ("a@b", "t", 0, "group"),
+        ("g", "t@u", 0, "'@'"),
+    ] {
+        assert!(
+            store
+                .commit_offset(group, topic, 0, offset)
+                .unwrap_err()
+                .to_string()
+                .contains(cause)
+        );
     }
     store.create_group("idle").unwrap();
     assert_eq!(store.groups().unwrap(), ["g", "idle"]);
     store.delete_group("g").unwrap();
-    assert_eq!(Store::open_read_only(dir.path(), tiny()).unwrap().groups().unwrap(), ["idle"]);
+    assert_eq!(
+        Store::open_read_only(dir.path(), tiny()).unwrap().groups().unwrap(),
+        ["idle"]
+    );
 }

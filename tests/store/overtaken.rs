@@ -33,7 +33,9 @@ fn forgetful() -> Config {
 fn open_writer(config: Config) -> (TempDir, Store) {
     let dir = scratch();
     let store = Store::open(dir.path(), on_demand(untimed(config)).retention_size(3 * LOG_FILE)).unwrap();
-    store.set_topic("compacted", &TopicOptions::default().compact(true)).unwrap();
+    store
+        .set_topic("compacted", &TopicOptions::default().compact(true))
+        .unwrap();
     store.put(&Message::new("compacted", "first").key("once")).unwrap();
     (dir, store)
 }
@@ -77,13 +79,25 @@ fn with_leaps(read: impl Fn(&Path, Config, &Store, &AtomicUsize)) {
 fn read_every_way(outside: &Store, first_kept: impl Fn() -> u64) {
     let range = outside.queue_range("t", 0).unwrap();
     assert!(range.start <= first_kept(), "{range:?}");
-    for n in [range.start, range.start.midpoint(range.end), range.end - 1].into_iter().filter(|n| range.contains(n)) {
+    for n in [range.start, range.start.midpoint(range.end), range.end - 1]
+        .into_iter()
+        .filter(|n| range.contains(n))
+    {
         let hits = outside.query("t", &format!("k{n}"), &QueryOptions::default()).unwrap();
-        assert!(hits.damage().is_empty() && (hits.len() == 1 || n < first_kept()), "k{n}: {hits:?}");
+        assert!(
+            hits.damage().is_empty() && (hits.len() == 1 || n < first_kept()),
+            "k{n}: {hits:?}"
+        );
         let batch = outside.get("t", 0, n, &GetOptions::default().max_count(2)).unwrap();
         let has_expired = batch.status() == GetStatus::Expired && n < first_kept();
         assert!(batch.status() == GetStatus::Found || has_expired, "{n}: {batch:?}");
-        assert!(batch.iter().zip(n..).all(|(record, n)| record.body() == format!("m{n}").as_bytes()), "{batch:?}");
+        assert!(
+            batch
+                .iter()
+                .zip(n..)
+                .all(|(record, n)| record.body() == format!("m{n}").as_bytes()),
+            "{batch:?}"
+        );
     }
     let oldest = outside.offset_by_time("t", 0, 0, TimeBound::Lower).unwrap();
     assert!((range.start..=first_kept()).contains(&oldest), "{oldest} of {range:?}");
@@ -100,7 +114,11 @@ fn assert_has_both_keys(store: &Store) {
 
 fn open_sound(dir: &Path, config: Config) -> Store {
     let outside = Store::open_read_only(dir, config).unwrap();
-    assert!(outside.recovery().damage.is_empty() && outside.recovery().notes.is_empty(), "{:#?}", outside.recovery());
+    assert!(
+        outside.recovery().damage.is_empty() && outside.recovery().notes.is_empty(),
+        "{:#?}",
+        outside.recovery()
+    );
     outside
 }
 
@@ -142,7 +160,12 @@ fn a_repair_finds_nothing_to_do() {
 fn verify_allows_for_a_writer_that_starts_after_it() {
     let dir = scratch();
     put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 0..600);
-    let clean = || Store::open(dir.path(), on_demand(tiny()).retention_size(3 * LOG_FILE)).unwrap().clean().unwrap();
+    let clean = || {
+        Store::open(dir.path(), on_demand(tiny()).retention_size(3 * LOG_FILE))
+            .unwrap()
+            .clean()
+            .unwrap()
+    };
     let found = mqstore::verify(dir.path(), &forgetful(), |_| drop(clean())).unwrap();
     assert!(found.is_clean() && found.log_range.start > 0, "{found:#?}");
 }
@@ -154,7 +177,9 @@ fn a_short_file_beyond_a_running_stores_checkpoint_is_still_damage() {
     let path = log_place(dir.path(), LOG_FILE).0;
     // The writer has mapped the file, so that one must keep its length.
     let start = std::fs::read(&path).unwrap()[..3000].to_vec();
-    std::fs::remove_file(&path).and_then(|()| std::fs::write(&path, start)).unwrap();
+    std::fs::remove_file(&path)
+        .and_then(|()| std::fs::write(&path, start))
+        .unwrap();
     let found = mqstore::verify(dir.path(), &tiny(), |_| ()).unwrap();
     assert!(found.damage.iter().any(|damage| damage.path == path), "{found:#?}");
 }
@@ -166,7 +191,10 @@ fn a_backup_is_whole() {
         mqstore::backup(dir, dest.path(), &config, |_| ()).unwrap();
         assert_verifies(dest.path(), &tiny());
         let copy = open_sound(dest.path(), tiny());
-        assert_eq!(bodies(&copy, "t", 0), numbered(copy.queue_range("t", 0).unwrap().map(|n| n as usize)));
+        assert_eq!(
+            bodies(&copy, "t", 0),
+            numbered(copy.queue_range("t", 0).unwrap().map(|n| n as usize))
+        );
         assert_has_both_keys(&copy);
     });
 }
@@ -188,7 +216,9 @@ fn readers_old_and_new_find_all_that_is_kept_at_each_step_of_a_cleaning() {
     advance(&writer, (300, false));
     let (old, path) = (open_sound(dir.path(), forgetful()), dir.path().to_owned());
     *check.lock().unwrap() = Some(Box::new(move || {
-        [&old, &open_sound(&path, forgetful())].into_iter().for_each(|outside| read_every_way(outside, || 200));
+        [&old, &open_sound(&path, forgetful())]
+            .into_iter()
+            .for_each(|outside| read_every_way(outside, || 200));
         assert_verifies(&path, &tiny());
     }));
     let cleaning = writer.clean().unwrap();
@@ -250,7 +280,13 @@ fn real_damage_is_told_from_what_expires_under_the_check() {
     flip_bit(&path, position + 60, 1);
     let plan = mqstore::plan_repair(dir.path(), &forgetful(), |_| drop(writer.clean().unwrap())).unwrap();
     assert!(writer.status().log_start > 0);
-    assert_eq!(plan.lost.iter().map(|lost| (lost.offsets.start, lost.offsets.end)).collect::<Vec<_>>(), [(550, 551)]);
+    assert_eq!(
+        plan.lost
+            .iter()
+            .map(|lost| (lost.offsets.start, lost.offsets.end))
+            .collect::<Vec<_>>(),
+        [(550, 551)]
+    );
 }
 
 #[test]
@@ -269,8 +305,14 @@ fn damage_in_compacted_data_is_found_although_files_expire_in_every_check() {
         }
     };
     let found = mqstore::verify(dir.path(), &tiny(), expire_more).unwrap();
-    assert_eq!(found.damage.iter().map(|damage| &damage.path).collect::<Vec<_>>(), [&segment]);
-    assert_eq!(mqstore::plan_repair(dir.path(), &tiny(), expire_more).unwrap().damage, found.damage);
+    assert_eq!(
+        found.damage.iter().map(|damage| &damage.path).collect::<Vec<_>>(),
+        [&segment]
+    );
+    assert_eq!(
+        mqstore::plan_repair(dir.path(), &tiny(), expire_more).unwrap().damage,
+        found.damage
+    );
 }
 
 #[test]
@@ -284,11 +326,21 @@ fn damage_all_over_the_log_is_found_although_some_of_it_expires_in_every_check()
     let expire_more = |progress: Progress| {
         if progress.done == progress.total {
             let config = on_demand(tiny()).retention_size(files.fetch_sub(1, SeqCst) as u64 * LOG_FILE);
-            assert!(!Store::open(dir.path(), config).unwrap().clean().unwrap().log_files.is_empty());
+            assert!(
+                !Store::open(dir.path(), config)
+                    .unwrap()
+                    .clean()
+                    .unwrap()
+                    .log_files
+                    .is_empty()
+            );
         }
     };
     let found = mqstore::verify(dir.path(), &tiny(), expire_more).unwrap();
-    assert_eq!(found.damage.last().and_then(|damage| damage.log_offset), Some(receipts[1770].log_offset));
+    assert_eq!(
+        found.damage.last().and_then(|damage| damage.log_offset),
+        Some(receipts[1770].log_offset)
+    );
     let plan = mqstore::plan_repair(dir.path(), &tiny(), expire_more).unwrap();
     assert_eq!(plan.lost.last().map(|lost| lost.offsets.clone()), Some(1770..1771));
 }
@@ -304,7 +356,9 @@ fn errors_when_always_overtaken(dir: &Path) -> [String; 2] {
     };
     [
         mqstore::verify(dir, &forgetful(), expire_more).unwrap_err().to_string(),
-        mqstore::plan_repair(dir, &forgetful(), expire_more).unwrap_err().to_string(),
+        mqstore::plan_repair(dir, &forgetful(), expire_more)
+            .unwrap_err()
+            .to_string(),
     ]
 }
 
@@ -315,6 +369,9 @@ fn checks_that_are_always_overtaken_give_no_result_but_name_the_real_damage() {
     let (path, position) = log_place(dir.path(), damaged);
     flip_bit(&path, position + 60, 1);
     for error in errors_when_always_overtaken(dir.path()) {
-        assert!(error.contains(&format!("only have expired: the log is damaged at offset {damaged} ")), "{error}");
+        assert!(
+            error.contains(&format!("only have expired: the log is damaged at offset {damaged} ")),
+            "{error}"
+        );
     }
 }

@@ -13,7 +13,13 @@ fn a_store_from_before_retention_opens_whole() {
     let report = store.recovery();
     assert!(report.shutdown == Shutdown::Crashed && !(report.adopted || report.queues_rebuilt || report.index_rebuilt));
     assert_eq!(bodies(&store, "t", 0), numbered(0..200));
-    assert!((0..200).all(|n| store.query("t", &format!("k{n}"), &QueryOptions::default()).unwrap().len() == 1));
+    assert!((0..200).all(|n| {
+        store
+            .query("t", &format!("k{n}"), &QueryOptions::default())
+            .unwrap()
+            .len()
+            == 1
+    }));
     store.close().unwrap();
     assert_verifies(&dir, &config);
 }

@@ -16,7 +16,10 @@ fn keeping_an_hour(clock: &Arc<Steered>) -> Config {
 }
 
 fn log_files(dir: &std::path::Path) -> Vec<u64> {
-    names_in(dir.join("commitlog")).iter().map(|name| name.parse().unwrap()).collect()
+    names_in(dir.join("commitlog"))
+        .iter()
+        .map(|name| name.parse().unwrap())
+        .collect()
 }
 
 /// The store's own threads may be at a file as it expires, and the next cleaning lets go of what they opened.
@@ -49,13 +52,24 @@ fn a_file_goes_once_its_newest_record_is_old_enough_and_queues_and_index_follow(
 
         let first = old.iter().position(|receipt| receipt.log_offset >= start).unwrap();
         assert_eq!((log_files(dir.path())[0], plan.log_bytes), (start, start));
-        assert_eq!(names_in(dir.path().join("consumequeue/t/0"))[0], format!("{:020}", first / 10 * 200));
+        assert_eq!(
+            names_in(dir.path().join("consumequeue/t/0"))[0],
+            format!("{:020}", first / 10 * 200)
+        );
         assert_eq!(names_in(dir.path().join("index")).len(), index_files - first / 39);
         let check = |store: &Store| {
             assert_eq!(bodies(store, "t", 0), numbered(first..500));
             let expired = store.get("t", 0, 0, &GetOptions::default()).unwrap();
-            assert_eq!((expired.status(), expired.next_offset()), (GetStatus::Expired, first as u64));
-            let hits = |n: usize| store.query("t", &format!("k{n}"), &QueryOptions::default()).unwrap().len();
+            assert_eq!(
+                (expired.status(), expired.next_offset()),
+                (GetStatus::Expired, first as u64)
+            );
+            let hits = |n: usize| {
+                store
+                    .query("t", &format!("k{n}"), &QueryOptions::default())
+                    .unwrap()
+                    .len()
+            };
             assert_eq!((hits(0), hits(first - 1), hits(first)), (0, 0, 1));
         };
         check(&store);
@@ -105,9 +119,14 @@ fn the_log_is_kept_within_its_size() {
 fn expired_files_wait_for_their_hour_unless_the_disk_is_filling() {
     for (used, waits) in [(10, true), (80, false)] {
         let (dir, clock) = (scratch(), Steered::at(NOON));
-        clock.set_space(Space { used: used << 30, free: (100 - used) << 30 });
+        clock.set_space(Space {
+            used: used << 30,
+            free: (100 - used) << 30,
+        });
         let later = NOON + 2 * HOUR_MS;
-        let config = keeping_an_hour(&clock).clean_in_background(true).clean_interval(Duration::from_millis(1));
+        let config = keeping_an_hour(&clock)
+            .clean_in_background(true)
+            .clean_interval(Duration::from_millis(1));
         let store = Store::open(dir.path(), config.delete_hours(&[local_hour(later + HOUR_MS)])).unwrap();
         put_numbered(&store, 0..100);
         clock.set_time(later);
@@ -143,7 +162,10 @@ fn wrong_clocks_neither_stop_retention_nor_hasten_it() {
     clock.set_time(NOON + 1);
     assert_eq!(store.plan_clean().unwrap().log_start, 0);
     clock.set_time(NOON + HOUR_MS);
-    assert_eq!(store.clean().unwrap().log_start, store.status().written / LOG_FILE * LOG_FILE);
+    assert_eq!(
+        store.clean().unwrap().log_start,
+        store.status().written / LOG_FILE * LOG_FILE
+    );
 }
 
 #[test]
@@ -155,7 +177,9 @@ fn a_held_record_stays_valid_and_its_space_returns_when_it_is_dropped() {
     clock.set_time(NOON + HOUR_MS);
     assert_eq!(store.clean().unwrap().log_start, store.status().written);
     assert_eq!(
-        held.iter().map(|record| String::from_utf8_lossy(record.body()).into_owned()).collect::<Vec<_>>(),
+        held.iter()
+            .map(|record| String::from_utf8_lossy(record.body()).into_owned())
+            .collect::<Vec<_>>(),
         numbered(0..32)
     );
     wait_until_held(&store, dir.path(), 1);
@@ -166,19 +190,35 @@ fn a_held_record_stays_valid_and_its_space_returns_when_it_is_dropped() {
 #[test]
 fn readers_in_this_process_and_outside_it_never_meet_a_wrong_file() {
     let (dir, is_done) = (scratch(), AtomicBool::new(false));
-    let config = tiny().retention_size(4 * LOG_FILE).delete_interval(Duration::ZERO).max_mapped_size(2 * LOG_FILE);
+    let config = tiny()
+        .retention_size(4 * LOG_FILE)
+        .delete_interval(Duration::ZERO)
+        .max_mapped_size(2 * LOG_FILE);
     let store = Store::open(dir.path(), config.clone()).unwrap();
     let read_oldest = |store: &Store| {
         let from = store.queue_range("t", 0).unwrap().start;
         let batch = store.get("t", 0, from, &GetOptions::default()).unwrap();
         assert!(
-            batch.iter().zip(from..).all(|(record, n)| record.body() == format!("m{n}").as_bytes()),
+            batch
+                .iter()
+                .zip(from..)
+                .all(|(record, n)| record.body() == format!("m{n}").as_bytes()),
             "from {from}: {batch:?}"
         );
-        assert_eq!(store.query("t", &format!("k{from}"), &QueryOptions::default()).unwrap().damage(), []);
+        assert_eq!(
+            store
+                .query("t", &format!("k{from}"), &QueryOptions::default())
+                .unwrap()
+                .damage(),
+            []
+        );
     };
     std::thread::scope(|scope| {
-        scope.spawn(|| std::iter::repeat_with(|| read_oldest(&store)).take_while(|()| !is_done.load(SeqCst)).count());
+        scope.spawn(|| {
+            std::iter::repeat_with(|| read_oldest(&store))
+                .take_while(|()| !is_done.load(SeqCst))
+                .count()
+        });
         scope.spawn(|| {
             while !is_done.load(SeqCst) {
                 let outside = Store::open_read_only(dir.path(), config.clone()).unwrap();
@@ -188,7 +228,9 @@ fn readers_in_this_process_and_outside_it_never_meet_a_wrong_file() {
         let _stop = SetOnDrop(&is_done);
         for from in (0..12_000).step_by(100) {
             put_numbered(&store, from..from + 100);
-            wait_until("retention has kept up", || store.status().written - store.status().log_start <= 6 * LOG_FILE);
+            wait_until("retention has kept up", || {
+                store.status().written - store.status().log_start <= 6 * LOG_FILE
+            });
         }
     });
 }
@@ -205,7 +247,10 @@ fn a_read_only_store_learns_what_has_expired_since_its_open() {
     clock.set_time(NOON + HOUR_MS);
     store.clean().unwrap();
     let batch = outside.get("t", 0, 0, &GetOptions::default()).unwrap();
-    assert_eq!((batch.status(), batch.queue_range()), (GetStatus::Expired, store.queue_range("t", 0).unwrap()));
+    assert_eq!(
+        (batch.status(), batch.queue_range()),
+        (GetStatus::Expired, store.queue_range("t", 0).unwrap())
+    );
     assert!(outside.query("t", "k0", &QueryOptions::default()).unwrap().is_empty());
 }
 
@@ -228,14 +273,22 @@ fn a_read_only_store_finds_the_keys_that_outlive_its_last_index_file() {
     let kept = store.queue_range("t", 0).unwrap();
     for n in 0..400 {
         let hits = outside.query("t", &format!("k{n}"), &QueryOptions::default()).unwrap();
-        assert_eq!((hits.len(), hits.damage()), (usize::from(kept.contains(&n)), &[][..]), "k{n}");
+        assert_eq!(
+            (hits.len(), hits.damage()),
+            (usize::from(kept.contains(&n)), &[][..]),
+            "k{n}"
+        );
     }
 }
 
 #[test]
 fn a_slow_deletion_holds_up_no_put_and_the_next_waits_its_turn() {
     let (dir, seam) = (scratch(), Steered::at(NOON));
-    let store = Store::open(dir.path(), keeping_an_hour(&seam).delete_interval(Duration::from_secs(60))).unwrap();
+    let store = Store::open(
+        dir.path(),
+        keeping_an_hour(&seam).delete_interval(Duration::from_secs(60)),
+    )
+    .unwrap();
     put_numbered(&store, 0..300);
     seam.set_time(NOON + HOUR_MS);
     seam.hold(|call| is_log(call) && call.op == Op::Remove);
@@ -266,22 +319,31 @@ fn retention_waits_for_the_hooks() {
         }
     }
     let (dir, clock, gate) = (scratch(), Steered::at(NOON), Arc::new(AtomicBool::new(false)));
-    let config = keeping_an_hour(&clock).checkpoint_interval(Duration::from_millis(2)).hook(Gated(gate.clone()));
+    let config = keeping_an_hour(&clock)
+        .checkpoint_interval(Duration::from_millis(2))
+        .hook(Gated(gate.clone()));
     let store = Store::open(dir.path(), config).unwrap();
     put_numbered(&store, 0..300);
     clock.set_time(NOON + HOUR_MS);
     let cleaning = store.clean().unwrap();
     assert!(cleaning.log_start == 0 && cleaning.held_back.unwrap().contains("hooks"));
     gate.store(true, SeqCst);
-    wait_until("the files are gone", || store.clean().unwrap().log_start == store.status().written);
+    wait_until("the files are gone", || {
+        store.clean().unwrap().log_start == store.status().written
+    });
 }
 
 #[test]
 fn a_topic_can_keep_its_messages_for_less_long() {
     let (dir, clock) = (scratch(), Steered::at(NOON));
-    let config = keeping_an_hour(&clock).log_file_size(1 << 20).queue_file_size(20_000).index_entries(20_000);
+    let config = keeping_an_hour(&clock)
+        .log_file_size(1 << 20)
+        .queue_file_size(20_000)
+        .index_entries(20_000);
     let store = Store::open(dir.path(), config.clone()).unwrap();
-    store.set_topic("t", &TopicOptions::default().retention(Duration::from_secs(60))).unwrap();
+    store
+        .set_topic("t", &TopicOptions::default().retention(Duration::from_secs(60)))
+        .unwrap();
     store.put(&Message::new("other", "stays")).unwrap();
     for n in 0..12_000 {
         clock.set_time(NOON + n as i64);
@@ -293,11 +355,16 @@ fn a_topic_can_keep_its_messages_for_less_long() {
     store.set_topic("t", &TopicOptions::default().retention(None)).unwrap();
     let killed = copy_of(dir.path());
     let store = Store::open(killed.path(), config).unwrap();
-    assert_eq!((store.queue_range("t", 0).unwrap(), bodies(&store, "other", 0).len()), (9001..12_000, 1));
+    assert_eq!(
+        (store.queue_range("t", 0).unwrap(), bodies(&store, "other", 0).len()),
+        (9001..12_000, 1)
+    );
 }
 
 fn put_until_refused(store: &Store) -> Error {
-    (0..10_000).find_map(|_| store.put(&Message::new("t", "x")).err()).expect("a put is refused")
+    (0..10_000)
+        .find_map(|_| store.put(&Message::new("t", "x")).err())
+        .expect("a put is refused")
 }
 
 #[test]
@@ -310,27 +377,53 @@ fn at_a_limit_in_bytes_puts_are_refused_with_the_figures_until_files_expire() {
     let store = Store::open(dir.path(), config).unwrap();
     let refusal = put_until_refused(&store);
     assert!(matches!(refusal, Error::DiskFull { limit: Some(_), .. }));
-    assert!(refusal.to_string().contains("maxCommitLogBytes is 24576; the log has 24576 bytes"), "{refusal}");
-    assert_eq!((log_files(dir.path()).len(), store.queue_range("t", 0).unwrap().start), (3, 0));
+    assert!(
+        refusal
+            .to_string()
+            .contains("maxCommitLogBytes is 24576; the log has 24576 bytes"),
+        "{refusal}"
+    );
+    assert_eq!(
+        (log_files(dir.path()).len(), store.queue_range("t", 0).unwrap().start),
+        (3, 0)
+    );
     clock.set_time(NOON + HOUR_MS);
     wait_until("puts resume", || store.put(&Message::new("t", "x")).is_ok());
-    assert!(matches!(Store::open(scratch().path(), tiny().max_log_size(LOG_FILE)), Err(Error::InvalidSetting { .. })));
+    assert!(matches!(
+        Store::open(scratch().path(), tiny().max_log_size(LOG_FILE)),
+        Err(Error::InvalidSetting { .. })
+    ));
 }
 
 #[test]
 fn a_nearly_full_laptop_works_unless_a_limit_says_otherwise() {
-    let (laptop, roomy) = (Space { used: 460 << 30, free: 40 << 30 }, Space { used: 400 << 30, free: 100 << 30 });
+    let (laptop, roomy) = (
+        Space {
+            used: 460 << 30,
+            free: 40 << 30,
+        },
+        Space {
+            used: 400 << 30,
+            free: 100 << 30,
+        },
+    );
     for (config, figures) in [
         (tiny(), None),
         (
             tiny().disk_limit_percent(90),
             Some("diskSpaceWarningLevelRatio is 90%; 493921239040 of 536870912000 bytes (92%)"),
         ),
-        (tiny().disk_min_free(50 << 30), Some("diskMinFreeBytes is 53687091200; 42949672960 bytes are free")),
+        (
+            tiny().disk_min_free(50 << 30),
+            Some("diskMinFreeBytes is 53687091200; 42949672960 bytes are free"),
+        ),
     ] {
         let (dir, seam) = (scratch(), Steered::new());
         seam.set_space(roomy);
-        put_numbered(&Store::open(dir.path(), config.clone().seam(seam.clone())).unwrap(), 0..200);
+        put_numbered(
+            &Store::open(dir.path(), config.clone().seam(seam.clone())).unwrap(),
+            0..200,
+        );
         seam.set_space(laptop);
         let store = Store::open(dir.path(), config.seam(seam.clone())).unwrap();
         assert_eq!(store.clean().unwrap().log_start, 0);
@@ -355,7 +448,10 @@ fn unexpired_files_are_deleted_only_on_request_and_no_more_than_it_takes() {
     assert_eq!(store.clean().unwrap().log_start, 0);
     store.close().unwrap();
     let store = Store::open(dir.path(), config.clean_forcibly(true)).unwrap();
-    assert_eq!((store.clean().unwrap().log_start, store.clean().unwrap().log_start), (LOG_FILE, LOG_FILE));
+    assert_eq!(
+        (store.clean().unwrap().log_start, store.clean().unwrap().log_start),
+        (LOG_FILE, LOG_FILE)
+    );
     wait_until("puts resume", || store.put(&Message::new("t", "x")).is_ok());
 }
 
@@ -373,7 +469,11 @@ fn a_clock_that_is_briefly_in_the_past_makes_nothing_old() {
 #[test]
 fn a_held_record_does_not_stop_forced_cleaning() {
     let dir = scratch();
-    let store = Store::open(dir.path(), on_demand(tiny()).max_log_size(3 * LOG_FILE).clean_forcibly(true)).unwrap();
+    let store = Store::open(
+        dir.path(),
+        on_demand(tiny()).max_log_size(3 * LOG_FILE).clean_forcibly(true),
+    )
+    .unwrap();
     put_numbered(&store, 0..1);
     let _held = store.get_at(0).unwrap();
     for round in 1..4 {
@@ -389,10 +489,15 @@ fn queue_files_that_an_interrupted_cleaning_left_go_at_the_next() {
     let store = Store::open(dir.path(), keeping_an_hour(&seam)).unwrap();
     put_numbered(&store, 0..95);
     seam.set_time(NOON + HOUR_MS);
-    seam.fail(1, libc::EIO, |call| call.op == Op::Remove && call.path.to_string_lossy().contains("consumequeue"));
+    seam.fail(1, libc::EIO, |call| {
+        call.op == Op::Remove && call.path.to_string_lossy().contains("consumequeue")
+    });
     assert!(store.clean().is_err());
     store.close().unwrap();
-    Store::open(dir.path(), keeping_an_hour(&seam)).unwrap().clean().unwrap();
+    Store::open(dir.path(), keeping_an_hour(&seam))
+        .unwrap()
+        .clean()
+        .unwrap();
     assert_eq!(names_in(dir.path().join("consumequeue/t/0")).len(), 1);
 }
 

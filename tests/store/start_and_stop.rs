@@ -14,10 +14,17 @@ fn the_lock_is_the_one_that_java_takes() {
     let dir = scratch();
     let store = Store::open(dir.path(), tiny()).unwrap();
     assert!(matches!(Store::open(dir.path(), tiny()), Err(Error::Locked { .. })));
-    let lock_file = fs::OpenOptions::new().write(true).open(dir.path().join("lock")).unwrap();
+    let lock_file = fs::OpenOptions::new()
+        .write(true)
+        .open(dir.path().join("lock"))
+        .unwrap();
     // SAFETY: all zeros is a valid `flock`, the descriptor is open, and the pointer outlives the call.
     let lock_as_java_does = || unsafe {
-        let lock = libc::flock { l_type: libc::F_WRLCK as _, l_len: 1, ..std::mem::zeroed() };
+        let lock = libc::flock {
+            l_type: libc::F_WRLCK as _,
+            l_len: 1,
+            ..std::mem::zeroed()
+        };
         libc::fcntl(lock_file.as_raw_fd(), libc::F_SETLK, &lock) == 0
     };
     assert!(!lock_as_java_does());
@@ -30,16 +37,27 @@ fn the_lock_is_the_one_that_java_takes() {
 fn abort_exists_from_the_open_until_everything_is_durable() {
     let dir = scratch();
     let store = Store::open(dir.path(), untimed(tiny())).unwrap();
-    assert_eq!((store.recovery().shutdown, dir.path().join("abort").exists()), (Shutdown::New, true));
+    assert_eq!(
+        (store.recovery().shutdown, dir.path().join("abort").exists()),
+        (Shutdown::New, true)
+    );
     let last = *put_numbered(&store, 0..500).last().unwrap();
     drop(store);
     assert!(!dir.path().join("abort").exists());
-    assert_eq!(fs::read(dir.path().join("checkpoint")).unwrap()[..8], last.store_timestamp.to_be_bytes());
+    assert_eq!(
+        fs::read(dir.path().join("checkpoint")).unwrap()[..8],
+        last.store_timestamp.to_be_bytes()
+    );
 
     let store = Store::open(dir.path(), Config::default()).unwrap();
     let report = store.recovery();
     assert_eq!(
-        (report.shutdown, report.adopted, report.checked_bytes, report.replayed_records),
+        (
+            report.shutdown,
+            report.adopted,
+            report.checked_bytes,
+            report.replayed_records
+        ),
         (Shutdown::Clean, false, 0, 0)
     );
     assert_eq!(bodies(&store, "t", 0), numbered(0..500));
@@ -66,13 +84,19 @@ fn recovery_replays_only_what_follows_the_checkpoint_and_saves_a_torn_tail() {
 
     let recovered = Store::open(crashed.path(), Config::default()).unwrap();
     for report in [preview.recovery(), recovered.recovery()] {
-        assert_eq!((report.shutdown, report.replayed_records, report.log_end), (Shutdown::Crashed, 3, torn.log_offset));
+        assert_eq!(
+            (report.shutdown, report.replayed_records, report.log_end),
+            (Shutdown::Crashed, 3, torn.log_offset)
+        );
         assert_eq!(
             report.torn_tail.as_ref().map(|cut| cut.log_range.clone()),
             Some(torn.log_offset..torn.log_offset + u64::from(torn.size))
         );
     }
-    assert_eq!(fs::read(&recovered.recovery().torn_tail.as_ref().unwrap().saved_to).unwrap(), torn_bytes);
+    assert_eq!(
+        fs::read(&recovered.recovery().torn_tail.as_ref().unwrap().saved_to).unwrap(),
+        torn_bytes
+    );
     assert_eq!(put_numbered(&recovered, 13..14)[0].log_offset, torn.log_offset);
     assert_eq!(recovered.query("t", "k12", &QueryOptions::default()).unwrap().len(), 1);
 }
@@ -83,9 +107,15 @@ fn a_read_only_open_sees_a_running_store() {
     let store = Store::open(dir.path(), untimed(tiny())).unwrap();
     put_numbered(&store, 0..150);
     let reader = Store::open_read_only(dir.path(), Config::default()).unwrap();
-    assert_eq!((reader.recovery().shutdown, bodies(&reader, "t", 0)), (Shutdown::Running, numbered(0..150)));
+    assert_eq!(
+        (reader.recovery().shutdown, bodies(&reader, "t", 0)),
+        (Shutdown::Running, numbered(0..150))
+    );
     assert_eq!(reader.query("t", "k149", &QueryOptions::default()).unwrap().len(), 1);
-    assert!(matches!(Store::open_read_only(dir.path().join("index"), Config::default()), Err(Error::NotAStore { .. })));
+    assert!(matches!(
+        Store::open_read_only(dir.path().join("index"), Config::default()),
+        Err(Error::NotAStore { .. })
+    ));
 }
 
 #[test]
@@ -99,10 +129,14 @@ fn a_feature_that_we_cannot_serve_is_refused_by_name_and_left_untouched() {
         let dir = scratch();
         fs::create_dir_all(dir.path().join(sign).parent().unwrap()).unwrap();
         fs::write(dir.path().join(sign), "x").unwrap();
-        for error in
-            [Store::open(dir.path(), tiny()).unwrap_err(), Store::open_read_only(dir.path(), tiny()).unwrap_err()]
-        {
-            assert!(matches!(error, Error::Unsupported { .. }) && error.to_string().contains(feature), "{error}");
+        for error in [
+            Store::open(dir.path(), tiny()).unwrap_err(),
+            Store::open_read_only(dir.path(), tiny()).unwrap_err(),
+        ] {
+            assert!(
+                matches!(error, Error::Unsupported { .. }) && error.to_string().contains(feature),
+                "{error}"
+            );
         }
         assert_eq!((contents(dir.path()).len(), names_in(dir.path()).len()), (1, 1));
     }
@@ -114,9 +148,23 @@ fn a_size_setting_that_contradicts_the_files_names_both_and_changes_nothing() {
     put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 0..100);
     let before = contents(dir.path());
     for (config, parts) in [
-        (tiny().log_file_size(4096), ["mappedFileSizeCommitLog", "4096", "8192", "commitlog/00000000000000000000"]),
-        (tiny().queue_file_size(400), ["mappedFileSizeConsumeQueue", "400", "200", "consumequeue"]),
-        (tiny().index_slots(12).index_entries(39), ["maxHashSlotNum", "12", "7", "index/"]),
+        (
+            tiny().log_file_size(4096),
+            [
+                "mappedFileSizeCommitLog",
+                "4096",
+                "8192",
+                "commitlog/00000000000000000000",
+            ],
+        ),
+        (
+            tiny().queue_file_size(400),
+            ["mappedFileSizeConsumeQueue", "400", "200", "consumequeue"],
+        ),
+        (
+            tiny().index_slots(12).index_entries(39),
+            ["maxHashSlotNum", "12", "7", "index/"],
+        ),
     ] {
         let error = Store::open(dir.path(), config).unwrap_err().to_string();
         assert!(parts.iter().all(|part| error.contains(part)), "{error}");
@@ -130,12 +178,24 @@ fn an_index_geometry_that_the_files_cannot_tell_is_asked_for() {
     put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 0..5);
     fs::remove_file(dir.path().join("mqstore.checkpoint")).unwrap();
     fs::write(dir.path().join("lock"), "lock").unwrap();
-    let asks = |error: Error| assert!(error.to_string().contains("give the maxHashSlotNum and maxIndexNum"), "{error}");
+    let asks = |error: Error| {
+        assert!(
+            error.to_string().contains("give the maxHashSlotNum and maxIndexNum"),
+            "{error}"
+        )
+    };
     asks(Store::open(dir.path(), Config::default()).unwrap_err());
     let reader = Store::open_read_only(dir.path(), Config::default()).unwrap();
     assert_eq!(bodies(&reader, "t", 0), numbered(0..5));
     asks(reader.query("t", "k1", &QueryOptions::default()).unwrap_err());
-    assert_eq!(Store::open(dir.path(), tiny()).unwrap().query("t", "k1", &QueryOptions::default()).unwrap().len(), 1);
+    assert_eq!(
+        Store::open(dir.path(), tiny())
+            .unwrap()
+            .query("t", "k1", &QueryOptions::default())
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -143,19 +203,36 @@ fn an_index_that_was_turned_off_catches_up_when_it_is_turned_on() {
     let dir = scratch();
     put_numbered(&Store::open(dir.path(), tiny()).unwrap(), 0..50);
     put_numbered(&Store::open(dir.path(), tiny().index_enabled(false)).unwrap(), 50..100);
-    assert!(Store::open(dir.path(), tiny()).unwrap().query("t", "k1", &QueryOptions::default()).is_err());
+    assert!(
+        Store::open(dir.path(), tiny())
+            .unwrap()
+            .query("t", "k1", &QueryOptions::default())
+            .is_err()
+    );
     let store = Store::open(dir.path(), tiny().index_enabled(true)).unwrap();
-    assert!((0..100).all(|n| store.query("t", &format!("k{n}"), &QueryOptions::default()).unwrap().len() == 1));
+    assert!((0..100).all(|n| {
+        store
+            .query("t", &format!("k{n}"), &QueryOptions::default())
+            .unwrap()
+            .len()
+            == 1
+    }));
 }
 
 #[test]
 fn records_with_and_without_the_whole_record_checksum_mix() {
     let dir = scratch();
     for (round, record_crc) in [true, false, true].into_iter().enumerate() {
-        put_numbered(&Store::open(dir.path(), tiny().record_crc(record_crc)).unwrap(), round..round + 1);
+        put_numbered(
+            &Store::open(dir.path(), tiny().record_crc(record_crc)).unwrap(),
+            round..round + 1,
+        );
     }
     let store = Store::open(dir.path(), tiny()).unwrap();
-    assert_eq!(read_queue(&store, "t", 0, |record| record.property("__CRC32#").is_some()), [true, false, true]);
+    assert_eq!(
+        read_queue(&store, "t", 0, |record| record.property("__CRC32#").is_some()),
+        [true, false, true]
+    );
 }
 
 #[test]
@@ -167,7 +244,10 @@ fn a_later_releases_checkpoint_is_refused() {
     slot[11] += 1;
     slot.extend(crc32fast::hash(&slot).to_be_bytes());
     overwrite(&path, 0, &slot);
-    assert!(matches!(Store::open(dir.path(), tiny()), Err(Error::Unsupported { .. })));
+    assert!(matches!(
+        Store::open(dir.path(), tiny()),
+        Err(Error::Unsupported { .. })
+    ));
 }
 
 #[test]
@@ -190,7 +270,10 @@ fn files_that_java_unlinks_under_a_live_store_are_put_back() {
     store.close().unwrap();
     for (dir, index_rebuilt) in [(dir.path(), false), (killed_before_it_noticed.path(), true)] {
         let store = Store::open(dir, Config::default()).unwrap();
-        assert_eq!((store.recovery().index_rebuilt, bodies(&store, "t", 0)), (index_rebuilt, numbered(0..80)));
+        assert_eq!(
+            (store.recovery().index_rebuilt, bodies(&store, "t", 0)),
+            (index_rebuilt, numbered(0..80))
+        );
         assert_eq!(store.query("t", "k3", &QueryOptions::default()).unwrap().len(), 1);
     }
 }
@@ -215,7 +298,11 @@ fn an_index_files_header_is_on_disk_before_its_name() {
     let store = Store::open(dir.path(), untimed(tiny()).seam(seam.clone())).unwrap();
     put_numbered(&store, 0..100);
     store.close().unwrap();
-    let calls: Vec<_> = seam.take_seen().into_iter().filter(|(_, path, _)| path.contains("/index/")).collect();
+    let calls: Vec<_> = seam
+        .take_seen()
+        .into_iter()
+        .filter(|(_, path, _)| path.contains("/index/"))
+        .collect();
     let is_naming = |pair: &&[(Op, String, String)]| pair[1].0 == Op::Rename;
     let before: Vec<_> = calls.windows(2).filter(is_naming).map(|pair| &pair[0]).collect();
     assert!(
@@ -231,5 +318,8 @@ fn javas_checkpoint_sends_it_back_before_records_of_the_same_millisecond() {
     let store = Store::open(dir.path(), untimed(tiny()).seam(clock)).unwrap();
     put_numbered(&store, 0..10);
     store.checkpoint().unwrap();
-    assert_eq!(fs::read(dir.path().join("checkpoint")).unwrap()[8..16], 4999i64.to_be_bytes());
+    assert_eq!(
+        fs::read(dir.path().join("checkpoint")).unwrap()[8..16],
+        4999i64.to_be_bytes()
+    );
 }

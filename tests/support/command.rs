@@ -23,12 +23,20 @@ impl Ran {
 
     #[track_caller]
     pub fn fails(self, code: i32, parts: &[&str]) -> Self {
-        assert!(self.code == code && parts.iter().all(|part| self.err.contains(part)), "{}: {}", self.code, self.err);
+        assert!(
+            self.code == code && parts.iter().all(|part| self.err.contains(part)),
+            "{}: {}",
+            self.code,
+            self.err
+        );
         self
     }
 
     pub fn json(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// One member of each JSON line.
@@ -40,8 +48,14 @@ impl Ran {
 /// The command with `args`, which are split at spaces, to be run in `dir`.
 pub fn command(dir: &Path, args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_mqstore"));
-    command.current_dir(dir).args(args.split_whitespace()).env_remove("RUST_LOG");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .current_dir(dir)
+        .args(args.split_whitespace())
+        .env_remove("RUST_LOG");
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     command
 }
 
@@ -53,7 +67,11 @@ pub fn feed(mut command: Command, input: impl AsRef<[u8]>) -> Ran {
     let output = child.wait_with_output().unwrap();
     feeder.join().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ran { code: output.status.code().unwrap(), out: text(&output.stdout), err: text(&output.stderr) }
+    Ran {
+        code: output.status.code().unwrap(),
+        out: text(&output.stdout),
+        err: text(&output.stderr),
+    }
 }
 
 pub fn run(dir: &Path, args: &str) -> Ran {

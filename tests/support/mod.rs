@@ -28,12 +28,20 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Files so small that a few dozen messages roll every kind.
 pub fn tiny() -> Config {
-    Config::default().log_file_size(LOG_FILE).queue_file_size(200).index_slots(7).index_entries(40)
+    Config::default()
+        .log_file_size(LOG_FILE)
+        .queue_file_size(200)
+        .index_slots(7)
+        .index_entries(40)
 }
 
 /// Nothing is flushed, committed or checkpointed unless the test asks.
 pub fn untimed(config: Config) -> Config {
-    config.flush_interval(NEVER).commit_interval(NEVER).checkpoint_interval(NEVER).index_checkpoint_interval(NEVER)
+    config
+        .flush_interval(NEVER)
+        .commit_interval(NEVER)
+        .checkpoint_interval(NEVER)
+        .index_checkpoint_interval(NEVER)
 }
 
 /// Nothing expires unless the test asks, and then at once.
@@ -58,7 +66,9 @@ impl Drop for SetOnDrop<'_> {
 
 /// A directory in memory where there is such a place, since tiny files are mostly syncs.
 pub fn scratch() -> TempDir {
-    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
+    tempfile::tempdir_in("/dev/shm")
+        .or_else(|_| tempfile::tempdir())
+        .unwrap()
 }
 
 /// A directory on a real disk.
@@ -76,7 +86,9 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub fn is_pending(future: impl Future) -> bool {
-    std::pin::pin!(future).poll(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_pending()
+    std::pin::pin!(future)
+        .poll(&mut std::task::Context::from_waker(std::task::Waker::noop()))
+        .is_pending()
 }
 
 /// What `take` makes of each message in a queue.
@@ -87,7 +99,10 @@ pub fn read_queue<T>(store: &Store, topic: &str, queue_id: u32, mut take: impl F
         if batch.status() == GetStatus::NothingNew {
             return taken;
         }
-        assert!(batch.next_offset() > from, "{topic} queue {queue_id} is stuck at {from}: {batch:?}");
+        assert!(
+            batch.next_offset() > from,
+            "{topic} queue {queue_id} is stuck at {from}: {batch:?}"
+        );
         taken.extend(batch.iter().map(&mut take));
         from = batch.next_offset();
     }
@@ -100,12 +115,20 @@ pub fn log_records(store: &Store) -> Vec<Vec<u8>> {
 }
 
 pub fn bodies(store: &Store, topic: &str, queue_id: u32) -> Vec<String> {
-    read_queue(store, topic, queue_id, |record| String::from_utf8_lossy(record.body()).into_owned())
+    read_queue(store, topic, queue_id, |record| {
+        String::from_utf8_lossy(record.body()).into_owned()
+    })
 }
 
 /// Puts `m0`, `m1`… with keys `k0`, `k1`… to queue 0 of topic `t`.
 pub fn put_numbered(store: &Store, numbers: std::ops::Range<usize>) -> Vec<PutReceipt> {
-    numbers.map(|n| store.put(&Message::new("t", &format!("m{n}")).key(&format!("k{n}"))).unwrap()).collect()
+    numbers
+        .map(|n| {
+            store
+                .put(&Message::new("t", &format!("m{n}")).key(&format!("k{n}")))
+                .unwrap()
+        })
+        .collect()
 }
 
 pub fn numbered(numbers: impl IntoIterator<Item = usize>) -> Vec<String> {
@@ -131,8 +154,13 @@ pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 /// A directory with what is in one of the archives in `tests/releases`.
 pub fn released(name: &str) -> TempDir {
-    let (dir, path) = (scratch(), format!("{}/tests/releases/{name}.tar.gz", env!("CARGO_MANIFEST_DIR")));
-    tar::Archive::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap())).unpack(dir.path()).unwrap();
+    let (dir, path) = (
+        scratch(),
+        format!("{}/tests/releases/{name}.tar.gz", env!("CARGO_MANIFEST_DIR")),
+    );
+    tar::Archive::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap()))
+        .unpack(dir.path())
+        .unwrap();
     dir
 }
 
@@ -147,23 +175,37 @@ pub fn copy_of(dir: &Path) -> TempDir {
 }
 
 pub fn names_in(dir: impl AsRef<Path>) -> Vec<String> {
-    let mut names: Vec<_> =
-        fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    let mut names: Vec<_> = fs::read_dir(dir)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
     names.sort();
     names
 }
 
 /// The file and position of a log offset in a store with tiny files.
 pub fn log_place(dir: &Path, log_offset: u64) -> (PathBuf, u64) {
-    (dir.join(format!("commitlog/{:020}", log_offset - log_offset % LOG_FILE)), log_offset % LOG_FILE)
+    (
+        dir.join(format!("commitlog/{:020}", log_offset - log_offset % LOG_FILE)),
+        log_offset % LOG_FILE,
+    )
 }
 
 pub fn overwrite(path: &Path, position: u64, bytes: &[u8]) {
-    fs::OpenOptions::new().write(true).open(path).unwrap().write_all_at(bytes, position).unwrap();
+    fs::OpenOptions::new()
+        .write(true)
+        .open(path)
+        .unwrap()
+        .write_all_at(bytes, position)
+        .unwrap();
 }
 
 pub fn flip_bit(path: &Path, position: u64, bit: u8) {
-    overwrite(path, position, &[fs::read(path).unwrap()[position as usize] ^ (1 << bit)]);
+    overwrite(
+        path,
+        position,
+        &[fs::read(path).unwrap()[position as usize] ^ (1 << bit)],
+    );
 }
 
 static LOGGED: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -189,5 +231,9 @@ pub fn was_logged(parts: &[&str]) -> bool {
         log::set_logger(&Capture).unwrap();
         log::set_max_level(log::LevelFilter::Info);
     });
-    LOGGED.lock().unwrap().iter().any(|line| parts.iter().all(|part| line.contains(part)))
+    LOGGED
+        .lock()
+        .unwrap()
+        .iter()
+        .any(|line| parts.iter().all(|part| line.contains(part)))
 }

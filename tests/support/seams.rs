@@ -50,7 +50,10 @@ impl Steered {
 
     /// With its clock standing at this time.
     pub fn at(unix_ms: i64) -> Arc<Self> {
-        Arc::new(Self { time: unix_ms.into(), ..Self::default() })
+        Arc::new(Self {
+            time: unix_ms.into(),
+            ..Self::default()
+        })
     }
 
     pub fn set_space(&self, space: Space) {
@@ -101,7 +104,11 @@ impl Seam for Steered {
         state.held += 1;
         // A test that fails before it releases must not hang in the store's close.
         let is_held = |state: &mut State| state.hold.as_ref().is_some_and(|matches| matches(call));
-        state = self.released.wait_timeout_while(state, super::PATIENCE, is_held).unwrap().0;
+        state = self
+            .released
+            .wait_timeout_while(state, super::PATIENCE, is_held)
+            .unwrap()
+            .0;
         state.held -= 1;
         if let Some((matches, errno, times @ 1..)) = &mut state.fail
             && matches(call)
@@ -112,7 +119,9 @@ impl Seam for Steered {
             return Err(error);
         }
         let thread = std::thread::current().name().unwrap_or_default().to_owned();
-        state.seen.push((call.op.clone(), call.path.display().to_string(), thread));
+        state
+            .seen
+            .push((call.op.clone(), call.path.display().to_string(), thread));
         drop(state);
         run()
     }
@@ -128,6 +137,8 @@ impl Seam for Steered {
     }
 
     fn clock(&self, unix_ms: i64) -> i64 {
-        Some(self.time.load(SeqCst)).filter(|&time| time != 0).unwrap_or(unix_ms)
+        Some(self.time.load(SeqCst))
+            .filter(|&time| time != 0)
+            .unwrap_or(unix_ms)
     }
 }

@@ -24,10 +24,16 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
 pub fn text_of(path: &Path) -> Result<String> {
     let bytes = read_decoded(path, MAX_BYTES + 1).with_context(|| format!("cannot read {}", path.display()))?;
     if bytes.len() as u64 > MAX_BYTES {
-        bail!("{} is no settings file: it has more than {MAX_BYTES} bytes", path.display());
+        bail!(
+            "{} is no settings file: it has more than {MAX_BYTES} bytes",
+            path.display()
+        );
     }
     if bytes.contains(&0) {
-        bail!("{} is no settings file: it holds zero bytes. Save it as UTF-8", path.display());
+        bail!(
+            "{} is no settings file: it holds zero bytes. Save it as UTF-8",
+            path.display()
+        );
     }
     // Invalid UTF-8 is tolerated, since comments come in any encoding. Keys and values are ASCII or UTF-8.
     Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
@@ -54,10 +60,16 @@ fn parse(text: &str) -> Vec<Entry> {
                 line.push_str(next_line);
             }
         }
-        let key_len = line.find(|c: char| c == '=' || c == ':' || c.is_whitespace()).unwrap_or(line.len());
+        let key_len = line
+            .find(|c: char| c == '=' || c == ':' || c.is_whitespace())
+            .unwrap_or(line.len());
         let (key, rest) = line.split_at(key_len);
         let raw_value = rest.trim_start().strip_prefix(['=', ':']).unwrap_or(rest);
-        entries.push(Entry { line_number, key: key.to_owned(), value: parse_value(raw_value) });
+        entries.push(Entry {
+            line_number,
+            key: key.to_owned(),
+            value: parse_value(raw_value),
+        });
     }
     entries
 }
@@ -73,6 +85,9 @@ fn parse_value(raw: &str) -> String {
     let follows_whitespace = |&index: &usize| raw[..index].ends_with(char::is_whitespace);
     let comment_start = raw.match_indices('#').map(|(index, _)| index).find(follows_whitespace);
     let value = raw[..comment_start.unwrap_or(raw.len())].trim();
-    let unquoted = value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(value);
+    let unquoted = value
+        .strip_prefix('"')
+        .and_then(|inner| inner.strip_suffix('"'))
+        .unwrap_or(value);
     unquoted.replace("\\:", ":").replace("\\=", "=").replace("\\ ", " ")
 }

@@ -20,8 +20,17 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "mqstore get data --topic orders --json | mqstore put other --input jsonl",
         ],
     ),
-    ("query", &["mqstore query data --key order-7", "mqstore query data --contains paid --begin 1h"]),
-    ("inspect", &["mqstore inspect data", "mqstore inspect data --html store.html"]),
+    (
+        "query",
+        &[
+            "mqstore query data --key order-7",
+            "mqstore query data --contains paid --begin 1h",
+        ],
+    ),
+    (
+        "inspect",
+        &["mqstore inspect data", "mqstore inspect data --html store.html"],
+    ),
     (
         "dump",
         &[
@@ -32,20 +41,48 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ),
     (
         "topic",
-        &["mqstore topic data set prices --compact", "mqstore topic data list", "mqstore topic other delete orders"],
+        &[
+            "mqstore topic data set prices --compact",
+            "mqstore topic data list",
+            "mqstore topic other delete orders",
+        ],
     ),
-    ("offset", &["mqstore offset data set --group billing --topic orders --time 10m", "mqstore offset data list"]),
-    ("clean", &["mqstore clean data --older-than 12h", "mqstore clean data --older-than 12h --apply"]),
+    (
+        "offset",
+        &[
+            "mqstore offset data set --group billing --topic orders --time 10m",
+            "mqstore offset data list",
+        ],
+    ),
+    (
+        "clean",
+        &[
+            "mqstore clean data --older-than 12h",
+            "mqstore clean data --older-than 12h --apply",
+        ],
+    ),
     ("compact", &["mqstore compact data"]),
     ("backup", &["mqstore backup data copy && mqstore verify copy"]),
     ("recover", &["mqstore recover data --dry-run"]),
     ("verify", &["mqstore verify data"]),
     ("rebuild", &["mqstore rebuild data"]),
     ("repair", &["mqstore repair data", "mqstore repair data --apply"]),
-    ("serve", &["mqstore serve data --topic orders:8 --listen 127.0.0.1:20911 --route-listen 127.0.0.1:29876 &"]),
+    (
+        "serve",
+        &["mqstore serve data --topic orders:8 --listen 127.0.0.1:20911 --route-listen 127.0.0.1:29876 &"],
+    ),
     ("ping", &["mqstore ping 127.0.0.1:20911 --wait 10s && kill $! && wait"]),
-    ("bench", &["mqstore bench scratch --count 1000 --size 1024 --flush sync"]),
-    ("completions", &["source <(mqstore completions bash)", "mqstore completions zsh > _mqstore"]),
+    (
+        "bench",
+        &["mqstore bench scratch --count 1000 --size 1024 --flush sync"],
+    ),
+    (
+        "completions",
+        &[
+            "source <(mqstore completions bash)",
+            "mqstore completions zsh > _mqstore",
+        ],
+    ),
 ];
 
 /// Adds an "Examples" section to the help of the top-level `command`, and to that of each subcommand.
@@ -58,7 +95,10 @@ pub fn add_to_help(mut command: clap::Command) -> clap::Command {
 }
 
 fn first_example(command: &str) -> &'static str {
-    EXAMPLES.iter().find(|(name, _)| *name == command).map_or("", |(_, lines)| lines[0])
+    EXAMPLES
+        .iter()
+        .find(|(name, _)| *name == command)
+        .map_or("", |(_, lines)| lines[0])
 }
 
 fn help_section(lines: &[&str]) -> String {

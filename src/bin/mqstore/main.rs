@@ -55,7 +55,11 @@ fn main() -> ExitCode {
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             // The error bypasses the logger, because the environment can turn the logger off.
-            let _ = writeln!(io::stderr(), "error: {}", text::escaped(format!("{error:#}").as_bytes()));
+            let _ = writeln!(
+                io::stderr(),
+                "error: {}",
+                text::escaped(format!("{error:#}").as_bytes())
+            );
             ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
         }
     }
@@ -84,5 +88,7 @@ fn run(cli: &Cli, out: &mut Output) -> Result<ExitCode> {
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

@@ -42,7 +42,11 @@ impl<'a> OutputMessage<'a> {
     pub fn new(record: &Record<'a>, decompressed: Option<&'a [u8]>) -> Self {
         let body_bytes = decompressed.unwrap_or(record.body());
         let is_still_compressed = record.is_compressed() && decompressed.is_none();
-        let body = if is_still_compressed { None } else { str::from_utf8(body_bytes).ok() };
+        let body = if is_still_compressed {
+            None
+        } else {
+            str::from_utf8(body_bytes).ok()
+        };
         let mut sys_flag = record.sys_flag();
         if decompressed.is_some() {
             sys_flag &= !COMPRESSION_BITS;

@@ -53,7 +53,13 @@ impl Output {
     pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
         if self.is_terminal {
             // JSON itself escapes only the first 32 control characters, and a terminal acts on others too.
-            let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+            let escape = |c: char| {
+                if c.is_control() {
+                    format!("\\u{:04x}", c as u32)
+                } else {
+                    c.to_string()
+                }
+            };
             let escaped: String = serde_json::to_string(value)?.chars().map(escape).collect();
             self.stdout.write_all(escaped.as_bytes())?;
         } else {
@@ -85,7 +91,11 @@ impl Output {
             let padded_cell = |column: usize| {
                 let cell = &row[column];
                 let width = widths[column];
-                if headers[column].starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
+                if headers[column].starts_with('>') {
+                    format!("{cell:>width$}")
+                } else {
+                    format!("{cell:<width$}")
+                }
             };
             let cells: Vec<_> = (0..N).map(padded_cell).collect();
             self.line(cells.join("  ").trim_end())?;
@@ -125,7 +135,10 @@ impl Output {
         }
         let decompressed = self.decompress(record);
         if self.is_json {
-            self.json(&Merged { message: OutputMessage::new(record, decompressed.as_deref()), extra })
+            self.json(&Merged {
+                message: OutputMessage::new(record, decompressed.as_deref()),
+                extra,
+            })
         } else {
             self.message_row(record, decompressed.as_deref(), topic_width)
         }
@@ -154,7 +167,10 @@ impl Output {
         self.write_untrusted(leading_columns([record.topic(), &queue, &offset, &stored, tag, keys]).as_bytes())?;
 
         if record.is_compressed() && decompressed.is_none() {
-            return self.line(format!("({} compressed)", text::counted(record.body().len() as u64, "byte")));
+            return self.line(format!(
+                "({} compressed)",
+                text::counted(record.body().len() as u64, "byte")
+            ));
         }
         self.write_untrusted(decompressed.unwrap_or(record.body()))?;
         writeln!(self.stdout)

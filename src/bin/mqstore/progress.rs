@@ -7,7 +7,9 @@ use mqstore::Progress;
 pub fn bytes_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{msg:<12}{wide_bar} {binary_bytes}/{binary_total_bytes}, {eta} left")
         .expect("the template is valid");
-    ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear)
+    ProgressBar::new(0)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 /// A callback that draws the library's progress reports as a bar. The bar is cleared when the callback is dropped.

@@ -161,7 +161,12 @@ impl Settings {
         dir: Option<&Path>,
     ) -> Result<()> {
         let mut ignored_keys = Vec::new();
-        for conf_file::Entry { line_number, key, value } in conf_file::read(path)? {
+        for conf_file::Entry {
+            line_number,
+            key,
+            value,
+        } in conf_file::read(path)?
+        {
             let location = || format!("{} line {line_number}", path.display());
             let is_overridden = self.set.iter().any(|(set_key, _)| set_key.eq_ignore_ascii_case(&key));
             if key.eq_ignore_ascii_case(ROOT_KEY) || value.is_empty() || is_overridden {
@@ -193,7 +198,11 @@ impl Settings {
             }
         }
         if !ignored_keys.is_empty() {
-            log::warn!("{}: ignoring the keys that do not apply: {}", path.display(), ignored_keys.join(", "));
+            log::warn!(
+                "{}: ignoring the keys that do not apply: {}",
+                path.display(),
+                ignored_keys.join(", ")
+            );
         }
         Ok(())
     }

@@ -13,7 +13,10 @@ pub fn decoding_reader(source: impl Read + 'static) -> io::Result<BufReader<Box<
     if !may_have_bom {
         return Ok(reader);
     }
-    let decoder = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
+    let decoder = encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(reader);
     Ok(BufReader::with_capacity(BUFFER_LEN, Box::new(decoder)))
 }
 

@@ -30,7 +30,9 @@ pub fn format(unix_ms: i64) -> String {
 
 /// Parses a period such as `30s` or `7d`. A sign is ignored.
 pub fn parse_age(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let parsed = text
+        .parse::<Span>()
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     match parsed {
         Ok(age) => Ok(age.unsigned_abs()),
         Err(_) => Err("expected a period with its unit, such as 30s, 10m, 72h or 7d".to_owned()),
@@ -47,9 +49,16 @@ pub fn format_age(age: Duration) -> String {
 
 /// Formats a period approximately, in the largest unit that fits into it twice, such as `2.5 hours` or `40 days`.
 pub fn rough(period: Duration) -> String {
-    const UNITS: [(f64, &str); 4] = [(31_557_600.0, "years"), (86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    const UNITS: [(f64, &str); 4] = [
+        (31_557_600.0, "years"),
+        (86_400.0, "days"),
+        (3600.0, "hours"),
+        (60.0, "minutes"),
+    ];
     let seconds = period.as_secs_f64();
-    let largest_fitting = UNITS.into_iter().find(|(unit_seconds, _)| seconds >= 2.0 * unit_seconds);
+    let largest_fitting = UNITS
+        .into_iter()
+        .find(|(unit_seconds, _)| seconds >= 2.0 * unit_seconds);
     let (unit_seconds, unit) = largest_fitting.unwrap_or((1.0, "seconds"));
     let decimals = if seconds < 10.0 * unit_seconds { 1 } else { 0 };
     format!("{:.decimals$} {unit}", seconds / unit_seconds)

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::SYNC_GROUP_CAP;
 use crate::ack_policy::AckPolicy;
 use crate::commit_log::CommitLog;
-use crate::commit_log::stage::Stage;
+use crate::commit_log::pool_buffer::PoolBuffer;
 use crate::config::{Config, PAGE_LEN};
 use crate::disk::File;
 use crate::error::Result;
@@ -20,44 +20,53 @@ const SMALL_GROUP_LEN: usize = 16 << 10;
 
 pub(super) struct Committer {
     /// The half of the transient pool that is being committed. It is absent when records go straight into the mapping.
-    stage: Option<Stage>,
+    pool_buffer: Option<PoolBuffer>,
     /// Zeros have been written ahead up to this log offset.
     zeroed_to: u64,
 }
 
 impl Committer {
     pub fn new(config: &Config, policy: AckPolicy) -> Result<Self> {
-        let stage = policy.uses_pool().then(|| Stage::half_of(config.pool_size)).transpose()?;
-        Ok(Self { stage, zeroed_to: 0 })
+        let pool_buffer = policy
+            .uses_pool()
+            .then(|| PoolBuffer::half_of(config.pool_size))
+            .transpose()?;
+        Ok(Self {
+            pool_buffer,
+            zeroed_to: 0,
+        })
     }
 
     /// Commits at least up to `target`. Each round takes along every record that has been written by then.
     pub fn commit_to(&mut self, log: &CommitLog, target: u64) -> Result<()> {
-        let Some(stage) = &mut self.stage else { return Ok(()) };
+        let Some(pool_buffer) = &mut self.pool_buffer else {
+            return Ok(());
+        };
         let flushes = log.policy.flushes_each_commit();
         while log.positions.committed().get() < target {
             log.health.check_log_not_failed()?;
-            // A stage that still has records has met a full disk, and is tried again before the halves are swapped.
-            if stage.len() == 0
-                && let Some(filled) = &mut log.writer.lock().stage
+            // A buffer that still has records has met a full disk, and is tried again before the halves are swapped.
+            if pool_buffer.len() == 0
+                && let Some(filled) = &mut log.writer.lock().pool_buffer
             {
-                std::mem::swap(stage, filled);
+                std::mem::swap(pool_buffer, filled);
             }
             let started = Instant::now();
-            for (log_offset, bytes) in stage.runs() {
+            for (log_offset, bytes) in pool_buffer.runs() {
                 let written = write_run(log, log_offset, bytes, &mut self.zeroed_to);
                 written.map_err(|error| log.health.fail_log_unless_disk_full(error))?;
             }
             let took = started.elapsed();
             log.flusher.is_disk_slow.store(took > log.flusher.slow_commit, Relaxed);
             let timed = if flushes { Timed::Sync } else { Timed::Commit };
-            log.meters.count_group(stage.records(), stage.len() as u64, took, timed);
+            log.meters
+                .count_group(pool_buffer.records(), pool_buffer.len() as u64, took, timed);
             // Flushed moves first, so that a thread which finds the records committed does not sync them again.
             if flushes {
-                log.positions.flushed().raise(stage.end());
+                log.positions.flushed().raise(pool_buffer.end());
             }
-            log.positions.committed().raise(stage.end());
-            stage.clear();
+            log.positions.committed().raise(pool_buffer.end());
+            pool_buffer.clear();
         }
         Ok(())
     }
@@ -73,7 +82,10 @@ fn write_run(log: &CommitLog, log_offset: u64, bytes: &[u8], zeroed_to: &mut u64
             return write_head_last(file, start, bytes);
         }
         if bytes.len() < SMALL_GROUP_LEN && base + end > *zeroed_to {
-            let zeros_end = log.files.file_len.min((end + ZERO_AHEAD_LEN).next_multiple_of(PAGE_LEN));
+            let zeros_end = log
+                .files
+                .file_len()
+                .min((end + ZERO_AHEAD_LEN).next_multiple_of(PAGE_LEN));
             file.write_zeros(end..zeros_end)?;
             *zeroed_to = base + zeros_end;
         }

@@ -19,7 +19,9 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
     let mut last_thorough_at = Instant::now();
     while !is_halted() {
         let is_requested =
-            log.flusher.commit_wanted.wait(committed.get() + 1, after(config.commit_interval), is_halted);
+            log.flusher
+                .commit_wanted
+                .wait(committed.get() + 1, after(config.commit_interval), is_halted);
         // As in RocketMQ, a thorough round commits however little there is.
         let is_thorough = last_thorough_at.elapsed() >= config.commit_thorough_interval;
         if is_thorough {

@@ -12,11 +12,17 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
     let is_halted = || log.health.is_log_halted();
     let min_len = (u64::from(config.flush_least_pages) * PAGE_LEN).max(1);
     // A busy log is flushed as it grows, so that the disk sees a stream and not a burst in each interval.
-    let eager_len = if config.flush_timed { min_len.max(2 * FLUSH_STEP) } else { min_len };
+    let eager_len = if config.flush_timed {
+        min_len.max(2 * FLUSH_STEP)
+    } else {
+        min_len
+    };
     let mut last_thorough_at = Instant::now();
     let mut deadline = after(config.flush_interval);
     while !is_halted() {
-        let is_busy = positions.committed().wait(positions.flushed().get() + eager_len, deadline, is_halted);
+        let is_busy = positions
+            .committed()
+            .wait(positions.flushed().get() + eager_len, deadline, is_halted);
         if is_halted() {
             return;
         }
@@ -30,7 +36,7 @@ pub(crate) fn run(log: &CommitLog, config: &Config) {
         }
         let target = if is_busy && committed.saturating_sub(flushed) > FLUSH_STEP {
             // Stopping short of the page being written keeps that page writable, and sends it to the disk only once.
-            committed - committed % log.files.file_len % FLUSH_STEP
+            committed - committed % log.files.file_len() % FLUSH_STEP
         } else if is_thorough || committed >= flushed + min_len {
             committed
         } else {

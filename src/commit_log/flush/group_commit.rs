@@ -32,7 +32,11 @@ pub(crate) fn lead_or_follow(log: &CommitLog, end: u64, timeout: Duration) -> Re
         return Ok(true);
     }
     log.request_commit(end);
-    if log.positions.locally_visible().wait(end, deadline, || log.health.is_log_halted()) {
+    if log
+        .positions
+        .locally_visible()
+        .wait(end, deadline, || log.health.is_log_halted())
+    {
         return Ok(true);
     }
     log.health.check_log_not_failed()?;
@@ -45,6 +49,8 @@ fn try_to_lead(log: &CommitLog, end: u64) -> bool {
     if log.flusher.is_disk_slow.load(Relaxed) {
         return false;
     }
-    let Some(mut committer) = log.flusher.committer.try_lock() else { return false };
+    let Some(mut committer) = log.flusher.committer.try_lock() else {
+        return false;
+    };
     committer.commit_to(log, end).is_ok()
 }

@@ -63,10 +63,10 @@ impl Flusher {
         })
     }
 
-    /// Whether the `appended` bytes have just taken the pool, which now has `staged`, over the size for a commit.
+    /// Whether the `appended` bytes have just taken the pool, which now has `pooled`, over the size for a commit.
     #[inline]
-    pub fn is_worth_committing(&self, staged: usize, appended: usize) -> bool {
-        staged >= self.eager_commit_len && staged - appended < self.eager_commit_len
+    pub fn is_worth_committing(&self, pooled: usize, appended: usize) -> bool {
+        pooled >= self.eager_commit_len && pooled - appended < self.eager_commit_len
     }
 }
 
@@ -102,8 +102,9 @@ impl CommitLog {
             let from = flushed.get();
             if from < target {
                 let watch = self.meters.watch();
-                let end =
-                    self.flush_step(from, target).map_err(|error| self.health.fail_log_unless_disk_full(error))?;
+                let end = self
+                    .flush_step(from, target)
+                    .map_err(|error| self.health.fail_log_unless_disk_full(error))?;
                 self.meters.stop(watch, Timed::Sync);
                 flushed.raise(end);
             }
@@ -115,7 +116,7 @@ impl CommitLog {
     fn flush_step(&self, from: u64, target: u64) -> Result<u64> {
         let base = self.files.base_of(from);
         let start = from - base;
-        let limit = self.files.file_len.min(target - base);
+        let limit = self.files.file_len().min(target - base);
         let end = limit.min(start / FLUSH_STEP * FLUSH_STEP + FLUSH_STEP);
         let recovered_end = self.flusher.recovered_end;
         self.with_writable_file(base, |file| {
@@ -131,9 +132,9 @@ impl CommitLog {
     }
 
     fn with_writable_file(&self, base: u64, work: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        match self.supply.file(base) {
+        match self.writable_files.file(base) {
             Some(writable) => work(&writable.file),
-            None => work(&self.files.disk.open(&self.files.path(base), Access::Write)?),
+            None => work(&self.files.disk().open(&self.files.path(base), Access::Write)?),
         }
     }
 

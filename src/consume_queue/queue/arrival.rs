@@ -10,7 +10,12 @@ impl Queue {
     /// Resolves once the queue has an entry at `queue_offset`, or once `is_cancelled` returns true.
     /// Whoever changes the answer of `is_cancelled` must then call [`Self::interrupt`].
     pub fn arrival<F: Fn() -> bool + Unpin>(&self, queue_offset: u64, is_cancelled: F) -> Arrival<'_, F> {
-        Arrival { queue: self, queue_offset, is_cancelled, ticket: None }
+        Arrival {
+            queue: self,
+            queue_offset,
+            is_cancelled,
+            ticket: None,
+        }
     }
 
     /// Wakes every reader that waits for this queue, so that it checks whether its wait is cancelled.
@@ -40,7 +45,9 @@ impl<F: Fn() -> bool + Unpin> Future for Arrival<'_, F> {
         if state.end() > this.queue_offset || (this.is_cancelled)() {
             return Poll::Ready(());
         }
-        state.waiters.enter(&mut this.ticket, this.queue_offset + 1, context.waker());
+        state
+            .waiters
+            .enter(&mut this.ticket, this.queue_offset + 1, context.waker());
         Poll::Pending
     }
 }

@@ -41,7 +41,10 @@ impl Queue {
             // and must be repeated.
             let mut state = self.state.lock();
             if state.first == entries.start {
-                state.min_offset = Some(CachedMinOffset { queue_offset: min_offset, log_start });
+                state.min_offset = Some(CachedMinOffset {
+                    queue_offset: min_offset,
+                    log_start,
+                });
                 return Ok(min_offset..entries.end);
             }
         }
@@ -75,7 +78,10 @@ impl Queue {
         // The last entry is seldom a filler, so the first batch is that entry alone.
         let mut batch_len = 1;
         while end > range.start {
-            let start = end.saturating_sub(batch_len).max(range.start).max(files.file_start(end - 1));
+            let start = end
+                .saturating_sub(batch_len)
+                .max(range.start)
+                .max(files.file_start(end - 1));
             let batch = &mut buffer[..(end - start) as usize];
             let mut filled = 0;
             while filled < batch.len() {

@@ -20,10 +20,9 @@ use min_offset::CachedMinOffset;
 
 /// One ConsumeQueue. Its older entries are in its files, and its newest are in memory.
 pub(crate) struct Queue {
-    pub topic: Box<str>,
-    pub id: u32,
-    /// A number that no other queue of the open store has. Caches use it as the queue's key.
-    pub serial: u64,
+    topic: Box<str>,
+    id: u32,
+    serial: u64,
     revision: AtomicU64,
     pub(super) state: Mutex<State>,
 }
@@ -56,7 +55,29 @@ impl State {
 
 impl Queue {
     pub(super) fn new(topic: &str, id: u32, serial: u64) -> Self {
-        Self { topic: topic.into(), id, serial, revision: AtomicU64::new(0), state: Mutex::default() }
+        Self {
+            topic: topic.into(),
+            id,
+            serial,
+            revision: AtomicU64::new(0),
+            state: Mutex::default(),
+        }
+    }
+
+    #[inline]
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    #[inline]
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// A number that no other queue of the open store has. Caches use it as the queue's key.
+    #[inline]
+    pub fn serial(&self) -> u64 {
+        self.serial
     }
 
     /// How often existing entries have been replaced or dropped. Copies of entries are stale once this has changed.
@@ -102,7 +123,11 @@ impl Queue {
         }
 
         let end = state.stored_end.min(files.file_end(from)).min(from + out.len() as u64);
-        let patches: Vec<_> = state.patches.range(from..end).map(|(&offset, &raw)| (offset, raw)).collect();
+        let patches: Vec<_> = state
+            .patches
+            .range(from..end)
+            .map(|(&offset, &raw)| (offset, raw))
+            .collect();
         drop(state);
         let count = (end - from) as usize;
         files.read(self, from, &mut out[..count])?;
@@ -147,7 +172,7 @@ impl Queue {
 
     /// Expires the entries below the queue offset `first`, as far as they are in the files.
     /// Returns whether any entry expired.
-    pub fn give_up_below(&self, first: u64) -> bool {
+    pub fn expire_below(&self, first: u64) -> bool {
         let mut state = self.state.lock();
         let first = first.min(state.stored_end);
         let has_expired_any = first > state.first;

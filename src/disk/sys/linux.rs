@@ -11,7 +11,7 @@ use std::path::Path;
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 
 use super::{Fallocate, check, page_len, read_number};
-use crate::disk::{Plan, Warmth};
+use crate::disk::{Plan, WarmupMode};
 
 /// An OFD lock belongs to the open file description, so closing another descriptor of the file does not release it.
 pub(super) const SET_LOCK: libc::c_int = libc::F_OFD_SETLK;
@@ -74,7 +74,10 @@ fn seek(file: &File, from: u64, whence: libc::c_int) -> io::Result<u64> {
 }
 
 fn map_range(file: &File, range: &Range<u64>) -> io::Result<MmapRaw> {
-    MmapOptions::new().offset(range.start).len((range.end - range.start) as usize).map_raw_read_only(file)
+    MmapOptions::new()
+        .offset(range.start)
+        .len((range.end - range.start) as usize)
+        .map_raw_read_only(file)
 }
 
 /// Syncs `range` through a temporary mapping. `msync` is the only call that makes part of a file durable, and it does
@@ -91,7 +94,14 @@ pub fn start_writeback(file: &File, range: Range<u64>) {
     }
     let len = range.end - range.start;
     // SAFETY: the descriptor is open, and no memory is passed.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), range.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE) };
+    unsafe {
+        libc::sync_file_range(
+            file.as_raw_fd(),
+            range.start as _,
+            len as _,
+            libc::SYNC_FILE_RANGE_WRITE,
+        )
+    };
 }
 
 /// Sends `head`, and then `range` of `file` with `sendfile`. If `range` is empty, nothing is sent.
@@ -158,23 +168,27 @@ pub fn is_cached(file: &File, range: Range<u64>) -> bool {
 }
 
 /// Advises the kernel which page size to use. Errors are ignored: the writer then takes the page faults itself.
-pub fn choose_pages(map: &MmapRaw, warmth: Warmth) {
+pub fn advise_page_size(map: &MmapRaw, warmth: WarmupMode) {
     let advice = match warmth {
-        Warmth::Cached => return,
+        WarmupMode::Cached => return,
         // Without `Random`, read-ahead would bring in more than was asked for, in sizes of its own.
-        Warmth::WritableSmall => [Advice::Random, Advice::NoHugePage],
+        WarmupMode::WritableSmall => [Advice::Random, Advice::NoHugePage],
         // With `Random`, every fault counts as a miss, and after a hundred the pages are small again.
-        Warmth::WritableHuge => [Advice::Sequential, Advice::HugePage],
+        WarmupMode::WritableHuge => [Advice::Sequential, Advice::HugePage],
     };
     for advice in advice {
         let _ = map.advise(advice);
     }
 }
 
-/// Takes the page faults of `range`: read faults for [`Warmth::Cached`], and otherwise write faults.
-pub fn warm(map: &MmapRaw, range: Range<usize>, warmth: Warmth) {
+/// Takes the page faults of `range`: read faults for [`WarmupMode::Cached`], and otherwise write faults.
+pub fn warm(map: &MmapRaw, range: Range<usize>, warmth: WarmupMode) {
     let advise = |advice| map.advise_range(advice, range.start, range.len());
-    let populate = if warmth == Warmth::Cached { Advice::PopulateRead } else { Advice::PopulateWrite };
+    let populate = if warmth == WarmupMode::Cached {
+        Advice::PopulateRead
+    } else {
+        Advice::PopulateWrite
+    };
     let populated = advise(populate);
     // Kernels before 5.14 cannot populate a mapping, but they can read ahead.
     if populated.is_err() {
@@ -186,14 +200,21 @@ pub fn prefer_huge_pages(map: &MmapMut) {
     let _ = map.advise(Advice::HugePage);
 }
 
-pub fn announce(file: &File, range: Range<u64>, plan: Plan) {
+pub fn advise(file: &File, range: Range<u64>, plan: Plan) {
     let advice = match plan {
-        Plan::ReadSoon => libc::POSIX_FADV_WILLNEED,
-        Plan::NeverAgain => libc::POSIX_FADV_DONTNEED,
+        Plan::WillNeed => libc::POSIX_FADV_WILLNEED,
+        Plan::DontNeed => libc::POSIX_FADV_DONTNEED,
         Plan::NoReadAhead => libc::POSIX_FADV_RANDOM,
     };
     // SAFETY: the descriptor is open, and no memory is passed.
-    unsafe { libc::posix_fadvise(file.as_raw_fd(), range.start as _, (range.end - range.start) as _, advice) };
+    unsafe {
+        libc::posix_fadvise(
+            file.as_raw_fd(),
+            range.start as _,
+            (range.end - range.start) as _,
+            advice,
+        )
+    };
 }
 
 /// The lowest memory limit of this process's control group and its ancestors, under cgroup v1 or v2.
@@ -213,5 +234,7 @@ fn cgroup_memory_limit(line: &str) -> Option<u64> {
         _ => return None,
     };
     let groups = Path::new(group.trim_start_matches('/')).ancestors();
-    groups.filter_map(|group| read_number(&Path::new(root).join(group).join(limit_file))).min()
+    groups
+        .filter_map(|group| read_number(&Path::new(root).join(group).join(limit_file)))
+        .min()
 }

@@ -24,7 +24,11 @@ pub(crate) enum Fallocate {
 
 /// Turns the -1 that a failed libc call returns into the error in `errno`.
 fn check(result: libc::c_int) -> io::Result<()> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    if result == -1 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
 }
 
 /// The space on a filesystem, in bytes.
@@ -47,7 +51,11 @@ pub(super) fn space(file: &File) -> io::Result<Space> {
     let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize as u64);
     let used = bytes((stats.f_blocks as u64).saturating_sub(stats.f_bfree as u64));
     // A filesystem that reports no size at all, as some in-memory ones do, has no known limit.
-    let free = if stats.f_blocks == 0 { u64::MAX / 2 } else { bytes(stats.f_bavail as u64) };
+    let free = if stats.f_blocks == 0 {
+        u64::MAX / 2
+    } else {
+        bytes(stats.f_bavail as u64)
+    };
     Ok(Space { used, free })
 }
 
@@ -66,7 +74,10 @@ impl Limit {
             Self::OpenFiles => libc::RLIMIT_NOFILE,
             Self::LockedBytes => libc::RLIMIT_MEMLOCK,
         };
-        let mut limit = libc::rlimit { rlim_cur: 256, rlim_max: 256 };
+        let mut limit = libc::rlimit {
+            rlim_cur: 256,
+            rlim_max: 256,
+        };
         // SAFETY: `limit` is valid for writing. With these resources the call cannot fail.
         unsafe { libc::getrlimit(resource, &mut limit) };
         limit.rlim_cur as u64

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use super::Fallocate;
-use crate::disk::{Plan, Warmth};
+use crate::disk::{Plan, WarmupMode};
 
 pub(super) const SET_LOCK: libc::c_int = libc::F_SETLK;
 pub(super) const GET_LOCK: libc::c_int = libc::F_GETLK;
@@ -51,15 +51,15 @@ pub fn is_cached(_file: &File, _range: Range<u64>) -> bool {
     true
 }
 
-pub fn choose_pages(_map: &MmapRaw, _warmth: Warmth) {}
+pub fn advise_page_size(_map: &MmapRaw, _warmth: WarmupMode) {}
 
-pub fn warm(map: &MmapRaw, range: Range<usize>, _warmth: Warmth) {
+pub fn warm(map: &MmapRaw, range: Range<usize>, _warmth: WarmupMode) {
     let _ = map.advise_range(Advice::WillNeed, range.start, range.len());
 }
 
 pub fn prefer_huge_pages(_map: &MmapMut) {}
 
-pub fn announce(_file: &File, _range: Range<u64>, _plan: Plan) {}
+pub fn advise(_file: &File, _range: Range<u64>, _plan: Plan) {}
 
 pub(super) fn container_memory() -> Option<u64> {
     None

@@ -21,7 +21,9 @@ pub(crate) struct Mappings {
 /// Adds up this process's mappings of the files directly in `dirs`. The totals are zero if the system has no `/proc`.
 pub(crate) fn mappings_in(dirs: &[PathBuf]) -> Mappings {
     let mut total = Mappings::default();
-    let Ok(smaps) = std::fs::File::open("/proc/self/smaps") else { return total };
+    let Ok(smaps) = std::fs::File::open("/proc/self/smaps") else {
+        return total;
+    };
     let mut file_names = BTreeSet::new();
     // Each mapping has a header line that ends with the file's path, and then `Field: value` lines.
     let mut is_in_dirs = false;

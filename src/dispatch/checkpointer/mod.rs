@@ -70,24 +70,35 @@ impl Checkpointer {
         start: Checkpoint,
     ) -> Result<Self> {
         let mut state = State {
-            files: CheckpointFiles::prepare(&config.disk, &log.files().layout)?,
+            files: CheckpointFiles::prepare(&config.disk, log.files().layout())?,
             current: start,
             queue_writer: QueueWriter::default(),
             boundary: 0,
             next_boundary: 0,
             index_snapshot: None,
-            index_full_until: index.get().map_or(0, |index| survey::full_until(&index.dir, &index.files())),
+            index_full_until: index
+                .get()
+                .map_or(0, |index| survey::last_full_end_time(index.dir(), &index.files())),
             last_checkpoint_at: Instant::now(),
             last_index_snapshot_at: Instant::now(),
         };
         state.write_both_slots()?;
-        Ok(Self { config, log, queues, index, removals, holds, state: Mutex::new(state) })
+        Ok(Self {
+            config,
+            log,
+            queues,
+            index,
+            removals,
+            holds,
+            state: Mutex::new(state),
+        })
     }
 
     /// Takes a checkpoint of what is flushed and dispatched.
     pub fn checkpoint(&self, depth: Depth) -> Result<()> {
         let state = &mut *self.state.lock();
-        self.take(state, depth).map_err(|error| self.log.health().fail_unless_disk_full(error))
+        self.take(state, depth)
+            .map_err(|error| self.log.health().fail_unless_disk_full(error))
     }
 
     /// Durably changes the checkpoint in both of its slots, so that damage to one cannot bring the old state back.
@@ -110,7 +121,7 @@ impl Checkpointer {
     /// Durably expires every entry of every queue, so that each can go on from any offset. The log must be empty.
     pub fn empty_all_queues(&self) -> Result<()> {
         let mut emptied = self.queues.all();
-        emptied.retain(|queue| queue.give_up_below(u64::MAX));
+        emptied.retain(|queue| queue.expire_below(u64::MAX));
         self.record_shortened_queues(&emptied)
     }
 
@@ -127,18 +138,22 @@ impl Checkpointer {
 
     /// Takes the index files whose keys all lie below `log_start` out of the checkpoint, and returns their paths.
     pub fn expire_index_files(&self, log_start: u64) -> Result<Vec<PathBuf>> {
-        let Some(index) = self.index.get() else { return Ok(Vec::new()) };
+        let Some(index) = self.index.get() else {
+            return Ok(Vec::new());
+        };
         let state = &mut *self.state.lock();
-        let expired = index.give_up_below(log_start, state.current.index.last_name);
+        let expired = index.expire_below(log_start, state.current.index.last_name);
         if !expired.is_empty() {
             let remaining = index.files();
-            survey::restate(&mut state.current.index, &remaining);
+            survey::remove_expired_from_state(&mut state.current.index, &remaining);
             if let Some(snapshot) = &mut state.index_snapshot {
-                survey::restate(&mut snapshot.state, &remaining);
+                survey::remove_expired_from_state(&mut snapshot.state, &remaining);
             }
-            state.write_both_slots().map_err(|error| self.log.health().fail(error))?;
+            state
+                .write_both_slots()
+                .map_err(|error| self.log.health().fail(error))?;
         }
-        Ok(expired.into_iter().map(|name| index.dir.path(name)).collect())
+        Ok(expired.into_iter().map(|name| index.dir().path(name)).collect())
     }
 
     /// Durably records that the oldest entries of `queues` have expired.
@@ -148,16 +163,20 @@ impl Checkpointer {
         }
         let state = &mut *self.state.lock();
         for queue in queues {
-            state.queue_writer.note_change(queue);
+            state.queue_writer.add_changed(queue);
         }
-        self.take(state, Depth::Routine).map_err(|error| self.log.health().fail_unless_disk_full(error))
+        self.take(state, Depth::Routine)
+            .map_err(|error| self.log.health().fail_unless_disk_full(error))
     }
 
     /// Removes the directory of a queue that has no entries, once none of its files awaits a sync.
     pub fn remove_files_if_empty(&self, queue: &Queue) -> Result<()> {
         let state = &mut *self.state.lock();
-        state.queue_writer.sync(&self.queues.files).map_err(|error| self.log.health().fail(error))?;
-        self.queues.files.remove_if_empty(queue)
+        state
+            .queue_writer
+            .sync(self.queues.files())
+            .map_err(|error| self.log.health().fail(error))?;
+        self.queues.files().remove_if_empty(queue)
     }
 }
 
@@ -170,7 +189,8 @@ impl State {
     }
 
     fn write_java_checkpoint(&mut self) -> Result<()> {
-        self.files.write_java(java_checkpoint(&self.current, self.index_full_until))
+        self.files
+            .write_java(java_checkpoint(&self.current, self.index_full_until))
     }
 }
 
@@ -192,5 +212,9 @@ fn java_checkpoint(checkpoint: &Checkpoint, index_time: i64) -> JavaCheckpoint {
     // same millisecond, so the time is one less.
     let scan_from = log_time.min(unindexed_from).saturating_sub(1).max(0);
     let queue_time = if checkpoint.untrimmed { 0 } else { scan_from };
-    JavaCheckpoint { log_time, queue_time, index_time }
+    JavaCheckpoint {
+        log_time,
+        queue_time,
+        index_time,
+    }
 }

@@ -46,12 +46,19 @@ impl Checkpointer {
         let interval = self.config.checkpoint_interval;
         let is_far_behind = dispatched.saturating_sub(self.queue_mark()) >= CHECKPOINT_BYTES;
         let last_checkpoint_at = self.state.lock().last_checkpoint_at;
-        let due = if is_far_behind { last_checkpoint_at } else { last_checkpoint_at + interval };
+        let due = if is_far_behind {
+            last_checkpoint_at
+        } else {
+            last_checkpoint_at + interval
+        };
         let deadline = due.max(Instant::now() + BUSY_PERIOD.min(interval));
         // No record's entries take more bytes than the record, so this much log cannot take the backlog over its cap.
         let stride = (backlog.cap() / 2).min(FLUSH_STEP);
         let is_cancelled = || self.log.health().is_halted() || backlog.is_over_cap();
-        self.log.positions().dispatched().wait(dispatched + stride, Some(deadline), is_cancelled);
+        self.log
+            .positions()
+            .dispatched()
+            .wait(dispatched + stride, Some(deadline), is_cancelled);
     }
 
     fn do_due_work(&self, backlog: &Backlog) -> Result<()> {
@@ -60,7 +67,7 @@ impl Checkpointer {
 
         // Retention cannot pass the queue mark, so on a small disk the queues must advance while there is room for them.
         let dispatched = self.log.positions().dispatched().get();
-        let free_bytes = self.config.disk.space(&self.log.files().layout.root)?.free;
+        let free_bytes = self.config.disk.space(self.log.files().layout().root())?.free;
         if dispatched.saturating_sub(state.current.queue_mark) > free_bytes / 2 {
             self.log.flush_to(dispatched)?;
             self.take(state, Depth::Routine)?;
@@ -84,7 +91,10 @@ impl Checkpointer {
         self.index.spill()?;
         self.drain_queues(state)?;
         if backlog.is_over_half_cap() {
-            let flush_target = positions.dispatched().get().min(positions.flushed().get() + FLUSH_STEP / 4);
+            let flush_target = positions
+                .dispatched()
+                .get()
+                .min(positions.flushed().get() + FLUSH_STEP / 4);
             self.log.flush_to(flush_target)?;
             self.drain_queues(state)?;
         }

@@ -17,7 +17,9 @@ impl Checkpointer {
         self.log.health().check_not_failed()?;
         state.last_checkpoint_at = Instant::now();
         let mut next = state.current.clone();
-        let synced = self.sync_queues(state, &mut next).and_then(|()| self.sync_index(state, &mut next, depth));
+        let synced = self
+            .sync_queues(state, &mut next)
+            .and_then(|()| self.sync_index(state, &mut next, depth));
         // A full disk stops queues and index, but the checkpoint can still record how far the log is durable.
         if synced.as_ref().is_err_and(|error| !error.is_disk_full()) {
             return synced;
@@ -31,7 +33,7 @@ impl Checkpointer {
         }
         synced?;
         // The open may have had no room for the `abort` file.
-        checkpoint::mark_running(&self.config.disk, &self.log.files().layout)
+        checkpoint::mark_running(&self.config.disk, self.log.files().layout())
     }
 
     /// Writes out the queue entries that the flushed position has passed. On success the queue files cover the log up
@@ -40,7 +42,11 @@ impl Checkpointer {
         let flushed = self.log.positions().flushed().get();
         let dispatched = self.log.positions().dispatched().get();
         if flushed >= state.next_boundary {
-            let passed = if flushed >= dispatched { dispatched } else { state.next_boundary };
+            let passed = if flushed >= dispatched {
+                dispatched
+            } else {
+                state.next_boundary
+            };
             state.boundary = state.boundary.max(passed);
             state.next_boundary = dispatched;
         }
@@ -57,10 +63,10 @@ impl Checkpointer {
         let has_removals = self.removals.has_any();
         self.removals.save(|end| self.log.flush_to(end))?;
         next.has_removals |= has_removals;
-        state.queue_writer.sync(&self.queues.files)?;
+        state.queue_writer.sync(self.queues.files())?;
         let changed = state.queue_writer.changed();
-        next.table = table::update(&self.queues, &self.log.files().layout, next.table, &changed)?;
-        state.queue_writer.forget_changes();
+        next.table = table::update(&self.queues, self.log.files().layout(), next.table, &changed)?;
+        state.queue_writer.clear_changed();
         next.queue_mark = next.queue_mark.max(state.boundary);
 
         if let Some(newest) = state.queue_writer.newest()
@@ -75,7 +81,10 @@ impl Checkpointer {
     fn identify_record(&self, log_offset: u64, limit: u64) -> Result<RecordId> {
         let files = self.log.files();
         match files.with_record(log_offset, limit, |record| record.store_timestamp())? {
-            Ok(store_timestamp) => Ok(RecordId { log_offset, store_timestamp }),
+            Ok(store_timestamp) => Ok(RecordId {
+                log_offset,
+                store_timestamp,
+            }),
             Err(flaw) => Err(files.damage(log_offset, flaw).into()),
         }
     }
@@ -89,7 +98,9 @@ impl Checkpointer {
             state.index_snapshot = Some(index.snapshot());
             state.last_index_snapshot_at = Instant::now();
         }
-        let Some(snapshot) = &state.index_snapshot else { return Ok(()) };
+        let Some(snapshot) = &state.index_snapshot else {
+            return Ok(());
+        };
         // Each unpublished full file keeps its slots in memory, so they must not pile up behind a lazy flush.
         if depth == Depth::WithIndex || index.unpublished_full_files() > 1 {
             self.log.flush_to(snapshot.state.mark)?;
@@ -100,7 +111,7 @@ impl Checkpointer {
         index.publish(snapshot)?;
         next.index = snapshot.state;
         next.log_mark = next.log_mark.max(snapshot.state.mark);
-        state.index_full_until = snapshot.full_until;
+        state.index_full_until = snapshot.last_full_end_time;
         state.index_snapshot = None;
         if has_older_snapshot && depth == Depth::WithIndex {
             // The caller wants the index as it is now, which takes another snapshot.

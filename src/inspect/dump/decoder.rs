@@ -19,9 +19,19 @@ pub(super) struct Decoder {
 impl Decoder {
     /// Starts an item at the file position `position`. `bytes` may reach beyond the item's end.
     pub fn new(name: &'static str, number: Option<u64>, position: u64, bytes: impl Into<Vec<u8>>) -> Self {
-        let item =
-            DumpItem { name, number, file_offset: position, bytes: bytes.into(), fields: Vec::new(), fault: None };
-        Self { item, at: 0, is_incomplete: false }
+        let item = DumpItem {
+            name,
+            number,
+            file_offset: position,
+            bytes: bytes.into(),
+            fields: Vec::new(),
+            fault: None,
+        };
+        Self {
+            item,
+            at: 0,
+            is_incomplete: false,
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -56,7 +66,11 @@ impl Decoder {
             return self.at..self.at;
         }
         let value = decode(&self.item.bytes[range.clone()]);
-        self.item.fields.push(DumpField { name, range: range.clone(), value });
+        self.item.fields.push(DumpField {
+            name,
+            range: range.clone(),
+            value,
+        });
         self.at = range.end;
         range
     }
@@ -84,36 +98,51 @@ impl Decoder {
 
     /// Decodes the magic and the version that mqstore's own files start with.
     pub fn magic_and_version(&mut self) {
-        self.field("magic", 8, |bytes| DumpValue::Text(String::from_utf8_lossy(bytes).trim_end().to_owned()));
+        self.field("magic", 8, |bytes| {
+            DumpValue::Text(String::from_utf8_lossy(bytes).trim_end().to_owned())
+        });
         self.number("version", 4);
     }
 
     pub fn text(&mut self, name: &'static str, len: usize) {
-        self.field(name, len, |bytes| DumpValue::Text(String::from_utf8_lossy(bytes).into_owned()));
+        self.field(name, len, |bytes| {
+            DumpValue::Text(String::from_utf8_lossy(bytes).into_owned())
+        });
     }
 
     /// Decodes a field that is shown in hexadecimal, such as a magic number or a checksum.
     pub fn hex(&mut self, name: &'static str, len: usize) {
-        self.field(name, len, |bytes| DumpValue::Text(bytes.iter().map(|byte| format!("{byte:02X}")).collect()));
+        self.field(name, len, |bytes| {
+            DumpValue::Text(bytes.iter().map(|byte| format!("{byte:02X}")).collect())
+        });
     }
 
     /// Adds a field that has no bytes of its own.
     pub fn derived(&mut self, name: &'static str, value: DumpValue) {
-        self.item.fields.push(DumpField { name, range: self.at..self.at, value });
+        self.item.fields.push(DumpField {
+            name,
+            range: self.at..self.at,
+            value,
+        });
     }
 
     /// Reports a fault at position `at` in the item's bytes. An item keeps only the first fault that is reported.
     pub fn fault(&mut self, at: usize, reason: impl Into<String>) {
         if self.item.fault.is_none() {
             let file_offset = self.item.file_offset + at as u64;
-            self.item.fault = Some(DumpFault { file_offset, reason: reason.into() });
+            self.item.fault = Some(DumpFault {
+                file_offset,
+                reason: reason.into(),
+            });
         }
     }
 
     /// Reports a fault if the CRC-32 of the `covered` bytes differs from `stated` in the bits of `mask`.
     /// The fault is at the one changed byte that explains the difference, if there is one, or else at `stated_at`.
     pub fn check_crc(&mut self, covered: Range<usize>, stated: u32, mask: u32, stated_at: usize) {
-        let Some(bytes) = self.item.bytes.get(covered.clone()) else { return };
+        let Some(bytes) = self.item.bytes.get(covered.clone()) else {
+            return;
+        };
         let difference = (crc32fast::hash(bytes) ^ stated) & mask;
         if difference == 0 {
             return;
@@ -152,13 +181,23 @@ impl Decoder {
 
 /// Reads a big-endian integer. It is unsigned if it has one or two bytes, and signed, as in Java, with four or eight.
 pub(super) fn read_int(bytes: &[u8]) -> i64 {
-    let unsigned = bytes.iter().fold(0, |number: i64, &byte| (number << 8) | i64::from(byte));
-    if bytes.len() == 4 { i64::from(unsigned as i32) } else { unsigned }
+    let unsigned = bytes
+        .iter()
+        .fold(0, |number: i64, &byte| (number << 8) | i64::from(byte));
+    if bytes.len() == 4 {
+        i64::from(unsigned as i32)
+    } else {
+        unsigned
+    }
 }
 
 /// The first position at which `found` differs from `expected`, or 0 if one is a prefix of the other.
 pub(super) fn first_difference(found: &[u8], expected: &[u8]) -> usize {
-    found.iter().zip(expected).position(|(found, expected)| found != expected).unwrap_or(0)
+    found
+        .iter()
+        .zip(expected)
+        .position(|(found, expected)| found != expected)
+        .unwrap_or(0)
 }
 
 /// A single damaged byte.
@@ -186,10 +225,17 @@ fn run_crc_backwards(bytes: &[u8], difference: u32) -> Option<ChangedByte> {
     let mut state = difference;
     for (at, byte) in bytes.iter().enumerate().rev() {
         for _ in 0..8 {
-            state = if state >> 31 == 1 { ((state ^ POLYNOMIAL) << 1) | 1 } else { state << 1 };
+            state = if state >> 31 == 1 {
+                ((state ^ POLYNOMIAL) << 1) | 1
+            } else {
+                state << 1
+            };
         }
         if let Ok(flipped_bits) = u8::try_from(state) {
-            return Some(ChangedByte { at, original: byte ^ flipped_bits });
+            return Some(ChangedByte {
+                at,
+                original: byte ^ flipped_bits,
+            });
         }
     }
     None

@@ -35,7 +35,10 @@ pub(super) fn visit_items(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()
         let reason = "an index file does not record it, and this one's entries do not show it";
         return Err(Error::invalid_setting("maxHashSlotNum", reason));
     };
-    let geometry = Geometry { slots, entries: header.count };
+    let geometry = Geometry {
+        slots,
+        entries: header.count,
+    };
 
     let mut previous_log_offset = header.begin_offset;
     let first_number = from.clamp(1, header.count.into()) as u32;
@@ -78,7 +81,13 @@ fn check_rest_is_empty(dump: &Dump, header_decoder: &mut Decoder) -> Result<()> 
 }
 
 /// Decodes and checks entry `number`. `previous_log_offset` carries one entry's log offset to the next entry's check.
-fn decode_entry(decoder: &mut Decoder, number: u32, header: &Header, geometry: Geometry, previous_log_offset: &mut u64) {
+fn decode_entry(
+    decoder: &mut Decoder,
+    number: u32,
+    header: &Header,
+    geometry: Geometry,
+    previous_log_offset: &mut u64,
+) {
     let key_hash = decoder.number("key_hash", 4);
     let log_offset = decoder.number("physical_offset", 8) as u64;
     decoder.number("seconds", 4);
@@ -141,7 +150,10 @@ fn find_slot_count(dump: &Dump, header: &Header) -> Result<Option<u32>> {
     // first entry can.
     let mut best_unconfirmed = None;
     for slots in (1..(bytes.len() / SLOT_LEN) as u32).rev() {
-        let geometry = Geometry { slots, entries: header.count };
+        let geometry = Geometry {
+            slots,
+            entries: header.count,
+        };
         if !first_entry_fits(&bytes, geometry, header) {
             continue;
         }
@@ -160,7 +172,9 @@ fn first_entry_fits(file: &[u8], geometry: Geometry, header: &Header) -> bool {
     if entry_at(file, geometry, 0) != Some(Entry::decode(&[0; ENTRY_LEN])) {
         return false;
     }
-    let Some(first) = entry_at(file, geometry, 1) else { return false };
+    let Some(first) = entry_at(file, geometry, 1) else {
+        return false;
+    };
     if first.log_offset != header.begin_offset || first.previous != 0 || first.key_hash == 0 {
         return false;
     }

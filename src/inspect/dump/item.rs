@@ -24,8 +24,18 @@ pub struct DumpItem {
 impl DumpItem {
     /// An item without bytes or fields, which only reports a fault at the file position `position`.
     pub(super) fn fault_only(name: &'static str, position: u64, reason: impl Into<String>) -> Self {
-        let fault = Some(DumpFault { file_offset: position, reason: reason.into() });
-        Self { name, number: None, file_offset: position, bytes: Vec::new(), fields: Vec::new(), fault }
+        let fault = Some(DumpFault {
+            file_offset: position,
+            reason: reason.into(),
+        });
+        Self {
+            name,
+            number: None,
+            file_offset: position,
+            bytes: Vec::new(),
+            fields: Vec::new(),
+            fault,
+        }
     }
 }
 

@@ -139,7 +139,11 @@ fn starts_with_queue_entries(start: &[u8]) -> bool {
         *entry == Entry::FILLER || (entry.is_present() && entry.log_offset < (1 << 56) && entry.size < (1 << 30))
     };
     let (raw_entries, _) = start.as_chunks::<ENTRY_LEN>();
-    let written = raw_entries.iter().take(8).map(Entry::decode).filter(|entry| entry.size != 0);
+    let written = raw_entries
+        .iter()
+        .take(8)
+        .map(Entry::decode)
+        .filter(|entry| entry.size != 0);
     let plausible_count = written.clone().filter(is_plausible).count();
     plausible_count * 2 > written.count()
 }
@@ -149,5 +153,9 @@ fn guess_log_or_queue(file: &File, len: u64) -> Option<FileKind> {
     number_in_name(file)?;
     let is_in_queue_dir = file.path().components().any(|part| part.as_os_str() == "consumequeue");
     let has_queue_file_len = len.is_multiple_of(ENTRY_LEN as u64) && !len.is_multiple_of(1024);
-    if is_in_queue_dir || has_queue_file_len { Some(FileKind::ConsumeQueue) } else { Some(FileKind::CommitLog) }
+    if is_in_queue_dir || has_queue_file_len {
+        Some(FileKind::ConsumeQueue)
+    } else {
+        Some(FileKind::CommitLog)
+    }
 }

@@ -27,7 +27,11 @@ pub(super) fn visit_items(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()
             break;
         }
         if next_position == Some(dump.len) {
-            _ = visit(DumpItem::fault_only("end", dump.len, "the file ends after a record, with no room for a blank"));
+            _ = visit(DumpItem::fault_only(
+                "end",
+                dump.len,
+                "the file ends after a record, with no room for a blank",
+            ));
         }
         position = next_position.unwrap_or(dump.len);
     }
@@ -47,7 +51,11 @@ fn find_base(dump: &Dump, named_base: Option<u64>) -> Result<Option<u64>> {
         return Ok(named_base);
     }
     let agreeing_record = find_valid_record(&dump.file, 0, dump.len, named_base)?;
-    Ok(if agreeing_record.is_some() { named_base } else { records_base })
+    Ok(if agreeing_record.is_some() {
+        named_base
+    } else {
+        records_base
+    })
 }
 
 /// The base that two of the file's first three valid records agree on, or else the base that the first one implies.
@@ -55,7 +63,9 @@ fn base_from_records(file: &File, len: u64) -> Result<Option<u64>> {
     let mut bases = Vec::new();
     let mut from = 0;
     while bases.len() < 3 {
-        let Some(record) = find_valid_record(file, from, len, None)? else { break };
+        let Some(record) = find_valid_record(file, from, len, None)? else {
+            break;
+        };
         bases.push(record.log_offset.wrapping_sub(record.position));
         from = record.position + 1;
     }
@@ -92,7 +102,10 @@ fn read_item(dump: &Dump, base: Option<u64>, position: u64) -> Result<(DumpItem,
         let item = read_zero_head(dump, position, log_offset, next_record)?;
         return Ok((item, next_record));
     }
-    if head.get(MAGIC_AT..).is_some_and(|magic| magic == MAGIC_BLANK.to_be_bytes()) {
+    if head
+        .get(MAGIC_AT..)
+        .is_some_and(|magic| magic == MAGIC_BLANK.to_be_bytes())
+    {
         return Ok((decode_blank(dump, position, log_offset, head), None));
     }
     let item = record::read(dump, position, log_offset)?;
@@ -109,7 +122,10 @@ fn decode_blank(dump: &Dump, position: u64, log_offset: Option<u64>, head: Vec<u
     decoder.hex("magic", 4);
     let bytes_left = dump.len - position;
     if u64::from(size) != bytes_left {
-        decoder.fault(0, format!("it should cover the rest of the file, which has {bytes_left} bytes"));
+        decoder.fault(
+            0,
+            format!("it should cover the rest of the file, which has {bytes_left} bytes"),
+        );
     }
     decoder.finish()
 }
@@ -121,18 +137,28 @@ fn read_zero_head(dump: &Dump, position: u64, log_offset: Option<u64>, next_reco
     if !is_all_zeros(&prefix) {
         let mut item = record::read(dump, position, log_offset)?;
         let reason = "the record has no size and magic, which are stored last: it was not finished".to_owned();
-        item.fault = Some(DumpFault { file_offset: position, reason });
+        item.fault = Some(DumpFault {
+            file_offset: position,
+            reason,
+        });
         return Ok(item);
     }
     let search_end = next_record.map_or(dump.len, |next| next + HEAD_LEN as u64);
-    let first_nonzero = dump.file.nonzero_spans(position..search_end)?.first().map(|span| span.start);
+    let first_nonzero = dump
+        .file
+        .nonzero_spans(position..search_end)?
+        .first()
+        .map(|span| span.start);
     let end = next_record.or(first_nonzero).unwrap_or(dump.len);
 
     let head = dump.file.read_vec(position, HEAD_LEN)?;
     let mut decoder = Decoder::new("zeros", log_offset, position, head);
     decoder.derived("length", DumpValue::Number((end - position) as i64));
     if let Some(first_nonzero) = first_nonzero {
-        decoder.fault(0, format!("the log seems to end here, but the file has more at byte {first_nonzero}"));
+        decoder.fault(
+            0,
+            format!("the log seems to end here, but the file has more at byte {first_nonzero}"),
+        );
     }
     Ok(decoder.finish())
 }

@@ -122,7 +122,12 @@ fn decode_queue_table(file: &[u8]) -> Vec<DumpItem> {
     let mut row_start = 0;
     while let Some(&topic_len) = file.get(row_start) {
         let row_end = file.len().min(row_start + ROW_OVERHEAD + usize::from(topic_len));
-        let mut decoder = Decoder::new("row", Some(rows.len() as u64), row_start as u64, &file[row_start..row_end]);
+        let mut decoder = Decoder::new(
+            "row",
+            Some(rows.len() as u64),
+            row_start as u64,
+            &file[row_start..row_end],
+        );
         decode_topic(&mut decoder);
         decoder.number("queue_id", 4);
         let first_at = decoder.at();

@@ -57,7 +57,10 @@ impl Dump {
         let path = path.as_ref();
         let disk = &config.disk;
         if disk.exists(path)? && disk.file_len(path)?.is_none() {
-            return Err(Error::invalid_request(format!("{} is not a regular file", path.display())));
+            return Err(Error::invalid_request(format!(
+                "{} is not a regular file",
+                path.display()
+            )));
         }
         let file = disk.open(path, Access::Read)?;
         let len = file.len()?;
@@ -67,7 +70,12 @@ impl Dump {
                 Error::invalid_request(format!("cannot tell what kind of file {} is", path.display()))
             })?,
         };
-        Ok(Self { file, len, kind, config: config.clone() })
+        Ok(Self {
+            file,
+            len,
+            kind,
+            config: config.clone(),
+        })
     }
 
     /// The kind of file that this is decoded as.
@@ -100,7 +108,10 @@ impl Dump {
 
 impl fmt::Debug for Dump {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dump").field("path", &self.file.path()).field("kind", &self.kind).finish_non_exhaustive()
+        f.debug_struct("Dump")
+            .field("path", &self.file.path())
+            .field("kind", &self.kind)
+            .finish_non_exhaustive()
     }
 }
 

@@ -34,12 +34,19 @@ pub(super) fn visit_items(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()
 
 /// Makes one item of the unwritten entries from `position` on. Returns the file position at which they end.
 fn decode_zeros(dump: &Dump, decoder: &mut Decoder, position: u64) -> Result<u64> {
-    let first_nonzero = dump.file.nonzero_spans(position..dump.len)?.first().map(|span| span.start);
+    let first_nonzero = dump
+        .file
+        .nonzero_spans(position..dump.len)?
+        .first()
+        .map(|span| span.start);
     let end = first_nonzero.map_or(dump.len, |at| at - at % ENTRY_BYTES);
     decoder.set_name("zeros");
     decoder.derived("length", DumpValue::Number((end - position) as i64));
     if let Some(first_nonzero) = first_nonzero {
-        decoder.fault(0, format!("the queue seems to end here, but the file has more at byte {first_nonzero}"));
+        decoder.fault(
+            0,
+            format!("the queue seems to end here, but the file has more at byte {first_nonzero}"),
+        );
     }
     Ok(end)
 }
@@ -50,7 +57,9 @@ fn decode_entry(decoder: &mut Decoder, previous_record_end: &mut u64) {
     decoder.number("physical_offset", 8);
     decoder.number("size", 4);
     decoder.number("tag_code", 8);
-    let Some(entry) = decoder.bytes().first_chunk().map(Entry::decode) else { return };
+    let Some(entry) = decoder.bytes().first_chunk().map(Entry::decode) else {
+        return;
+    };
     if entry == Entry::FILLER {
         decoder.set_name("filler");
     } else if entry.log_offset >= (1 << 56) {
@@ -59,7 +68,10 @@ fn decode_entry(decoder: &mut Decoder, previous_record_end: &mut u64) {
         decoder.fault(8, "no record has this size");
     } else {
         if entry.log_offset < *previous_record_end {
-            decoder.fault(0, "it starts before the record of the entry before it ends; one of the two is wrong");
+            decoder.fault(
+                0,
+                "it starts before the record of the entry before it ends; one of the two is wrong",
+            );
         }
         *previous_record_end = entry.end();
     }

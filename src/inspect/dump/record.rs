@@ -171,7 +171,11 @@ fn decode_host(bytes: &[u8]) -> DumpValue {
 
 fn decode_properties(bytes: &[u8]) -> DumpValue {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    DumpValue::Properties(properties::pairs(bytes).map(|(name, value)| (text(name), text(value))).collect())
+    DumpValue::Properties(
+        properties::pairs(bytes)
+            .map(|(name, value)| (text(name), text(value)))
+            .collect(),
+    )
 }
 
 /// The checks of one decoded record. Each check reports what it finds as a fault of the decoder's item.
@@ -187,9 +191,18 @@ struct RecordChecker<'a> {
 
 impl<'a> RecordChecker<'a> {
     fn new(bytes: &'a [u8], fields: RecordFields) -> Self {
-        let record = if fields.size > fields.body_len_at { bytes.get(..fields.size) } else { None };
+        let record = if fields.size > fields.body_len_at {
+            bytes.get(..fields.size)
+        } else {
+            None
+        };
         let is_valid = record.is_some_and(|record| verify(record).is_ok());
-        Self { bytes, fields, record, is_valid }
+        Self {
+            bytes,
+            fields,
+            record,
+            is_valid,
+        }
     }
 
     fn check_magic(&self, decoder: &mut Decoder) {
@@ -201,7 +214,13 @@ impl<'a> RecordChecker<'a> {
 
     /// Blames the size field if it disagrees with the other lengths, and those lengths describe a sound record.
     fn check_size(&self, decoder: &mut Decoder) {
-        let RecordFields { size, end, topic_len, properties_len, .. } = self.fields;
+        let RecordFields {
+            size,
+            end,
+            topic_len,
+            properties_len,
+            ..
+        } = self.fields;
         if decoder.is_incomplete() || end == size || topic_len == 0 {
             return;
         }
@@ -228,8 +247,15 @@ impl<'a> RecordChecker<'a> {
         if self.is_valid {
             return;
         }
-        let Some(zeros_at) = self.record.and_then(trailing_zeros_start) else { return };
-        let RecordFields { size, end, properties_len_at, .. } = self.fields;
+        let Some(zeros_at) = self.record.and_then(trailing_zeros_start) else {
+            return;
+        };
+        let RecordFields {
+            size,
+            end,
+            properties_len_at,
+            ..
+        } = self.fields;
         // A record without properties rightly ends in zeros, which are the length of its properties.
         let has_no_properties = zeros_at == properties_len_at && end == size;
         if zeros_at < end && !has_no_properties {
@@ -239,11 +265,16 @@ impl<'a> RecordChecker<'a> {
 
     fn check_log_offset(&self, decoder: &mut Decoder, expected: Option<u64>) {
         let Some(expected) = expected else { return };
-        let Some(stated_bytes) = self.bytes.get(LOG_OFFSET_AT..LOG_OFFSET_AT + 8) else { return };
+        let Some(stated_bytes) = self.bytes.get(LOG_OFFSET_AT..LOG_OFFSET_AT + 8) else {
+            return;
+        };
         let stated = self.fields.log_offset;
         if stated != expected {
             let at = LOG_OFFSET_AT + first_difference(stated_bytes, &expected.to_be_bytes());
-            decoder.fault(at, format!("the record says that it is at log offset {stated}, and is at {expected}"));
+            decoder.fault(
+                at,
+                format!("the record says that it is at log offset {stated}, and is at {expected}"),
+            );
         }
     }
 
@@ -251,7 +282,10 @@ impl<'a> RecordChecker<'a> {
     /// with the property's name damaged, the record would pass for one that has no checksum.
     fn check_crc_property(&self, decoder: &mut Decoder) {
         if let Some(ChangedByte { at, original }) = self.record.and_then(changed_byte_in_crc_property) {
-            decoder.fault(at, format!("the checksum would hold if this byte of it were {original:02x}"));
+            decoder.fault(
+                at,
+                format!("the checksum would hold if this byte of it were {original:02x}"),
+            );
         }
     }
 
@@ -262,9 +296,14 @@ impl<'a> RecordChecker<'a> {
             return;
         }
         for end in [self.fields.size, self.fields.end] {
-            let Some(digits) = self.bytes.get(..end).and_then(properties::crc_digits) else { continue };
+            let Some(digits) = self.bytes.get(..end).and_then(properties::crc_digits) else {
+                continue;
+            };
             // The least significant digit comes first. A byte that is not a digit counts by its low four bits.
-            let stated = digits.iter().rev().fold(0u64, |crc, digit| crc * 10 + u64::from(digit & 0xF));
+            let stated = digits
+                .iter()
+                .rev()
+                .fold(0u64, |crc, digit| crc * 10 + u64::from(digit & 0xF));
             let crc_at = end - CRC_LEN;
             decoder.check_crc(0..crc_at, stated as u32, CRC_MASK, crc_at);
         }
@@ -273,7 +312,15 @@ impl<'a> RecordChecker<'a> {
     /// Reports lengths that do not add up to the size. The fault is at the first length that leads beyond the size, or
     /// at the size if none does.
     fn check_lengths(&self, decoder: &mut Decoder) {
-        let RecordFields { size, end, body_len_at, body_len, topic_len_at, properties_len_at, .. } = self.fields;
+        let RecordFields {
+            size,
+            end,
+            body_len_at,
+            body_len,
+            topic_len_at,
+            properties_len_at,
+            ..
+        } = self.fields;
         let is_mismatch = match self.record {
             Some(_) => decoder.is_incomplete() || end != size,
             // If the bytes run out by both the size and the lengths, the file may simply end early.
@@ -291,7 +338,10 @@ impl<'a> RecordChecker<'a> {
         } else {
             0
         };
-        decoder.fault(at, format!("the lengths in the record do not add up to its size of {size}"));
+        decoder.fault(
+            at,
+            format!("the lengths in the record do not add up to its size of {size}"),
+        );
     }
 
     /// Checks the body's CRC in an invalid record, and then reports whatever else verification objects to.
@@ -321,7 +371,10 @@ fn changed_byte_in_crc_property(record: &[u8]) -> Option<ChangedByte> {
     let expected = properties::crc_property(mask_crc(crc32fast::hash(covered)));
     let differences: Vec<usize> = (0..CRC_LEN).filter(|&at| stated[at] != expected[at]).collect();
     match differences[..] {
-        [at] => Some(ChangedByte { at: covered.len() + at, original: expected[at] }),
+        [at] => Some(ChangedByte {
+            at: covered.len() + at,
+            original: expected[at],
+        }),
         _ => None,
     }
 }

@@ -21,14 +21,20 @@ pub(super) fn find_valid_record(file: &File, from: u64, len: u64, base: Option<u
     for piece in file.data_pieces(from.min(len)..len)? {
         let bytes = file.read_vec(piece.start, (piece.end - piece.start) as usize + PEEK_LEN)?;
         for magic_at in memchr::memmem::find_iter(&bytes, magic_prefix) {
-            let Some(record_at) = magic_at.checked_sub(MAGIC_AT) else { continue };
-            let Some(size) = record::plausible_size(&bytes[record_at..]) else { continue };
+            let Some(record_at) = magic_at.checked_sub(MAGIC_AT) else {
+                continue;
+            };
+            let Some(size) = record::plausible_size(&bytes[record_at..]) else {
+                continue;
+            };
             let position = piece.start + record_at as u64;
             if position + size as u64 > len {
                 continue;
             }
             let candidate = file.read_vec(position, size)?;
-            let Ok(record) = Record::parse(&candidate) else { continue };
+            let Ok(record) = Record::parse(&candidate) else {
+                continue;
+            };
             let log_offset = record.log_offset();
             let agrees_with_base = base.is_none_or(|base| base.wrapping_add(position) == log_offset);
             if record.verify(false).is_ok() && agrees_with_base {

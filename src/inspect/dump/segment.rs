@@ -29,7 +29,11 @@ pub(super) fn visit_items(dump: &Dump, from: u64, visit: Visit<'_>) -> Result<()
         }
     }
     if position == dump.len {
-        _ = visit(DumpItem::fault_only("end", dump.len, "no list of blocks follows the records"));
+        _ = visit(DumpItem::fault_only(
+            "end",
+            dump.len,
+            "no list of blocks follows the records",
+        ));
     }
     visit_block_list(dump, position, visit)
 }
@@ -48,7 +52,9 @@ fn read_head(dump: &Dump) -> Result<DumpItem> {
 /// Whether the block list starts at `position`. The list's first entry always points to the segment's first record.
 fn is_block_list_at(dump: &Dump, position: u64) -> Result<bool> {
     let bytes = dump.file.read_vec(position, BLOCK_ENTRY_LEN)?;
-    let points_to_first_record = bytes.get(8..).is_some_and(|target| target == FIRST_RECORD_POSITION.to_be_bytes());
+    let points_to_first_record = bytes
+        .get(8..)
+        .is_some_and(|target| target == FIRST_RECORD_POSITION.to_be_bytes());
     Ok(points_to_first_record && !record::has_magic(&bytes))
 }
 

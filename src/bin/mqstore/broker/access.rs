@@ -38,19 +38,29 @@ impl Keys {
     pub fn read(path: &Path) -> Result<Self> {
         let mut keys = HashMap::new();
         for (line, number) in conf_file::text_of(path)?.split(['\n', '\r']).zip(1..) {
-            let words: Vec<_> = line.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
+            let words: Vec<_> = line
+                .split_whitespace()
+                .take_while(|word| !word.starts_with('#'))
+                .collect();
             let (name, secret, is_admin) = match words[..] {
                 [] => continue,
                 [name, secret] if !name.ends_with(':') && !secret.eq_ignore_ascii_case("admin") => {
                     (name, secret, false)
                 }
                 [name, secret, role] if role.eq_ignore_ascii_case("admin") && secret != "=" => (name, secret, true),
-                _ => bail!("{} line {number}: expected NAME SECRET, or NAME SECRET admin", path.display()),
+                _ => bail!(
+                    "{} line {number}: expected NAME SECRET, or NAME SECRET admin",
+                    path.display()
+                ),
             };
             if keys
                 .insert(
                     name.to_owned(),
-                    Key { secret: Hmac::new_from_slice(secret.as_bytes())?, is_admin, line: number },
+                    Key {
+                        secret: Hmac::new_from_slice(secret.as_bytes())?,
+                        is_admin,
+                        line: number,
+                    },
                 )
                 .is_some()
             {
@@ -58,7 +68,10 @@ impl Keys {
             }
         }
         if keys.is_empty() {
-            bail!("{} has no key; a line is NAME SECRET, or NAME SECRET admin", path.display());
+            bail!(
+                "{} has no key; a line is NAME SECRET, or NAME SECRET admin",
+                path.display()
+            );
         }
         Ok(Self(keys))
     }
@@ -94,9 +107,17 @@ impl Keys {
             "SecurityToken" => request.language != "GO",
             _ => true,
         };
-        let fields = request.fields.iter().map(|(name, value)| (&**name, &**value)).filter(|(name, _)| is_signed(name));
+        let fields = request
+            .fields
+            .iter()
+            .map(|(name, value)| (&**name, &**value))
+            .filter(|(name, _)| is_signed(name));
         let signature = BASE64_STANDARD.decode(signature).unwrap_or_default();
-        match self.0.get(name).filter(|key| key.digest(fields, &request.body).verify_slice(&signature).is_ok()) {
+        match self
+            .0
+            .get(name)
+            .filter(|key| key.digest(fields, &request.body).verify_slice(&signature).is_ok())
+        {
             None => deny("the access key is unknown, or the signature is wrong"),
             Some(key) if need == Need::AdminKey && !key.is_admin => deny("this request needs an admin's access key"),
             Some(_) => Ok(()),
@@ -108,6 +129,9 @@ impl Key {
     fn digest<'a>(&self, fields: impl Iterator<Item = (&'a str, &'a str)>, body: &[u8]) -> Hmac<Sha1> {
         let mut fields: Vec<_> = fields.collect();
         fields.sort_by_key(|(name, _)| *name);
-        fields.iter().fold(self.secret.clone(), |digest, (_, value)| digest.chain_update(value)).chain_update(body)
+        fields
+            .iter()
+            .fold(self.secret.clone(), |digest, (_, value)| digest.chain_update(value))
+            .chain_update(body)
     }
 }

@@ -18,7 +18,10 @@ pub struct Charge {
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self { used: Arc::default(), limit }
+        Self {
+            used: Arc::default(),
+            limit,
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -30,7 +33,10 @@ impl Budget {
     }
 
     pub fn nothing(&self) -> Charge {
-        Charge { budget: self.clone(), amount: 0 }
+        Charge {
+            budget: self.clone(),
+            amount: 0,
+        }
     }
 
     pub fn charge(&self, amount: usize) -> Option<Charge> {
@@ -52,7 +58,10 @@ impl Charge {
     /// For what exists already, so that it counts even beyond the limit.
     pub fn set(&mut self, amount: usize) {
         if amount != self.amount {
-            self.budget.used.fetch_add(amount.wrapping_sub(std::mem::replace(&mut self.amount, amount)), Relaxed);
+            self.budget.used.fetch_add(
+                amount.wrapping_sub(std::mem::replace(&mut self.amount, amount)),
+                Relaxed,
+            );
         }
     }
 }

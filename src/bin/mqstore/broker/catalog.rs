@@ -31,7 +31,12 @@ pub struct Topic {
 
 impl Topic {
     fn with(queues: u32, exists: bool) -> Self {
-        Self { read_queues: queues, write_queues: queues, permission: READ | WRITE, exists }
+        Self {
+            read_queues: queues,
+            write_queues: queues,
+            permission: READ | WRITE,
+            exists,
+        }
     }
 
     pub fn to_json(self, name: &str) -> Value {
@@ -50,7 +55,11 @@ pub struct Group {
 }
 
 impl Group {
-    const USUAL: Self = Self { may_consume: true, most_retries: 16, is_stored: false };
+    const USUAL: Self = Self {
+        may_consume: true,
+        most_retries: 16,
+        is_stored: false,
+    };
 }
 
 pub struct Catalog {
@@ -102,13 +111,23 @@ impl Catalog {
                 |member: &str, usual: u32| stated[TOPIC_TABLE][&name][member].as_u64().map_or(usual, |n| n as u32);
             let (read_queues, write_queues) = (member("readQueueNums", queues), member("writeQueueNums", queues));
             let permission = member("perm", (READ | WRITE).into()) as u8;
-            (name, Topic { read_queues, write_queues, permission, exists: true })
+            (
+                name,
+                Topic {
+                    read_queues,
+                    write_queues,
+                    permission,
+                    exists: true,
+                },
+            )
         };
         let mut topics: HashMap<_, _> = self.store.topics()?.into_iter().map(topic).collect();
         topics.remove(TEMPLATE_TOPIC);
         if let Some(queues) = self.new_topic_queues {
-            let template =
-                Topic { permission: READ | WRITE | INHERIT, ..Topic::with(queues.max(TEMPLATE_QUEUES), true) };
+            let template = Topic {
+                permission: READ | WRITE | INHERIT,
+                ..Topic::with(queues.max(TEMPLATE_QUEUES), true)
+            };
             topics.insert(TEMPLATE_TOPIC.to_owned(), template);
         }
         *self.topics.write() = topics;
@@ -120,8 +139,17 @@ impl Catalog {
         let stated = self.exported(MetadataFile::Groups)?;
         let group = |name: String| {
             let stated = &stated[GROUP_TABLE][&name];
-            let most_retries = stated["retryMaxTimes"].as_i64().map_or(Group::USUAL.most_retries, |count| count as i32);
-            (name, Group { may_consume: stated["consumeEnable"] != false, most_retries, is_stored: !stated.is_null() })
+            let most_retries = stated["retryMaxTimes"]
+                .as_i64()
+                .map_or(Group::USUAL.most_retries, |count| count as i32);
+            (
+                name,
+                Group {
+                    may_consume: stated["consumeEnable"] != false,
+                    most_retries,
+                    is_stored: !stated.is_null(),
+                },
+            )
         };
         *self.groups.write() = self.store.groups()?.into_iter().map(group).collect();
         Ok(())
@@ -148,7 +176,12 @@ impl Catalog {
     }
 
     pub fn existing_topic(&self, name: &str) -> Result<Topic, Refusal> {
-        self.topics.read().get(name).copied().filter(|topic| topic.exists).ok_or_else(|| no_topic(name, ""))
+        self.topics
+            .read()
+            .get(name)
+            .copied()
+            .filter(|topic| topic.exists)
+            .ok_or_else(|| no_topic(name, ""))
     }
 
     /// The topic, or what it will be once a message has created it.
@@ -157,8 +190,12 @@ impl Catalog {
         if let Some(topic) = topics.get(name) {
             return Ok(*topic);
         }
-        self.rules.check_message(&Message::new(name, b"")).map_err(|error| no_topic(name, &format!(": {error}")))?;
-        let group = name.strip_prefix(RETRY_PREFIX).or_else(|| name.strip_prefix(DEAD_LETTER_PREFIX));
+        self.rules
+            .check_message(&Message::new(name, b""))
+            .map_err(|error| no_topic(name, &format!(": {error}")))?;
+        let group = name
+            .strip_prefix(RETRY_PREFIX)
+            .or_else(|| name.strip_prefix(DEAD_LETTER_PREFIX));
         match self.new_topic_queues {
             _ if group.is_some_and(|group| self.groups.read().contains_key(group)) => Ok(Topic::with(1, false)),
             _ if names::is_internal(name) => Err(no_topic(name, "")),
@@ -179,7 +216,10 @@ impl Catalog {
 
     /// Has a topic that is about to be created count towards the limit.
     pub fn expect_topic(&self, name: &str, queues: u32) {
-        self.topics.write().entry(name.to_owned()).or_insert(Topic::with(queues, false));
+        self.topics
+            .write()
+            .entry(name.to_owned())
+            .or_insert(Topic::with(queues, false));
     }
 
     /// Creates the topic unless it is there.
@@ -206,23 +246,34 @@ impl Catalog {
             return Ok(*group);
         }
         let mut groups = self.groups.write();
-        let reason =
-            if self.rules.check_message(&Message::new(&names::retry_topic(name), b"")).is_err() || name.is_empty() {
-                "a name is 1 to 248 of a-z A-Z 0-9 _ - % |"
-            } else if !self.creates_groups {
-                "autoCreateSubscriptionGroup is off"
-            } else if groups.len() >= self.most_created {
-                "there are too many (maxAutoCreated)"
-            } else {
-                return Ok(*groups.entry(name.to_owned()).or_insert(Group::USUAL));
-            };
-        Err(Refusal::new(response::NO_GROUP, format!("group {name:.300?} does not exist, and {reason}")))
+        let reason = if self
+            .rules
+            .check_message(&Message::new(&names::retry_topic(name), b""))
+            .is_err()
+            || name.is_empty()
+        {
+            "a name is 1 to 248 of a-z A-Z 0-9 _ - % |"
+        } else if !self.creates_groups {
+            "autoCreateSubscriptionGroup is off"
+        } else if groups.len() >= self.most_created {
+            "there are too many (maxAutoCreated)"
+        } else {
+            return Ok(*groups.entry(name.to_owned()).or_insert(Group::USUAL));
+        };
+        Err(Refusal::new(
+            response::NO_GROUP,
+            format!("group {name:.300?} does not exist, and {reason}"),
+        ))
     }
 
     pub fn create_group(&self, name: &str) -> mqstore::Result<()> {
         let _turn = self.changing.lock();
         self.store.create_group(name)?;
-        self.groups.write().entry(name.to_owned()).or_insert(Group::USUAL).is_stored = true;
+        self.groups
+            .write()
+            .entry(name.to_owned())
+            .or_insert(Group::USUAL)
+            .is_stored = true;
         Ok(())
     }
 

@@ -23,13 +23,20 @@ pub struct Client {
 
 impl Client {
     pub fn new(address: &str, patience: Duration) -> Self {
-        Self { address: address.to_owned(), patience, socket: None, last_opaque: 0 }
+        Self {
+            address: address.to_owned(),
+            patience,
+            socket: None,
+            last_opaque: 0,
+        }
     }
 
     /// The reply, whatever its code. An error leaves open whether the request was carried out.
     pub async fn ask(&mut self, request: &Frame) -> Result<Request<'static>> {
         let (patience, address) = (self.patience, self.address.clone());
-        within(patience, self.exchange(request)).await.with_context(|| format!("cannot ask {address}"))
+        within(patience, self.exchange(request))
+            .await
+            .with_context(|| format!("cannot ask {address}"))
     }
 
     pub async fn ask_ok(&mut self, request: &Frame) -> Result<Request<'static>> {
@@ -57,7 +64,9 @@ impl Client {
 
     /// Resolves a moment after the server has closed the connection, and never if there is none.
     pub async fn closed(&mut self) {
-        let Some(socket) = &mut self.socket else { return std::future::pending().await };
+        let Some(socket) = &mut self.socket else {
+            return std::future::pending().await;
+        };
         _ = tokio::io::copy(socket, &mut tokio::io::sink()).await;
         self.socket = None;
         sleep(RECONNECT_PAUSE).await;
@@ -88,15 +97,23 @@ impl Client {
 }
 
 async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(patience, work).await.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}")))
+    timeout(patience, work)
+        .await
+        .unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}")))
 }
 
 async fn read_frame(socket: &mut TcpStream) -> Result<Request<'static>> {
     let mut first = [0; PREFIX_LEN];
-    socket.read_exact(&mut first).await.context("it has closed the connection")?;
+    socket
+        .read_exact(&mut first)
+        .await
+        .context("it has closed the connection")?;
     let prefix = Prefix::parse(&first).map_err(anyhow::Error::msg)?;
     if prefix.frame_len > MOST_FRAME_LEN {
-        bail!("its reply takes {} bytes, over the limit of {MOST_FRAME_LEN}", prefix.frame_len);
+        bail!(
+            "its reply takes {} bytes, over the limit of {MOST_FRAME_LEN}",
+            prefix.frame_len
+        );
     }
     let mut frame = first.to_vec();
     frame.resize(prefix.frame_len, 0);

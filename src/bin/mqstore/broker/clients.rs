@@ -41,7 +41,13 @@ impl Peer {
     pub fn new(address: SocketAddr, broker: Address, notices: mpsc::Sender<Notice>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        Self { id: NEXT_ID.fetch_add(1, Relaxed), address, broker, unread: Budget::new(MOST_UNREAD), notices }
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            address,
+            broker,
+            unread: Budget::new(MOST_UNREAD),
+            notices,
+        }
     }
 
     /// Returns false if the client has left, or has too many unread.
@@ -110,7 +116,10 @@ impl Clients {
 
     pub fn tidy(&self) {
         self.drop_members(|_, _, member| member.heard.elapsed() > MEMBER_EXPIRY);
-        self.consumers.read().values().for_each(|group| _ = group.delivered.rate());
+        self.consumers
+            .read()
+            .values()
+            .for_each(|group| _ = group.delivered.rate());
     }
 
     fn drop_members(&self, is_gone: impl Fn(&str, &str, &Member) -> bool) {
@@ -132,14 +141,27 @@ impl Clients {
     pub fn subscribers(&self, topic: &str) -> Vec<String> {
         let subscribes =
             |group: &ConsumerGroup| group.members.values().any(|one| one.subscriptions.contains_key(topic));
-        self.consumers.read().iter().filter(|(_, group)| subscribes(group)).map(|(name, _)| name.clone()).collect()
+        self.consumers
+            .read()
+            .iter()
+            .filter(|(_, group)| subscribes(group))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// Notes that `peer` can answer for the group's transactions, if `charge` finds room for that.
     pub fn add_producer(&self, group: &str, peer: &Arc<Peer>, charge: impl FnOnce() -> Option<Charge>) {
-        let is_known = self.producers.read().get(group).is_some_and(|producers| producers.contains_key(&peer.id));
+        let is_known = self
+            .producers
+            .read()
+            .get(group)
+            .is_some_and(|producers| producers.contains_key(&peer.id));
         if !is_known && let Some(charge) = charge() {
-            self.producers.write().entry(group.to_owned()).or_default().insert(peer.id, (peer.clone(), charge));
+            self.producers
+                .write()
+                .entry(group.to_owned())
+                .or_default()
+                .insert(peer.id, (peer.clone(), charge));
         }
     }
 
@@ -156,20 +178,28 @@ impl Clients {
     pub fn some_producer(&self, group: &str) -> Option<Arc<Peer>> {
         let producers = self.producers.read();
         let producers = producers.get(group)?;
-        producers.values().nth(self.turn.fetch_add(1, Relaxed) as usize % producers.len()).map(|(peer, _)| peer.clone())
+        producers
+            .values()
+            .nth(self.turn.fetch_add(1, Relaxed) as usize % producers.len())
+            .map(|(peer, _)| peer.clone())
     }
 }
 
 impl ConsumerGroup {
     /// The newest that any member has for the topic.
     pub fn subscription(&self, topic: &str) -> Option<&Subscription> {
-        self.members.values().filter_map(|member| member.subscriptions.get(topic)).max_by_key(|found| found.version)
+        self.members
+            .values()
+            .filter_map(|member| member.subscriptions.get(topic))
+            .max_by_key(|found| found.version)
     }
 
     /// Without this, members would take up to 20 seconds to share the queues out again.
     fn announce_change(&self, name: &str) {
         for member in self.members.values() {
-            member.peer.notify(Frame::new(request::GROUP_CHANGED).with("consumerGroup", name), None);
+            member
+                .peer
+                .notify(Frame::new(request::GROUP_CHANGED).with("consumerGroup", name), None);
         }
     }
 }

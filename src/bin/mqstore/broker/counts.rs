@@ -45,7 +45,11 @@ struct Samples {
 impl Default for Meter {
     fn default() -> Self {
         let start = (Instant::now(), 0);
-        Self(Mutex::new(Samples { total: 0, older: start, newer: start }))
+        Self(Mutex::new(Samples {
+            total: 0,
+            older: start,
+            newer: start,
+        }))
     }
 }
 

@@ -41,8 +41,15 @@ impl<'a> Envelope<'a> {
 
     /// A copy of a held message, addressed to where it was first sent; `None` if it does not say.
     pub fn released(record: &Record<'a>) -> Option<Self> {
-        let (topic, queue_id) = (record.property(REAL_TOPIC)?.into(), record.property(REAL_QUEUE)?.parse().ok()?);
-        let mut envelope = Self { topic, queue_id, ..Self::of(record) };
+        let (topic, queue_id) = (
+            record.property(REAL_TOPIC)?.into(),
+            record.property(REAL_QUEUE)?.parse().ok()?,
+        );
+        let mut envelope = Self {
+            topic,
+            queue_id,
+            ..Self::of(record)
+        };
         envelope.remove(&[REAL_TOPIC, REAL_QUEUE]);
         Some(envelope)
     }
@@ -55,7 +62,10 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.properties.iter().rfind(|(other, _)| *other == name).map(|(_, value)| &**value)
+        self.properties
+            .iter()
+            .rfind(|(other, _)| *other == name)
+            .map(|(_, value)| &**value)
     }
 
     pub fn set(&mut self, name: &'a str, value: impl Into<Cow<'a, str>>) {
@@ -86,6 +96,8 @@ impl<'a> Envelope<'a> {
             .born_host(self.born_host)
             .store_host(self.store_host)
             .reconsume_times(self.reconsume_times);
-        self.properties.iter().fold(message, |message, (name, value)| message.property(name, value))
+        self.properties
+            .iter()
+            .fold(message, |message, (name, value)| message.property(name, value))
     }
 }

@@ -17,7 +17,10 @@ pub struct Address {
 
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
-        Self { text: address.to_string().into(), store_host: address }
+        Self {
+            text: address.to_string().into(),
+            store_host: address,
+        }
     }
 }
 
@@ -31,18 +34,32 @@ impl Identity {
     /// `advertise` is `HOST` or `HOST:PORT`.
     pub fn new(listen: SocketAddr, advertise: Option<&str>) -> Result<Self> {
         let Some(advertise) = advertise else {
-            return Ok(Self { listen, advertised: (!listen.ip().is_unspecified()).then(|| listen.into()) });
+            return Ok(Self {
+                listen,
+                advertised: (!listen.ip().is_unspecified()).then(|| listen.into()),
+            });
         };
         let (host, port) = host_and_port(advertise, listen.port())?;
-        let resolved = (host, port).to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        let resolved = (host, port)
+            .to_socket_addrs()
+            .ok()
+            .and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
         if resolved.is_some_and(|address| address.ip().is_unspecified()) {
-            bail!(UsageError(format!("clients cannot dial {advertise}; advertise an address of this machine")));
+            bail!(UsageError(format!(
+                "clients cannot dial {advertise}; advertise an address of this machine"
+            )));
         }
         let store_host = resolved.unwrap_or_else(|| {
             log::warn!("{host} does not resolve here, so clients cannot look messages up by their offset ids");
             SocketAddr::new(listen.ip(), port)
         });
-        Ok(Self { listen, advertised: Some(Address { text: with_port(advertise, port)?.into(), store_host }) })
+        Ok(Self {
+            listen,
+            advertised: Some(Address {
+                text: with_port(advertise, port)?.into(),
+                store_host,
+            }),
+        })
     }
 
     /// The address for other servers.
@@ -52,14 +69,20 @@ impl Identity {
 
     /// The address for a client that has reached this machine at `local`.
     pub fn seen_from(&self, local: SocketAddr) -> Address {
-        self.advertised.clone().unwrap_or_else(|| SocketAddr::new(local.ip().to_canonical(), self.listen.port()).into())
+        self.advertised
+            .clone()
+            .unwrap_or_else(|| SocketAddr::new(local.ip().to_canonical(), self.listen.port()).into())
     }
 }
 
 /// `HOST:PORT` from that, or from `HOST`.
 pub fn with_port(text: &str, usual_port: u16) -> Result<String> {
     let (host, port) = host_and_port(text, usual_port)?;
-    Ok(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+    Ok(if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    })
 }
 
 fn host_and_port(text: &str, usual_port: u16) -> Result<(&str, u16)> {

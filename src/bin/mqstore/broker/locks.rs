@@ -26,13 +26,24 @@ pub struct Locks(Mutex<HashMap<String, Leases>>);
 impl Locks {
     pub fn lock(&self, group: &str, topic: &str, queue_id: u32, client_id: &str, memory: &Budget) -> bool {
         let mut groups = self.0.lock();
-        let (leases, queue) = (groups.entry(group.to_owned()).or_default(), (topic.to_owned(), queue_id));
-        let is_free =
-            leases.get(&queue).is_none_or(|lease| lease.client_id == client_id || lease.since.elapsed() > LEASE);
+        let (leases, queue) = (
+            groups.entry(group.to_owned()).or_default(),
+            (topic.to_owned(), queue_id),
+        );
+        let is_free = leases
+            .get(&queue)
+            .is_none_or(|lease| lease.client_id == client_id || lease.since.elapsed() > LEASE);
         let Some(_charge) = memory.charge(128 + topic.len() + client_id.len()).filter(|_| is_free) else {
             return false;
         };
-        leases.insert(queue, Lease { client_id: client_id.to_owned(), since: Instant::now(), _charge });
+        leases.insert(
+            queue,
+            Lease {
+                client_id: client_id.to_owned(),
+                since: Instant::now(),
+                _charge,
+            },
+        );
         true
     }
 
@@ -47,7 +58,10 @@ impl Locks {
 
     /// Whether the group consumes in order.
     pub fn has_any(&self, group: &str) -> bool {
-        self.0.lock().get(group).is_some_and(|leases| leases.values().any(|lease| lease.since.elapsed() <= LEASE))
+        self.0
+            .lock()
+            .get(group)
+            .is_some_and(|leases| leases.values().any(|lease| lease.since.elapsed() <= LEASE))
     }
 
     pub fn tidy(&self) {

@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mqstore::Store;
-use parking_lot::Mutex;
+use mqstore::cli_support::RateLimit;
 use tokio::sync::{Notify, watch};
 
 pub use held::oldest_needed;
@@ -87,11 +87,20 @@ struct Broker {
     wake_pulls: Notify,
     is_stopping: watch::Sender<bool>,
     started: i64,
-    last_warning: Mutex<Option<Instant>>,
+    warnings: RateLimit,
 }
 
 impl Broker {
-    fn new(Setup { dir, store, settings, identity, keys, ha_address }: Setup) -> Result<Self> {
+    fn new(
+        Setup {
+            dir,
+            store,
+            settings,
+            identity,
+            keys,
+            ha_address,
+        }: Setup,
+    ) -> Result<Self> {
         Ok(Self {
             catalog: Catalog::open(&store, &settings)?,
             held: Held::new(&store),
@@ -109,7 +118,7 @@ impl Broker {
             wake_pulls: Notify::new(),
             is_stopping: watch::Sender::new(false),
             started: crate::time::now(),
-            last_warning: Mutex::default(),
+            warnings: RateLimit::new(1, WARNING_INTERVAL),
             dir,
             store,
             settings,
@@ -133,12 +142,7 @@ impl Broker {
 
     /// For what clients can cause at will. One a second is a warning, so that they cannot fill the disk with them.
     fn warn(&self, what: fmt::Arguments<'_>) {
-        let mut last = self.last_warning.lock();
-        let is_due = last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
-        if is_due {
-            *last = Some(Instant::now());
-        }
-        drop(last);
+        let is_due = self.warnings.permit((), Instant::now()).is_some();
         log::log!(if is_due { log::Level::Warn } else { log::Level::Debug }, "{what}");
     }
 }

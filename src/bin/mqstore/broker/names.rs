@@ -21,8 +21,10 @@ pub const PRODUCER_GROUP: &str = "PGROUP";
 
 /// Whether only the broker may write to, change or delete the topic.
 pub fn is_internal(topic: &str) -> bool {
-    matches!(topic, TEMPLATE_TOPIC | DELAY_TOPIC | HALF_TOPIC | SETTLED_TOPIC | UNDECIDED_TOPIC)
-        || topic.starts_with("rmq_sys_")
+    matches!(
+        topic,
+        TEMPLATE_TOPIC | DELAY_TOPIC | HALF_TOPIC | SETTLED_TOPIC | UNDECIDED_TOPIC
+    ) || topic.starts_with("rmq_sys_")
 }
 
 pub fn retry_topic(group: &str) -> String {

@@ -9,9 +9,14 @@ pub fn record_at(store: &Store, log_offset: u64) -> Result<OwnedRecord, Refusal>
     let missing = || Refusal::error(format!("no message is kept at log offset {log_offset}"));
     let found = store.get_at(log_offset)?.ok_or_else(missing)?;
     let record = found.record();
-    let queued_at =
-        first_from(store, record.topic(), record.queue_id(), record.queue_offset(), |one| one.log_offset())?;
-    if queued_at == Some(log_offset) { Ok(found) } else { Err(missing()) }
+    let queued_at = first_from(store, record.topic(), record.queue_id(), record.queue_offset(), |one| {
+        one.log_offset()
+    })?;
+    if queued_at == Some(log_offset) {
+        Ok(found)
+    } else {
+        Err(missing())
+    }
 }
 
 /// What `look` makes of the first message that a queue has at or after `offset`.
@@ -23,7 +28,12 @@ pub fn first_from<T>(
     look: impl Fn(Record<'_>) -> T,
 ) -> mqstore::Result<Option<T>> {
     loop {
-        let batch = store.get(topic, queue_id, offset, &GetOptions::default().max_count(1).verify(false))?;
+        let batch = store.get(
+            topic,
+            queue_id,
+            offset,
+            &GetOptions::default().max_count(1).verify(false),
+        )?;
         if !matches!(batch.status(), GetStatus::Expired | GetStatus::NothingMatched) {
             return Ok(batch.iter().next().map(look));
         }

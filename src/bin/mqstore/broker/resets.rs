@@ -10,7 +10,9 @@ pub struct Resets(RwLock<HashMap<(String, String, u32), u64>>);
 
 impl Resets {
     pub fn add(&self, group: &str, topic: &str, queue_id: u32, offset: u64) {
-        self.0.write().insert((group.to_owned(), topic.to_owned(), queue_id), offset);
+        self.0
+            .write()
+            .insert((group.to_owned(), topic.to_owned(), queue_id), offset);
     }
 
     pub fn has(&self, group: &str, topic: &str, queue_id: u32) -> bool {
@@ -19,7 +21,9 @@ impl Resets {
     }
 
     pub fn take(&self, group: &str, topic: &str, queue_id: u32) -> Option<u64> {
-        let key = self.has(group, topic, queue_id).then(|| (group.to_owned(), topic.to_owned(), queue_id))?;
+        let key = self
+            .has(group, topic, queue_id)
+            .then(|| (group.to_owned(), topic.to_owned(), queue_id))?;
         self.0.write().remove(&key)
     }
 }

@@ -32,7 +32,11 @@ pub struct Listeners {
 
 pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         socket.listen(1024)
@@ -45,7 +49,10 @@ pub struct StopSignals([Signal; 2]);
 
 impl StopSignals {
     pub fn catch() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ]))
     }
 
     async fn next(&mut self) {
@@ -66,23 +73,43 @@ impl Server {
     pub fn start(setup: Setup) -> Result<Self> {
         let broker = Arc::new(Broker::new(setup)?);
         cluster::assume_fixed_role(&broker)?;
-        Ok(Self { deliveries: held::start(&broker)?, broker })
+        Ok(Self {
+            deliveries: held::start(&broker)?,
+            broker,
+        })
     }
 
     /// Where a master listens for replicas.
     pub fn ha_address(&self) -> Option<SocketAddr> {
-        self.broker.cluster.ha_address().filter(|_| self.broker.cluster.require_role().map_or(true, |id| id == 0))
+        self.broker
+            .cluster
+            .ha_address()
+            .filter(|_| self.broker.cluster.require_role().map_or(true, |id| id == 0))
     }
 
     /// Serves until a signal comes, and then until the requests under way are answered. The caller closes the store.
     /// Returns whether the broker was a master to the end.
     pub async fn run(self, listeners: Listeners, mut signals: StopSignals) -> bool {
         let (Self { broker, deliveries }, mut tasks) = (self, JoinSet::new());
-        for listener in [listeners.main].into_iter().chain(listeners.routes).chain(listeners.vip) {
-            tasks.spawn(accept(broker.clone(), listener, broker.connections.clone(), connection::serve));
+        for listener in [listeners.main]
+            .into_iter()
+            .chain(listeners.routes)
+            .chain(listeners.vip)
+        {
+            tasks.spawn(accept(
+                broker.clone(),
+                listener,
+                broker.connections.clone(),
+                connection::serve,
+            ));
         }
         if let Some(listener) = listeners.metrics {
-            tasks.spawn(accept(broker.clone(), listener, Budget::new(MOST_SCRAPES), metrics::serve));
+            tasks.spawn(accept(
+                broker.clone(),
+                listener,
+                Budget::new(MOST_SCRAPES),
+                metrics::serve,
+            ));
         }
         cluster::start(&broker, &mut tasks);
         while timeout(TIDY_PERIOD, signals.next()).await.is_err() {
@@ -123,7 +150,10 @@ async fn accept<F>(
             }
             (Ok((_, address)), None) => {
                 broker.counts.dropped_connections.fetch_add(1, Relaxed);
-                broker.warn(format_args!("refused {address}: {} connections are open (maxConnections)", room.used()));
+                broker.warn(format_args!(
+                    "refused {address}: {} connections are open (maxConnections)",
+                    room.used()
+                ));
             }
             (Err(error), _) => {
                 broker.warn(format_args!("cannot accept a connection: {error}"));

@@ -70,51 +70,133 @@ impl Default for BrokerSettings {
 }
 
 const SETTINGS: Table<Setter<BrokerSettings>> = Table(&[
-    ("brokerClusterName", |broker, text| assign(&mut broker.cluster_name, name(text))),
+    ("brokerClusterName", |broker, text| {
+        assign(&mut broker.cluster_name, name(text))
+    }),
     ("brokerName", |broker, text| assign(&mut broker.broker_name, name(text))),
-    ("bindAddress", |broker, text| assign(&mut broker.bind_address, ip_address(text))),
+    ("bindAddress", |broker, text| {
+        assign(&mut broker.bind_address, ip_address(text))
+    }),
     ("listenPort", |broker, text| assign(&mut broker.listen_port, port(text))),
-    ("brokerIP1", |broker, text| assign(&mut broker.advertised_host, Ok(text.to_owned()))),
+    ("brokerIP1", |broker, text| {
+        assign(&mut broker.advertised_host, Ok(text.to_owned()))
+    }),
     ("aclEnable", set_wants_keys),
     ("authenticationEnabled", set_wants_keys),
-    ("autoCreateTopicEnable", |broker, text| assign(&mut broker.creates_topics, boolean(text))),
-    ("autoCreateSubscriptionGroup", |broker, text| assign(&mut broker.creates_groups, boolean(text))),
-    ("defaultTopicQueueNums", |broker, text| assign(&mut broker.new_topic_queues, positive::<u32>(text))),
-    ("maxAutoCreated", |broker, text| assign(&mut broker.most_created, positive::<usize>(text))),
-    ("brokerThreads", |broker, text| assign(&mut broker.threads, integer::<usize>(text, 1..=255))),
-    ("maxConnections", |broker, text| assign(&mut broker.most_connections, positive::<usize>(text))),
-    ("maxHeldPulls", |broker, text| assign(&mut broker.most_held_pulls, positive::<usize>(text))),
-    ("maxBytesInFlight", |broker, text| assign(&mut broker.most_bytes_in_flight, size::<usize>(text))),
-    ("stalledClientTimeout", |broker, text| assign(&mut broker.stall_timeout, millis(text))),
-    ("serverChannelMaxIdleTimeSeconds", |broker, text| assign(&mut broker.idle_timeout, seconds(text))),
-    ("timerMaxDelaySec", |broker, text| assign(&mut broker.longest_timer, seconds(text))),
-    ("maxPendingTimers", |broker, text| assign(&mut broker.most_timers, positive::<usize>(text))),
-    ("transactionTimeOut", |broker, text| assign(&mut broker.transaction_timeout, millis(text))),
-    ("transactionCheckInterval", |broker, text| assign(&mut broker.transaction_check_interval, millis(text))),
-    ("transactionCheckMax", |broker, text| assign(&mut broker.most_transaction_checks, positive::<u32>(text))),
-    ("maxOpenTransactions", |broker, text| assign(&mut broker.most_open_transactions, positive::<usize>(text))),
-    ("namesrvAddr", |broker, text| assign(&mut broker.cluster.name_servers, servers(text, 9876))),
-    ("registerNameServerPeriod", |broker, text| assign(&mut broker.cluster.register_period, millis(text))),
-    ("brokerId", |broker, text| assign(&mut broker.cluster.broker_id, non_negative::<u64>(text))),
-    ("brokerRole", |broker, text| assign(&mut broker.cluster.role, role(text))),
-    ("haListenPort", |broker, text| assign(&mut broker.cluster.ha_port, port(text))),
-    ("brokerIP2", |broker, text| assign(&mut broker.cluster.ha_host, host(text))),
-    ("haMasterAddress", |broker, text| assign(&mut broker.cluster.ha_master, server(text, 10912))),
-    ("haAllowedAddresses", |broker, text| assign(&mut broker.cluster.allowed, ip_addresses(text))),
-    ("slaveCopyPeriod", |broker, text| assign(&mut broker.cluster.copy_period, millis(text))),
-    ("minInSyncReplicas", |broker, text| set_replication(broker, Replication::min_in_sync, positive(text))),
-    ("slaveTimeout", |broker, text| set_replication(broker, Replication::ack_timeout, millis(text))),
-    ("haMaxTimeSlaveNotCatchup", |broker, text| set_replication(broker, Replication::max_lag, millis(text))),
-    ("haSendHeartbeatInterval", |broker, text| set_replication(broker, Replication::heartbeat_interval, millis(text))),
-    ("haHousekeepingInterval", |broker, text| set_replication(broker, Replication::silence_timeout, millis(text))),
-    ("haResyncOnGap", |broker, text| set_replication(broker, Replication::resync, boolean(text))),
-    ("enableControllerMode", |broker, text| assign(&mut broker.cluster.has_controller, boolean(text))),
-    ("controllerAddr", |broker, text| assign(&mut broker.cluster.controllers, servers(text, 9878))),
-    ("allAckInSyncStateSet", |broker, text| assign(&mut broker.cluster.waits_for_all, boolean(text))),
-    ("brokerHeartbeatInterval", |broker, text| assign(&mut broker.cluster.heartbeat_interval, millis(text))),
-    ("controllerHeartBeatTimeoutMills", |broker, text| assign(&mut broker.cluster.heartbeat_timeout, millis(text))),
-    ("syncBrokerMetadataPeriod", |broker, text| assign(&mut broker.cluster.poll_period, millis(text))),
-    ("brokerElectionPriority", |broker, text| assign(&mut broker.cluster.election_priority, non_negative::<i32>(text))),
+    ("autoCreateTopicEnable", |broker, text| {
+        assign(&mut broker.creates_topics, boolean(text))
+    }),
+    ("autoCreateSubscriptionGroup", |broker, text| {
+        assign(&mut broker.creates_groups, boolean(text))
+    }),
+    ("defaultTopicQueueNums", |broker, text| {
+        assign(&mut broker.new_topic_queues, positive::<u32>(text))
+    }),
+    ("maxAutoCreated", |broker, text| {
+        assign(&mut broker.most_created, positive::<usize>(text))
+    }),
+    ("brokerThreads", |broker, text| {
+        assign(&mut broker.threads, integer::<usize>(text, 1..=255))
+    }),
+    ("maxConnections", |broker, text| {
+        assign(&mut broker.most_connections, positive::<usize>(text))
+    }),
+    ("maxHeldPulls", |broker, text| {
+        assign(&mut broker.most_held_pulls, positive::<usize>(text))
+    }),
+    ("maxBytesInFlight", |broker, text| {
+        assign(&mut broker.most_bytes_in_flight, size::<usize>(text))
+    }),
+    ("stalledClientTimeout", |broker, text| {
+        assign(&mut broker.stall_timeout, millis(text))
+    }),
+    ("serverChannelMaxIdleTimeSeconds", |broker, text| {
+        assign(&mut broker.idle_timeout, seconds(text))
+    }),
+    ("timerMaxDelaySec", |broker, text| {
+        assign(&mut broker.longest_timer, seconds(text))
+    }),
+    ("maxPendingTimers", |broker, text| {
+        assign(&mut broker.most_timers, positive::<usize>(text))
+    }),
+    ("transactionTimeOut", |broker, text| {
+        assign(&mut broker.transaction_timeout, millis(text))
+    }),
+    ("transactionCheckInterval", |broker, text| {
+        assign(&mut broker.transaction_check_interval, millis(text))
+    }),
+    ("transactionCheckMax", |broker, text| {
+        assign(&mut broker.most_transaction_checks, positive::<u32>(text))
+    }),
+    ("maxOpenTransactions", |broker, text| {
+        assign(&mut broker.most_open_transactions, positive::<usize>(text))
+    }),
+    ("namesrvAddr", |broker, text| {
+        assign(&mut broker.cluster.name_servers, servers(text, 9876))
+    }),
+    ("registerNameServerPeriod", |broker, text| {
+        assign(&mut broker.cluster.register_period, millis(text))
+    }),
+    ("brokerId", |broker, text| {
+        assign(&mut broker.cluster.broker_id, non_negative::<u64>(text))
+    }),
+    ("brokerRole", |broker, text| {
+        assign(&mut broker.cluster.role, role(text))
+    }),
+    ("haListenPort", |broker, text| {
+        assign(&mut broker.cluster.ha_port, port(text))
+    }),
+    ("brokerIP2", |broker, text| {
+        assign(&mut broker.cluster.ha_host, host(text))
+    }),
+    ("haMasterAddress", |broker, text| {
+        assign(&mut broker.cluster.ha_master, server(text, 10912))
+    }),
+    ("haAllowedAddresses", |broker, text| {
+        assign(&mut broker.cluster.allowed, ip_addresses(text))
+    }),
+    ("slaveCopyPeriod", |broker, text| {
+        assign(&mut broker.cluster.copy_period, millis(text))
+    }),
+    ("minInSyncReplicas", |broker, text| {
+        set_replication(broker, Replication::min_in_sync, positive(text))
+    }),
+    ("slaveTimeout", |broker, text| {
+        set_replication(broker, Replication::ack_timeout, millis(text))
+    }),
+    ("haMaxTimeSlaveNotCatchup", |broker, text| {
+        set_replication(broker, Replication::max_lag, millis(text))
+    }),
+    ("haSendHeartbeatInterval", |broker, text| {
+        set_replication(broker, Replication::heartbeat_interval, millis(text))
+    }),
+    ("haHousekeepingInterval", |broker, text| {
+        set_replication(broker, Replication::silence_timeout, millis(text))
+    }),
+    ("haResyncOnGap", |broker, text| {
+        set_replication(broker, Replication::resync, boolean(text))
+    }),
+    ("enableControllerMode", |broker, text| {
+        assign(&mut broker.cluster.has_controller, boolean(text))
+    }),
+    ("controllerAddr", |broker, text| {
+        assign(&mut broker.cluster.controllers, servers(text, 9878))
+    }),
+    ("allAckInSyncStateSet", |broker, text| {
+        assign(&mut broker.cluster.waits_for_all, boolean(text))
+    }),
+    ("brokerHeartbeatInterval", |broker, text| {
+        assign(&mut broker.cluster.heartbeat_interval, millis(text))
+    }),
+    ("controllerHeartBeatTimeoutMills", |broker, text| {
+        assign(&mut broker.cluster.heartbeat_timeout, millis(text))
+    }),
+    ("syncBrokerMetadataPeriod", |broker, text| {
+        assign(&mut broker.cluster.poll_period, millis(text))
+    }),
+    ("brokerElectionPriority", |broker, text| {
+        assign(&mut broker.cluster.election_priority, non_negative::<i32>(text))
+    }),
 ]);
 
 /// The periods that the broker's settings may have: 1 ms to 10 years.
@@ -203,7 +285,10 @@ fn ip_addresses(text: &str) -> Result<Vec<IpAddr>, String> {
 fn name(text: &str) -> Result<String, String> {
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "-_.|%@".contains(c));
     if !is_plain || !(1..=127).contains(&text.len()) {
-        return Err(invalid_value(text, "a name of up to 127 letters, digits and - _ . | % @"));
+        return Err(invalid_value(
+            text,
+            "a name of up to 127 letters, digits and - _ . | % @",
+        ));
     }
     Ok(text.to_owned())
 }
@@ -237,7 +322,14 @@ mod tests {
 
     #[test]
     fn periods_take_the_forms_of_both_parsers_within_their_range() {
-        for (text, secs) in [("90", 90), ("+90", 90), ("2000ms", 2), ("2d", 172_800), ("1h30m", 5400), ("PT1M", 60)] {
+        for (text, secs) in [
+            ("90", 90),
+            ("+90", 90),
+            ("2000ms", 2),
+            ("2d", 172_800),
+            ("1h30m", 5400),
+            ("PT1M", 60),
+        ] {
             assert_eq!(seconds(text), Ok(Duration::from_secs(secs)), "{text}");
         }
         for text in ["0", "-5", "-5s", "500us", "3654d", "soon"] {

@@ -22,8 +22,11 @@ pub struct Args {
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     let config = settings.config(&args.dir)?;
-    let Backup { log_range, copied_bytes, .. } =
-        mqstore::backup(&args.dir, &args.dest, &config, progress::bar_callback())?;
+    let Backup {
+        log_range,
+        copied_bytes,
+        ..
+    } = mqstore::backup(&args.dir, &args.dest, &config, progress::bar_callback())?;
     if out.is_json {
         out.json(&json!({
             "min_physical_offset": log_range.start,
@@ -33,7 +36,10 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     } else {
         let dest = args.dest.display();
         out.fact("copied", HumanBytes(copied_bytes))?;
-        out.fact("backup", format!("{dest} has log offsets {} to {}", log_range.start, log_range.end))?;
+        out.fact(
+            "backup",
+            format!("{dest} has log offsets {} to {}", log_range.start, log_range.end),
+        )?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -59,7 +59,10 @@ pub struct Args {
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     if !is_new_or_empty(&args.dir) {
-        bail!(UsageError(format!("{} is not an empty directory; bench needs a new or empty one", args.dir.display())));
+        bail!(UsageError(format!(
+            "{} is not an empty directory; bench needs a new or empty one",
+            args.dir.display()
+        )));
     }
     let config = settings.config(&args.dir)?;
     config
@@ -112,11 +115,17 @@ fn print_results(results: &Results, status: &Status, args: &Args, out: &mut Outp
         }));
     }
     let log = format!("{} in {}", HumanBytes(status.written), counted(log_files, "log file"));
-    out.fact("wrote", format!("{} of {} bytes, {log}", counted(count, "message"), args.size))?;
+    out.fact(
+        "wrote",
+        format!("{} of {} bytes, {log}", counted(count, "message"), args.size),
+    )?;
     out.fact("put", format!("{} a second", HumanCount(put_rate)))?;
     out.fact("dispatched", format!("{} a second", HumanCount(dispatch_rate)))?;
     out.fact("read", format!("{} a second, each one checked", HumanCount(read_rate)))?;
-    out.fact("latency", format!("p50 {p50:.1} µs, p99 {p99:.1} µs, p99.9 {p999:.1} µs, max {max:.1} µs"))
+    out.fact(
+        "latency",
+        format!("p50 {p50:.1} µs, p99 {p99:.1} µs, p99.9 {p999:.1} µs, max {max:.1} µs"),
+    )
 }
 
 /// A reusable buffer for the body and the key of a message, both of which are derived from the message's number.
@@ -128,7 +137,10 @@ struct Payload {
 
 impl Payload {
     fn new(size: u32) -> Self {
-        Self { body: (0..size).map(|index| b'a' + (index % 26) as u8).collect(), key: [0; 16] }
+        Self {
+            body: (0..size).map(|index| b'a' + (index % 26) as u8).collect(),
+            key: [0; 16],
+        }
     }
 
     /// Derives the key from `number`, and starts the body with as much of the key as fits.
@@ -182,10 +194,22 @@ struct Workload<'a> {
 impl<'a> Workload<'a> {
     fn new(args: &'a Args, store: &'a Store) -> Self {
         let is_sync = store.status().flush_mode == FlushMode::Sync;
-        let default_count =
-            if is_sync { DEFAULT_SYNC_COUNT } else { DEFAULT_BYTES / (u64::from(args.size) + RECORD_OVERHEAD) };
-        let sample_interval = if is_sync || args.batch > 1 { 1 } else { LATENCY_SAMPLE_INTERVAL };
-        Self { args, store, count: args.count.unwrap_or(default_count), sample_interval }
+        let default_count = if is_sync {
+            DEFAULT_SYNC_COUNT
+        } else {
+            DEFAULT_BYTES / (u64::from(args.size) + RECORD_OVERHEAD)
+        };
+        let sample_interval = if is_sync || args.batch > 1 {
+            1
+        } else {
+            LATENCY_SAMPLE_INTERVAL
+        };
+        Self {
+            args,
+            store,
+            count: args.count.unwrap_or(default_count),
+            sample_interval,
+        }
     }
 
     /// Puts every message, waits until all are dispatched, reads them back, and checks the index.
@@ -197,13 +221,22 @@ impl<'a> Workload<'a> {
         // `Store::queues` waits for the dispatcher.
         let dispatched: u64 = self.store.queues()?.iter().map(|queue| queue.offsets.end).sum();
         let dispatch_time = put_started.elapsed();
-        ensure!(dispatched == count, "{count} messages were put, but {dispatched} were dispatched");
+        ensure!(
+            dispatched == count,
+            "{count} messages were put, but {dispatched} were dispatched"
+        );
 
         let read_started = Instant::now();
         self.read_back()?;
         let read_time = read_started.elapsed();
         self.check_keys()?;
-        Ok(Results { count, latencies, put_time, dispatch_time, read_time })
+        Ok(Results {
+            count,
+            latencies,
+            put_time,
+            dispatch_time,
+            read_time,
+        })
     }
 
     /// Divides the messages among the producer threads, and returns the latencies of them all.
@@ -227,7 +260,9 @@ impl<'a> Workload<'a> {
 
     /// Puts the messages with these `numbers`, taking the queues in turn, and returns the sampled latencies.
     fn produce(&self, numbers: Range<u64>) -> Result<Histogram<u64>> {
-        let Args { size, queues, batch, .. } = *self.args;
+        let Args {
+            size, queues, batch, ..
+        } = *self.args;
         let mut latencies = Histogram::new_with_max(MAX_LATENCY_NS, LATENCY_DIGITS)?;
         let mut payloads = vec![Payload::new(size); batch as usize];
         let mut queue_id = (numbers.start % u64::from(queues)) as u32;
@@ -237,14 +272,20 @@ impl<'a> Workload<'a> {
             puts_until_sample -= 1;
             let started = (puts_until_sample == 0).then(Instant::now);
             let status = if batch == 1 {
-                self.store.put(&payloads[0].fill(first).message(first, queue_id))?.status
+                self.store
+                    .put(&payloads[0].fill(first).message(first, queue_id))?
+                    .status
             } else {
                 let numbered = payloads.iter_mut().zip(first..numbers.end);
-                let messages: Vec<_> =
-                    numbered.map(|(payload, number)| payload.fill(number).message(number, queue_id)).collect();
+                let messages: Vec<_> = numbered
+                    .map(|(payload, number)| payload.fill(number).message(number, queue_id))
+                    .collect();
                 self.store.put_batch(&messages)?[0].status
             };
-            ensure!(status == PutStatus::Acknowledged, "a put timed out before its sync (syncFlushTimeout)");
+            ensure!(
+                status == PutStatus::Acknowledged,
+                "a put timed out before its sync (syncFlushTimeout)"
+            );
             if let Some(started) = started {
                 latencies.saturating_record(started.elapsed().as_nanos() as u64);
                 puts_until_sample = self.sample_interval;
@@ -262,7 +303,11 @@ impl<'a> Workload<'a> {
             let mut queue_offset = 0;
             while queue_offset < queue.offsets.end {
                 let batch = self.store.get(TOPIC, queue.queue_id, queue_offset, &options)?;
-                ensure!(!batch.is_empty(), "queue {} has nothing at offset {queue_offset}", queue.queue_id);
+                ensure!(
+                    !batch.is_empty(),
+                    "queue {} has nothing at offset {queue_offset}",
+                    queue.queue_id
+                );
                 for record in &batch {
                     let number = message_number(&record);
                     let is_expected = number < self.count
@@ -279,7 +324,11 @@ impl<'a> Workload<'a> {
             }
         }
         let seen: u64 = seen_bitmap.iter().map(|word| u64::from(word.count_ones())).sum();
-        ensure!(seen == self.count, "only {seen} of {} messages were read back", self.count);
+        ensure!(
+            seen == self.count,
+            "only {seen} of {} messages were read back",
+            self.count
+        );
         Ok(())
     }
 
@@ -295,7 +344,11 @@ impl<'a> Workload<'a> {
             let hits = self.store.query(TOPIC, expected.key(), &QueryOptions::default())?;
             let is_expected = |hit: Record<'_>| hit.body() == expected.body && hit.tag() == Some(TAG);
             let found_its_message = hits.len() == 1 && hits.iter().all(is_expected);
-            ensure!(found_its_message, "key {} does not find its one message", expected.key());
+            ensure!(
+                found_its_message,
+                "key {} does not find its one message",
+                expected.key()
+            );
         }
         Ok(())
     }

@@ -71,15 +71,33 @@ fn print_json(cleaning: &Cleaning, args: &Args, out: &mut Output) -> io::Result<
 }
 
 fn print_text(cleaning: &Cleaning, args: &Args, out: &mut Output) -> io::Result<()> {
-    let Cleaning { log_files, log_bytes, log_start, trimmed_topics, uncompacted_topics, held_back, .. } = cleaning;
+    let Cleaning {
+        log_files,
+        log_bytes,
+        log_start,
+        trimmed_topics,
+        uncompacted_topics,
+        held_back,
+        ..
+    } = cleaning;
     let label = if args.apply { "deleted" } else { "expired" };
-    out.fact(label, format!("{}, {}", counted(log_files.len() as u64, "log file"), HumanBytes(*log_bytes)))?;
+    out.fact(
+        label,
+        format!(
+            "{}, {}",
+            counted(log_files.len() as u64, "log file"),
+            HumanBytes(*log_bytes)
+        ),
+    )?;
     out.fact("log start", format!("offset {log_start}"))?;
     for topic in trimmed_topics {
         out.fact("trimmed", format!("{topic}, by its own retention"))?;
     }
     for topic in uncompacted_topics {
-        out.fact("dropped", format!("the compacted data of {topic}, which is no longer compacted"))?;
+        out.fact(
+            "dropped",
+            format!("the compacted data of {topic}, which is no longer compacted"),
+        )?;
     }
     if let Some(reason) = held_back {
         out.fact("held back", reason)?;

@@ -19,8 +19,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
-    let Compaction { queues, kept_messages, kept_bytes, removed_messages, .. } =
-        settings.with_existing_store(&args.dir, Store::compact)?;
+    let Compaction {
+        queues,
+        kept_messages,
+        kept_bytes,
+        removed_messages,
+        ..
+    } = settings.with_existing_store(&args.dir, Store::compact)?;
     if queues == 0 {
         log::warn!("no compacted topic has messages; `mqstore topic DIR set NAME --compact` makes one compacted");
     }
@@ -33,7 +38,14 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         }))?;
     } else {
         let messages = counted(kept_messages, "message");
-        out.fact("kept", format!("{messages}, {}, in {}", HumanBytes(kept_bytes), counted(queues, "queue")))?;
+        out.fact(
+            "kept",
+            format!(
+                "{messages}, {}, in {}",
+                HumanBytes(kept_bytes),
+                counted(queues, "queue")
+            ),
+        )?;
         out.fact("removed", counted(removed_messages, "message"))?;
     }
     Ok(ExitCode::SUCCESS)

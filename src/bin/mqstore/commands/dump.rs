@@ -108,11 +108,18 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             remaining -= 1;
         }
         print_result = print_item(&item, &kind, args, out);
-        if remaining > 0 && print_result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if remaining > 0 && print_result.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     })?;
     print_result?;
     if !has_items {
-        log::warn!("the file has nothing from {} on; a queue file that has lost its name counts from 0", args.from);
+        log::warn!(
+            "the file has nothing from {} on; a queue file that has lost its name counts from 0",
+            args.from
+        );
     } else if args.faults && !has_fault && !out.is_json {
         out.line("no faults")?;
     }
@@ -121,7 +128,9 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
 
 /// The name that `--as` has for `file_kind`.
 fn kind_name(file_kind: FileKind) -> String {
-    let kind = Kind::value_variants().iter().find(|&&kind| FileKind::from(kind) == file_kind);
+    let kind = Kind::value_variants()
+        .iter()
+        .find(|&&kind| FileKind::from(kind) == file_kind);
     match kind.and_then(Kind::to_possible_value) {
         Some(value) => value.get_name().to_owned(),
         None => String::new(),
@@ -132,7 +141,12 @@ fn print_item(item: &DumpItem, kind: &str, args: &Args, out: &mut Output) -> io:
     if out.is_json {
         let mut object = item_json(item, kind);
         if args.hex {
-            object["hex"] = item.bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
+            object["hex"] = item
+                .bytes
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect::<String>()
+                .into();
         }
         out.json(&object)
     } else if args.hex {
@@ -157,8 +171,10 @@ fn format_value(item: &DumpItem, field: &DumpField) -> String {
         DumpValue::Time(unix_ms) => time::format(*unix_ms),
         DumpValue::Text(value) => text::escaped(value.as_bytes()),
         DumpValue::Properties(pairs) => {
-            let pairs: Vec<_> =
-                pairs.iter().map(|(name, value)| text::escaped(format!("{name}={value}").as_bytes())).collect();
+            let pairs: Vec<_> = pairs
+                .iter()
+                .map(|(name, value)| text::escaped(format!("{name}={value}").as_bytes()))
+                .collect();
             pairs.join(", ")
         }
         _ => format_bytes(&item.bytes[field.range.clone()]),
@@ -180,14 +196,24 @@ fn is_all_zeros(bytes: &[u8]) -> bool {
 }
 
 fn print_fields(item: &DumpItem, out: &mut Output) -> io::Result<()> {
-    if let [DumpField { name: "content", value: DumpValue::Text(content), .. }] = &item.fields[..] {
+    if let [
+        DumpField {
+            name: "content",
+            value: DumpValue::Text(content),
+            ..
+        },
+    ] = &item.fields[..]
+    {
         // The item is a whole text file.
         for line in content.lines() {
             out.line(line.replace('\t', "  "))?;
         }
     } else if item.fields.len() <= MAX_FIELDS_PER_LINE {
-        let fields: Vec<_> =
-            item.fields.iter().map(|field| format!("{} {}", field.name, format_value(item, field))).collect();
+        let fields: Vec<_> = item
+            .fields
+            .iter()
+            .map(|field| format!("{} {}", field.name, format_value(item, field)))
+            .collect();
         out.line(format!("{}: {}", title(item), fields.join(", ")))?;
     } else {
         out.line(title(item))?;
@@ -214,7 +240,10 @@ fn print_hex(item: &DumpItem, out: &mut Output) -> io::Result<()> {
         print_hex_rows(item, decoded_end..item.bytes.len(), "", &mut unprinted_fault, out)?;
     }
     // A fault that lies in none of the rows gets a line of its own.
-    if let Some(DumpFault { file_offset, reason, .. }) = unprinted_fault {
+    if let Some(DumpFault {
+        file_offset, reason, ..
+    }) = unprinted_fault
+    {
         out.line(format!("  {file_offset:08x}  ^^ BAD at byte {file_offset}: {reason}"))?;
     }
     Ok(())
@@ -234,7 +263,11 @@ fn print_hex_rows(
         return out.line(format!("{:HEX_LABEL_COLUMN$}{label}", "").trim_end());
     }
     let index_in_item = |fault: &DumpFault| (fault.file_offset - item.file_offset) as usize;
-    let max_rows = if is_all_zeros(&item.bytes[range.clone()]) { 1 } else { MAX_HEX_ROWS };
+    let max_rows = if is_all_zeros(&item.bytes[range.clone()]) {
+        1
+    } else {
+        MAX_HEX_ROWS
+    };
     let mut previous_row_shown = true;
     for (row_number, row_start) in range.clone().step_by(HEX_ROW_BYTES).enumerate() {
         let row = row_start..range.end.min(row_start + HEX_ROW_BYTES);
@@ -251,7 +284,10 @@ fn print_hex_rows(
         previous_row_shown = is_shown;
         if let Some(fault) = fault {
             let indent = HEX_BYTES_COLUMN + 3 * (index_in_item(fault) - row_start);
-            out.line(format!("{:indent$}^^ BAD at byte {}: {}", "", fault.file_offset, fault.reason))?;
+            out.line(format!(
+                "{:indent$}^^ BAD at byte {}: {}",
+                "", fault.file_offset, fault.reason
+            ))?;
         }
     }
     Ok(())
@@ -272,9 +308,11 @@ fn field_json(item: &DumpItem, field: &DumpField) -> Value {
     let value = match &field.value {
         DumpValue::Number(number) | DumpValue::Time(number) => json!(number),
         DumpValue::Text(text) => json!(text),
-        DumpValue::Properties(pairs) => {
-            pairs.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>().into()
-        }
+        DumpValue::Properties(pairs) => pairs
+            .iter()
+            .map(|(name, value)| (name.clone(), json!(value)))
+            .collect::<Map<_, _>>()
+            .into(),
         _ => json!(BASE64_STANDARD.encode(&item.bytes[field.range.clone()])),
     };
     json!({

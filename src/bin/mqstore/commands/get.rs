@@ -93,7 +93,11 @@ fn select_queues(store: &Store, args: &Args) -> Result<Vec<QueueStatus>> {
     queues.retain(|queue| queue.topic == args.topic);
     let topic_exists = !queues.is_empty() || matches!(store.topic(&args.topic), Ok(Some(_)));
     if !topic_exists {
-        ensure!(args.follow, "the store has no topic {:?}; `mqstore inspect` lists the topics", args.topic);
+        ensure!(
+            args.follow,
+            "the store has no topic {:?}; `mqstore inspect` lists the topics",
+            args.topic
+        );
         log::warn!("the store has no topic {:?} yet", args.topic);
     }
     if let Some(queue_id) = args.queue {
@@ -122,14 +126,20 @@ impl Consumer<'_> {
     fn print_queue(&mut self, queue: &QueueStatus, out: &mut Output) -> Result<()> {
         let queue_id = queue.queue_id;
         let mut queue_offset = match self.args.since {
-            Some(time) => self.store.offset_by_time(&queue.topic, queue_id, time, TimeBound::Lower)?,
+            Some(time) => self
+                .store
+                .offset_by_time(&queue.topic, queue_id, time, TimeBound::Lower)?,
             None => self.args.from.unwrap_or(queue.offsets.start),
         };
         let base_options = GetOptions::default().tags(self.args.tag_filter());
         while self.remaining > 0 {
             let options = base_options.clone().max_count(BATCH_SIZE.min(self.remaining) as usize);
             let batch = match self.store.get(&queue.topic, queue_id, queue_offset, &options) {
-                Err(Error::Damaged { damage, resume_at: Some(resume_at), .. }) => {
+                Err(Error::Damaged {
+                    damage,
+                    resume_at: Some(resume_at),
+                    ..
+                }) => {
                     log::error!("skipping offset {} of queue {queue_id}: {damage}", resume_at - 1);
                     self.damage_found = true;
                     queue_offset = resume_at;
@@ -141,7 +151,10 @@ impl Consumer<'_> {
                 GetStatus::NothingNew => break,
                 GetStatus::BeyondEnd if self.args.follow => break,
                 GetStatus::BeyondEnd => {
-                    log::warn!("queue {queue_id} ends at offset {}, before {queue_offset}", queue.offsets.end);
+                    log::warn!(
+                        "queue {queue_id} ends at offset {}, before {queue_offset}",
+                        queue.offsets.end
+                    );
                     break;
                 }
                 GetStatus::Expired => log::warn!("queue {queue_id} has expired below offset {}", batch.next_offset()),
@@ -187,13 +200,20 @@ impl Consumer<'_> {
         record.topic() == args.topic
             && super::is_queued(record)
             && args.queue.is_none_or(|queue_id| record.queue_id() == queue_id)
-            && self.last_printed.get(&record.queue_id()).is_none_or(|&last| record.log_offset() > last)
+            && self
+                .last_printed
+                .get(&record.queue_id())
+                .is_none_or(|&last| record.log_offset() > last)
             && args.from.is_none_or(|from| record.queue_offset() >= from)
             && args.since.is_none_or(|since| record.store_timestamp() >= since)
             && tags.lets_through(record)
     }
 
     fn print_record(&self, record: &Record<'_>, out: &mut Output) -> io::Result<()> {
-        if self.args.bodies { out.body(record) } else { out.message(record, self.args.topic.len()) }
+        if self.args.bodies {
+            out.body(record)
+        } else {
+            out.message(record, self.args.topic.len())
+        }
     }
 }

@@ -160,8 +160,21 @@ fn print_offsets(offsets: &[ConsumerOffset], out: &mut Output) -> io::Result<()>
         }
         return Ok(());
     }
-    let to_row = |ConsumerOffset { group, topic, queue_id, offset, lag, .. }: &ConsumerOffset| {
-        [group.clone(), topic.clone(), queue_id.to_string(), offset.to_string(), HumanCount(*lag).to_string()]
+    let to_row = |ConsumerOffset {
+                      group,
+                      topic,
+                      queue_id,
+                      offset,
+                      lag,
+                      ..
+                  }: &ConsumerOffset| {
+        [
+            group.clone(),
+            topic.clone(),
+            queue_id.to_string(),
+            offset.to_string(),
+            HumanCount(*lag).to_string(),
+        ]
     };
     let rows: Vec<_> = offsets.iter().map(to_row).collect();
     out.table(["GROUP", "TOPIC", ">QUEUE", ">OFFSET", ">LAG"], &rows)

@@ -86,11 +86,18 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     let config = settings.config(&args.dir)?;
     // The options are checked before the store is opened, so that a mistake in them creates no store.
     let sample = apply_options(Message::new(args.topic.as_deref().unwrap_or("any"), b""), args);
-    config.check_message(&sample).map_err(|error| UsageError(error.to_string()))?;
+    config
+        .check_message(&sample)
+        .map_err(|error| UsageError(error.to_string()))?;
     let source = open_input(args)?;
 
     let store = Store::open(&args.dir, config)?;
-    let mut producer = Producer { args, store: &store, pending: Vec::new(), stored: 0 };
+    let mut producer = Producer {
+        args,
+        store: &store,
+        pending: Vec::new(),
+        stored: 0,
+    };
     // Even after a bad line, the messages before it are acknowledged and the store is closed.
     let put_result = producer.put_lines(source, out);
     let acknowledge_result = producer.acknowledge_pending(out);
@@ -165,7 +172,9 @@ impl Producer<'_> {
             }
             line.clear();
             let mut limited_input = input.by_ref().take(max_line_len + LINE_SLACK);
-            let bytes_read = limited_input.read_until(b'\n', &mut line).context("cannot read the input")?;
+            let bytes_read = limited_input
+                .read_until(b'\n', &mut line)
+                .context("cannot read the input")?;
             if bytes_read == 0 {
                 break;
             }
@@ -211,7 +220,11 @@ impl Producer<'_> {
             }
             result => result?,
         };
-        self.pending.push(PendingPut { topic: topic.to_owned(), queue_id, receipt });
+        self.pending.push(PendingPut {
+            topic: topic.to_owned(),
+            queue_id,
+            receipt,
+        });
         Ok(())
     }
 
@@ -246,7 +259,12 @@ struct ReceiptJson<'a> {
 }
 
 fn print_receipts(puts: &[PendingPut], out: &mut Output) -> io::Result<()> {
-    for PendingPut { topic, queue_id, receipt } in puts {
+    for PendingPut {
+        topic,
+        queue_id,
+        receipt,
+    } in puts
+    {
         out.json(&ReceiptJson {
             topic,
             queue_id: *queue_id,

@@ -17,7 +17,11 @@ pub enum Mode {
 }
 
 pub fn print(report: &RecoveryReport, mode: Mode, out: &mut Output) -> io::Result<()> {
-    if out.is_json { print_json(report, mode, out) } else { print_text(report, mode, out) }
+    if out.is_json {
+        print_json(report, mode, out)
+    } else {
+        print_text(report, mode, out)
+    }
 }
 
 fn print_json(report: &RecoveryReport, mode: Mode, out: &mut Output) -> io::Result<()> {
@@ -40,7 +44,10 @@ fn print_json(report: &RecoveryReport, mode: Mode, out: &mut Output) -> io::Resu
 fn print_text(report: &RecoveryReport, mode: Mode, out: &mut Output) -> io::Result<()> {
     out.fact("state", describe_state(report))?;
     out.fact("log end", format!("offset {}", report.log_end))?;
-    out.fact("checked", format!("{} beyond the checkpoint", HumanBytes(report.checked_bytes)))?;
+    out.fact(
+        "checked",
+        format!("{} beyond the checkpoint", HumanBytes(report.checked_bytes)),
+    )?;
     out.fact("replayed", counted(report.replayed_records, "record"))?;
     match &report.torn_tail {
         Some(torn_tail) => out.fact("torn tail", describe_torn_tail(torn_tail, mode))?,
@@ -62,7 +69,11 @@ fn print_text(report: &RecoveryReport, mode: Mode, out: &mut Output) -> io::Resu
     for note in &report.notes {
         out.fact("note", note)?;
     }
-    let dry_run_remark = if mode == Mode::DryRun { "; nothing was changed" } else { "" };
+    let dry_run_remark = if mode == Mode::DryRun {
+        "; nothing was changed"
+    } else {
+        ""
+    };
     out.fact("took", format!("{:.1?}{dry_run_remark}", report.elapsed))
 }
 
@@ -73,7 +84,11 @@ fn describe_state(report: &RecoveryReport) -> String {
         Shutdown::Running => "in use by another process",
         _ => "not stopped cleanly",
     };
-    let adoption_remark = if report.adopted { "; it has no current checkpoint of mqstore's" } else { "" };
+    let adoption_remark = if report.adopted {
+        "; it has no current checkpoint of mqstore's"
+    } else {
+        ""
+    };
     format!("{state}{adoption_remark}")
 }
 
@@ -84,7 +99,11 @@ pub fn describe_torn_tail(torn_tail: &TornTail, mode: Mode) -> String {
         Mode::Applied => format!("cut, and saved in {}", torn_tail.saved_to.display()),
     };
     let range = &torn_tail.log_range;
-    format!("{} at offset {}, {outcome}", counted(range.end - range.start, "byte"), range.start)
+    format!(
+        "{} at offset {}, {outcome}",
+        counted(range.end - range.start, "byte"),
+        range.start
+    )
 }
 
 pub fn torn_tail_json(torn_tail: &TornTail) -> Value {

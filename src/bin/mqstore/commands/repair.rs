@@ -87,7 +87,11 @@ fn print_text(repair: &Repair, mode: Mode, out: &mut Output) -> io::Result<()> {
     for lost in &repair.lost {
         out.fact("lost", describe_lost(lost))?;
     }
-    let lost_count = repair.lost.iter().map(|lost| lost.offsets.end - lost.offsets.start).sum();
+    let lost_count = repair
+        .lost
+        .iter()
+        .map(|lost| lost.offsets.end - lost.offsets.start)
+        .sum();
     let lost = counted(lost_count, "message");
     let result = match mode {
         Mode::Applied => format!("repaired, with {lost} lost"),
@@ -103,12 +107,20 @@ fn describe_hole(hole: &Hole, mode: Mode) -> String {
         (None, _) => String::new(),
     };
     let range = &hole.log_range;
-    format!("{} at offset {}{saved}", counted(range.end - range.start, "byte"), range.start)
+    format!(
+        "{} at offset {}{saved}",
+        counted(range.end - range.start, "byte"),
+        range.start
+    )
 }
 
 fn describe_lost(lost: &LostMessages) -> String {
     let first = lost.offsets.start;
     let last = lost.offsets.end - 1;
-    let offsets = if first == last { format!("offset {first}") } else { format!("offsets {first} to {last}") };
+    let offsets = if first == last {
+        format!("offset {first}")
+    } else {
+        format!("offsets {first} to {last}")
+    };
     format!("topic {}, queue {}, {offsets}", lost.topic, lost.queue_id)
 }

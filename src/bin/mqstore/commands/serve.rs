@@ -62,7 +62,12 @@ enum Place {
 
 impl Place {
     fn parse(text: &str) -> Result<Self, &'static str> {
-        let address = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6).map(Self::Address);
+        let address = || {
+            text.to_socket_addrs()
+                .ok()?
+                .min_by_key(SocketAddr::is_ipv6)
+                .map(Self::Address)
+        };
         text.parse()
             .ok()
             .map(Self::Port)
@@ -71,7 +76,11 @@ impl Place {
     }
 
     fn parse_or_off(text: &str) -> Result<Self, &'static str> {
-        if text.eq_ignore_ascii_case("off") { Ok(Self::Off) } else { Self::parse(text) }
+        if text.eq_ignore_ascii_case("off") {
+            Ok(Self::Off)
+        } else {
+            Self::parse(text)
+        }
     }
 
     fn on(self, ip: IpAddr) -> Option<SocketAddr> {
@@ -84,22 +93,40 @@ impl Place {
 }
 
 fn parse_topic(text: &str) -> Result<(String, u32), String> {
-    let parts = text.rsplit_once(':').and_then(|(name, queues)| Some((name, u32::from(queues.parse::<u16>().ok()?))));
-    let (name, queues) =
-        parts.filter(|(_, queues)| *queues > 0).ok_or("expected NAME:QUEUES, with 1 to 65535 queues")?;
-    Config::default().check_message(&Message::new(name, b"")).map_err(|error| error.to_string())?;
+    let parts = text
+        .rsplit_once(':')
+        .and_then(|(name, queues)| Some((name, u32::from(queues.parse::<u16>().ok()?))));
+    let (name, queues) = parts
+        .filter(|(_, queues)| *queues > 0)
+        .ok_or("expected NAME:QUEUES, with 1 to 65535 queues")?;
+    Config::default()
+        .check_message(&Message::new(name, b""))
+        .map_err(|error| error.to_string())?;
     Ok((name.to_owned(), queues))
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
-    let dir = args.dir.clone().map_or_else(|| settings.root_dir(), |dir| Ok(Some(dir)))?.unwrap_or("store".into());
+    let dir = args
+        .dir
+        .clone()
+        .map_or_else(|| settings.root_dir(), |dir| Ok(Some(dir)))?
+        .unwrap_or("store".into());
     let mut own = BrokerSettings::default();
     let config = settings.config_with(&dir, &mut own)?;
     // The limit is often 1024, which the store and a thousand clients would share.
     let open_files = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: open_files.maximum,
+            ..open_files
+        },
+    );
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime.worker_threads(own.threads).max_blocking_threads(MAX_BLOCKING_THREADS).thread_name("serve");
+    runtime
+        .worker_threads(own.threads)
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .thread_name("serve");
     let runtime = runtime.enable_all().build()?;
     let within_runtime = runtime.enter();
 
@@ -111,15 +138,32 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     let mut config = config.store_host(identity.address().store_host).keep_from(0);
     let (ha_address, replication) = replication.unzip();
     config = replication.into_iter().fold(config, Config::replication);
-    let store = Store::open(&dir, if args.no_expire { config.clean_in_background(false) } else { config })?;
+    let store = Store::open(
+        &dir,
+        if args.no_expire {
+            config.clean_in_background(false)
+        } else {
+            config
+        },
+    )?;
     for (name, queues) in &args.topic {
         store.set_topic(name, &TopicOptions::default().queues(*queues))?;
     }
     let mut facts = Facts::of(&dir, &store, &listeners, &identity, keys.is_some())?;
     let name_servers = Some(own.cluster.name_servers.join(";")).filter(|list| !list.is_empty());
-    let server =
-        Server::start(Setup { dir: dir.clone(), store: store.clone(), settings: own, identity, keys, ha_address })?;
-    facts.0.push(("ha_listen", "replicas", server.ha_address().map(|address| address.to_string())));
+    let server = Server::start(Setup {
+        dir: dir.clone(),
+        store: store.clone(),
+        settings: own,
+        identity,
+        keys,
+        ha_address,
+    })?;
+    facts.0.push((
+        "ha_listen",
+        "replicas",
+        server.ha_address().map(|address| address.to_string()),
+    ));
     facts.0.push(("name_servers", "NameServer", name_servers));
     // A broker outlives whoever reads its output.
     _ = facts.print(out);
@@ -141,15 +185,25 @@ impl Args {
 
     fn bind(&self, own: &BrokerSettings) -> Result<(Listeners, Identity)> {
         let (main, is_in_cluster) = (self.main_address(own), !own.cluster.name_servers.is_empty());
-        let routes =
-            self.route_listen.unwrap_or(if is_in_cluster { Place::Off } else { Place::Port(ROUTE_PORT) }).on(main.ip());
+        let routes = self
+            .route_listen
+            .unwrap_or(if is_in_cluster {
+                Place::Off
+            } else {
+                Place::Port(ROUTE_PORT)
+            })
+            .on(main.ip());
         let vip_port = main.port().checked_sub(2).filter(|_| is_in_cluster);
         let metrics = self.metrics.and_then(|place| place.on(main.ip()));
         if own.wants_keys && self.access_keys.is_none() {
-            bail!(UsageError("the settings ask for authentication; give the keys with --access-keys FILE".to_owned()));
+            bail!(UsageError(
+                "the settings ask for authentication; give the keys with --access-keys FILE".to_owned()
+            ));
         }
-        let exposed =
-            [Some(main), routes, metrics].into_iter().flatten().find(|at| !at.ip().to_canonical().is_loopback());
+        let exposed = [Some(main), routes, metrics]
+            .into_iter()
+            .flatten()
+            .find(|at| !at.ip().to_canonical().is_loopback());
         if let Some(address) = exposed.filter(|_| self.access_keys.is_none() && !self.allow_anonymous) {
             bail!(UsageError(format!(
                 "{address} is not a loopback address; give --access-keys FILE, or --allow-anonymous to let anyone in"
@@ -169,13 +223,19 @@ impl Args {
                 .transpose()
                 .context("cannot answer route requests; see --route-listen")?,
             metrics: metrics.map(listen).transpose()?,
-            vip: vip_port
-                .and_then(|port| listen((main.ip(), port).into()).inspect_err(|error| log::warn!("{error:#}")).ok()),
+            vip: vip_port.and_then(|port| {
+                listen((main.ip(), port).into())
+                    .inspect_err(|error| log::warn!("{error:#}"))
+                    .ok()
+            }),
         };
         let identity = Identity::new(listeners.main.local_addr()?, advertise)?;
         let told = identity.address();
         if main.ip().is_loopback() && !told.store_host.ip().is_loopback() {
-            log::warn!("clients are told to dial {}, but the broker listens only on {main}; see --listen", told.text);
+            log::warn!(
+                "clients are told to dial {}, but the broker listens only on {main}; see --listen",
+                told.text
+            );
         }
         Ok((listeners, identity))
     }
@@ -191,11 +251,27 @@ impl Facts {
             |listener: &Option<tokio::net::TcpListener>| Some(listener.as_ref()?.local_addr().ok()?.to_string());
         Ok(Self(vec![
             ("dir", "store", Some(std::path::absolute(dir)?.display().to_string())),
-            ("flush", "flush", Some(format!("{:?}", status.flush_mode).to_lowercase())),
-            ("retention", "retention", Some(status.retention.map_or("forever".to_owned(), time::format_age))),
-            ("access", "access", Some(if has_keys { "signed requests" } else { "anonymous" }.to_owned())),
+            (
+                "flush",
+                "flush",
+                Some(format!("{:?}", status.flush_mode).to_lowercase()),
+            ),
+            (
+                "retention",
+                "retention",
+                Some(status.retention.map_or("forever".to_owned(), time::format_age)),
+            ),
+            (
+                "access",
+                "access",
+                Some(if has_keys { "signed requests" } else { "anonymous" }.to_owned()),
+            ),
             ("listen", "broker", Some(identity.listen.to_string())),
-            ("advertise", "advertised", identity.advertised.as_ref().map(|address| address.text.to_string())),
+            (
+                "advertise",
+                "advertised",
+                identity.advertised.as_ref().map(|address| address.text.to_string()),
+            ),
             ("metrics", "metrics", place(&listeners.metrics)),
             ("route_listen", "NameServer", place(&listeners.routes)),
         ]))
@@ -204,10 +280,14 @@ impl Facts {
     fn print(&self, out: &mut Output) -> std::io::Result<()> {
         if out.is_json {
             out.json(&serde_json::Map::from_iter(
-                self.0.iter().map(|(member, _, text)| ((*member).to_owned(), json!(text))),
+                self.0
+                    .iter()
+                    .map(|(member, _, text)| ((*member).to_owned(), json!(text))),
             ))?;
         } else {
-            self.0.iter().try_for_each(|(_, label, text)| text.iter().try_for_each(|text| out.fact(label, text)))?;
+            self.0
+                .iter()
+                .try_for_each(|(_, label, text)| text.iter().try_for_each(|text| out.fact(label, text)))?;
             out.line("ready")?;
         }
         out.flush()

@@ -106,14 +106,19 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
 fn set_topic(dir: &Path, set: &Set, settings: &Settings, out: &mut Output) -> Result<()> {
     let config = settings.config(dir)?;
     // The name is checked before the store is opened, so that a mistake in it creates no store.
-    config.check_message(&Message::new(&set.name, b"")).map_err(|error| UsageError(error.to_string()))?;
+    config
+        .check_message(&Message::new(&set.name, b""))
+        .map_err(|error| UsageError(error.to_string()))?;
     let summaries = with_store(dir, config, |store| {
         let topic = store.set_topic(&set.name, &set.options())?;
         summarize(store, vec![topic])
     })?;
     print_topics(&summaries, out)?;
     if set.no_compact {
-        log::warn!("the next cleaning deletes the messages of {} that have outlived the log", set.name);
+        log::warn!(
+            "the next cleaning deletes the messages of {} that have outlived the log",
+            set.name
+        );
     }
     if set.retention.is_some_and(|period| period > DEFAULT_RETENTION) {
         log::warn!("no topic is kept for longer than the log, which is 72 hours unless fileReservedTime is raised");
@@ -147,7 +152,12 @@ impl TopicSummary {
             topic.retention.map_or("as the log".to_owned(), time::format_age)
         };
         let at_most = if topic.compact && self.messages > 0 { "≤ " } else { "" };
-        [topic.name.clone(), topic.queues.to_string(), format!("{at_most}{}", HumanCount(self.messages)), keeps]
+        [
+            topic.name.clone(),
+            topic.queues.to_string(),
+            format!("{at_most}{}", HumanCount(self.messages)),
+            keeps,
+        ]
     }
 }
 
@@ -177,5 +187,9 @@ fn print_topics(summaries: &[TopicSummary], out: &mut Output) -> io::Result<()> 
 
 /// Confirms what was done to a topic. In JSON, `verb` is the name of a member.
 fn print_confirmation(topic: &str, verb: &str, out: &mut Output) -> io::Result<()> {
-    if out.is_json { out.json(&json!({"topic": topic, verb: true})) } else { out.line(format!("{verb} {topic}")) }
+    if out.is_json {
+        out.json(&json!({"topic": topic, verb: true}))
+    } else {
+        out.line(format!("{verb} {topic}"))
+    }
 }

@@ -56,12 +56,21 @@ fn mismatch_json(mismatch: &Mismatch) -> Value {
 
 fn print_text(report: &Verification, out: &mut Output) -> io::Result<()> {
     let log_size = HumanBytes(report.log_range.end - report.log_range.start);
-    out.fact("checked", format!("{} in {log_size}", counted(report.records, "record")))?;
+    out.fact(
+        "checked",
+        format!("{} in {log_size}", counted(report.records, "record")),
+    )?;
     if report.compacted_records > 0 {
         out.fact("compacted", counted(report.compacted_records, "record"))?;
     }
     if report.placeholders > 0 {
-        out.fact("repaired", format!("{} where a repair filled a hole", counted(report.placeholders, "record")))?;
+        out.fact(
+            "repaired",
+            format!(
+                "{} where a repair filled a hole",
+                counted(report.placeholders, "record")
+            ),
+        )?;
     }
     if let Some(torn_tail) = &report.torn_tail {
         out.fact("torn tail", describe_torn_tail(torn_tail, Mode::DryRun))?;

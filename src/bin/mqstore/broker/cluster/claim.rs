@@ -27,9 +27,15 @@ fn read(broker: &Broker, name: &str) -> Result<Option<(u64, String)>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         text => text.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    let rest = text.trim().strip_prefix(&prefix(broker)).map(|rest| rest.split_once('#').unwrap_or((rest, "")));
+    let rest = text
+        .trim()
+        .strip_prefix(&prefix(broker))
+        .map(|rest| rest.split_once('#').unwrap_or((rest, "")));
     match rest.and_then(|(id, code)| Some((id.parse().ok()?, code.to_owned()))) {
-        None => bail!("{} says {text:.200?}, which is not this broker's cluster and name with an id", path.display()),
+        None => bail!(
+            "{} says {text:.200?}, which is not this broker's cluster and name with an id",
+            path.display()
+        ),
         found => Ok(found),
     }
 }
@@ -42,13 +48,21 @@ pub async fn claim_id(broker: &Broker, controller: &mut Client) -> Result<u64> {
     let (id, code) = match read(broker, CLAIMED)? {
         Some(claimed) => claimed,
         None => {
-            let id = controller.ask_ok(&named(broker, request::NEXT_BROKER_ID)).await?.number("nextBrokerId")?;
+            let id = controller
+                .ask_ok(&named(broker, request::NEXT_BROKER_ID))
+                .await?
+                .number("nextBrokerId")?;
             let code = format!("{};{}", broker.identity.address().text, time::now());
-            replace_file(&broker.dir.join(CLAIMED), format!("{}{id}#{code}", prefix(broker)).as_bytes())?;
+            replace_file(
+                &broker.dir.join(CLAIMED),
+                format!("{}{id}#{code}", prefix(broker)).as_bytes(),
+            )?;
             (id, code)
         }
     };
-    let claim = named(broker, request::CLAIM_BROKER_ID).with("appliedBrokerId", id).with("registerCheckCode", code);
+    let claim = named(broker, request::CLAIM_BROKER_ID)
+        .with("appliedBrokerId", id)
+        .with("registerCheckCode", code);
     let reply = controller.ask(&claim).await?;
     if reply.code == response::OK {
         replace_file(&broker.dir.join(KEPT), format!("{}{id}", prefix(broker)).as_bytes())?;

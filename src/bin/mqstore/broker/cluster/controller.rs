@@ -59,7 +59,12 @@ pub async fn run(broker: Arc<Broker>) {
     let suspicion = Suspicion::of(&broker);
     let is_silent = watch::Sender::new(suspicion.is_some());
     for address in &broker.settings.cluster.controllers {
-        heartbeats.spawn(beat_unless_silent(broker.clone(), address.clone(), id, is_silent.subscribe()));
+        heartbeats.spawn(beat_unless_silent(
+            broker.clone(),
+            address.clone(),
+            id,
+            is_silent.subscribe(),
+        ));
     }
     let mut session = Session {
         broker: broker.clone(),
@@ -91,7 +96,10 @@ async fn own_id(broker: &Broker) -> Result<u64> {
 async fn find_leader(broker: &Broker) -> Result<Client> {
     let mut failure = anyhow!("the Controllers have no leader");
     for address in &broker.settings.cluster.controllers {
-        match Client::new(address, PATIENCE).ask_ok(&Frame::new(request::CONTROLLER_LEADER)).await {
+        match Client::new(address, PATIENCE)
+            .ask_ok(&Frame::new(request::CONTROLLER_LEADER))
+            .await
+        {
             Ok(reply) => match reply.field("controllerLeaderAddress") {
                 Some(leader) => return Ok(Client::new(leader, PATIENCE)),
                 None => continue,
@@ -117,8 +125,9 @@ async fn beat(broker: Arc<Broker>, address: &str, id: u64) {
     let (settings, mut client) = (&broker.settings.cluster, Client::new(address, PATIENCE));
     loop {
         let state = blocking(&broker, |broker| Ok((broker.store.epoch()?, broker.store.status()))).await;
-        if let Some((epoch, status)) =
-            state.ok().filter(|(_, status)| !matches!(status.trouble, Some(Error::Failed { .. })))
+        if let Some((epoch, status)) = state
+            .ok()
+            .filter(|(_, status)| !matches!(status.trouble, Some(Error::Failed { .. })))
         {
             let frame = named(&broker, request::BROKER_HEARTBEAT)
                 .with("brokerAddr", broker.identity.address().text)
@@ -128,7 +137,10 @@ async fn beat(broker: Arc<Broker>, address: &str, id: u64) {
                 .with("confirmOffset", status.dispatched)
                 .with("heartbeatTimeoutMills", settings.heartbeat_timeout.as_millis())
                 .with("electionPriority", settings.election_priority);
-            client.tell(&frame).await.unwrap_or_else(|error| log::debug!("{error:#}"));
+            client
+                .tell(&frame)
+                .await
+                .unwrap_or_else(|error| log::debug!("{error:#}"));
         }
         _ = timeout(settings.heartbeat_interval, client.closed()).await;
     }
@@ -139,8 +151,13 @@ impl Session {
         if self.proposal.is_none() && self.broker.cluster.is_master() {
             // The Controller refuses a set with a newcomer that it cannot reach, which must not hold a removal up.
             let members = &self.in_sync.sync_state_set;
-            let removals_first =
-                |wanted: BTreeSet<u64>| if members.is_subset(&wanted) { wanted } else { &wanted & members };
+            let removals_first = |wanted: BTreeSet<u64>| {
+                if members.is_subset(&wanted) {
+                    wanted
+                } else {
+                    &wanted & members
+                }
+            };
             self.proposal = self.broker.store.propose_in_sync().map(removals_first);
         }
         if self.proposal.is_none() && Instant::now() < self.poll_due {
@@ -159,13 +176,17 @@ impl Session {
     async fn register(&self) -> Result<Client> {
         let mut leader = find_leader(&self.broker).await?;
         let frame = named(&self.broker, request::REGISTER_WITH_CONTROLLER).with("brokerId", self.id);
-        leader.ask_ok(&frame.with("brokerAddress", self.broker.identity.address().text)).await?;
+        leader
+            .ask_ok(&frame.with("brokerAddress", self.broker.identity.address().text))
+            .await?;
         Ok(leader)
     }
 
     /// After this the proposal has taken effect, or never will. Returns why not.
     async fn propose(&mut self, leader: &mut Client) -> Result<Option<String>> {
-        let Some(proposal) = &self.proposal else { return Ok(None) };
+        let Some(proposal) = &self.proposal else {
+            return Ok(None);
+        };
         let frame = named(&self.broker, request::CHANGE_IN_SYNC)
             .with("masterBrokerId", self.id)
             .with("masterEpoch", self.broker.cluster.standing().epoch)
@@ -178,17 +199,26 @@ impl Session {
     }
 
     fn election(&self, asker: impl Display) -> Frame {
-        named(&self.broker, request::ELECT_MASTER).with("brokerId", asker).with("designateElect", false)
+        named(&self.broker, request::ELECT_MASTER)
+            .with("brokerId", asker)
+            .with("designateElect", false)
     }
 
     async fn poll(&mut self, leader: &mut Client) -> Result<()> {
         let ask_role = named(&self.broker, request::GET_ROLE);
         let mut role = leader.ask_ok(&ask_role).await?;
         if master_in(&role).is_none() {
-            let (members, timeout) =
-                (role.json::<InSync>()?.sync_state_set, self.broker.settings.cluster.heartbeat_timeout);
+            let (members, timeout) = (
+                role.json::<InSync>()?.sync_state_set,
+                self.broker.settings.cluster.heartbeat_timeout,
+            );
             let has_others = members.iter().any(|member| *member != self.id);
-            if has_others && self.suspicion.as_mut().is_some_and(|suspicion| suspicion.waits_for_others(timeout)) {
+            if has_others
+                && self
+                    .suspicion
+                    .as_mut()
+                    .is_some_and(|suspicion| suspicion.waits_for_others(timeout))
+            {
                 return Err(anyhow!("this broker has crashed, and waits until another is elected"));
             }
             self.is_silent.send_replace(false);
@@ -196,20 +226,30 @@ impl Session {
             role = leader.ask_ok(&ask_role).await?;
         }
         let (master_id, address) = master_in(&role).context("no broker of the in-sync set is there to be elected")?;
-        let (epoch, in_sync, before) =
-            (role.number("masterEpoch")?, role.json::<InSync>()?, self.broker.cluster.standing());
+        let (epoch, in_sync, before) = (
+            role.number("masterEpoch")?,
+            role.json::<InSync>()?,
+            self.broker.cluster.standing(),
+        );
         if (epoch, in_sync.sync_state_set_epoch) < (before.epoch, self.in_sync.sync_state_set_epoch) {
             return Err(anyhow!("it is out of date, at epoch {epoch}"));
         }
         let (id, members, is_ours) = (self.id, in_sync.sync_state_set.clone(), master_id == self.id);
         let is_news = epoch > before.epoch || !is_ours && before.master.as_deref() != Some(address);
-        let replica = Standing { route_id: Some(id), epoch, master: Some(address.to_owned()), followed: None };
+        let replica = Standing {
+            route_id: Some(id),
+            epoch,
+            master: Some(address.to_owned()),
+            followed: None,
+        };
         let steps_aside = self.suspicion.is_some() && is_ours && members.len() > 1;
         self.is_silent.send_replace(steps_aside);
         if steps_aside {
             // A Controller that has restarted never sees a silent broker die.
             leader.ask(&self.election(ON_NO_ONES_BEHALF)).await?;
-            return Err(anyhow!("this broker has crashed as the master, and waits until another is elected"));
+            return Err(anyhow!(
+                "this broker has crashed as the master, and waits until another is elected"
+            ));
         }
         blocking(&self.broker, move |broker| {
             match (is_news, is_ours) {
@@ -227,7 +267,10 @@ impl Session {
         })
         .await?;
         if is_ours && (is_news || in_sync.sync_state_set != self.in_sync.sync_state_set) {
-            log::warn!("epoch {epoch}: the master is this broker, and in sync are {:?}", in_sync.sync_state_set);
+            log::warn!(
+                "epoch {epoch}: the master is this broker, and in sync are {:?}",
+                in_sync.sync_state_set
+            );
         } else if is_news {
             log::warn!("epoch {epoch}: the master is {address}");
         }

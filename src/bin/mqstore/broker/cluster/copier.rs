@@ -37,13 +37,21 @@ async fn keep_copying(broker: &Arc<Broker>, standing: &Standing) -> Option<()> {
     let mut client = Client::new(standing.master.as_deref()?, PATIENCE);
     let (mut last, mut trouble) = (Default::default(), Trouble::default());
     loop {
-        trouble.note("copying the master's topics and offsets", copy(broker, standing, &mut client, &mut last).await);
+        trouble.note(
+            "copying the master's topics and offsets",
+            copy(broker, standing, &mut client, &mut last).await,
+        );
         sleep(broker.settings.cluster.copy_period).await;
     }
 }
 
 async fn copy(broker: &Arc<Broker>, standing: &Standing, client: &mut Client, last: &mut [Vec<u8>; 4]) -> Result<()> {
-    let signed = |code| broker.keys.iter().fold(Frame::new(code), |frame, keys| keys.sign(frame));
+    let signed = |code| {
+        broker
+            .keys
+            .iter()
+            .fold(Frame::new(code), |frame, keys| keys.sign(frame))
+    };
     let mut bodies = Vec::new();
     for (code, _) in FILES {
         bodies.push(client.ask_ok(&signed(code)).await?.body.into_owned());
@@ -59,7 +67,10 @@ async fn copy(broker: &Arc<Broker>, standing: &Standing, client: &mut Client, la
         }
         if body != *last {
             let standing = standing.clone();
-            *last = blocking(broker, move |broker| import(broker, &standing, file, &body).map(|()| body)).await?;
+            *last = blocking(broker, move |broker| {
+                import(broker, &standing, file, &body).map(|()| body)
+            })
+            .await?;
         }
     }
     Ok(())

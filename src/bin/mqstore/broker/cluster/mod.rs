@@ -85,8 +85,17 @@ impl Cluster {
 
     /// What routes call it.
     pub fn require_role(&self) -> Result<u64, Refusal> {
-        let id = if self.is_master() { Some(0) } else { self.standing.borrow().route_id };
-        id.ok_or_else(|| Refusal::new(response::UNAVAILABLE, "the Controller has yet to give this broker a role"))
+        let id = if self.is_master() {
+            Some(0)
+        } else {
+            self.standing.borrow().route_id
+        };
+        id.ok_or_else(|| {
+            Refusal::new(
+                response::UNAVAILABLE,
+                "the Controller has yet to give this broker a role",
+            )
+        })
     }
 
     fn publish(&self, standing: Standing) {
@@ -105,13 +114,22 @@ pub(super) fn assume_fixed_role(broker: &Broker) -> Result<()> {
             claim::kept_id(broker).map(drop)
         }
         Some(FixedRole::Replica) => {
-            demote(broker, Standing { route_id: Some(settings.broker_id), ..Standing::default() });
+            demote(
+                broker,
+                Standing {
+                    route_id: Some(settings.broker_id),
+                    ..Standing::default()
+                },
+            );
             if settings.name_servers.is_empty() {
                 log::warn!(
                     "without namesrvAddr this replica copies only the log: no topic settings, groups or consumer offsets"
                 );
             }
-            settings.ha_master.iter().try_for_each(|address| follow(broker, None, address))
+            settings
+                .ha_master
+                .iter()
+                .try_for_each(|address| follow(broker, None, address))
         }
         _ => promote(broker, 0, None),
     }
@@ -158,7 +176,11 @@ fn promote(broker: &Broker, epoch: u32, term: Option<&Term>) -> Result<()> {
         super::held::pull_back(&broker.store)?;
         broker.catalog.change(|_| Ok(()))
     })?;
-    cluster.publish(Standing { route_id: Some(0), epoch, ..Standing::default() });
+    cluster.publish(Standing {
+        route_id: Some(0),
+        epoch,
+        ..Standing::default()
+    });
     Ok(())
 }
 
@@ -173,20 +195,32 @@ fn demote(broker: &Broker, standing: Standing) {
 fn follow(broker: &Broker, master: Option<&str>, ha_address: &str) -> Result<()> {
     let (cluster, _turn) = (&broker.cluster, broker.cluster.turn.lock());
     let before = cluster.standing();
-    let (Some(id @ 1..), has_controller) = (before.route_id, before.epoch > 0) else { return Ok(()) };
-    let after = Standing { master: master.map(str::to_owned), followed: Some(ha_address.to_owned()), ..before.clone() };
+    let (Some(id @ 1..), has_controller) = (before.route_id, before.epoch > 0) else {
+        return Ok(());
+    };
+    let after = Standing {
+        master: master.map(str::to_owned),
+        followed: Some(ha_address.to_owned()),
+        ..before.clone()
+    };
     if after == before || has_controller && after.master != before.master {
         return Ok(());
     }
     if after.followed != before.followed {
-        if has_controller { broker.store.follow_with_epochs(ha_address, id) } else { broker.store.follow(ha_address) }?;
+        if has_controller {
+            broker.store.follow_with_epochs(ha_address, id)
+        } else {
+            broker.store.follow(ha_address)
+        }?;
     }
     cluster.publish(after);
     Ok(())
 }
 
 fn named(broker: &Broker, code: i32) -> Frame {
-    Frame::new(code).with("clusterName", &broker.settings.cluster_name).with("brokerName", &broker.settings.broker_name)
+    Frame::new(code)
+        .with("clusterName", &broker.settings.cluster_name)
+        .with("brokerName", &broker.settings.broker_name)
 }
 
 /// Logs a task's failure when it begins, and its end.

@@ -27,7 +27,11 @@ pub async fn run(broker: Arc<Broker>, address: String) {
         () = broker.stopped() => {}
     }
     if let Some(id) = broker.cluster.standing().route_id {
-        _ = timeout(PATIENCE / 3, client.ask(&about(&broker, request::UNREGISTER_BROKER, id))).await;
+        _ = timeout(
+            PATIENCE / 3,
+            client.ask(&about(&broker, request::UNREGISTER_BROKER, id)),
+        )
+        .await;
     }
 }
 
@@ -38,7 +42,11 @@ async fn keep_registered(broker: &Arc<Broker>, client: &mut Client) {
     loop {
         let (standing, version) = (standings.borrow_and_update().clone(), *topics.borrow_and_update());
         let is_settled = trouble.note(&task, register(broker, client, &standing, version).await) == Some(true);
-        retry = if is_settled { RETRY_PERIODS.0 } else { RETRY_PERIODS.1.min(retry * 2) };
+        retry = if is_settled {
+            RETRY_PERIODS.0
+        } else {
+            RETRY_PERIODS.1.min(retry * 2)
+        };
         tokio::select! {
             _ = standings.changed() => retry = RETRY_PERIODS.0,
             _ = topics.changed() => sleep(GATHERING).await,
@@ -50,7 +58,9 @@ async fn keep_registered(broker: &Arc<Broker>, client: &mut Client) {
 }
 
 fn about(broker: &Broker, code: i32, id: u64) -> Frame {
-    named(broker, code).with("brokerId", id).with("brokerAddr", broker.identity.address().text)
+    named(broker, code)
+        .with("brokerId", id)
+        .with("brokerAddr", broker.identity.address().text)
 }
 
 /// Returns false if it should soon be done again.
@@ -58,9 +68,19 @@ async fn register(broker: &Arc<Broker>, client: &mut Client, standing: &Standing
     let Some(id) = standing.route_id else { return Ok(true) };
     let mut topics = blocking(broker, |broker| Ok(broker.catalog.topics_json()?[TOPIC_TABLE].take())).await?;
     // Tools find brokers by these, and a NameServer refuses a first list of just one topic.
-    for name in [&broker.settings.cluster_name, &broker.settings.broker_name, "SELF_TEST_TOPIC"] {
+    for name in [
+        &broker.settings.cluster_name,
+        &broker.settings.broker_name,
+        "SELF_TEST_TOPIC",
+    ] {
         if topics.get(name).is_none() {
-            topics[name] = Topic { read_queues: 1, write_queues: 1, permission: 0, exists: true }.to_json(name);
+            topics[name] = Topic {
+                read_queues: 1,
+                write_queues: 1,
+                permission: 0,
+                exists: true,
+            }
+            .to_json(name);
         }
     }
     // A NameServer believes the master with the highest stateVersion.
@@ -68,22 +88,38 @@ async fn register(broker: &Arc<Broker>, client: &mut Client, standing: &Standing
     let body =
         json!({"filterServerList": [], "topicConfigSerializeWrapper": {"dataVersion": version, TOPIC_TABLE: topics}});
     let own = broker.identity.address().text;
-    let ha_host =
-        broker.settings.cluster.ha_host.as_deref().or(own.rsplit_once(':').map(|(host, _)| host)).unwrap_or_default();
+    let ha_host = broker
+        .settings
+        .cluster
+        .ha_host
+        .as_deref()
+        .or(own.rsplit_once(':').map(|(host, _)| host))
+        .unwrap_or_default();
     let ha_address = with_port(ha_host, broker.cluster.ha_address().map_or(0, |address| address.port()))?;
-    let frame = about(broker, request::REGISTER_BROKER, id).with("haServerAddr", ha_address).with("compressed", false);
+    let frame = about(broker, request::REGISTER_BROKER, id)
+        .with("haServerAddr", ha_address)
+        .with("compressed", false);
     let reply = client.ask_ok(&frame.with("bodyCrc32", 0).json(&body)).await?;
     if id == 0 {
         return Ok(true);
     }
-    let found =
-        reply.field("masterAddr").zip(broker.settings.cluster.ha_master.as_deref().or(reply.field("haServerAddr")));
+    let found = reply.field("masterAddr").zip(
+        broker
+            .settings
+            .cluster
+            .ha_master
+            .as_deref()
+            .or(reply.field("haServerAddr")),
+    );
     let Some((master, ha_address)) = found.map(|(master, ha)| (master.to_owned(), ha.to_owned())) else {
         return Ok(false);
     };
     blocking(broker, move |broker| {
         follow(broker, Some(&master), &ha_address)?;
-        Ok(matches!(broker.store.role(), mqstore::Role::Replica { is_following: true, .. }))
+        Ok(matches!(
+            broker.store.role(),
+            mqstore::Role::Replica { is_following: true, .. }
+        ))
     })
     .await
 }

@@ -62,7 +62,11 @@ impl Default for ClusterSettings {
 impl ClusterSettings {
     /// Whether a send waits for the replicas.
     pub fn waits(&self) -> bool {
-        if self.has_controller { self.waits_for_all } else { self.role == Some(FixedRole::SyncMaster) }
+        if self.has_controller {
+            self.waits_for_all
+        } else {
+            self.role == Some(FixedRole::SyncMaster)
+        }
     }
 
     /// Where a broker that serves at `main` listens for replicas, and its store's settings; `None` if it does not replicate.
@@ -86,7 +90,11 @@ impl ClusterSettings {
         if is_wanted && !can_admit && !is_replica {
             log::warn!("no replica can connect, since haAllowedAddresses lists none");
         }
-        let port = self.ha_port.unwrap_or(if main.port() == 0 { 0 } else { main.port().wrapping_add(1) });
+        let port = self.ha_port.unwrap_or(if main.port() == 0 {
+            0
+        } else {
+            main.port().wrapping_add(1)
+        });
         let options = self
             .replication
             .clone()

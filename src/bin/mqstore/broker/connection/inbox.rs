@@ -54,7 +54,11 @@ impl Inbox {
         let read = socket.try_io(tokio::io::Interest::READABLE, || {
             let read = rustix::io::read(socket, rustix::buffer::spare_capacity(&mut self.bytes))?;
             count = Some(read);
-            if (1..room).contains(&read) { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            if (1..room).contains(&read) {
+                Err(io::ErrorKind::WouldBlock.into())
+            } else {
+                Ok(())
+            }
         });
         match read {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
@@ -71,19 +75,30 @@ impl Inbox {
             self.make_room(PREFIX_LEN);
             return Ok(None);
         };
-        let Prefix { header_end, frame_len, .. } = prefix;
+        let Prefix {
+            header_end, frame_len, ..
+        } = prefix;
         let is_too_large = frame_len > self.most_frame_len;
         let mut refusal = is_too_large.then(|| {
             Refusal::new(
                 response::BAD_MESSAGE,
-                format!("the request takes {frame_len} bytes, over the limit of {}", self.most_frame_len),
+                format!(
+                    "the request takes {frame_len} bytes, over the limit of {}",
+                    self.most_frame_len
+                ),
             )
         });
         // A stranger gets no room beyond a header's.
         if let Some(keys) = keys.filter(|_| frame_len > OWN_LEN && (header_end..frame_len).contains(&available)) {
-            refusal = refusal.or(keys.check_name(&Request::parse(prefix, &self.bytes[self.start..])?).err());
+            refusal = refusal.or(keys
+                .check_name(&Request::parse(prefix, &self.bytes[self.start..])?)
+                .err());
         }
-        let wanted = if refusal.is_some() || available < header_end { header_end } else { frame_len };
+        let wanted = if refusal.is_some() || available < header_end {
+            header_end
+        } else {
+            frame_len
+        };
         if available < wanted && self.make_room(wanted) {
             return Ok(None);
         }

@@ -42,7 +42,9 @@ struct Connection {
 
 /// Serves a client until it leaves, misbehaves, or the broker stops.
 pub async fn serve(broker: Arc<Broker>, socket: TcpStream, address: SocketAddr) {
-    let (Ok(()), Ok(local)) = (socket.set_nodelay(true), socket.local_addr()) else { return };
+    let (Ok(()), Ok(local)) = (socket.set_nodelay(true), socket.local_addr()) else {
+        return;
+    };
     let (notify, notices) = mpsc::channel(MOST_NOTICES);
     let peer = Arc::new(Peer::new(address, broker.identity.seen_from(local), notify));
     let mut connection = Connection {
@@ -58,7 +60,9 @@ pub async fn serve(broker: Arc<Broker>, socket: TcpStream, address: SocketAddr) 
     match connection.run(notices).await {
         Err(error) if error.kind() == io::ErrorKind::Other => {
             connection.broker.counts.dropped_connections.fetch_add(1, Relaxed);
-            connection.broker.warn(format_args!("closed the connection from {address}: {error}"));
+            connection
+                .broker
+                .warn(format_args!("closed the connection from {address}: {error}"));
         }
         Err(error) => log::debug!("the connection from {address} ended: {error}"),
         Ok(()) => {}
@@ -118,7 +122,11 @@ impl Connection {
             if request.is_response() {
                 continue;
             }
-            let context = Context { broker: &self.broker, peer: &self.peer, waiting };
+            let context = Context {
+                broker: &self.broker,
+                peer: &self.peer,
+                waiting,
+            };
             match refusal.map_or_else(|| requests::answer(&context, &request), Err) {
                 Ok(Answer::Later(outcome)) => self.waiting.push(Box::pin(outcome.map(move |outcome| (to, outcome)))),
                 Ok(Answer::Now(frame)) => reply(&self.broker, &mut self.outbox, to, Ok(frame)),
@@ -133,12 +141,20 @@ impl Connection {
         let mut next = Some(first);
         while let Some((to, outcome)) = next {
             reply(&self.broker, &mut self.outbox, to, outcome);
-            next = self.outbox.has_room().then(|| self.waiting.next().now_or_never()).flatten().flatten();
+            next = self
+                .outbox
+                .has_room()
+                .then(|| self.waiting.next().now_or_never())
+                .flatten()
+                .flatten();
         }
     }
 
     fn check_progress(&mut self, heard: &mut Instant, written: &mut Instant) -> io::Result<()> {
-        for (has_happened, at) in [(&mut self.has_heard, &mut *heard), (&mut self.has_written, &mut *written)] {
+        for (has_happened, at) in [
+            (&mut self.has_heard, &mut *heard),
+            (&mut self.has_written, &mut *written),
+        ] {
             if std::mem::take(has_happened) {
                 *at = Instant::now();
             }
@@ -147,7 +163,9 @@ impl Connection {
         if written.elapsed() > settings.stall_timeout {
             Err(io::Error::other("it does not read its replies (stalledClientTimeout)"))
         } else if self.outbox.has_room() && self.inbox.frame_age() > settings.stall_timeout {
-            Err(io::Error::other("it has stopped in the middle of a request (stalledClientTimeout)"))
+            Err(io::Error::other(
+                "it has stopped in the middle of a request (stalledClientTimeout)",
+            ))
         } else if heard.elapsed() > settings.idle_timeout {
             Err(io::ErrorKind::TimedOut.into())
         } else {

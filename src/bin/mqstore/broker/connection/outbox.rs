@@ -27,7 +27,13 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(budget: &Budget) -> Self {
-        Self { chunks: VecDeque::new(), sent: 0, len: 0, budget: budget.clone(), charge: budget.nothing() }
+        Self {
+            chunks: VecDeque::new(),
+            sent: 0,
+            len: 0,
+            budget: budget.clone(),
+            charge: budget.nothing(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

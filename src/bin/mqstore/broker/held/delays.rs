@@ -16,7 +16,9 @@ use crate::time;
 
 /// Returns whether the message has a level.
 pub fn divert(broker: &Broker, envelope: &mut Envelope<'_>) -> Result<bool, Refusal> {
-    let Some(text) = envelope.get(DELAY_LEVEL) else { return Ok(false) };
+    let Some(text) = envelope.get(DELAY_LEVEL) else {
+        return Ok(false);
+    };
     let level: i64 = text
         .parse()
         .map_err(|_| Refusal::new(response::BAD_MESSAGE, format!("{DELAY_LEVEL} cannot be {text:.40?}")))?;
@@ -54,7 +56,11 @@ impl Delays {
         for (queue_id, level) in (0..).zip(&mut self.0).filter(|(_, level)| level.due < now) {
             let is_behind = read_on(&broker.store, (DELAY_TOPIC, queue_id), &mut level.next, |record| {
                 level.due = record.store_timestamp().saturating_add(level.delay_ms);
-                if level.due < now { deliver(broker, record).map(|()| true) } else { Ok(false) }
+                if level.due < now {
+                    deliver(broker, record).map(|()| true)
+                } else {
+                    Ok(false)
+                }
             });
             pass.note(is_behind);
         }
@@ -64,16 +70,26 @@ impl Delays {
     pub fn progress(&self, broker: &Broker) -> Result<BTreeMap<u32, u64>> {
         let mut pending = 0;
         for (queue_id, level) in (0..).zip(&self.0) {
-            pending += broker.store.queue_range(DELAY_TOPIC, queue_id)?.end.saturating_sub(level.next);
+            pending += broker
+                .store
+                .queue_range(DELAY_TOPIC, queue_id)?
+                .end
+                .saturating_sub(level.next);
         }
         broker.held.pending_delays.store(pending as usize, Relaxed);
-        Ok((1..).zip(&self.0).filter(|(_, level)| level.next > 0).map(|(number, level)| (number, level.next)).collect())
+        Ok((1..)
+            .zip(&self.0)
+            .filter(|(_, level)| level.next > 0)
+            .map(|(number, level)| (number, level.next))
+            .collect())
     }
 }
 
 /// The store may have been used with more levels than there are now.
 pub fn queue_count(store: &Store) -> Result<u32> {
     const MOST_LEVELS: u32 = 1024;
-    let used = store.topic(DELAY_TOPIC)?.map_or(0, |topic| topic.queues.min(MOST_LEVELS));
+    let used = store
+        .topic(DELAY_TOPIC)?
+        .map_or(0, |topic| topic.queues.min(MOST_LEVELS));
     Ok(used.max(store.status().delay_levels.len() as u32))
 }

@@ -37,7 +37,10 @@ const READ_AT_ONCE: usize = 256;
 
 /// What RocketMQ holds in ways of its own, by the start of the topic's name.
 const NOT_DELIVERED: [(&str, &str); 2] = [
-    ("rmq_sys_REVIVE_LOG_", "messages that a POP consumer took and has not acknowledged are not delivered again"),
+    (
+        "rmq_sys_REVIVE_LOG_",
+        "messages that a POP consumer took and has not acknowledged are not delivered again",
+    ),
     (
         "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC",
         "open transactions that RocketMQ kept in RocksDB are not checked or delivered",
@@ -84,15 +87,21 @@ impl Held {
     /// A held message keeps its log file until it is delivered, which takes room. Without any, neither could ever happen.
     pub fn check_room(&self) -> Result<(), Refusal> {
         let reason = "the disk is nearly full, and its last room is kept for the messages that are held";
-        if self.is_short_of_room.load(Relaxed) { Err(Refusal::new(response::UNAVAILABLE, reason)) } else { Ok(()) }
+        if self.is_short_of_room.load(Relaxed) {
+            Err(Refusal::new(response::UNAVAILABLE, reason))
+        } else {
+            Ok(())
+        }
     }
 
     fn watch_room(&self, store: &Store) {
         let holds_any = [&self.pending_delays, &self.pending_timers, &self.open_transactions]
             .iter()
             .any(|count| count.load(Relaxed) > 0);
-        self.is_short_of_room
-            .store(holds_any && matches!(store.status().trouble, Some(Error::DiskFull { .. })), Relaxed);
+        self.is_short_of_room.store(
+            holds_any && matches!(store.status().trouble, Some(Error::DiskFull { .. })),
+            Relaxed,
+        );
     }
 
     pub fn timer_checkpoint(&self) -> Option<Vec<u8>> {
@@ -102,7 +111,11 @@ impl Held {
 
 /// Sends the message to where it waits, if its properties ask for a delay. A level wins over a time.
 pub fn divert_if_delayed(broker: &Broker, envelope: &mut Envelope<'_>) -> Result<(), Refusal> {
-    if delays::divert(broker, envelope)? { Ok(()) } else { timers::divert(broker, envelope) }
+    if delays::divert(broker, envelope)? {
+        Ok(())
+    } else {
+        timers::divert(broker, envelope)
+    }
 }
 
 pub fn remove_delay(envelope: &mut Envelope<'_>) {
@@ -137,7 +150,9 @@ pub fn start(broker: &Arc<Broker>) -> anyhow::Result<Deliveries> {
     // Without it every delayed message that is still kept would be delivered again.
     Progress::load(&broker.store, &broker.dir)?;
     let (broker, (stop, stopped)) = (broker.clone(), mpsc::channel());
-    let thread = thread::Builder::new().name("held".to_owned()).spawn(move || run(&broker, &stopped))?;
+    let thread = thread::Builder::new()
+        .name("held".to_owned())
+        .spawn(move || run(&broker, &stopped))?;
     Ok(Deliveries { stop, thread })
 }
 
@@ -148,18 +163,22 @@ fn run(broker: &Broker, stopped: &mpsc::Receiver<()>) {
         let mut pass = Pass::default();
         match &mut *courier {
             _ if !broker.cluster.is_master() => {
-                pass.note(oldest_needed(&broker.store, &broker.dir, &mut timers_seen).map(|needed| {
-                    // A replica may be the next to deliver.
-                    broker.store.keep_from(Some(needed));
-                    false
-                }));
+                pass.note(
+                    oldest_needed(&broker.store, &broker.dir, &mut timers_seen).map(|needed| {
+                        // A replica may be the next to deliver.
+                        broker.store.keep_from(Some(needed));
+                        false
+                    }),
+                );
             }
             None => pass.note(Courier::load(broker).map(|loaded| courier.replace(loaded).is_none())),
             Some(courier) => courier.work(broker, &mut pass),
         }
         drop(courier);
-        let failure =
-            pass.failure.as_ref().filter(|error| !matches!(error, Error::CatchingUp | Error::NotMaster { .. }));
+        let failure = pass
+            .failure
+            .as_ref()
+            .filter(|error| !matches!(error, Error::CatchingUp | Error::NotMaster { .. }));
         if let Some(error) = failure.filter(|_| !was_failing) {
             log::warn!("held messages wait: {error}");
         }
@@ -222,14 +241,24 @@ impl Courier {
 
     fn save(&mut self, broker: &Broker) -> Result<()> {
         let (delays, timers) = (self.delays.progress(broker)?, self.timers.progress());
-        let now = Progress { delays, timers, javas: self.saved.javas, transactions: transactions::progress(broker)? };
+        let now = Progress {
+            delays,
+            timers,
+            javas: self.saved.javas,
+            transactions: transactions::progress(broker)?,
+        };
         if now != self.saved {
             broker.store.flush().and_then(|()| broker.store.await_replicas())?;
             now.save(broker, &self.saved)?;
             self.saved = now;
         }
-        *broker.held.timers_safe.lock() = Some(TimerProgress { through: self.timers.quiet_until(), ..timers });
-        broker.store.keep_from(Some(needed::needed_by(&self.saved, &broker.store)?));
+        *broker.held.timers_safe.lock() = Some(TimerProgress {
+            through: self.timers.quiet_until(),
+            ..timers
+        });
+        broker
+            .store
+            .keep_from(Some(needed::needed_by(&self.saved, &broker.store)?));
         Ok(())
     }
 }
@@ -243,7 +272,12 @@ fn read_on(
     mut take: impl FnMut(&Record<'_>) -> Result<bool>,
 ) -> Result<bool> {
     let batch = match store.get(topic, queue_id, *from, &GetOptions::default().max_count(READ_AT_ONCE)) {
-        Err(error @ Error::Damaged { resume_at: Some(resume_at), .. }) => {
+        Err(
+            error @ Error::Damaged {
+                resume_at: Some(resume_at),
+                ..
+            },
+        ) => {
             log::error!("a held message cannot be delivered: {error}");
             *from = resume_at;
             return Ok(true);
@@ -271,7 +305,10 @@ fn deliver(broker: &Broker, record: &Record<'_>) -> Result<()> {
         Some(Err(error)) if is_hopeless(broker, record, &error) => error.to_string(),
         Some(put) => return put.map(drop),
     };
-    log::error!("the held message with id {} cannot be delivered: {reason}", record.message_id());
+    log::error!(
+        "the held message with id {} cannot be delivered: {reason}",
+        record.message_id()
+    );
     Ok(())
 }
 
@@ -288,7 +325,11 @@ fn millis(period: Duration) -> i64 {
 }
 
 fn has_room(pending: &AtomicUsize, most: usize, what: &str) -> Result<(), Refusal> {
-    if pending.load(Relaxed) < most { Ok(()) } else { Err(Refusal::busy(what)) }
+    if pending.load(Relaxed) < most {
+        Ok(())
+    } else {
+        Err(Refusal::busy(what))
+    }
 }
 
 /// The one record at `offset` in a topic's first queue, unless it is gone or damaged.

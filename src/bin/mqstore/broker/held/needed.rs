@@ -12,9 +12,20 @@ use crate::broker::records::first_from;
 /// The log offset of the oldest record that a start from here would need.
 pub fn needed_by(saved: &Progress, store: &Store) -> Result<u64> {
     let mut needed = store.status().dispatched;
-    let level = |queue_id: u32| (DELAY_TOPIC, queue_id, saved.delays.get(&(queue_id + 1)).copied().unwrap_or(0));
-    let transactions = TRANSACTION_TOPICS.into_iter().zip(saved.transactions).map(|(topic, next)| (topic, 0, next));
-    let queues = (0..delays::queue_count(store)?).map(level).chain([(TIMER_TOPIC, 0, saved.timers.oldest)]);
+    let level = |queue_id: u32| {
+        (
+            DELAY_TOPIC,
+            queue_id,
+            saved.delays.get(&(queue_id + 1)).copied().unwrap_or(0),
+        )
+    };
+    let transactions = TRANSACTION_TOPICS
+        .into_iter()
+        .zip(saved.transactions)
+        .map(|(topic, next)| (topic, 0, next));
+    let queues = (0..delays::queue_count(store)?)
+        .map(level)
+        .chain([(TIMER_TOPIC, 0, saved.timers.oldest)]);
     for (topic, queue_id, next) in queues.chain(transactions) {
         needed = needed.min(first_from(store, topic, queue_id, next, |record| record.log_offset())?.unwrap_or(needed));
     }
@@ -25,7 +36,9 @@ pub fn needed_by(saved: &Progress, store: &Store) -> Result<u64> {
 pub fn oldest_needed(store: &Store, dir: &Path, timers_seen: &mut u64) -> Result<u64> {
     let mut saved = Progress::load(store, dir)?;
     *timers_seen = saved.timers.oldest.max(*timers_seen);
-    while read_on(store, (TIMER_TOPIC, 0), timers_seen, |record| Ok(timers::is_delivered(&saved, record)))? {}
+    while read_on(store, (TIMER_TOPIC, 0), timers_seen, |record| {
+        Ok(timers::is_delivered(&saved, record))
+    })? {}
     saved.timers.oldest = *timers_seen;
     needed_by(&saved, store)
 }
@@ -36,7 +49,10 @@ pub fn pull_back(store: &Store) -> Result<()> {
     let (mut file, timers_end) = (before.clone(), store.queue_range(TIMER_TOPIC, 0)?.end);
     let mut ends = vec![];
     for queue_id in 0..delays::queue_count(store)? {
-        ends.push((format!("/offsetTable/{}", queue_id + 1), store.queue_range(DELAY_TOPIC, queue_id)?.end));
+        ends.push((
+            format!("/offsetTable/{}", queue_id + 1),
+            store.queue_range(DELAY_TOPIC, queue_id)?.end,
+        ));
     }
     ends.extend(
         [(TIMERS, "oldest"), (TIMERS, "scanned"), (MASTERS_TIMERS, "scanned")]
@@ -48,5 +64,9 @@ pub fn pull_back(store: &Store) -> Result<()> {
             .filter(|offset| offset.as_u64() > Some(end))
             .for_each(|offset| *offset = end.into());
     }
-    if file == before { Ok(()) } else { store.import_metadata(MetadataFile::DelayOffsets, file.to_string()) }
+    if file == before {
+        Ok(())
+    } else {
+        store.import_metadata(MetadataFile::DelayOffsets, file.to_string())
+    }
 }

@@ -11,11 +11,15 @@ impl Offsets {
     }
 
     pub fn contains(&self, offset: u64) -> bool {
-        self.0.get(&(offset / 64)).is_some_and(|bits| bits >> (offset % 64) & 1 == 1)
+        self.0
+            .get(&(offset / 64))
+            .is_some_and(|bits| bits >> (offset % 64) & 1 == 1)
     }
 
     pub fn remove_below(&mut self, offset: u64) {
         self.0 = self.0.split_off(&(offset / 64));
-        self.0.entry(offset / 64).and_modify(|bits| *bits &= u64::MAX << (offset % 64));
+        self.0
+            .entry(offset / 64)
+            .and_modify(|bits| *bits &= u64::MAX << (offset % 64));
     }
 }

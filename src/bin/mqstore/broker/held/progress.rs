@@ -42,7 +42,10 @@ impl TimerProgress {
 
     /// From RocketMQ's `config/timercheck`. Without that file, nothing counts as delivered.
     fn of_java(dir: &Path) -> Self {
-        std::fs::read(dir.join("config/timercheck")).ok().and_then(|bytes| Self::decode(&bytes)).unwrap_or_default()
+        std::fs::read(dir.join("config/timercheck"))
+            .ok()
+            .and_then(|bytes| Self::decode(&bytes))
+            .unwrap_or_default()
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
@@ -58,17 +61,24 @@ impl TimerProgress {
     /// RocketMQ reads on from a whole second, and takes a message for due a second after its own time says.
     pub fn encode_for_java(self) -> Vec<u8> {
         let (next_slot, offset) = ((self.through / 1000 - 1) * 1000, self.scanned as i64);
-        [next_slot, 0, offset, offset, 0, next_slot, 0].map(i64::to_be_bytes).concat()
+        [next_slot, 0, offset, offset, 0, next_slot, 0]
+            .map(i64::to_be_bytes)
+            .concat()
     }
 }
 
 /// A master's `delayOffset.json`, with its timer checkpoint added if it is RocketMQ, which keeps that apart.
 pub fn with_timer_checkpoint(mut file: Vec<u8>, checkpoint: Option<&[u8]>) -> Vec<u8> {
     let is_ours = file.windows(TIMERS.len()).any(|window| window == TIMERS.as_bytes());
-    let javas = checkpoint.and_then(TimerProgress::decode).filter(|javas| javas.scanned > 0 && !is_ours);
+    let javas = checkpoint
+        .and_then(TimerProgress::decode)
+        .filter(|javas| javas.scanned > 0 && !is_ours);
     // Its integer keys keep it from being parsed here.
     if let (Some(javas), Some(at)) = (javas, file.iter().position(|&byte| byte == b'{')) {
-        file.splice(at + 1..at + 1, format!("{MASTERS_TIMERS:?}:{},", json!(javas)).into_bytes());
+        file.splice(
+            at + 1..at + 1,
+            format!("{MASTERS_TIMERS:?}:{},", json!(javas)).into_bytes(),
+        );
     }
     file
 }
@@ -79,9 +89,17 @@ impl Progress {
         let level = |(level, next): (&String, &Value)| Some((level.parse().ok()?, next.as_u64()?));
         let [half, settled] = TRANSACTION_TOPICS.map(|topic| store.committed_offset(TRANSACTION_GROUP, topic, 0));
         Ok(Self {
-            delays: file["offsetTable"].as_object().into_iter().flatten().filter_map(level).collect(),
+            delays: file["offsetTable"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(level)
+                .collect(),
             timers: TimerProgress::deserialize(&file[TIMERS]).unwrap_or_default(),
-            javas: [TimerProgress::of_java(dir), TimerProgress::deserialize(&file[MASTERS_TIMERS]).unwrap_or_default()],
+            javas: [
+                TimerProgress::of_java(dir),
+                TimerProgress::deserialize(&file[MASTERS_TIMERS]).unwrap_or_default(),
+            ],
             transactions: [half?.unwrap_or(0), settled?.unwrap_or(0)],
         })
     }

@@ -27,10 +27,21 @@ const JAVA_STEP_MS: (i64, i64) = (100, 1000);
 
 pub fn divert(broker: &Broker, envelope: &mut Envelope<'_>) -> Result<(), Refusal> {
     let refuse = |reason: String| Refusal::new(response::BAD_MESSAGE, reason);
-    let asked = REQUESTS.iter().zip([1000, 1, 0]).find_map(|(name, unit)| Some((name, envelope.get(name)?, unit)));
+    let asked = REQUESTS
+        .iter()
+        .zip([1000, 1, 0])
+        .find_map(|(name, unit)| Some((name, envelope.get(name)?, unit)));
     let Some((name, text, unit)) = asked else { return Ok(()) };
-    let (now, value) = (time::now(), text.parse::<i64>().map_err(|_| refuse(format!("{name} cannot be {text:.40?}")))?);
-    let due = if unit == 0 { value } else { now.saturating_add(value.saturating_mul(unit)) };
+    let (now, value) = (
+        time::now(),
+        text.parse::<i64>()
+            .map_err(|_| refuse(format!("{name} cannot be {text:.40?}")))?,
+    );
+    let due = if unit == 0 {
+        value
+    } else {
+        now.saturating_add(value.saturating_mul(unit))
+    };
     let longest = broker.settings.longest_timer;
     if due.saturating_sub(now) > millis(longest) {
         return Err(refuse(format!(
@@ -39,7 +50,11 @@ pub fn divert(broker: &Broker, envelope: &mut Envelope<'_>) -> Result<(), Refusa
         )));
     }
     if due > now {
-        has_room(&broker.held.pending_timers, broker.settings.most_timers, "too many timers wait (maxPendingTimers)")?;
+        has_room(
+            &broker.held.pending_timers,
+            broker.settings.most_timers,
+            "too many timers wait (maxPendingTimers)",
+        )?;
         envelope.set(DUE, (due + i64::from(due % JAVA_STEP_MS.0 == 0)).to_string());
         envelope.divert(TIMER_TOPIC, 0);
     }
@@ -53,13 +68,20 @@ fn stated_time(record: &Record<'_>) -> i64 {
 /// Our own times are exact, and never look rounded.
 fn due_time(record: &Record<'_>) -> i64 {
     let stated = stated_time(record);
-    if stated % JAVA_STEP_MS.0 == 0 { stated.saturating_add(JAVA_STEP_MS.1) } else { stated }
+    if stated % JAVA_STEP_MS.0 == 0 {
+        stated.saturating_add(JAVA_STEP_MS.1)
+    } else {
+        stated
+    }
 }
 
 pub fn is_delivered(saved: &Progress, record: &Record<'_>) -> bool {
     let offset = record.queue_offset();
     saved.timers.covers(offset, due_time(record))
-        || saved.javas.iter().any(|javas| javas.covers(offset, stated_time(record)))
+        || saved
+            .javas
+            .iter()
+            .any(|javas| javas.covers(offset, stated_time(record)))
 }
 
 pub struct Timers {
@@ -73,8 +95,16 @@ pub struct Timers {
 
 impl Timers {
     pub fn load(broker: &Broker, saved: &Progress) -> Result<Self> {
-        let progress = TimerProgress { scanned: saved.timers.oldest, ..saved.timers };
-        let mut timers = Self { waiting: BinaryHeap::new(), superseded: HashMap::new(), progress, has_changed: true };
+        let progress = TimerProgress {
+            scanned: saved.timers.oldest,
+            ..saved.timers
+        };
+        let mut timers = Self {
+            waiting: BinaryHeap::new(),
+            superseded: HashMap::new(),
+            progress,
+            has_changed: true,
+        };
         while timers.scan(broker, |record| is_delivered(saved, record))? {}
         Ok(timers)
     }
@@ -83,9 +113,11 @@ impl Timers {
         read_on(&broker.store, (TIMER_TOPIC, 0), &mut self.progress.scanned, |record| {
             if !is_delivered(record) {
                 let (due, offset) = (due_time(record), record.queue_offset());
-                let voided =
-                    record.property(RECALLED_KEY).or(record.property(ROLL_COUNT).and(record.property(UNIQUE_KEY)));
-                self.superseded.extend(voided.map(|key| ((due, key.to_owned()), offset)));
+                let voided = record
+                    .property(RECALLED_KEY)
+                    .or(record.property(ROLL_COUNT).and(record.property(UNIQUE_KEY)));
+                self.superseded
+                    .extend(voided.map(|key| ((due, key.to_owned()), offset)));
                 self.waiting.push(Reverse((due, offset)));
                 self.has_changed = true;
             }
@@ -115,25 +147,37 @@ impl Timers {
     }
 
     fn is_void(&self, record: &Record<'_>, due: i64) -> bool {
-        let is_superseded =
-            |key: String| self.superseded.get(&(due, key)).is_some_and(|&by| by > record.queue_offset());
+        let is_superseded = |key: String| {
+            self.superseded
+                .get(&(due, key))
+                .is_some_and(|&by| by > record.queue_offset())
+        };
         let topic = record.property(REAL_TOPIC).unwrap_or_default();
         record.property(RECALLED_KEY).is_some()
-            || record
-                .property(UNIQUE_KEY)
-                .is_some_and(|key| [key.to_owned(), format!("{topic}+{key}")].into_iter().any(is_superseded))
+            || record.property(UNIQUE_KEY).is_some_and(|key| {
+                [key.to_owned(), format!("{topic}+{key}")]
+                    .into_iter()
+                    .any(is_superseded)
+            })
     }
 
     /// No timer that is known of, and yet to be delivered, is due by then.
     pub fn quiet_until(&self) -> i64 {
-        self.waiting.peek().map_or(i64::MAX, |Reverse((due, _))| due.saturating_sub(1)).min(time::now())
+        self.waiting
+            .peek()
+            .map_or(i64::MAX, |Reverse((due, _))| due.saturating_sub(1))
+            .min(time::now())
     }
 
     pub fn progress(&mut self) -> TimerProgress {
         if std::mem::take(&mut self.has_changed) {
             self.progress.through = self.progress.through.min(self.quiet_until());
-            self.progress.oldest =
-                self.waiting.iter().map(|Reverse((_, offset))| *offset).min().unwrap_or(self.progress.scanned);
+            self.progress.oldest = self
+                .waiting
+                .iter()
+                .map(|Reverse((_, offset))| *offset)
+                .min()
+                .unwrap_or(self.progress.scanned);
             self.waiting.shrink_to(2 * self.waiting.len());
         }
         self.progress

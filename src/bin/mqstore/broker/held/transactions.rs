@@ -68,10 +68,19 @@ fn with_state<T>(broker: &Broker, work: impl FnOnce(&mut State) -> Result<T>) ->
 impl State {
     fn load(broker: &Broker) -> Result<Self> {
         let [scanned, mut notes_from] = Progress::load(&broker.store, &broker.dir)?.transactions;
-        let mut state = Self { scanned, notes_from, ..Self::default() };
+        let mut state = Self {
+            scanned,
+            notes_from,
+            ..Self::default()
+        };
         let mut take_note = |note: &Record<'_>| {
-            let offsets = str::from_utf8(note.body()).ok().filter(|_| note.tag() == Some(SETTLED_TAG));
-            let offsets = offsets.unwrap_or_default().split(',').filter_map(|offset| offset.parse().ok());
+            let offsets = str::from_utf8(note.body())
+                .ok()
+                .filter(|_| note.tag() == Some(SETTLED_TAG));
+            let offsets = offsets
+                .unwrap_or_default()
+                .split(',')
+                .filter_map(|offset| offset.parse().ok());
             offsets.for_each(|offset| state.settled_ahead.insert(offset));
             Ok(true)
         };
@@ -86,11 +95,16 @@ impl State {
             let mut offsets = number(FIRST_OFFSET).into_iter().chain([half.queue_offset()]);
             if !offsets.any(|offset| self.settled_ahead.contains(offset)) {
                 let asked = number(FIRST_CHECK_SECONDS).map_or(0, |seconds| seconds.min(u32::MAX.into()) as i64 * 1000);
-                let wait = asked.min(LONGEST_OPEN_MS).max(millis(broker.settings.transaction_timeout));
+                let wait = asked
+                    .min(LONGEST_OPEN_MS)
+                    .max(millis(broker.settings.transaction_timeout));
                 let checks = number(CHECK_COUNT).unwrap_or(0) as u32;
                 self.open.insert(
                     half.queue_offset(),
-                    Open { check_at: half.store_timestamp().saturating_add(wait), checks },
+                    Open {
+                        check_at: half.store_timestamp().saturating_add(wait),
+                        checks,
+                    },
                 );
             }
             Ok(true)
@@ -107,11 +121,18 @@ impl State {
     /// Stores `outcome`, if there is one, and then the note. A transaction that is settled already stays as it is.
     fn settle(&mut self, broker: &Broker, offset: u64, outcome: Option<Message<'_>>) -> Result<()> {
         let is_ahead = offset >= self.scanned;
-        if if is_ahead { self.settled_ahead.contains(offset) } else { !self.open.contains_key(&offset) } {
+        if if is_ahead {
+            self.settled_ahead.contains(offset)
+        } else {
+            !self.open.contains_key(&offset)
+        } {
             return Ok(());
         }
         let note = offset.to_string();
-        for message in outcome.into_iter().chain([Message::new(SETTLED_TOPIC, &note).tag(SETTLED_TAG)]) {
+        for message in outcome
+            .into_iter()
+            .chain([Message::new(SETTLED_TOPIC, &note).tag(SETTLED_TAG)])
+        {
             broker.store.put(&message.wait(false))?;
         }
         self.open.remove(&offset);
@@ -124,7 +145,11 @@ impl State {
 
 pub fn prepare(broker: &Broker, envelope: &mut Envelope<'_>) -> Result<(), Refusal> {
     let too_many = "too many transactions are open (maxOpenTransactions)";
-    has_room(&broker.held.open_transactions, broker.settings.most_open_transactions, too_many)?;
+    has_room(
+        &broker.held.open_transactions,
+        broker.settings.most_open_transactions,
+        too_many,
+    )?;
     // A delay that would be refused must be so now, while the producer can still hear of it.
     divert_if_delayed(broker, &mut envelope.clone())?;
     envelope.remove(&[FIRST_OFFSET, CHECK_COUNT]);
@@ -143,9 +168,15 @@ pub fn end(broker: &Broker, group: &str, log_offset: u64, queue_offset: u64, com
     if commits {
         divert_if_delayed(broker, &mut envelope)?;
     }
-    let committed =
-        || envelope.message().transaction(Transaction::Commit).prepared_transaction_offset(log_offset as i64);
-    Ok(with_state(broker, |state| state.settle(broker, queue_offset, commits.then(committed)))?)
+    let committed = || {
+        envelope
+            .message()
+            .transaction(Transaction::Commit)
+            .prepared_transaction_offset(log_offset as i64)
+    };
+    Ok(with_state(broker, |state| {
+        state.settle(broker, queue_offset, commits.then(committed))
+    })?)
 }
 
 /// Asks producers about the transactions that are overdue, and gives up on those that have been asked about enough.
@@ -154,7 +185,9 @@ pub fn check(broker: &Broker) -> Result<()> {
     let mut overdue: Vec<_> = with_state(broker, |state| {
         state.scan(broker)?;
         let overdue = state.open.iter().filter(|(_, open)| open.check_at < now);
-        Ok(overdue.map(|(offset, open)| (open.check_at, *offset, open.checks)).collect())
+        Ok(overdue
+            .map(|(offset, open)| (open.check_at, *offset, open.checks))
+            .collect())
     })?;
     // The longest overdue go first, so that abandoned ones do not take every turn.
     overdue.sort_unstable();
@@ -173,7 +206,10 @@ pub fn check(broker: &Broker) -> Result<()> {
                 check_at: now.saturating_add(millis(broker.settings.transaction_check_interval)),
                 checks: checks + 1,
             },
-            None => Open { check_at: now + NO_PRODUCER_RETRY_MS, checks },
+            None => Open {
+                check_at: now + NO_PRODUCER_RETRY_MS,
+                checks,
+            },
         };
         with_state(broker, |state| Ok(state.open.get_mut(&offset).map(|open| *open = next)))?;
     }
@@ -182,28 +218,38 @@ pub fn check(broker: &Broker) -> Result<()> {
 
 fn give_up(broker: &Broker, half: &Record<'_>, now: i64) -> Result<()> {
     let (id, offset) = (half.message_id(), half.queue_offset());
-    let undecided = Envelope { topic: UNDECIDED_TOPIC.into(), ..Envelope::of(half) };
-    let fate = with_state(broker, |state| match state.settle(broker, offset, Some(undecided.message())) {
-        Ok(()) => Ok(format!("it goes to {UNDECIDED_TOPIC}")),
-        Err(error) if is_hopeless(broker, half, &error) => {
-            state.settle(broker, offset, None).map(|()| format!("it is dropped: {error}"))
+    let undecided = Envelope {
+        topic: UNDECIDED_TOPIC.into(),
+        ..Envelope::of(half)
+    };
+    let fate = with_state(broker, |state| {
+        match state.settle(broker, offset, Some(undecided.message())) {
+            Ok(()) => Ok(format!("it goes to {UNDECIDED_TOPIC}")),
+            Err(error) if is_hopeless(broker, half, &error) => state
+                .settle(broker, offset, None)
+                .map(|()| format!("it is dropped: {error}")),
+            // It must not take every later turn from the others.
+            Err(error @ Error::TooLarge { .. }) => {
+                let check_at = now.saturating_add(millis(broker.settings.transaction_check_interval));
+                state.open.entry(offset).and_modify(|open| open.check_at = check_at);
+                Ok(format!("it stays open: {error}"))
+            }
+            Err(error) => Err(error),
         }
-        // It must not take every later turn from the others.
-        Err(error @ Error::TooLarge { .. }) => {
-            let check_at = now.saturating_add(millis(broker.settings.transaction_check_interval));
-            state.open.entry(offset).and_modify(|open| open.check_at = check_at);
-            Ok(format!("it stays open: {error}"))
-        }
-        Err(error) => Err(error),
     })?;
-    broker.warn(format_args!("no producer has decided the transaction with id {id}; {fate}"));
+    broker.warn(format_args!(
+        "no producer has decided the transaction with id {id}; {fate}"
+    ));
     broker.catalog.create_topic(UNDECIDED_TOPIC, 1)
 }
 
 /// `None` if no producer can be asked now.
 fn ask(broker: &Broker, half: &Record<'_>, count: u32) -> Option<()> {
     let producer = broker.clients.some_producer(half.property(PRODUCER_GROUP)?)?;
-    let (charge, id) = (broker.in_flight.charge(half.as_bytes().len())?, half.message_id().to_string());
+    let (charge, id) = (
+        broker.in_flight.charge(half.as_bytes().len())?,
+        half.message_id().to_string(),
+    );
     let key = half.property(UNIQUE_KEY).unwrap_or(&id);
     let frame = Frame::new(request::CHECK_TRANSACTION)
         .with("commitLogOffset", half.log_offset())
@@ -213,21 +259,34 @@ fn ask(broker: &Broker, half: &Record<'_>, count: u32) -> Option<()> {
         .with("offsetMsgId", &id)
         .with("topic", half.property(REAL_TOPIC)?)
         .with("bname", &broker.settings.broker_name);
-    producer.notify(frame.bytes(under_real_topic(half, count)?), Some(charge)).then_some(())
+    producer
+        .notify(frame.bytes(under_real_topic(half, count)?), Some(charge))
+        .then_some(())
 }
 
 /// The half message's record, as it would be in its real queue.
 fn under_real_topic(half: &Record<'_>, count: u32) -> Option<Vec<u8>> {
     const QUEUE_ID_AT: usize = 12;
-    let (topic, queue_id) = (half.property(REAL_TOPIC)?, half.property(REAL_QUEUE)?.parse::<u32>().ok()?);
-    let kept = half.properties().filter(|(name, _)| !matches!(*name, "__CRC32#" | CHECK_COUNT));
+    let (topic, queue_id) = (
+        half.property(REAL_TOPIC)?,
+        half.property(REAL_QUEUE)?.parse::<u32>().ok()?,
+    );
+    let kept = half
+        .properties()
+        .filter(|(name, _)| !matches!(*name, "__CRC32#" | CHECK_COUNT));
     let count = count.to_string();
-    let properties: String =
-        kept.chain([(CHECK_COUNT, &*count)]).flat_map(|(name, value)| [name, "\u{1}", value, "\u{2}"]).collect();
+    let properties: String = kept
+        .chain([(CHECK_COUNT, &*count)])
+        .flat_map(|(name, value)| [name, "\u{1}", value, "\u{2}"])
+        .collect();
     let body_end = half.body().as_ptr_range().end.addr() - half.as_bytes().as_ptr().addr();
     let (topic_len, properties_len) = (i8::try_from(topic.len()).ok()?, i16::try_from(properties.len()).ok()?);
-    let rest: [&[u8]; 4] =
-        [&topic_len.to_be_bytes(), topic.as_bytes(), &properties_len.to_be_bytes(), properties.as_bytes()];
+    let rest: [&[u8]; 4] = [
+        &topic_len.to_be_bytes(),
+        topic.as_bytes(),
+        &properties_len.to_be_bytes(),
+        properties.as_bytes(),
+    ];
     let mut bytes = [&half.as_bytes()[..body_end], &rest.concat()].concat();
     let size = bytes.len() as u32;
     bytes[..4].copy_from_slice(&size.to_be_bytes());

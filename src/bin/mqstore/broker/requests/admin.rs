@@ -15,9 +15,10 @@ const MOST_QUEUES: u32 = 65_536;
 
 fn users_topic<'a>(request: &'a Request<'_>) -> Result<&'a str, Refusal> {
     match request.text("topic")? {
-        name if names::is_internal(name) => {
-            Err(Refusal::new(response::DENIED, format!("topic {name:?} is the broker's own")))
-        }
+        name if names::is_internal(name) => Err(Refusal::new(
+            response::DENIED,
+            format!("topic {name:?} is the broker's own"),
+        )),
         name => Ok(name),
     }
 }
@@ -29,8 +30,15 @@ pub fn set_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
     if read_queues.max(write_queues) > MOST_QUEUES {
         return Err(Refusal::error(format!("a topic has at most {MOST_QUEUES} queues")));
     }
-    let options = TopicOptions::default().queues(read_queues).write_queues(write_queues).permission(permission);
-    let mut changes = request.field("attributes").unwrap_or_default().split(',').filter(|change| !change.is_empty());
+    let options = TopicOptions::default()
+        .queues(read_queues)
+        .write_queues(write_queues)
+        .permission(permission);
+    let mut changes = request
+        .field("attributes")
+        .unwrap_or_default()
+        .split(',')
+        .filter(|change| !change.is_empty());
     let options = changes.try_fold(options.ordered(request.is_set("order")), with_attribute)?;
     broker.catalog.change(|store| store.set_topic(name, &options))?;
     Ok(Frame::ok())
@@ -38,15 +46,21 @@ pub fn set_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
 
 /// `change` is `+name=value` or `-name`.
 fn with_attribute(options: TopicOptions, change: &str) -> Result<TopicOptions, Refusal> {
-    match (change.strip_prefix('+').and_then(|change| change.split_once('=')), change.strip_prefix('-')) {
-        (Some(("queue.type", kind)), _) if kind != "SimpleCQ" => {
-            Err(Refusal::new(response::NOT_SERVED, format!("mqstore does not serve queue.type {kind}")))
-        }
+    match (
+        change.strip_prefix('+').and_then(|change| change.split_once('=')),
+        change.strip_prefix('-'),
+    ) {
+        (Some(("queue.type", kind)), _) if kind != "SimpleCQ" => Err(Refusal::new(
+            response::NOT_SERVED,
+            format!("mqstore does not serve queue.type {kind}"),
+        )),
         // Under its own name, it would have RocketMQ start files that we cannot serve.
         (Some(("cleanup.policy", policy)), _) => Ok(options.compact(policy == "COMPACTION")),
         (Some((name, value)), _) => Ok(options.attribute(name, Some(value))),
         (None, Some(name)) => Ok(options.attribute(name, None)),
-        (None, None) => Err(Refusal::error(format!("attribute {change:?} is not +name=value or -name"))),
+        (None, None) => Err(Refusal::error(format!(
+            "attribute {change:?} is not +name=value or -name"
+        ))),
     }
 }
 
@@ -67,7 +81,9 @@ pub fn delete_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
 pub fn set_group(broker: &Broker, request: &Request<'_>) -> Outcome {
     broker.cluster.require_master()?;
     let settings: Value = request.json()?;
-    let name = settings["groupName"].as_str().ok_or_else(|| Refusal::error("the body has no groupName"))?;
+    let name = settings["groupName"]
+        .as_str()
+        .ok_or_else(|| Refusal::error("the body has no groupName"))?;
     broker.catalog.set_group(name, settings.clone())?;
     Ok(Frame::ok())
 }
@@ -75,18 +91,29 @@ pub fn set_group(broker: &Broker, request: &Request<'_>) -> Outcome {
 pub fn delete_group(broker: &Broker, request: &Request<'_>) -> Outcome {
     match request.text("groupName")? {
         names::TRANSACTION_GROUP => Err(Refusal::new(response::DENIED, "that group is the broker's own")),
-        name => Ok(broker.catalog.change(|store| store.delete_group(name)).map(|()| Frame::ok())?),
+        name => Ok(broker
+            .catalog
+            .change(|store| store.delete_group(name))
+            .map(|()| Frame::ok())?),
     }
 }
 
 pub fn export(broker: &Broker, request: &Request<'_>) -> Outcome {
     // Newer clients ask page after page, until they have as many as the reply says that there are.
     let whole = |file: Value, table: &str, total| {
-        Ok(Frame::ok().with(total, file[table].as_object().map_or(0, serde_json::Map::len)).json(&file))
+        Ok(Frame::ok()
+            .with(total, file[table].as_object().map_or(0, serde_json::Map::len))
+            .json(&file))
     };
     let file = match request.code {
         code::ALL_TOPICS => return whole(broker.catalog.topics_json()?, TOPIC_TABLE, "totalTopicNum"),
-        code::ALL_GROUPS => return whole(broker.catalog.exported(MetadataFile::Groups)?, GROUP_TABLE, "totalGroupNum"),
+        code::ALL_GROUPS => {
+            return whole(
+                broker.catalog.exported(MetadataFile::Groups)?,
+                GROUP_TABLE,
+                "totalGroupNum",
+            );
+        }
         code::ALL_OFFSETS => MetadataFile::ConsumerOffsets,
         _ => MetadataFile::DelayOffsets,
     };

@@ -106,16 +106,24 @@ pub fn check_subscription(_: &Context<'_>, request: &Request<'_>) -> Outcome {
 
 pub fn add_producer(context: &Context<'_>, group: &str) {
     let broker = context.broker;
-    broker.clients.add_producer(group, context.peer, || broker.client_memory.charge(ENTRY_LEN + group.len()));
+    broker.clients.add_producer(group, context.peer, || {
+        broker.client_memory.charge(ENTRY_LEN + group.len())
+    });
 }
 
 pub fn heartbeat(context: &Context<'_>, request: &Request<'_>) -> Answered {
     let (broker, heartbeat) = (context.broker, request.json::<Heartbeat>()?);
-    heartbeat.producer_data_set.iter().flatten().for_each(|producer| add_producer(context, &producer.group_name));
+    heartbeat
+        .producer_data_set
+        .iter()
+        .flatten()
+        .for_each(|producer| add_producer(context, &producer.group_name));
     let mut to_create = Vec::new();
     for consumer in heartbeat.consumer_data_set.into_iter().flatten() {
         // Its pulls will say why, and the client's other groups must not suffer.
-        let Ok(group) = broker.catalog.group(&consumer.group_name) else { continue };
+        let Ok(group) = broker.catalog.group(&consumer.group_name) else {
+            continue;
+        };
         let (name, member) = member_of(context, request, heartbeat.client_id.len(), consumer)?;
         broker.clients.join(&name, &heartbeat.client_id, member);
         if !group.is_stored || broker.catalog.existing_topic(&names::retry_topic(&name)).is_err() {
@@ -125,13 +133,17 @@ pub fn heartbeat(context: &Context<'_>, request: &Request<'_>) -> Answered {
     if to_create.is_empty() || !broker.cluster.is_master() {
         return Ok(Answer::Now(Frame::ok()));
     }
-    Ok(Answer::Later(Box::pin(blocking(broker, context.room_to_wait(request.size())?, move |broker| {
-        for name in to_create {
-            broker.catalog.create_group(&name)?;
-            broker.catalog.create_topic(&names::retry_topic(&name), 1)?;
-        }
-        Ok(Frame::ok())
-    }))))
+    Ok(Answer::Later(Box::pin(blocking(
+        broker,
+        context.room_to_wait(request.size())?,
+        move |broker| {
+            for name in to_create {
+                broker.catalog.create_group(&name)?;
+                broker.catalog.create_topic(&names::retry_topic(&name), 1)?;
+            }
+            Ok(Frame::ok())
+        },
+    ))))
 }
 
 fn member_of(
@@ -144,14 +156,26 @@ fn member_of(
     let len_of =
         |one: &Subscribed| ENTRY_LEN + one.topic.len() + FILTER_GROWTH * one.sub_string.as_ref().map_or(0, String::len);
     let len = ENTRY_LEN + id_len + request.language.len() + subscribed.iter().map(len_of).sum::<usize>();
-    let subscription = |Subscribed { topic, sub_string, expression_type, sub_version }| {
+    let subscription = |Subscribed {
+                            topic,
+                            sub_string,
+                            expression_type,
+                            sub_version,
+                        }| {
         let expression = sub_string.unwrap_or_default();
         let version = match sub_version {
             Some(Loose::Number(version)) => version,
             Some(Loose::Text(text)) => text.parse().unwrap_or(0),
             None => 0,
         };
-        (topic, Subscription { filter: filter_of(expression_type.as_deref(), &expression), expression, version })
+        (
+            topic,
+            Subscription {
+                filter: filter_of(expression_type.as_deref(), &expression),
+                expression,
+                version,
+            },
+        )
     };
     let member = Member {
         _charge: context
@@ -185,10 +209,10 @@ pub fn unregister(context: &Context<'_>, request: &Request<'_>) -> Outcome {
 /// An empty list would have a client give its queues up, where an error lets it go on until its next heartbeat.
 pub fn members(context: &Context<'_>, request: &Request<'_>) -> Outcome {
     let name = request.text("consumerGroup")?;
-    let ids = context
-        .broker
-        .clients
-        .with_group(name, |group| json!({"consumerIdList": Vec::from_iter(group.members.keys())}));
+    let ids = context.broker.clients.with_group(
+        name,
+        |group| json!({"consumerIdList": Vec::from_iter(group.members.keys())}),
+    );
     Ok(Frame::ok().json(&ids.ok_or_else(|| Refusal::error(format!("no consumer of group {name:?} is connected")))?))
 }
 
@@ -209,23 +233,44 @@ struct Queue {
 }
 
 pub fn lock(context: &Context<'_>, request: &Request<'_>) -> Outcome {
-    let (broker, Locking { consumer_group, client_id, mq_set }) = (context.broker, request.json()?);
+    let (
+        broker,
+        Locking {
+            consumer_group,
+            client_id,
+            mq_set,
+        },
+    ) = (context.broker, request.json()?);
     broker.catalog.group(&consumer_group)?;
     let mut queues = mq_set.unwrap_or_default();
     if client_id.len() > MOST_CLIENT_ID_LEN {
-        return Err(Refusal::error(format!("a client id has at most {MOST_CLIENT_ID_LEN} bytes")));
+        return Err(Refusal::error(format!(
+            "a client id has at most {MOST_CLIENT_ID_LEN} bytes"
+        )));
     }
     queues.retain(|Queue { topic, queue_id, .. }| {
-        broker.catalog.topic(topic).is_ok_and(|found| *queue_id < found.read_queues)
-            && broker.locks.lock(&consumer_group, topic, *queue_id, &client_id, &broker.client_memory)
+        broker
+            .catalog
+            .topic(topic)
+            .is_ok_and(|found| *queue_id < found.read_queues)
+            && broker
+                .locks
+                .lock(&consumer_group, topic, *queue_id, &client_id, &broker.client_memory)
     });
     Ok(Frame::ok().json(&json!({"lockOKMQSet": queues})))
 }
 
 pub fn unlock(context: &Context<'_>, request: &Request<'_>) -> Outcome {
-    let Locking { consumer_group, client_id, mq_set } = request.json()?;
+    let Locking {
+        consumer_group,
+        client_id,
+        mq_set,
+    } = request.json()?;
     for queue in mq_set.iter().flatten() {
-        context.broker.locks.unlock(&consumer_group, &queue.topic, queue.queue_id, &client_id);
+        context
+            .broker
+            .locks
+            .unlock(&consumer_group, &queue.topic, queue.queue_id, &client_id);
     }
     Ok(Frame::ok())
 }

@@ -14,9 +14,14 @@ const MOST_BYTES: usize = 15 << 20;
 pub fn by_key(broker: &Broker, request: &Request<'_>) -> Outcome {
     let (topic, key) = (request.text("topic")?, request.text("key")?);
     if request.field("indexType") == Some("T") {
-        return Err(Refusal::new(response::NOT_SERVED, "mqstore does not look messages up by tag"));
+        return Err(Refusal::new(
+            response::NOT_SERVED,
+            "mqstore does not look messages up by tag",
+        ));
     }
-    let options = QueryOptions::default().begin(request.number("beginTimestamp")?).end(request.number("endTimestamp")?);
+    let options = QueryOptions::default()
+        .begin(request.number("beginTimestamp")?)
+        .end(request.number("endTimestamp")?);
     let mut count = request.number::<usize>("maxNum")?.min(MOST_HITS);
     let body = loop {
         let hits = broker.store.query(topic, key, &options.clone().max_count(count))?;
@@ -29,7 +34,10 @@ pub fn by_key(broker: &Broker, request: &Request<'_>) -> Outcome {
     };
     // A query waits for the index, which is thus never behind.
     let frame = Frame::ok().with("indexLastUpdateTimestamp", crate::time::now());
-    Ok(Frame { body, ..frame.with("indexLastUpdatePhyoffset", broker.store.status().dispatched) })
+    Ok(Frame {
+        body,
+        ..frame.with("indexLastUpdatePhyoffset", broker.store.status().dispatched)
+    })
 }
 
 pub fn by_id(broker: &Broker, request: &Request<'_>) -> Outcome {

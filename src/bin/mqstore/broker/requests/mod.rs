@@ -33,7 +33,10 @@ pub struct Context<'a> {
     pub waiting: usize,
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is unpacked at once, and a box would cost every request")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is unpacked at once, and a box would cost every request"
+)]
 pub enum Answer {
     Now(Frame),
     /// What the request changes does not depend on this being polled.
@@ -100,7 +103,11 @@ fn handler(code: i32) -> Option<(Need, Handler)> {
 
 pub fn answer(context: &Context<'_>, request: &Request<'_>) -> Answered {
     let (need, handler) = handler(request.code).ok_or_else(|| not_served(request.code))?;
-    context.broker.keys.as_ref().map_or(Ok(()), |keys| keys.check(request, need))?;
+    context
+        .broker
+        .keys
+        .as_ref()
+        .map_or(Ok(()), |keys| keys.check(request, need))?;
     match handler {
         Handler::Quick(handle) => handle(context, request).map(Answer::Now),
         Handler::Either(handle) => handle(context, request),
@@ -112,9 +119,14 @@ pub fn answer(context: &Context<'_>, request: &Request<'_>) -> Answered {
                 let frame = handle(broker, &request)?;
                 let len = Some(frame.body.len()).filter(|len| *len > WAITING_LEN).unwrap_or(0);
                 let charges = unread.charge(len).zip(broker.in_flight.charge(len));
-                Ok((frame, charges.ok_or_else(|| Refusal::busy("too many replies wait to be read"))?))
+                Ok((
+                    frame,
+                    charges.ok_or_else(|| Refusal::busy("too many replies wait to be read"))?,
+                ))
             });
-            Ok(Answer::Later(Box::pin(async move { handled.await.map(|(frame, _charges)| frame) })))
+            Ok(Answer::Later(Box::pin(async move {
+                handled.await.map(|(frame, _charges)| frame)
+            })))
         }
     }
 }
@@ -122,11 +134,18 @@ pub fn answer(context: &Context<'_>, request: &Request<'_>) -> Answered {
 impl Context<'_> {
     /// `len` is what the request keeps while it waits.
     fn room_to_wait(&self, len: usize) -> Result<Charge, Refusal> {
-        self.charge_to_wait(&self.broker.waiting_memory, WAITING_LEN + len, "too many requests are waiting")
+        self.charge_to_wait(
+            &self.broker.waiting_memory,
+            WAITING_LEN + len,
+            "too many requests are waiting",
+        )
     }
 
     fn charge_to_wait(&self, budget: &Budget, amount: usize, otherwise: &str) -> Result<Charge, Refusal> {
-        budget.charge(amount).filter(|_| self.waiting < MOST_WAITING).ok_or_else(|| Refusal::busy(otherwise))
+        budget
+            .charge(amount)
+            .filter(|_| self.waiting < MOST_WAITING)
+            .ok_or_else(|| Refusal::busy(otherwise))
     }
 }
 
@@ -138,7 +157,12 @@ fn blocking<T: Send + 'static, W: FnOnce(&Broker) -> Result<T, Refusal> + Send +
 ) -> impl Future<Output = Result<T, Refusal>> + Send + use<T, W> {
     let broker = broker.clone();
     let task = tokio::task::spawn_blocking(move || (work(&broker), charge));
-    async move { task.await.map_or_else(|failure| Err(Refusal::error(failure.to_string())), |(done, _charge)| done) }
+    async move {
+        task.await.map_or_else(
+            |failure| Err(Refusal::error(failure.to_string())),
+            |(done, _charge)| done,
+        )
+    }
 }
 
 pub(super) fn not_served(code: i32) -> Refusal {

@@ -19,7 +19,10 @@ pub fn commit(context: &Context<'_>, request: &Request<'_>) -> Outcome {
     let (topic, offset) = (broker.catalog.topic(name)?, request.number("commitOffset")?);
     broker.catalog.group(group)?;
     if group == TRANSACTION_GROUP {
-        return Err(Refusal::new(response::DENIED, format!("group {group} is the broker's own")));
+        return Err(Refusal::new(
+            response::DENIED,
+            format!("group {group} is the broker's own"),
+        ));
     } else if queue_id >= topic.read_queues.max(topic.write_queues) {
         return Err(Refusal::error(format!("topic {name:?} has no queue {queue_id}")));
     }
@@ -46,20 +49,37 @@ pub fn committed(broker: &Broker, request: &Request<'_>) -> Outcome {
     if is_young && request.field("setZeroIfNotFound") != Some("false") {
         return Ok(Frame::ok().with("offset", start));
     }
-    Err(Refusal::new(response::NOT_FOUND, "the group has no offset for this queue"))
+    Err(Refusal::new(
+        response::NOT_FOUND,
+        "the group has no offset for this queue",
+    ))
 }
 
 pub fn bound(broker: &Broker, request: &Request<'_>) -> Outcome {
     let (topic, queue_id) = queue_of(request)?;
     let held = broker.store.queue_range(topic, queue_id)?;
-    Ok(Frame::ok().with("offset", if request.code == code::MIN_OFFSET { held.start } else { held.end }))
+    Ok(Frame::ok().with(
+        "offset",
+        if request.code == code::MIN_OFFSET {
+            held.start
+        } else {
+            held.end
+        },
+    ))
 }
 
 pub fn by_time(broker: &Broker, request: &Request<'_>) -> Outcome {
     let (topic, queue_id) = queue_of(request)?;
-    let is_upper = request.field("boundaryType").is_some_and(|bound| bound.eq_ignore_ascii_case("upper"));
+    let is_upper = request
+        .field("boundaryType")
+        .is_some_and(|bound| bound.eq_ignore_ascii_case("upper"));
     let bound = if is_upper { TimeBound::Upper } else { TimeBound::Lower };
-    Ok(Frame::ok().with("offset", broker.store.offset_by_time(topic, queue_id, request.number("timestamp")?, bound)?))
+    Ok(Frame::ok().with(
+        "offset",
+        broker
+            .store
+            .offset_by_time(topic, queue_id, request.number("timestamp")?, bound)?,
+    ))
 }
 
 pub fn earliest_time(broker: &Broker, request: &Request<'_>) -> Outcome {
@@ -73,13 +93,22 @@ pub fn reset(broker: &Broker, request: &Request<'_>) -> Outcome {
     let (store, group, topic) = (&broker.store, request.text("group")?, request.text("topic")?);
     let queues = broker.catalog.existing_topic(topic)?.read_queues;
     if names::is_internal(topic) {
-        return Err(Refusal::new(response::DENIED, format!("topic {topic:?} is the broker's own")));
+        return Err(Refusal::new(
+            response::DENIED,
+            format!("topic {topic:?} is the broker's own"),
+        ));
     }
     broker.catalog.group(group)?;
-    let time = Some(request.number("timestamp")?).filter(|time| *time != -1).unwrap_or(i64::MAX);
-    let only = request.optional::<i32>("queueId")?.and_then(|queue_id| u32::try_from(queue_id).ok());
-    let given =
-        request.optional::<i64>("offset")?.and_then(|offset| u64::try_from(offset).ok()).filter(|_| only.is_some());
+    let time = Some(request.number("timestamp")?)
+        .filter(|time| *time != -1)
+        .unwrap_or(i64::MAX);
+    let only = request
+        .optional::<i32>("queueId")?
+        .and_then(|queue_id| u32::try_from(queue_id).ok());
+    let given = request
+        .optional::<i64>("offset")?
+        .and_then(|offset| u64::try_from(offset).ok())
+        .filter(|_| only.is_some());
     let (is_running, mut rows) = (broker.clients.with_group(group, |_| ()).is_some(), Vec::new());
     for queue_id in (0..queues).filter(|queue_id| only.is_none_or(|only| only == *queue_id)) {
         let mut offset = given.map_or_else(|| store.offset_by_time(topic, queue_id, time, TimeBound::Lower), Ok)?;
@@ -94,5 +123,8 @@ pub fn reset(broker: &Broker, request: &Request<'_>) -> Outcome {
     }
     broker.wake_pulls.notify_waiters();
     store.flush_offsets()?;
-    Ok(Frame::ok().bytes(format!(r#"{{"offsetTable":{}}}"#, queue_table(&broker.settings.broker_name, rows))))
+    Ok(Frame::ok().bytes(format!(
+        r#"{{"offsetTable":{}}}"#,
+        queue_table(&broker.settings.broker_name, rows)
+    )))
 }

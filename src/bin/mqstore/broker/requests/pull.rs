@@ -53,7 +53,9 @@ pub fn pull(context: &Context<'_>, request: &Request<'_>) -> Answered {
         return Ok(Answer::Now(pull.reply(batch, Body::Cached)));
     }
     let charge = context.charge_to_wait(&pull.broker.held_pulls, 1, "too many pulls are held (maxHeldPulls)")?;
-    Ok(Answer::Later(Box::pin(async move { (pull.finish(batch, Instant::now() + hold).await, charge).0 })))
+    Ok(Answer::Later(Box::pin(async move {
+        (pull.finish(batch, Instant::now() + hold).await, charge).0
+    })))
 }
 
 fn is_at_end(batch: &Batch) -> bool {
@@ -63,13 +65,22 @@ fn is_at_end(batch: &Batch) -> bool {
 
 impl Pull {
     fn of(broker: &Arc<Broker>, request: &Request<'_>) -> Result<Self, Refusal> {
-        let (group, name, queue_id) =
-            (request.text("consumerGroup")?, request.text("topic")?, request.number("queueId")?);
+        let (group, name, queue_id) = (
+            request.text("consumerGroup")?,
+            request.text("topic")?,
+            request.number("queueId")?,
+        );
         let topic = broker.catalog.topic(name)?;
         if !broker.catalog.group(group)?.may_consume {
-            return Err(Refusal::new(response::DENIED, format!("group {group} may not consume: consumeEnable is off")));
+            return Err(Refusal::new(
+                response::DENIED,
+                format!("group {group} may not consume: consumeEnable is off"),
+            ));
         } else if topic.permission & READ == 0 {
-            return Err(Refusal::new(response::DENIED, format!("topic {name:?} cannot be read: its perm forbids it")));
+            return Err(Refusal::new(
+                response::DENIED,
+                format!("topic {name:?} cannot be read: its perm forbids it"),
+            ));
         } else if queue_id >= topic.read_queues {
             return Err(Refusal::error(format!(
                 "topic {name:?} has {} queues, so no queue {queue_id}",
@@ -84,10 +95,15 @@ impl Pull {
                 (current.map(|found| found.filter.clone()), group.delivered.clone())
             })
             .unzip();
-        let expression = request
-            .field("subscription")
-            .filter(|_| request.number("sysFlag").is_ok_and(|flags: i32| flags & HAS_SUBSCRIPTION != 0));
-        let filter = match (groups::filter_of(request.field("expressionType"), expression.unwrap_or("*")), expression) {
+        let expression = request.field("subscription").filter(|_| {
+            request
+                .number("sysFlag")
+                .is_ok_and(|flags: i32| flags & HAS_SUBSCRIPTION != 0)
+        });
+        let filter = match (
+            groups::filter_of(request.field("expressionType"), expression.unwrap_or("*")),
+            expression,
+        ) {
             (None, _) => None,
             (given, Some(_)) => given,
             // After a restart the next heartbeat may be half a minute away, and clients check tags themselves too.
@@ -96,7 +112,11 @@ impl Pull {
         let options = GetOptions::default()
             .max_count(request.number::<usize>("maxMsgNums")?.min(MOST_MESSAGES))
             .max_bytes(
-                request.optional("maxMsgBytes")?.filter(|bytes| *bytes > 0).unwrap_or(MOST_BYTES).min(MOST_BYTES),
+                request
+                    .optional("maxMsgBytes")?
+                    .filter(|bytes| *bytes > 0)
+                    .unwrap_or(MOST_BYTES)
+                    .min(MOST_BYTES),
             )
             .tags(filter.ok_or_else(groups::no_sql)?)
             .cached_only(true);
@@ -119,7 +139,10 @@ impl Pull {
             } else if broker.is_stopping() {
                 break;
             }
-            let options = self.options.clone().wait(deadline.saturating_duration_since(Instant::now()));
+            let options = self
+                .options
+                .clone()
+                .wait(deadline.saturating_duration_since(Instant::now()));
             tokio::select! {
                 biased;
                 got = broker.store.get_async(&self.topic, self.queue_id, batch.next_offset(), &options) => batch = got?,
@@ -130,18 +153,27 @@ impl Pull {
             return Ok(self.reply(batch, Body::Cached));
         }
         // One at a time for each connection would slow a replay down, so their memory is counted instead.
-        let charge =
-            broker.in_flight.charge(MOST_BYTES).ok_or_else(|| Refusal::busy("too many bytes are in flight"))?;
+        let charge = broker
+            .in_flight
+            .charge(MOST_BYTES)
+            .ok_or_else(|| Refusal::busy("too many bytes are in flight"))?;
         let from_disk = move |broker: &Broker| {
             let options = self.options.clone().cached_only(false);
-            Ok(self.reply(broker.store.get(&self.topic, self.queue_id, batch.next_offset(), &options)?, Body::Batch))
+            Ok(self.reply(
+                broker
+                    .store
+                    .get(&self.topic, self.queue_id, batch.next_offset(), &options)?,
+                Body::Batch,
+            ))
         };
         blocking(&broker, charge, from_disk).await
     }
 
     /// The reply that sends the consumer to the offset that an admin has chosen.
     fn reset(&self) -> Result<Option<Frame>, Refusal> {
-        let Some(offset) = self.broker.resets.take(&self.group, &self.topic, self.queue_id) else { return Ok(None) };
+        let Some(offset) = self.broker.resets.take(&self.group, &self.topic, self.queue_id) else {
+            return Ok(None);
+        };
         Ok(Some(with_offsets(
             response::OFFSET_MOVED,
             offset,
@@ -162,11 +194,16 @@ impl Pull {
             .chain([&self.broker.counts.delivered])
             .for_each(|meter| meter.add(batch.len()));
         let frame = with_offsets(code, batch.next_offset(), batch.queue_range());
-        Frame { body: body(batch), ..frame }
+        Frame {
+            body: body(batch),
+            ..frame
+        }
     }
 }
 
 fn with_offsets(code: i32, next: u64, held: std::ops::Range<u64>) -> Frame {
-    let frame = Frame::new(code).with("nextBeginOffset", next).with("suggestWhichBrokerId", 0);
+    let frame = Frame::new(code)
+        .with("nextBeginOffset", next)
+        .with("suggestWhichBrokerId", 0);
     frame.with("minOffset", held.start).with("maxOffset", held.end)
 }

@@ -17,14 +17,23 @@ const FIRST_RETRY_LEVEL: i32 = 3;
 
 /// No thread waits for the replicas, or retries could take all of them from the cluster's own work.
 pub fn send_back(context: &Context<'_>, request: &Request<'_>) -> Answered {
-    let (broker, charge, request) = (context.broker, context.room_to_wait(request.size())?, request.to_owned());
-    let started = blocking(broker, broker.client_memory.nothing(), move |broker| start_copy(broker, &request));
+    let (broker, charge, request) = (
+        context.broker,
+        context.room_to_wait(request.size())?,
+        request.to_owned(),
+    );
+    let started = blocking(broker, broker.client_memory.nothing(), move |broker| {
+        start_copy(broker, &request)
+    });
     Ok(Answer::Later(Box::pin(async move {
         let _charge = charge;
         // The consumer moves on as soon as it hears that this has worked.
         match started.await?.await?.status {
             PutStatus::Acknowledged => Ok(Frame::ok()),
-            _ => Err(Refusal::new(response::UNAVAILABLE, "the copy for the retry was not acknowledged in time")),
+            _ => Err(Refusal::new(
+                response::UNAVAILABLE,
+                "the copy for the retry was not acknowledged in time",
+            )),
         }
     })))
 }
@@ -33,24 +42,35 @@ fn start_copy(
     broker: &Broker,
     request: &Request<'_>,
 ) -> Result<impl Future<Output = mqstore::Result<PutReceipt>> + Send + use<>, Refusal> {
-    broker.cluster.require_master().and_then(|()| broker.held.check_room())?;
+    broker
+        .cluster
+        .require_master()
+        .and_then(|()| broker.held.check_room())?;
     let name = request.text("group")?;
     let group = broker.catalog.group(name)?;
     let found = record_at(&broker.store, request.number("offset")?)?;
     let record = found.record();
-    let (level, retries) = (request.optional("delayLevel")?.unwrap_or(0), record.reconsume_times().max(0));
+    let (level, retries) = (
+        request.optional("delayLevel")?.unwrap_or(0),
+        record.reconsume_times().max(0),
+    );
     let is_dead = level < 0 || retries >= most_retries(group.most_retries, request.optional("maxReconsumeTimes")?);
 
-    let topic = if is_dead { names::dead_letter_topic(name) } else { names::retry_topic(name) };
+    let topic = if is_dead {
+        names::dead_letter_topic(name)
+    } else {
+        names::retry_topic(name)
+    };
     let mut envelope = Envelope {
         topic: topic.into(),
         queue_id: 0,
         reconsume_times: retries.saturating_add(1),
         ..Envelope::of(&record)
     };
-    for (name, first) in
-        [("RETRY_TOPIC", record.topic().to_owned()), ("ORIGIN_MESSAGE_ID", record.message_id().to_string())]
-    {
+    for (name, first) in [
+        ("RETRY_TOPIC", record.topic().to_owned()),
+        ("ORIGIN_MESSAGE_ID", record.message_id().to_string()),
+    ] {
         if envelope.get(name).is_none() {
             envelope.set(name, first);
         }
@@ -59,8 +79,15 @@ fn start_copy(
     if is_dead {
         bury(broker, &mut envelope);
     } else {
-        envelope
-            .set(DELAY_LEVEL, if level == 0 { retries.saturating_add(FIRST_RETRY_LEVEL) } else { level }.to_string());
+        envelope.set(
+            DELAY_LEVEL,
+            if level == 0 {
+                retries.saturating_add(FIRST_RETRY_LEVEL)
+            } else {
+                level
+            }
+            .to_string(),
+        );
         held::divert_if_delayed(broker, &mut envelope)?;
     }
     Ok(broker.store.put_async(&envelope.message()))
@@ -69,7 +96,9 @@ fn start_copy(
 /// Turns a message that a client itself sends to a retry topic into a dead letter, if it has had its
 /// retries. A consumer that keeps order has done those in place.
 pub fn gives_up_on(broker: &Broker, envelope: &mut Envelope<'_>, asked_retries: Option<i32>) -> Result<bool, Refusal> {
-    let Some(name) = envelope.topic.strip_prefix(RETRY_PREFIX) else { return Ok(false) };
+    let Some(name) = envelope.topic.strip_prefix(RETRY_PREFIX) else {
+        return Ok(false);
+    };
     let most_retries = most_retries(broker.catalog.group(name)?.most_retries, asked_retries);
     let is_dead = envelope.reconsume_times > most_retries || broker.locks.has_any(name);
     if is_dead {

@@ -23,7 +23,10 @@ pub fn route(context: &Context<'_>, request: &Request<'_>) -> Outcome {
 }
 
 pub fn cluster(context: &Context<'_>, _: &Request<'_>) -> Outcome {
-    let (cluster, name) = (&context.broker.settings.cluster_name, &context.broker.settings.broker_name);
+    let (cluster, name) = (
+        &context.broker.settings.cluster_name,
+        &context.broker.settings.broker_name,
+    );
     Ok(Frame::ok()
         .json(&json!({"brokerAddrTable": {name: broker_data(context)?}, "clusterAddrTable": {cluster: [name]}})))
 }
@@ -33,7 +36,10 @@ pub fn topic_names(context: &Context<'_>, _: &Request<'_>) -> Outcome {
 }
 
 pub fn key_value(_: &Context<'_>, _: &Request<'_>) -> Outcome {
-    Err(Refusal::new(response::NOT_FOUND, "mqstore keeps no key-value configuration"))
+    Err(Refusal::new(
+        response::NOT_FOUND,
+        "mqstore keeps no key-value configuration",
+    ))
 }
 
 /// A route goes with its topic, which tools delete first.

@@ -22,10 +22,14 @@ pub fn parse(header: &[u8]) -> Option<Request<'_>> {
     };
     let mut fields = Cursor(rest.after_i32_len()?);
     for _ in 0..MOST_FIELDS {
-        let Some(name) = fields.after_u16_len().map(String::from_utf8_lossy) else { break };
+        let Some(name) = fields.after_u16_len().map(String::from_utf8_lossy) else {
+            break;
+        };
         // A Java client that signs its requests writes each field twice.
         request.fields.retain(|(other, _)| *other != name);
-        request.fields.push((name, String::from_utf8_lossy(fields.after_i32_len()?)));
+        request
+            .fields
+            .push((name, String::from_utf8_lossy(fields.after_i32_len()?)));
     }
     fields.0.is_empty().then_some(request)
 }
@@ -40,7 +44,11 @@ pub fn write(frame: &Frame, opaque: i32, flag: i32, out: &mut Vec<u8>) {
     out.extend((VERSION.0 as i16).to_be_bytes());
     out.extend([opaque, flag].map(i32::to_be_bytes).as_flattened());
     counted(out, &frame.remark);
-    let fields_len: usize = frame.fields.iter().map(|(name, value)| 6 + name.len() + value.len()).sum();
+    let fields_len: usize = frame
+        .fields
+        .iter()
+        .map(|(name, value)| 6 + name.len() + value.len())
+        .sum();
     out.extend((fields_len as u32).to_be_bytes());
     for (name, value) in &frame.fields {
         out.extend((name.len() as u16).to_be_bytes());

@@ -29,10 +29,27 @@ struct Header<'a> {
 
 pub fn parse(header: &[u8]) -> serde_json::Result<Request<'_>> {
     let header: Header<'_> = serde_json::from_str(str::from_utf8(header).map_err(de::Error::custom)?)?;
-    let Header { code, version, opaque, flag, language, remark, ext_fields } = header;
+    let Header {
+        code,
+        version,
+        opaque,
+        flag,
+        language,
+        remark,
+        ext_fields,
+    } = header;
     let [language, remark] = [language, remark].map(|text| text.map(|text| text.0).unwrap_or_default());
     let fields = ext_fields.map(|fields| fields.0).unwrap_or_default();
-    Ok(Request { code, version, language, remark, fields, opaque, flag, ..Request::default() })
+    Ok(Request {
+        code,
+        version,
+        language,
+        remark,
+        fields,
+        opaque,
+        flag,
+        ..Request::default()
+    })
 }
 
 /// Text, or a number or boolean as text: C++ clients quote neither.
@@ -114,8 +131,17 @@ pub fn write(frame: &Frame, opaque: i32, flag: i32, out: &mut Vec<u8>) {
     fn as_object<S: Serializer>(fields: &&[(&'static str, String)], serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(fields.iter().map(|(name, value)| (name, value)))
     }
-    let Frame { code, remark, fields, .. } = frame;
-    let header =
-        Written { code: *code, language: "OTHER", version: VERSION.0, opaque, flag, remark, ext_fields: fields };
+    let Frame {
+        code, remark, fields, ..
+    } = frame;
+    let header = Written {
+        code: *code,
+        language: "OTHER",
+        version: VERSION.0,
+        opaque,
+        flag,
+        remark,
+        ext_fields: fields,
+    };
     serde_json::to_writer(out, &header).expect("text and numbers are JSON");
 }

@@ -55,9 +55,15 @@ impl Prefix {
             return Err("it sent no header; is it a replica whose haMasterAddress names this port?".to_owned());
         } else if header_end > frame_len.min(PREFIX_LEN + MOST_HEADER_LEN) {
             let header_len = header_end - PREFIX_LEN;
-            return Err(format!("a header of {header_len} bytes is longer than its frame, or than {MOST_HEADER_LEN}"));
+            return Err(format!(
+                "a header of {header_len} bytes is longer than its frame, or than {MOST_HEADER_LEN}"
+            ));
         }
-        Ok(Self { form, header_end, frame_len })
+        Ok(Self {
+            form,
+            header_end,
+            frame_len,
+        })
     }
 }
 
@@ -101,7 +107,11 @@ impl<'a> Request<'a> {
         Request {
             language: own(&self.language),
             remark: own(&self.remark),
-            fields: self.fields.iter().map(|(name, value)| (own(name), own(value))).collect(),
+            fields: self
+                .fields
+                .iter()
+                .map(|(name, value)| (own(name), own(value)))
+                .collect(),
             body: self.body.to_vec().into(),
             ..*self
         }
@@ -119,35 +129,48 @@ impl<'a> Request<'a> {
 
     /// `None` if no reply is wanted.
     pub fn return_address(&self) -> Option<ReturnAddress> {
-        (self.flag & (ONE_WAY_FLAG | RESPONSE_FLAG) == 0)
-            .then_some(ReturnAddress { opaque: self.opaque, form: self.form })
+        (self.flag & (ONE_WAY_FLAG | RESPONSE_FLAG) == 0).then_some(ReturnAddress {
+            opaque: self.opaque,
+            form: self.form,
+        })
     }
 
     pub fn field(&self, name: &str) -> Option<&str> {
-        self.fields.iter().find(|(other, _)| other == name).map(|(_, value)| &**value)
+        self.fields
+            .iter()
+            .find(|(other, _)| other == name)
+            .map(|(_, value)| &**value)
     }
 
     pub fn text(&self, name: &str) -> Result<&str, Refusal> {
-        self.field(name).ok_or_else(|| Refusal::error(format!("the request has no {name}")))
+        self.field(name)
+            .ok_or_else(|| Refusal::error(format!("the request has no {name}")))
     }
 
     pub fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>, Refusal> {
-        let parse = |text: &str| text.parse().map_err(|_| Refusal::error(format!("{name} cannot be {text:.40?}")));
+        let parse = |text: &str| {
+            text.parse()
+                .map_err(|_| Refusal::error(format!("{name} cannot be {text:.40?}")))
+        };
         self.field(name).filter(|text| !text.is_empty()).map(parse).transpose()
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
-        self.optional(name)?.ok_or_else(|| Refusal::error(format!("the request has no {name}")))
+        self.optional(name)?
+            .ok_or_else(|| Refusal::error(format!("the request has no {name}")))
     }
 
     /// C++ clients write `1` for true.
     pub fn is_set(&self, name: &str) -> bool {
-        self.field(name).is_some_and(|text| text == "1" || text.eq_ignore_ascii_case("true"))
+        self.field(name)
+            .is_some_and(|text| text == "1" || text.eq_ignore_ascii_case("true"))
     }
 
     pub fn json<'b, T: Deserialize<'b>>(&'b self) -> Result<T, Refusal> {
         if self.body.len() > MOST_JSON_BODY_LEN {
-            return Err(Refusal::error(format!("the body is over the limit of {MOST_JSON_BODY_LEN} bytes for JSON")));
+            return Err(Refusal::error(format!(
+                "the body is over the limit of {MOST_JSON_BODY_LEN} bytes for JSON"
+            )));
         }
         serde_json::from_slice(&self.body).map_err(|cause| Refusal::error(format!("the body cannot be read: {cause}")))
     }

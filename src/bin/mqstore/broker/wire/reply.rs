@@ -44,7 +44,9 @@ impl Body {
             Self::Batch(batch) | Self::Cached(batch) => (None, Some(batch.records())),
             Self::Hits(hits) => (None, Some(hits.records())),
         };
-        bytes.into_iter().chain(records.into_iter().flatten().map(|record| record.as_bytes()))
+        bytes
+            .into_iter()
+            .chain(records.into_iter().flatten().map(|record| record.as_bytes()))
     }
 
     pub fn len(&self) -> usize {
@@ -54,7 +56,10 @@ impl Body {
 
 impl Frame {
     pub fn new(code: i32) -> Self {
-        Self { code, ..Self::default() }
+        Self {
+            code,
+            ..Self::default()
+        }
     }
 
     pub fn ok() -> Self {
@@ -67,7 +72,10 @@ impl Frame {
     }
 
     pub fn bytes(self, body: impl Into<Vec<u8>>) -> Self {
-        Self { body: Body::Bytes(body.into()), ..self }
+        Self {
+            body: Body::Bytes(body.into()),
+            ..self
+        }
     }
 
     /// Without white space, at which Go's client would stumble.
@@ -105,7 +113,10 @@ impl Frame {
 /// An object whose keys are queues. That is not JSON, but it is what Java's tools read.
 pub fn queue_table<'a>(broker_name: &str, rows: impl IntoIterator<Item = (&'a str, u32, Value)>) -> String {
     let row = |(topic, queue_id, value): (&str, u32, Value)| {
-        format!("{}:{value}", json!({"brokerName": broker_name, "queueId": queue_id, "topic": topic}))
+        format!(
+            "{}:{value}",
+            json!({"brokerName": broker_name, "queueId": queue_id, "topic": topic})
+        )
     };
     format!("{{{}}}", rows.into_iter().map(row).collect::<Vec<_>>().join(","))
 }
@@ -121,7 +132,10 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(code: i32, remark: impl AsRef<str>) -> Self {
-        Self { code, remark: remark.as_ref().chars().take(MOST_REMARK_CHARS).collect() }
+        Self {
+            code,
+            remark: remark.as_ref().chars().take(MOST_REMARK_CHARS).collect(),
+        }
     }
 
     pub fn error(remark: impl AsRef<str>) -> Self {
@@ -157,6 +171,10 @@ impl From<Error> for Refusal {
 
 impl From<Refusal> for Frame {
     fn from(Refusal { code, remark }: Refusal) -> Self {
-        Self { code, remark, ..Self::default() }
+        Self {
+            code,
+            remark,
+            ..Self::default()
+        }
     }
 }

@@ -8,7 +8,14 @@ use crate::commands::offset::consumer_offset_json;
 use crate::commands::recovery_report::damage_json;
 
 pub fn report_json(report: &Report<'_>) -> Value {
-    let Report { store, status, overview, queues, consumer_offsets, .. } = report;
+    let Report {
+        store,
+        status,
+        overview,
+        queues,
+        consumer_offsets,
+        ..
+    } = report;
     let recovery = store.recovery();
     let disk = &overview.disk;
     json!({

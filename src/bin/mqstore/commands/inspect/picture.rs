@@ -89,8 +89,15 @@ pub fn draw(report: &Report<'_>) -> mqstore::Result<Markup> {
 fn draw_colour_legend(report: &Report<'_>, bars: &[Bar]) -> Markup {
     let largest_topics = report.overview.topics.iter().take(TOPIC_COLOURS);
     let mut entries: Vec<(Colour, &str)> = largest_topics.map(|topic| topic.name.as_str()).enumerate().collect();
-    for (colour, name) in [(OTHER_TOPICS, "other topics"), (NO_MESSAGE, "unused or purged"), (DAMAGE, "damaged")] {
-        let occurs = bars.iter().flat_map(|bar| &bar.columns).any(|column| column.colours.contains(&colour));
+    for (colour, name) in [
+        (OTHER_TOPICS, "other topics"),
+        (NO_MESSAGE, "unused or purged"),
+        (DAMAGE, "damaged"),
+    ] {
+        let occurs = bars
+            .iter()
+            .flat_map(|bar| &bar.columns)
+            .any(|column| column.colours.contains(&colour));
         if occurs {
             entries.push((colour, name));
         }
@@ -160,7 +167,11 @@ fn marks(report: &Report<'_>) -> Vec<Mark> {
     let mut add_mark = |letter, name, log_offset: u64| {
         // A running store's checkpoint may have advanced since the log's range was read.
         let log_offset = log_offset.clamp(status.log_start, status.written);
-        marks.push(Mark { letter, name, log_offset });
+        marks.push(Mark {
+            letter,
+            name,
+            log_offset,
+        });
     };
     if let Durable::Offsets { log, queues, index, .. } = report.overview.durable {
         if let Some(index) = index {
@@ -193,11 +204,19 @@ fn sample_bar(report: &Report<'_>, log_range: Range<u64>, capacity: u64) -> mqst
             colours.push(colour_at(report, start + (fraction * filled_len as f64) as u64)?);
         }
         colours.sort_unstable();
-        columns.push(Column { filled: filled_len as f64 / (end - start).max(1) as f64, colours });
+        columns.push(Column {
+            filled: filled_len as f64 / (end - start).max(1) as f64,
+            colours,
+        });
     }
     let first_record = report.store.get_at(log_range.start).ok().flatten();
     let first_store_time = first_record.map(|found| found.record().store_timestamp());
-    Ok(Bar { log_range, capacity, columns, first_store_time })
+    Ok(Bar {
+        log_range,
+        capacity,
+        columns,
+        first_store_time,
+    })
 }
 
 /// The colour for the byte at `log_offset`.

@@ -68,7 +68,9 @@ impl<'a> Report<'a> {
     }
 
     pub fn log_file_count(&self) -> u64 {
-        (self.status.written - self.status.log_start).div_ceil(self.status.log_file_size).max(1)
+        (self.status.written - self.status.log_start)
+            .div_ceil(self.status.log_file_size)
+            .max(1)
     }
 
     pub fn subscription_count(&self) -> usize {
@@ -117,7 +119,11 @@ impl<'a> Report<'a> {
             Shutdown::Running => "in use by another process",
             _ => "not stopped cleanly; this is what recovery would keep",
         };
-        let adoption_remark = if recovery.adopted { " (no current checkpoint of mqstore's)" } else { "" };
+        let adoption_remark = if recovery.adopted {
+            " (no current checkpoint of mqstore's)"
+        } else {
+            ""
+        };
         format!("{state}{adoption_remark}")
     }
 
@@ -129,9 +135,21 @@ impl<'a> Report<'a> {
     }
 
     fn describe_log(&self) -> String {
-        let Status { log_start, written, log_file_size, .. } = self.status;
-        let files = format!("{} of {}", counted(self.log_file_count(), "file"), HumanBytes(log_file_size));
-        format!("{} in {files}, offsets {log_start} to {written}", HumanBytes(written - log_start))
+        let Status {
+            log_start,
+            written,
+            log_file_size,
+            ..
+        } = self.status;
+        let files = format!(
+            "{} of {}",
+            counted(self.log_file_count(), "file"),
+            HumanBytes(log_file_size)
+        );
+        format!(
+            "{} in {files}, offsets {log_start} to {written}",
+            HumanBytes(written - log_start)
+        )
     }
 
     fn describe_index(&self) -> String {
@@ -139,7 +157,11 @@ impl<'a> Report<'a> {
         let keys = counted(self.status.index_keys, "key");
         let files = counted(self.status.index_files as u64, "file");
         let is_behind = matches!(recovery.shutdown, Shutdown::Crashed | Shutdown::Running) || recovery.index_rebuilt;
-        let remark = if is_behind { "; newer keys are taken from the log" } else { "" };
+        let remark = if is_behind {
+            "; newer keys are taken from the log"
+        } else {
+            ""
+        };
         format!("{keys} in {files}{remark}")
     }
 
@@ -163,11 +185,19 @@ impl<'a> Report<'a> {
             }
             _ => {}
         }
-        let marks = if marks.is_empty() { "no marks".to_owned() } else { marks.join(", ") };
+        let marks = if marks.is_empty() {
+            "no marks".to_owned()
+        } else {
+            marks.join(", ")
+        };
         // After another writer's clean shutdown everything is on disk, whatever its checkpoint says.
         let recovery = self.store.recovery();
         let is_all_on_disk = recovery.shutdown == Shutdown::Clean && recovery.adopted;
-        if is_all_on_disk { format!("all of it; the checkpoint has {marks}") } else { marks }
+        if is_all_on_disk {
+            format!("all of it; the checkpoint has {marks}")
+        } else {
+            marks
+        }
     }
 
     fn describe_mark(&self, name: &str, log_offset: u64) -> String {
@@ -179,14 +209,27 @@ impl<'a> Report<'a> {
 
     fn describe_space(&self) -> String {
         let disk = &self.overview.disk;
-        let sizes = [("log", disk.log), ("queues", disk.queues), ("index", disk.index), ("compacted", disk.compacted)];
+        let sizes = [
+            ("log", disk.log),
+            ("queues", disk.queues),
+            ("index", disk.index),
+            ("compacted", disk.compacted),
+        ];
         let parts: Vec<_> = sizes
             .iter()
             .filter(|(_, bytes)| *bytes > 0)
             .map(|(name, bytes)| format!("{name} {}", HumanBytes(*bytes)))
             .collect();
-        let breakdown = if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) };
-        format!("{}{breakdown}; {} free", HumanBytes(disk.total()), HumanBytes(disk.filesystem_free))
+        let breakdown = if parts.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", parts.join(", "))
+        };
+        format!(
+            "{}{breakdown}; {} free",
+            HumanBytes(disk.total()),
+            HumanBytes(disk.filesystem_free)
+        )
     }
 
     /// Says how long the disk will last at the log's recent rate of growth.
@@ -197,12 +240,22 @@ impl<'a> Report<'a> {
         if bytes_per_s == 0.0 {
             return "nothing has been written in the last hour".to_owned();
         }
-        let when = if self.store.recovery().shutdown == Shutdown::Running { "the last hour's" } else { "its last" };
-        let rate = format!("at {when} rate of {} an hour", HumanBytes((bytes_per_s * 3600.0) as u64));
+        let when = if self.store.recovery().shutdown == Shutdown::Running {
+            "the last hour's"
+        } else {
+            "its last"
+        };
+        let rate = format!(
+            "at {when} rate of {} an hour",
+            HumanBytes((bytes_per_s * 3600.0) as u64)
+        );
         if let Some(period) = self.overview.full_in {
             format!("{rate}, the disk is full in {}", time::rough(period))
         } else if let Some(period) = self.overview.retention {
-            format!("{rate}, the disk lasts if messages expire after {}", time::format_age(period))
+            format!(
+                "{rate}, the disk lasts if messages expire after {}",
+                time::format_age(period)
+            )
         } else {
             format!("{rate}, the disk lasts")
         }
@@ -215,7 +268,13 @@ impl<'a> Report<'a> {
             let approximately = if topic.is_exact { "" } else { "~" };
             let size = format!("{approximately}{}", HumanBytes(topic.bytes));
             let share = format!("{:.1}%", topic.bytes as f64 * 100.0 / total_bytes.max(1) as f64);
-            [topic.name.clone(), format_count(topic.queues), format_count(topic.messages), size, share]
+            [
+                topic.name.clone(),
+                format_count(topic.queues),
+                format_count(topic.messages),
+                size,
+                share,
+            ]
         };
         self.overview.topics.iter().take(max_rows).map(to_row).collect()
     }
@@ -243,14 +302,25 @@ impl<'a> Report<'a> {
     pub fn lag_rows(&self, max_rows: usize) -> Vec<[String; 4]> {
         let to_row = |subscription: &Subscription| {
             let ConsumerOffset { group, topic, .. } = &subscription.offsets[0];
-            let oldest_unread = self.oldest_unread_time(subscription).map_or("-".to_owned(), time::format);
-            [group.clone(), topic.clone(), format_count(subscription.total_lag), oldest_unread]
+            let oldest_unread = self
+                .oldest_unread_time(subscription)
+                .map_or("-".to_owned(), time::format);
+            [
+                group.clone(),
+                topic.clone(),
+                format_count(subscription.total_lag),
+                oldest_unread,
+            ]
         };
         self.subscriptions.iter().take(max_rows).map(to_row).collect()
     }
 
     fn oldest_unread_time(&self, subscription: &Subscription) -> Option<i64> {
-        let lagging = subscription.offsets.iter().take(MAX_QUEUES_PROBED).filter(|entry| entry.lag > 0);
+        let lagging = subscription
+            .offsets
+            .iter()
+            .take(MAX_QUEUES_PROBED)
+            .filter(|entry| entry.lag > 0);
         lagging.filter_map(|entry| self.next_unread_time(entry)).min()
     }
 
@@ -259,7 +329,10 @@ impl<'a> Report<'a> {
     fn next_unread_time(&self, entry: &ConsumerOffset) -> Option<i64> {
         let queue_start = self.store.queue_range(&entry.topic, entry.queue_id).ok()?.start;
         let options = GetOptions::default().max_count(1);
-        let batch = self.store.get(&entry.topic, entry.queue_id, entry.offset.max(queue_start), &options).ok()?;
+        let batch = self
+            .store
+            .get(&entry.topic, entry.queue_id, entry.offset.max(queue_start), &options)
+            .ok()?;
         batch.iter().next().map(|record| record.store_timestamp())
     }
 }

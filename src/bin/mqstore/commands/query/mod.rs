@@ -67,7 +67,10 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     if result.log_offsets.is_empty() {
         warn_of_no_hits(&store, args);
     } else if result.has_more {
-        log::warn!("more messages match; these are the newest {}. Raise --max, or narrow the time", args.max);
+        log::warn!(
+            "more messages match; these are the newest {}. Raise --max, or narrow the time",
+            args.max
+        );
     }
     let damage_found = result.has_damage || !store.recovery().damage.is_empty();
     Ok(super::failure_if(damage_found || out.decompression_failed()))
@@ -79,8 +82,13 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
 fn print_hits(store: &Store, result: &SearchResult, out: &mut Output) -> Result<usize> {
     let consumer_offsets = store.consumer_offsets().unwrap_or_default();
     // Expired hits are left out beforehand, since a scan would log a warning for each.
-    let unexpired_hits =
-        || result.log_offsets.iter().copied().filter(|&log_offset| log_offset >= store.status().log_start);
+    let unexpired_hits = || {
+        result
+            .log_offsets
+            .iter()
+            .copied()
+            .filter(|&log_offset| log_offset >= store.status().log_start)
+    };
 
     let mut topic_width = 0;
     for log_offset in unexpired_hits() {
@@ -116,7 +124,11 @@ fn warn_of_no_hits(store: &Store, args: &Args) {
     {
         log::warn!("the store has no topic {topic:?}; `mqstore inspect` lists the topics");
     }
-    let advice = if args.contains.is_none() { "; --contains reads the whole log, and needs no index" } else { "" };
+    let advice = if args.contains.is_none() {
+        "; --contains reads the whole log, and needs no index"
+    } else {
+        ""
+    };
     log::warn!("no message was found{advice}");
 }
 
@@ -133,7 +145,11 @@ struct HitStatus<'a> {
 impl<'a> HitStatus<'a> {
     fn new(store: &Store, record: &Record<'_>, consumer_offsets: &'a [ConsumerOffset]) -> Self {
         let in_torn_tail = record.log_offset() >= store.recovery().log_end;
-        let mut status = Self { consumed_by: Vec::new(), not_consumed_by: Vec::new(), in_torn_tail };
+        let mut status = Self {
+            consumed_by: Vec::new(),
+            not_consumed_by: Vec::new(),
+            in_torn_tail,
+        };
         if !super::is_queued(record) {
             return status;
         }

@@ -42,7 +42,10 @@ pub fn search(store: &Store, args: &Args) -> Result<SearchResult> {
         && let Some(found) = store.get_by_id(&id)?
         && args.includes_topic(found.record().topic())
     {
-        return Ok(SearchResult { log_offsets: [id.log_offset].into(), ..SearchResult::default() });
+        return Ok(SearchResult {
+            log_offsets: [id.log_offset].into(),
+            ..SearchResult::default()
+        });
     }
     let key = args.key.as_deref().or(args.id.as_deref()).unwrap_or_default().trim();
     match query_index(store, key, args) {
@@ -98,7 +101,10 @@ fn topics_to_query(store: &Store, args: &Args) -> mqstore::Result<BTreeSet<Strin
 fn scan_for_text(store: &Store, text: &str, args: &Args) -> Result<SearchResult> {
     let finder = memchr::memmem::Finder::new(text);
     scan_log(store, args, |record| {
-        if record.properties().any(|(name, value)| value.contains(text) && name != "__CRC32#") {
+        if record
+            .properties()
+            .any(|(name, value)| value.contains(text) && name != "__CRC32#")
+        {
             return Ok(true);
         }
         match record.decompressed_body(args.decompress.max_decompressed) {
@@ -122,7 +128,11 @@ struct Unsearched {
 fn scan_log(store: &Store, args: &Args, is_hit: impl Fn(&Record<'_>) -> mqstore::Result<bool>) -> Result<SearchResult> {
     let status = store.status();
     let time_range = args.begin.unwrap_or(i64::MIN)..=args.end.unwrap_or(i64::MAX);
-    let end = store.recovery().torn_tail.as_ref().map_or(status.written, |torn_tail| torn_tail.log_range.end);
+    let end = store
+        .recovery()
+        .torn_tail
+        .as_ref()
+        .map_or(status.written, |torn_tail| torn_tail.log_range.end);
     let mut scan = store.scan(status.log_start);
     let mut result = SearchResult::default();
     let mut unsearched: Option<Unsearched> = None;
@@ -171,12 +181,21 @@ fn scan_log(store: &Store, args: &Args, is_hit: impl Fn(&Record<'_>) -> mqstore:
             Err(error) => match &mut unsearched {
                 Some(unsearched) => unsearched.count += 1,
                 None => {
-                    unsearched = Some(Unsearched { count: 1, first_log_offset: record.log_offset(), first_error: error });
+                    unsearched = Some(Unsearched {
+                        count: 1,
+                        first_log_offset: record.log_offset(),
+                        first_error: error,
+                    });
                 }
             },
         }
     }
-    if let Some(Unsearched { count, first_log_offset, first_error }) = unsearched {
+    if let Some(Unsearched {
+        count,
+        first_log_offset,
+        first_error,
+    }) = unsearched
+    {
         result.has_damage = true;
         log::warn!(
             "{count} compressed bodies were not searched, the first at log offset {first_log_offset}: {first_error}"

@@ -11,7 +11,7 @@ use crate::format::offset_name;
 /// Everything from some offset on, which must go before new records are written: a stale record
 /// that stayed could come back after a later crash.
 #[derive(Clone)]
-pub(crate) struct Cut {
+pub(crate) struct Truncation {
     pub from: u64,
     /// Where the bytes that are not zero lie.
     pub spans: Vec<Range<u64>>,
@@ -20,12 +20,20 @@ pub(crate) struct Cut {
     later_files: Vec<u64>,
 }
 
-impl Cut {
+impl Truncation {
     /// Finds what lies beyond `from`, where `bases` lists the log's files in order.
     pub fn survey(files: &LogFiles, from: u64, bases: &[u64]) -> Result<Self> {
         let spans = files.nonzero_spans(from..u64::MAX)?;
-        let saved_to = files.layout.saved_dir().join(format!("{}-cut-{}", offset_name(from), files.disk.now_ms()));
-        Ok(Self { from, spans, saved_to, later_files: bases.iter().copied().filter(|&base| base > from).collect() })
+        let saved_to = files
+            .layout()
+            .saved_dir()
+            .join(format!("{}-cut-{}", offset_name(from), files.disk().now_ms()));
+        Ok(Self {
+            from,
+            spans,
+            saved_to,
+            later_files: bases.iter().copied().filter(|&base| base > from).collect(),
+        })
     }
 
     /// The end of the last byte that is not zero.
@@ -38,12 +46,12 @@ impl Cut {
         files.save(&self.spans, self.from, &self.saved_to)?;
         // Newest first and one at a time, so that no crash leaves a gap in the chain.
         for &base in self.later_files.iter().rev() {
-            files.disk.remove_durably(&files.path(base))?;
+            files.disk().remove_durably(&files.path(base))?;
         }
         let base = files.base_of(self.from);
         if let Some(file) = files.open(base, Access::Write)? {
             // The cache may show zeros where the disk does not, so even an empty tail is erased.
-            let tail = self.from - base..files.file_len.min(file.len()?).max(self.from - base);
+            let tail = self.from - base..files.file_len().min(file.len()?).max(self.from - base);
             file.zero(tail.clone())?;
             file.sync_range(tail)?;
         }
@@ -58,9 +66,9 @@ impl LogFiles {
         self.release();
         let base = self.base_of(offset);
         match self.open(base, Access::Read)? {
-            Some(file) if file.may_have_readers()? => self.disk.replace_with(file.path(), |copy| {
-                copy.reserve(self.file_len)?;
-                file.copy_to(0..self.file_len.min(log_end - base), copy, 0)
+            Some(file) if file.may_have_readers()? => self.disk().replace_with(file.path(), |copy| {
+                copy.reserve(self.file_len())?;
+                file.copy_to(0..self.file_len().min(log_end - base), copy, 0)
             }),
             _ => Ok(()),
         }
@@ -69,9 +77,15 @@ impl LogFiles {
     /// Stretches of log, none across files, that together hold every nonzero byte in `range`.
     pub fn nonzero_spans(&self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
         let mut spans = Vec::new();
-        for base in self.bases()?.into_iter().filter(|base| (self.base_of(range.start)..range.end).contains(base)) {
-            let Some(file) = self.open(base, Access::Read)? else { continue };
-            let found = file.nonzero_spans(range.start.max(base) - base..self.file_len.min(range.end - base))?;
+        for base in self
+            .bases()?
+            .into_iter()
+            .filter(|base| (self.base_of(range.start)..range.end).contains(base))
+        {
+            let Some(file) = self.open(base, Access::Read)? else {
+                continue;
+            };
+            let found = file.nonzero_spans(range.start.max(base) - base..self.file_len().min(range.end - base))?;
             spans.extend(found.into_iter().map(|span| base + span.start..base + span.end));
         }
         Ok(spans)
@@ -83,8 +97,8 @@ impl LogFiles {
             return Ok(());
         }
         let copy = || {
-            self.disk.create_dir_durably(&self.layout.saved_dir())?;
-            let saved = self.disk.open(path, Access::Create)?;
+            self.disk().create_dir_durably(&self.layout().saved_dir())?;
+            let saved = self.disk().open(path, Access::Create)?;
             for span in spans {
                 let base = self.base_of(span.start);
                 if let Some(file) = self.open(base, Access::Read)? {
@@ -92,8 +106,8 @@ impl LogFiles {
                 }
             }
             saved.sync()?;
-            self.disk.sync_dir(&self.layout.saved_dir())
+            self.disk().sync_dir(&self.layout().saved_dir())
         };
-        copy().or_else(|error| self.disk.remove(path).and(Err(error)))
+        copy().or_else(|error| self.disk().remove(path).and(Err(error)))
     }
 }

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::format::record::HEAD_LEN;
 
 /// Half of the pool. Puts fill one half while the other is being committed.
-pub(super) struct Stage {
+pub(super) struct PoolBuffer {
     buffer: Buffer,
     usual_capacity: usize,
     len: usize,
@@ -16,7 +16,7 @@ pub(super) struct Stage {
     end: u64,
 }
 
-impl Stage {
+impl PoolBuffer {
     pub fn half_of(pool_size: u64) -> Result<Self> {
         let usual_capacity = (pool_size / 2) as usize;
         Ok(Self {
@@ -79,7 +79,10 @@ impl Stage {
     /// The staged bytes with their log offsets. No run crosses from one file into the next.
     pub fn runs(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let ends = self.runs.iter().skip(1).map(|run| run.1).chain([self.len]);
-        self.runs.iter().zip(ends).map(|(&(offset, start), end)| (offset, &self.buffer[start..end]))
+        self.runs
+            .iter()
+            .zip(ends)
+            .map(|(&(offset, start), end)| (offset, &self.buffer[start..end]))
     }
 
     pub fn clear(&mut self) {
