@@ -40,7 +40,12 @@ pub(crate) struct CheckpointFiles {
 impl CheckpointFiles {
     /// Creates both files if they are missing, and reserves their blocks, so that they can be written on a full disk.
     pub fn prepare(disk: &Disk, layout: &Layout) -> Result<Self> {
-        disk.open(&layout.checkpoint(), Access::Create)?.reserve(FILE_LEN)?;
+        let file = disk.open(&layout.checkpoint(), Access::Create)?;
+        file.reserve(FILE_LEN)?;
+        // After a kill or a failed sync, the newer checkpoint slot may be only in the page cache. It must be on disk
+        // before the older one is overwritten, or a power cut could tear both.
+        file.copy_to(0..FILE_LEN, &file, 0)?;
+        file.sync()?;
         disk.open(&layout.java_checkpoint(), Access::Create)?
             .reserve(JAVA_LEN as u64)?;
         disk.sync_dir(layout.root())?;

@@ -185,6 +185,29 @@ fn cuts_at_random_in_long_runs_and_again_after_recovery() {
     tally.assert_faults_happened();
 }
 
+/// The last checkpoint of the first process is never synced, and the next process's first one is cut.
+#[test]
+fn a_cut_in_recovery_never_tears_both_checkpoint_slots() {
+    for seed in 0..60 {
+        let (dir, config) = (scratch(), untimed(tiny()));
+        let simulator = Simulator::new(dir.path(), seed, Ledger::default());
+        let session = Session::open(&simulator, dir.path(), &config).unwrap();
+        session.produce(3, || ());
+        let is_checkpoint_sync =
+            |call: &mqstore::seam::Call<'_>| call.op.is_sync() && call.path.ends_with("mqstore.checkpoint");
+        simulator.state().failure = Some(Box::new(move |call| is_checkpoint_sync(call).then_some(libc::EIO)));
+        assert!(session.store.checkpoint().is_err());
+        session.kill();
+        simulator.state().failure = None;
+        simulator.state().cut_chance = 1.0;
+        Session::open(&simulator, dir.path(), &config).unwrap().kill();
+        for image in std::mem::take(&mut simulator.state().images) {
+            let store = Store::open_read_only(image.dir.path().join("store"), config.clone()).unwrap();
+            assert!(!store.recovery().adopted, "seed {seed}");
+        }
+    }
+}
+
 /// With this many files, the checkpoint syncs the whole filesystem and not each of them.
 #[test]
 fn a_checkpoint_of_many_queues_survives() {
