@@ -18,13 +18,14 @@ pub(crate) struct Timer {
 
 #[derive(Default)]
 struct State {
-    /// Targets are microseconds since the epoch.
+    /// The waiters' targets are their deadlines, in microseconds since `Timer::epoch`.
     waiters: Waiters,
-    /// When the thread will next wake by itself.
+    /// When the thread will next wake by itself, in the same unit.
     asleep_until: u64,
-    stopped: bool,
+    is_stopped: bool,
 }
 
+/// A future's place among the waiters, which it leaves when it is dropped.
 struct Entry<'a> {
     timer: &'a Timer,
     ticket: Option<Ticket>,
@@ -73,14 +74,15 @@ impl Timer {
         .await
     }
 
+    /// The `timer` thread: wakes each future at its deadline, until [`Timer::stop`].
     pub fn run(&self) {
-        const LONGEST_SLEEP_US: u64 = 3_600_000_000;
+        const MAX_SLEEP_US: u64 = 3_600_000_000;
         let mut state = self.state.lock();
-        while !state.stopped {
+        while !state.is_stopped {
             let now = self.micros(Instant::now());
             let due: Vec<Waker> = state.waiters.take_due(now).collect();
             if due.is_empty() {
-                state.asleep_until = state.waiters.lowest().min(now + LONGEST_SLEEP_US);
+                state.asleep_until = state.waiters.lowest().min(now + MAX_SLEEP_US);
                 let period = Duration::from_micros(state.asleep_until - now);
                 self.changed.wait_for(&mut state, period);
             } else {
@@ -90,7 +92,7 @@ impl Timer {
     }
 
     pub fn stop(&self) {
-        self.state.lock().stopped = true;
+        self.state.lock().is_stopped = true;
         self.changed.notify_one();
     }
 

@@ -10,7 +10,7 @@ pub(crate) struct Ticket {
     serial: u64,
 }
 
-/// Sorted by target. Waiters mostly join at the back and leave from the front, without allocating.
+/// Wakers, sorted by target. They mostly join at the back and leave from the front, which allocates nothing.
 #[derive(Default)]
 pub(crate) struct Waiters {
     list: VecDeque<(Ticket, Waker)>,
@@ -32,9 +32,11 @@ impl Waiters {
         );
     }
 
+    /// Removes the entry that `ticket` names, if it is still there.
     pub fn leave(&mut self, ticket: Option<Ticket>) {
-        if let Some(at) = ticket.and_then(|ticket| self.list.binary_search_by_key(&ticket, |entry| entry.0).ok()) {
-            self.list.remove(at);
+        let Some(ticket) = ticket else { return };
+        if let Ok(index) = self.list.binary_search_by_key(&ticket, |(ticket, _)| *ticket) {
+            self.list.remove(index);
         }
     }
 
