@@ -26,6 +26,14 @@ pub(crate) struct KeptFiles {
     pub(super) slots: Option<Slots>,
 }
 
+/// How much is left of the index files that a checkpoint describes.
+pub(crate) enum CheckpointedFiles {
+    /// Every file is as the checkpoint describes it.
+    Complete(KeptFiles),
+    /// Some file is missing or damaged, and these files are the part that is intact.
+    Partial(KeptFiles),
+}
+
 /// Lists the index files in `dir`, oldest first.
 pub(crate) fn list(disk: &Disk, dir: &Path) -> Result<Vec<ListedIndexFile>> {
     let mut listed = Vec::new();
@@ -93,15 +101,13 @@ fn crc_of(files: &[(u64, Header)]) -> u32 {
 }
 
 /// Chooses the files to keep by the `state` that our checkpoint records.
-///
-/// The flag is true if the files are all that `state` describes. If it is false, they are the part that is intact.
 pub(crate) fn keep_checkpointed_files(
     dir: &IndexDir,
     listed: &[ListedIndexFile],
     state: &IndexState,
-) -> Result<(KeptFiles, bool)> {
+) -> Result<CheckpointedFiles> {
     if state.last_name == 0 {
-        return Ok((KeptFiles::default(), true));
+        return Ok(CheckpointedFiles::Complete(KeptFiles::default()));
     }
     let has_right_len = |file: &ListedIndexFile| file.len == dir.geometry.file_len();
 
@@ -114,14 +120,14 @@ pub(crate) fn keep_checkpointed_files(
         slots: None,
     };
     if crc_of(&kept.files) != state.full_files_crc {
-        return Ok((KeptFiles::default(), false));
+        return Ok(CheckpointedFiles::Partial(KeptFiles::default()));
     }
 
     let Some(newest) = listed
         .iter()
         .find(|file| has_right_len(file) && file.name == state.last_name)
     else {
-        return Ok((kept, false));
+        return Ok(CheckpointedFiles::Partial(kept));
     };
     let header = state.last_header;
     let is_newest_intact = if dir.is_full(&header) {
@@ -131,10 +137,11 @@ pub(crate) fn keep_checkpointed_files(
         kept.slots = slots.filter(|slots| slots.used_count() == header.used_slots);
         kept.slots.is_some()
     };
-    if is_newest_intact {
-        kept.files.push((newest.name, header));
+    if !is_newest_intact {
+        return Ok(CheckpointedFiles::Partial(kept));
     }
-    Ok((kept, is_newest_intact))
+    kept.files.push((newest.name, header));
+    Ok(CheckpointedFiles::Complete(kept))
 }
 
 /// Chooses the files to keep when a store is adopted: the oldest files, up to the first that looks damaged or whose

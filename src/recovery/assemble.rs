@@ -1,10 +1,11 @@
-//! Putting a store's parts together as a plan has them. This writes nothing.
+//! Building a store's components as a plan describes them. Nothing here writes to a file.
 
 use std::sync::Arc;
 
-use super::StoreState;
-use super::plan::{Intent, Plan};
+use super::intent::Intent;
+use super::plan::{IndexPlan, Plan};
 use super::report::RecoveryReport;
+use super::state::StoreState;
 use crate::ack_policy::AckPolicy;
 use crate::backlog::Backlog;
 use crate::commit_log::CommitLog;
@@ -22,40 +23,52 @@ use crate::metadata::Metadata;
 use crate::positions::StartPositions;
 use crate::queue_view::QueueView;
 
-/// Another writer's unsynced pages fit in memory, so no more than this is written again after its crash.
-const MAX_FOREIGN_REWRITE: u64 = 4 << 30;
+/// At most this much of an adopted log is written again. The pages that another writer left unsynced fit in memory,
+/// so anything older is on disk.
+const MAX_ADOPTED_REWRITE_BYTES: u64 = 4 << 30;
 
 /// A recovered store whose threads have yet to be started.
 pub(crate) struct Opened {
     pub state: StoreState,
+    /// The builder that replays the log during the open, and that the dispatcher then takes over.
     pub builder: Builder,
     pub report: RecoveryReport,
-    /// For a read-only store: what its index lacks.
+    /// In a read-only store, the replay that adds the keys that the index files lack. The open does not run it.
     pub index_replay: Option<Replay>,
     pub index_enabled: bool,
-    /// The queues were known to cover the log up to here.
+    /// Before the replay, the queues were known to cover the log up to this log offset.
     pub queue_mark: u64,
-    /// What is wrong with the queues' files, if they cannot be used.
+    /// Why the queues' files could not be used, if they could not.
     pub queue_rebuild_reason: Option<String>,
-    /// As the open found them.
+    /// The log offset at which the log started when the store was opened.
     pub log_start: u64,
+    /// The token of the checkpoint that the open went on from.
     pub token: [u8; 4],
+    /// The last record of the checkpoint that the open went on from.
     pub last_record: Option<RecordId>,
 }
 
+impl Opened {
+    /// Whether the replay has found a gap in a queue, and began after the log's start. A replay of the whole log may
+    /// then fill the gap.
+    pub(super) fn has_fillable_gap(&self) -> bool {
+        self.builder.saw_gap() && self.queue_mark > self.log_start
+    }
+}
+
+/// Builds the components, and a builder that has yet to replay the log into them.
 pub(super) fn assemble(
     config: &Config,
     layout: &Layout,
     plan: Plan,
     policy: AckPolicy,
     intent: Intent,
-) -> Result<(Opened, Checkpoint, bool)> {
+) -> Result<Opened> {
     let Plan {
         files,
         queue_files,
         start,
         rows,
-        table_is_current,
         index,
         checked_from,
         last_store_time,
@@ -64,115 +77,131 @@ pub(super) fn assemble(
         removals,
         ..
     } = plan;
-    let (compacted, read_only) = (
-        Compacted::new(&config.disk, layout.compacted_dir()),
-        intent.is_read_only(),
-    );
+    let is_read_only = intent.is_read_only();
+
+    let compacted = Compacted::new(&config.disk, layout.compacted_dir());
     report.damage.extend(compacted.load()?);
-    if let Some(damage) = report.damage.first().filter(|_| !read_only) {
+    if !is_read_only && let Some(damage) = report.damage.first() {
         return Err(damage.clone().into());
     }
     removals.lower_to(report.log_end);
     let metadata = Metadata::load(&config.disk, layout, &mut report.notes);
-    let end = report.log_end;
-    let index_from = if index.is_ok() { start.index.mark } else { u64::MAX };
-    let mut replay = Replay {
-        queues_from: start.queue_mark,
-        index_from,
-        unchecked_to: checked_from,
-        tolerate_damage: read_only,
-    };
-    if read_only && !report.damage.is_empty() {
-        replay.unchecked_to = end;
-    }
-    let index_replay = read_only.then_some(Replay {
-        queues_from: u64::MAX,
-        ..replay
-    });
-    if read_only {
-        replay.index_from = u64::MAX;
-    }
-    let flushed = match intent {
-        Intent::Backup => end,
-        _ if report.adopted => start.log_mark.max(end.saturating_sub(MAX_FOREIGN_REWRITE)),
-        _ => start.log_mark,
-    };
+
+    let Replays { at_open, index_replay } = Replays::choose(&start, &index, checked_from, &report, intent);
     let positions = StartPositions {
-        log_end: end,
-        flushed,
-        dispatched: replay.queues_from.min(replay.index_from),
+        log_end: report.log_end,
+        flushed: flushed_position(&start, &report, intent),
+        dispatched: at_open.queues_from.min(at_open.index_from),
     };
-    let log = Arc::new(CommitLog::new(
-        config,
-        files.clone(),
-        policy,
-        positions,
-        last_store_time,
-    )?);
+    let log = CommitLog::new(config, files.clone(), policy, positions, last_store_time)?;
     let queues = Arc::new(Queues::new(queue_files, &rows, start.untrimmed));
     let index = match index {
-        Ok((dir, kept)) => IndexHandle::Open(Arc::new(Index::new(dir, kept, start.index.mark))),
-        Err(error) => IndexHandle::Unavailable(error),
+        IndexPlan::Usable { dir, kept } => IndexHandle::Open(Arc::new(Index::new(dir, kept, start.index.mark))),
+        IndexPlan::Unavailable(error) => IndexHandle::Unavailable(error),
     };
     let compacted = Arc::new(compacted);
     let removals = Arc::new(removals);
     let metadata = Arc::new(metadata);
+
+    let queue_view = QueueView::new(
+        files.clone(),
+        queues.clone(),
+        compacted.clone(),
+        removals.clone(),
+        start.log_start,
+    );
+    let compacted_topics = CompactedTopics::new(metadata.clone(), compacted.clone(), removals.clone(), files);
+    let backlog = Backlog::new(queues.clone(), index.clone(), config.max_backlog_size, log.health());
+    let has_hooks = !config.hooks.0.is_empty();
+    let holds = LogHolds::new(config.keep_from, start.hook_mark, has_hooks);
     let state = StoreState {
         config: Arc::new(config.clone()),
-        queue_view: Arc::new(QueueView::new(
-            files.clone(),
-            queues.clone(),
-            compacted.clone(),
-            removals.clone(),
-            start.log_start,
-        )),
-        compacted_topics: Arc::new(CompactedTopics::new(
-            metadata.clone(),
-            compacted.clone(),
-            removals.clone(),
-            files,
-        )),
-        backlog: Arc::new(Backlog::new(
-            queues.clone(),
-            index.clone(),
-            config.max_backlog_size,
-            log.health(),
-        )),
-        holds: Arc::new(LogHolds::new(
-            config.keep_from,
-            start.hook_mark,
-            !config.hooks.0.is_empty(),
-        )),
-        log,
+        log: Arc::new(log),
         queues,
         index,
         compacted,
         removals,
         metadata,
+        queue_view: Arc::new(queue_view),
+        compacted_topics: Arc::new(compacted_topics),
+        backlog: Arc::new(backlog),
+        holds: Arc::new(holds),
     };
-    let builder = state.builder(replay);
-    let Checkpoint {
-        index_enabled,
-        queue_mark,
-        log_start,
-        token,
-        last_record,
-        ..
-    } = start;
-    Ok((
-        Opened {
-            builder,
-            state,
-            report,
-            index_replay,
-            index_enabled,
-            queue_mark,
-            queue_rebuild_reason,
-            log_start,
-            token,
-            last_record,
-        },
-        start,
-        table_is_current,
-    ))
+    let builder = state.builder(at_open);
+    Ok(Opened {
+        state,
+        builder,
+        report,
+        index_replay,
+        index_enabled: start.index_enabled,
+        queue_mark: start.queue_mark,
+        queue_rebuild_reason,
+        log_start: start.log_start,
+        token: start.token,
+        last_record: start.last_record,
+    })
+}
+
+/// The passes over the log that bring queues and index up to its end.
+struct Replays {
+    /// The pass that the open runs. In a read-only store it fills only the queues.
+    at_open: Replay,
+    /// The pass that fills a read-only store's index when a query needs it.
+    index_replay: Option<Replay>,
+}
+
+impl Replays {
+    fn choose(
+        start: &Checkpoint,
+        index: &IndexPlan,
+        checked_from: u64,
+        report: &RecoveryReport,
+        intent: Intent,
+    ) -> Self {
+        let is_read_only = intent.is_read_only();
+        let index_from = match index {
+            IndexPlan::Usable { .. } => start.index.mark,
+            IndexPlan::Unavailable(_) => u64::MAX,
+        };
+        // To step over the damage that the plan has found, a replay must check those records' checksums again.
+        let unchecked_to = if is_read_only && !report.damage.is_empty() {
+            report.log_end
+        } else {
+            checked_from
+        };
+        let whole = Replay {
+            queues_from: start.queue_mark,
+            index_from,
+            unchecked_to,
+            tolerate_damage: is_read_only,
+        };
+        if !is_read_only {
+            return Self {
+                at_open: whole,
+                index_replay: None,
+            };
+        }
+        Self {
+            at_open: Replay {
+                index_from: u64::MAX,
+                ..whole
+            },
+            index_replay: Some(Replay {
+                queues_from: u64::MAX,
+                ..whole
+            }),
+        }
+    }
+}
+
+/// The log offset up to which the log counts as on disk. The first flush writes everything beyond it again.
+fn flushed_position(start: &Checkpoint, report: &RecoveryReport, intent: Intent) -> u64 {
+    if intent == Intent::Backup {
+        report.log_end
+    } else if report.adopted {
+        let rewrite_from = report.log_end.saturating_sub(MAX_ADOPTED_REWRITE_BYTES);
+        start.log_mark.max(rewrite_from)
+    } else {
+        start.log_mark
+    }
 }

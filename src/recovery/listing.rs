@@ -1,35 +1,68 @@
-//! Finding the log's files.
+//! Listing the log's files, including those that are left only in the staging directory.
 
-use super::plan::Intent;
 use super::report::RecoveryReport;
-use super::sizes;
-use crate::commit_log::{Limits, LogFiles};
-use crate::config::Config;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::parse_offset_name;
+use crate::format::record::HEAD_LEN;
 use crate::layout::Layout;
 
-/// The log's files, and the base and length of each. `ours` is `stored`, unless Java has run since.
-pub(super) fn log_files(
-    config: &Config,
+/// A log file as it is on disk.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ListedLogFile {
+    /// The log offset at which the file starts, which is also its name.
+    pub base: u64,
+    pub len: u64,
+}
+
+pub(super) struct Listing {
+    /// The log's files, oldest first.
+    pub files: Vec<ListedLogFile>,
+    /// The bases of those files whose only name is in the staging directory.
+    pub rescued: Vec<u64>,
+}
+
+/// Lists the log's files. `checkpoint` is our checkpoint, unless RocketMQ has started since it was written.
+pub(super) fn list_log_files(
+    disk: &Disk,
     layout: &Layout,
-    stored: Option<&Checkpoint>,
-    ours: Option<&Checkpoint>,
-    intent: Intent,
+    checkpoint: Option<&Checkpoint>,
     report: &mut RecoveryReport,
-) -> Result<(LogFiles, Vec<(u64, u64)>)> {
-    let disk = &config.disk;
-    let mut listed = Vec::new();
+) -> Result<Listing> {
+    let mut listing = Listing {
+        files: list_log_dirs(disk, layout, checkpoint, report)?,
+        rescued: Vec::new(),
+    };
+    if let Some(pair) = listing.files.windows(2).find(|pair| pair[0].base == pair[1].base) {
+        let reason = format!("log file {:020} is in two of its directories", pair[0].base);
+        return Err(Error::invalid_setting("storePathCommitLog", reason));
+    }
+    if let Some(checkpoint) = checkpoint {
+        listing.rescue_staged_files(disk, layout, checkpoint.log_start, report)?;
+    }
+    Ok(listing)
+}
+
+/// The unexpired files in the log's directories, oldest first. Anything else that is there gets a note in `report`.
+fn list_log_dirs(
+    disk: &Disk,
+    layout: &Layout,
+    checkpoint: Option<&Checkpoint>,
+    report: &mut RecoveryReport,
+) -> Result<Vec<ListedLogFile>> {
+    let is_aligned = |base: &u64| checkpoint.is_none_or(|checkpoint| base.is_multiple_of(checkpoint.log_file_len));
+    let has_expired = |base: u64| checkpoint.is_some_and(|checkpoint| base < checkpoint.log_start);
+    let mut files = Vec::new();
     for dir in layout.log_dirs() {
         for name in disk.list(dir)? {
             let path = dir.join(&name);
-            let is_on_grid = |base: &u64| ours.is_none_or(|ours| base.is_multiple_of(ours.log_file_len));
-            match (parse_offset_name(&name).filter(is_on_grid), disk.file_len(&path)?) {
-                // Retention has given it up, and will delete it.
-                (Some(base), _) if ours.is_some_and(|ours| base < ours.log_start) => {}
-                (Some(base), Some(len)) => listed.push((base, len)),
+            let base = parse_offset_name(&name).filter(is_aligned);
+            let len = disk.file_len(&path)?;
+            match (base, len) {
+                // Retention will delete an expired file.
+                (Some(base), _) if has_expired(base) => {}
+                (Some(base), Some(len)) => files.push(ListedLogFile { base, len }),
                 _ if is_unfinished_copy(&name) => {}
                 _ => report.notes.push(format!(
                     "{} is no log file, and keeps RocketMQ from opening the store",
@@ -38,64 +71,52 @@ pub(super) fn log_files(
             }
         }
     }
-    listed.sort_unstable();
-    if let Some(pair) = listed.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        let reason = format!("log file {:020} is in two of its directories", pair[0].0);
-        return Err(Error::invalid_setting("storePathCommitLog", reason));
-    }
-    let mut rescued = Vec::new();
-    if let Some(ours) = ours {
-        for name in disk.list(&layout.staging_dir())? {
-            let path = layout.staging_dir().join(&name);
-            let base = parse_offset_name(&name)
-                .filter(|&base| base >= ours.log_start && listed.iter().all(|file| file.0 != base));
-            if let (Some(base), Some(len)) = (base, disk.file_len(&path)?)
-                && disk.read_prefix(&path, 8)?.iter().any(|&byte| byte != 0)
-                // A running store may have begun it since the log was listed.
-                && !layout.has_log_file(disk, base)
-            {
-                report.notes.push(format!(
-                    "log file {name} had been removed, and is put back from {}",
-                    path.display()
-                ));
-                listed.push((base, len));
-                rescued.push(base);
-            }
-        }
-        listed.sort_unstable();
-    }
-    let file_len = sizes::log_file_len(config, layout, stored, &listed)?;
-    Limits::of(config).check_possible(file_len)?;
-    if file_len > i32::MAX as u64 {
-        report.notes.push(format!(
-            "log files of {file_len} bytes work here, but Java's RocketMQ cannot open files of 2 GiB or more"
-        ));
-    }
-    if let Some(&(base, len)) = listed.iter().find(|(base, _)| base % file_len != 0) {
-        let reason =
-            format!("log file {base:020} has {len} bytes, and its name is no multiple of the file size {file_len}");
-        return Err(Error::invalid_setting("mappedFileSizeCommitLog", reason));
-    }
-    let log_start = listed
-        .first()
-        .map(|file| file.0)
-        .or(ours.map(|ours| ours.log_start))
-        .unwrap_or(0);
-    Ok((
-        LogFiles::new(
-            config,
-            layout.clone(),
-            file_len,
-            log_start,
-            rescued,
-            !intent.is_read_only(),
-        ),
-        listed,
-    ))
+    files.sort_unstable();
+    Ok(files)
 }
 
-/// What a crash leaves of [`LogFiles::detach_readers`].
+impl Listing {
+    /// Adds the files that have records, but have lost their name in the log's directories.
+    ///
+    /// RocketMQ, started on a running store, unlinks the empty next log file before it fails on the lock. The store
+    /// goes on to write to that file, which still has its hard link in the staging directory.
+    fn rescue_staged_files(
+        &mut self,
+        disk: &Disk,
+        layout: &Layout,
+        log_start: u64,
+        report: &mut RecoveryReport,
+    ) -> Result<()> {
+        let staging_dir = layout.staging_dir();
+        for name in disk.list(&staging_dir)? {
+            let path = staging_dir.join(&name);
+            let Some(len) = disk.file_len(&path)? else { continue };
+            let Some(base) = parse_offset_name(&name) else { continue };
+            let is_listed = self.files.iter().any(|file| file.base == base);
+            if base < log_start || is_listed {
+                continue;
+            }
+            let first_head = disk.read_prefix(&path, HEAD_LEN as u64)?;
+            let is_unwritten = first_head.iter().all(|&byte| byte == 0);
+            // A running store may have begun the file since the log's directories were listed.
+            if is_unwritten || layout.has_log_file(disk, base) {
+                continue;
+            }
+            report.notes.push(format!(
+                "log file {name} had been removed, and is put back from {}",
+                path.display()
+            ));
+            self.files.push(ListedLogFile { base, len });
+            self.rescued.push(base);
+        }
+        self.files.sort_unstable();
+        Ok(())
+    }
+}
+
+/// Whether `name` is the temporary copy of a log file, which a crash in
+/// [`LogFiles::detach_readers`](crate::commit_log::LogFiles::detach_readers) leaves behind.
 pub(super) fn is_unfinished_copy(name: &str) -> bool {
     name.split_once('.')
-        .is_some_and(|(stem, rest)| rest == Disk::TEMP_EXTENSION && parse_offset_name(stem).is_some())
+        .is_some_and(|(stem, extension)| extension == Disk::TEMP_EXTENSION && parse_offset_name(stem).is_some())
 }

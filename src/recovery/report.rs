@@ -1,4 +1,4 @@
-//! What a start found and did.
+//! The report of what an open found and did.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -6,22 +6,22 @@ use std::time::Duration;
 
 use crate::error::Damage;
 
-/// How the store was left by whoever had it last.
+/// How the store was left by its last writer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Shutdown {
     /// There was no store.
     #[default]
     New,
-    /// It was closed.
+    /// The store was closed cleanly.
     Clean,
-    /// It was killed, lost its power, or had failed.
+    /// The last writer was killed, lost its power, or had failed.
     Crashed,
-    /// It has not been left: another process is writing it. Only a read-only open sees this.
+    /// Another process is still writing the store. Only a read-only open sees this.
     Running,
 }
 
-/// What opening a store did; for a read-only open, what a writable one would do.
+/// What opening a store did. For a read-only open, the report says what a writable open would do.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct RecoveryReport {
@@ -29,7 +29,7 @@ pub struct RecoveryReport {
     pub shutdown: Shutdown,
     /// The last writer was not mqstore, or its checkpoint could not be trusted.
     pub adopted: bool,
-    /// The end of the log.
+    /// The log offset at which the log ends.
     pub log_end: u64,
     /// How many bytes of log lay beyond the checkpoint, and were checked.
     pub checked_bytes: u64,
@@ -49,18 +49,32 @@ pub struct RecoveryReport {
     pub elapsed: Duration,
 }
 
-/// Bytes beyond the last whole record, which were never durable. A writable open saves them, and takes them off the log.
+impl RecoveryReport {
+    /// Notes that the queues must be rebuilt, and why.
+    pub(super) fn note_queue_rebuild(&mut self, reason: &str) {
+        let note = format!("the queues must be built again from the log: {reason}");
+        self.notes.push(note);
+    }
+}
+
+/// Bytes beyond the last whole record, which were never durable. A writable open saves them, and truncates the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TornTail {
-    /// Their log offsets.
+    /// The log offsets of the torn bytes.
     pub log_range: Range<u64>,
-    /// The file that they are saved to. Calls that change nothing only name it.
+    /// The file that the torn bytes are saved to. A call that changes nothing names the file, but does not create it.
     pub saved_to: PathBuf,
 }
 
-/// Sorts `damage`, and lists each place once.
+/// Sorts `damage` by log offset, with damage outside the log last, and keeps one item for each place.
 pub(crate) fn in_log_order(damage: &mut Vec<Damage>) {
     damage.sort_by_key(|damage| damage.log_offset.unwrap_or(u64::MAX));
-    damage.dedup_by(|next, kept| next.log_offset == kept.log_offset && (!next.is_outside_log() || next == kept));
+    damage.dedup_by(|next, kept| {
+        if next.is_outside_log() {
+            next == kept
+        } else {
+            next.log_offset == kept.log_offset
+        }
+    });
 }

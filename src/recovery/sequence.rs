@@ -1,62 +1,64 @@
-//! Noticing damage in the header of a record that has no whole-record checksum.
+//! Noticing a damaged queue offset in a record that has no whole-record checksum.
 //!
-//! Java's own checksum covers only the body. A flipped queue offset would pass for a topic that
-//! was created again, and a rebuild would then drop every earlier message of its queue.
+//! RocketMQ's own checksum covers only the body. A flipped bit in a queue offset would look like a topic that was
+//! created again, and a rebuild would then drop every earlier message of that queue.
 
 use crate::commit_log::{Check, Cursor, LogFiles, Step};
 use crate::error::{Damage, Result};
 use crate::format::record::Record;
 use crate::queue_map::QueueMap;
 
-/// The offset that each queue's next record should have.
+/// Checks that each queue's records have consecutive queue offsets.
 #[derive(Default)]
-pub(crate) struct Sequence(QueueMap<u64>);
+pub(crate) struct Sequence {
+    /// The queue offset that each queue's next record should have.
+    next_offsets: QueueMap<u64>,
+}
 
 impl Sequence {
-    /// After a hole, anything may follow.
+    /// Forgets every queue's next offset. After a hole in the log, any queue offset may follow.
     pub fn forget(&mut self) {
         *self = Self::default();
     }
 
-    /// Takes the log's records in order, and says which one breaks its queue's sequence.
+    /// Returns the damage if `record` breaks its queue's sequence. The caller passes the log's records in order.
     #[inline]
     pub fn check(&mut self, files: &LogFiles, record: &Record<'_>) -> Result<Option<Damage>> {
         if files.requires_crc(record.log_offset()) || !record.transaction().is_queued() {
             return Ok(None);
         }
-        let (topic, queue_id, offset) = (record.topic_bytes(), record.queue_id(), record.queue_offset());
-        let next = match self.0.get_mut(topic, queue_id) {
+        let topic = record.topic_bytes();
+        let queue_id = record.queue_id();
+        let queue_offset = record.queue_offset();
+        let next = match self.next_offsets.get_mut(topic, queue_id) {
             Some(next) => next,
-            None => self.0.get_or_insert_with(topic, queue_id, || offset),
+            None => self.next_offsets.get_or_insert_with(topic, queue_id, || queue_offset),
         };
-        let expected = std::mem::replace(next, offset + 1);
-        if offset == expected || record.has_record_crc() {
+        let expected = std::mem::replace(next, queue_offset + 1);
+        if queue_offset == expected || record.has_record_crc() {
             return Ok(None);
         }
-        // A queue that really starts afresh goes on from there, and one that does not goes on as before.
-        let is_damaged = match successor(files, record)? {
-            Some(successor) => successor != offset + 1 && (expected..=expected + 1).contains(&successor),
-            None => offset != 0,
+        // If the queue really starts afresh here, its next record goes on from this one. If this record is damaged,
+        // the next one goes on with the old sequence. Without a next record, only a restart at 0 is believed.
+        let is_damaged = match next_offset_in_log(files, record)? {
+            Some(following) => following != queue_offset + 1 && (expected..=expected + 1).contains(&following),
+            None => queue_offset != 0,
         };
-        if is_damaged {
-            self.forget();
+        if !is_damaged {
+            return Ok(None);
         }
-        Ok(is_damaged.then(|| {
-            files.damage(
-                record.log_offset(),
-                format!("its queue offset is {offset}, where {expected} is due"),
-            )
-        }))
+        self.forget();
+        let reason = format!("its queue offset is {queue_offset}, where {expected} is due");
+        Ok(Some(files.damage(record.log_offset(), reason)))
     }
 }
 
-/// The queue offset of the next record of the same queue.
-fn successor(files: &LogFiles, record: &Record<'_>) -> Result<Option<u64>> {
+/// The queue offset of the next record in the log that belongs to the same queue as `record`.
+fn next_offset_in_log(files: &LogFiles, record: &Record<'_>) -> Result<Option<u64>> {
     let mut cursor = Cursor::at(record.end());
     while let Step::Record(later) = cursor.next(files, u64::MAX, Check::Frame)? {
-        if (later.topic_bytes(), later.queue_id()) == (record.topic_bytes(), record.queue_id())
-            && later.transaction().is_queued()
-        {
+        let is_same_queue = later.topic_bytes() == record.topic_bytes() && later.queue_id() == record.queue_id();
+        if is_same_queue && later.transaction().is_queued() {
             return Ok(Some(later.queue_offset()));
         }
     }

@@ -1,4 +1,4 @@
-//! What an open recovers: one of each kind of file, and the views across them.
+//! The components that an open recovers: one for each kind of file, and the views that combine them.
 
 use std::sync::Arc;
 
@@ -18,8 +18,10 @@ use crate::queue_view::QueueView;
 use crate::read::LazyIndex;
 use crate::removals::Removals;
 
-/// Only recovery, the wiring in `store/`, and the tools that examine a whole store see this.
-/// Each component is handed just the handles that it uses.
+/// The handles of all of an open store's components.
+///
+/// Only recovery, the wiring in `store/`, and the tools that examine a whole store see this type. Every other
+/// component is given just the handles that it uses.
 pub(crate) struct StoreState {
     pub(super) config: Arc<Config>,
     pub(super) log: Arc<CommitLog>,
@@ -83,7 +85,7 @@ impl StoreState {
         &self.holds
     }
 
-    /// A builder that goes on as `replay` says.
+    /// Makes a builder that dispatches the log into this store's queues and index, from where `replay` says.
     pub(super) fn builder(&self, replay: Replay) -> Builder {
         Builder::new(
             &self.config,
@@ -95,12 +97,13 @@ impl StoreState {
         )
     }
 
-    /// The index for queries. `replay` is what a read-only store's index lacks.
+    /// Makes the index that queries use. In a read-only store, `replay` adds the keys that the index files lack.
     pub fn lazy_index(&self, replay: Option<Replay>) -> LazyIndex {
-        LazyIndex::new(self.index.clone(), replay.map(|replay| self.builder(replay)))
+        let builder = replay.map(|replay| self.builder(replay));
+        LazyIndex::new(self.index.clone(), builder)
     }
 
-    /// Durably writes the removals, once the log is flushed as far as they reach.
+    /// Durably writes the removals, after flushing the log up to the highest log offset that they name.
     pub(super) fn save_removals(&self) -> Result<()> {
         self.removals.save(|end| self.log.flush_to(end))
     }

@@ -1,73 +1,89 @@
-//! Finding the end of the log, and telling a torn tail, which is cut, from damage, which is not.
+//! Finding the end of the log, and telling a torn tail, which is truncated, from damage, which is not.
+//!
+//! A bad record below the checkpoint's log mark is damage. A bad record beyond the mark is the start of a torn tail,
+//! unless a good record further on proves that the bad one had been on disk.
 
 use std::ops::Range;
 use std::thread;
 
-use super::Sequence;
+use super::listing::ListedLogFile;
+use super::sequence::Sequence;
 use crate::commit_log::{Check, Cursor, LogFiles, Step, Truncation};
+use crate::disk::Access;
 use crate::error::{Damage, Result};
 use crate::format::record::Flaw;
 use crate::progress::ProgressReporter;
 
-const FILES_AT_ONCE: usize = 4;
+/// How many log files are checked at once, each by a thread of its own.
+const PARALLEL_FILES: usize = 4;
 
 /// What can show that a bad record beyond the checkpoint had nevertheless been on disk.
 #[derive(Clone, Copy)]
 pub(super) enum Evidence {
     None,
-    /// Sync mode never wrote more than this many bytes, or into a later file, without a sync.
+    /// The writer was in sync mode, and never wrote more than this many bytes, or into a later file, without a sync.
     SyncGroups(u64),
-    /// Java had flushed the records stored before this time.
+    /// RocketMQ had flushed the records that were stored before this time.
     FlushedBefore(i64),
 }
 
+/// What may lie beyond the log's last record.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Expect {
-    /// We closed the store, so nothing lies beyond the end.
+pub(super) enum BeyondEnd {
+    /// mqstore closed the store cleanly, and so left nothing there.
     Zeros,
+    /// A crash or another program may have left a torn tail.
     Anything,
     /// Another process is writing there right now.
-    Writer,
+    RunningWriter,
 }
 
+/// The result of a [`scan`].
 pub(super) struct Tail {
+    /// The log offset at which the log ends.
     pub end: u64,
+    /// The store time of the last good record that the scan saw.
     pub last_store_time: Option<i64>,
-    pub cut: Option<Truncation>,
+    /// What must be erased beyond `end` before new records are written.
+    pub truncation: Option<Truncation>,
     pub damage: Vec<Damage>,
 }
 
-/// Checks every record from the start of `known` on. The log is known to reach its end.
+/// Checks every record from `durable.start` to the end of the log, which is known to be on disk up to `durable.end`.
 pub(super) fn scan(
     files: &LogFiles,
     bases: &[u64],
-    known: Range<u64>,
+    durable: Range<u64>,
     evidence: Evidence,
-    expect: Expect,
-    meter: &mut ProgressReporter<'_>,
+    beyond_end: BeyondEnd,
+    progress: &mut ProgressReporter<'_>,
 ) -> Result<Tail> {
-    let Range {
-        start: from,
-        end: durable,
-    } = known;
-    meter.begin("checking", known);
+    let from = durable.start;
+    progress.begin("checking", durable.clone());
     let mut tail = Tail {
         end: from,
         last_store_time: None,
-        cut: None,
+        truncation: None,
         damage: Vec::new(),
     };
-    // Without whole-record checksums the records must be seen in order.
-    if files.requires_crc(from) && expect == Expect::Anything && bases.last().is_some_and(|&last| last > from) {
-        (tail.end, tail.last_store_time) = good_start(files, bases, from);
+    let has_file_after = |log_offset| bases.last().is_some_and(|&last| last > log_offset);
+    // Records without a whole-record checksum cannot be checked in parallel, since `Sequence` must see them in order.
+    if files.requires_crc(from) && beyond_end == BeyondEnd::Anything && has_file_after(from) {
+        let good = check_in_parallel(files, bases, from);
+        tail.end = good.end;
+        tail.last_store_time = good.last_store_time;
     }
-    let (mut cursor, mut sequence) = (Cursor::at(tail.end), Sequence::default());
+
+    let mut cursor = Cursor::at(tail.end);
+    let mut sequence = Sequence::default();
     loop {
-        meter.reach(cursor.position());
+        progress.reach(cursor.position());
         let flaw = match cursor.next(files, u64::MAX, Check::Checksums)? {
             Step::Record(record) => {
                 tail.last_store_time = Some(record.store_timestamp());
-                tail.damage.extend(sequence.check(files, &record)?);
+                if let Some(damage) = sequence.check(files, &record)? {
+                    tail.damage.push(damage);
+                }
                 continue;
             }
             Step::Invalid(flaw) => flaw,
@@ -75,112 +91,162 @@ pub(super) fn scan(
         };
         tail.end = cursor.position();
         sequence.forget();
-        if tail.end < durable {
+        if tail.end < durable.end {
             tail.damage.push(files.damage(tail.end, flaw));
-            cursor.skip_damage(files, durable)?;
+            cursor.skip_damage(files, durable.end)?;
             continue;
         }
-        let is_untouched =
-            matches!(flaw, Flaw::Zeros | Flaw::Missing) && bases.last().is_none_or(|&last| last <= tail.end);
-        if expect == Expect::Writer || expect == Expect::Zeros && is_untouched {
+
+        let is_plain_end = match beyond_end {
+            BeyondEnd::RunningWriter => true,
+            BeyondEnd::Zeros => matches!(flaw, Flaw::Zeros | Flaw::Missing) && !has_file_after(tail.end),
+            BeyondEnd::Anything => false,
+        };
+        if is_plain_end {
             return Ok(tail);
         }
-        let cut = Truncation::survey(files, tail.end, bases)?;
-        let Some(next) = proof_of_damage(files, &cut, evidence, bases)? else {
-            return Ok(Tail { cut: Some(cut), ..tail });
+        let truncation = Truncation::survey(files, tail.end, bases)?;
+        let Some(next_good) = proof_of_damage(files, &truncation, evidence, bases)? else {
+            tail.truncation = Some(truncation);
+            return Ok(tail);
         };
         tail.damage.push(files.damage(tail.end, flaw));
-        cursor = Cursor::at(next);
+        cursor = Cursor::at(next_good);
     }
 }
 
-/// How far the records from `from` on are all good, and the last one's store time. Each file
-/// starts with a record, so a few are checked at once. Whatever stops this, the caller meets again.
-fn good_start(files: &LogFiles, bases: &[u64], from: u64) -> (u64, Option<i64>) {
-    let check_file = |start: u64| {
-        let (mut cursor, mut last_time) = (Cursor::at(start), None);
-        while let Ok(Step::Record(record)) =
-            cursor.next(files, files.base_of(start) + files.file_len(), Check::Checksums)
-        {
-            last_time = Some(record.store_timestamp());
-        }
-        (cursor.position(), last_time)
-    };
+/// A run of consecutive good records.
+struct GoodRun {
+    /// The log offset at which the run ends.
+    end: u64,
+    /// The store time of the run's last record, unless the run is empty.
+    last_store_time: Option<i64>,
+}
+
+/// Finds the run of good records that starts at the log offset `from`. Every log file starts with a record, so several
+/// files can be checked at once.
+///
+/// This reports no fault. The caller's scan goes on from the run's end, and meets again whatever ended the run.
+fn check_in_parallel(files: &LogFiles, bases: &[u64], from: u64) -> GoodRun {
     let starts: Vec<u64> = bases
         .iter()
         .filter(|&&base| base + files.file_len() > from)
         .map(|&base| base.max(from))
         .collect();
-    let mut good = (from, None);
-    for starts in starts.chunks(FILES_AT_ONCE) {
-        let checked: Vec<_> = thread::scope(|scope| {
-            let spawn = |&start| {
-                thread::Builder::new()
-                    .spawn_scoped(scope, move || check_file(start))
-                    .ok()
-            };
-            let threads: Vec<_> = starts.iter().map(spawn).collect();
-            threads.into_iter().map(|thread| thread?.join().ok()).collect()
-        });
-        for (&start, checked) in starts.iter().zip(checked) {
-            let Some((end, last_time)) = checked.filter(|_| start == good.0) else {
-                return good;
-            };
-            good = (end, last_time.or(good.1));
+    let mut run = GoodRun {
+        end: from,
+        last_store_time: None,
+    };
+    for batch in starts.chunks(PARALLEL_FILES) {
+        let file_runs = check_files_on_threads(files, batch);
+        for (&start, file_run) in batch.iter().zip(file_runs) {
+            let Some(file_run) = file_run else { return run };
+            // A file counts only if the good records before it lead right up to it.
+            if start != run.end {
+                return run;
+            }
+            run.end = file_run.end;
+            run.last_store_time = file_run.last_store_time.or(run.last_store_time);
         }
     }
-    good
+    run
 }
 
-/// The next good record after the cut's start, if it shows that what lies before it is damage.
-fn proof_of_damage(files: &LogFiles, cut: &Truncation, evidence: Evidence, bases: &[u64]) -> Result<Option<u64>> {
-    let Some(next) = files.next_good_record(cut.from + 1, cut.end())? else {
+/// Runs [`check_file`] for each of `starts` on a thread of its own. A thread that cannot be started, or that panics,
+/// gives `None`.
+fn check_files_on_threads(files: &LogFiles, starts: &[u64]) -> Vec<Option<GoodRun>> {
+    thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for &start in starts {
+            let spawned = thread::Builder::new().spawn_scoped(scope, move || check_file(files, start));
+            threads.push(spawned.ok());
+        }
+        threads.into_iter().map(|thread| thread?.join().ok()).collect()
+    })
+}
+
+/// Finds the run of good records from the log offset `start` to at most the end of its file.
+fn check_file(files: &LogFiles, start: u64) -> GoodRun {
+    let file_end = files.base_of(start) + files.file_len();
+    let mut cursor = Cursor::at(start);
+    let mut last_store_time = None;
+    while let Ok(Step::Record(record)) = cursor.next(files, file_end, Check::Checksums) {
+        last_store_time = Some(record.store_timestamp());
+    }
+    GoodRun {
+        end: cursor.position(),
+        last_store_time,
+    }
+}
+
+/// The log offset of the first good record that `truncation` would erase, if the bad bytes before that record are
+/// proved to be damage. Returns `None` if they may be a torn tail.
+fn proof_of_damage(
+    files: &LogFiles,
+    truncation: &Truncation,
+    evidence: Evidence,
+    bases: &[u64],
+) -> Result<Option<u64>> {
+    let Some(next_good) = files.next_good_record(truncation.from + 1, truncation.end())? else {
         return Ok(None);
     };
-    // A file is durable at its full length before anything is written to it or a later one.
-    let base = files.base_of(cut.from);
-    if !bases.contains(&base)
-        || files
-            .open(base, crate::disk::Access::Read)?
-            .map(|file| file.len())
-            .transpose()?
-            != Some(files.file_len())
-    {
-        return Ok(Some(next));
+    // A file is durable at its full length before anything is written to it or to a later file. No crash therefore
+    // explains a missing or short file that has a good record after it.
+    let base = files.base_of(truncation.from);
+    if !bases.contains(&base) || !has_full_len(files, base)? {
+        return Ok(Some(next_good));
     }
-    let is_proof = match evidence {
+    let is_proved = match evidence {
         Evidence::None => false,
-        Evidence::FlushedBefore(time) => {
-            files.with_record(next, u64::MAX, |record| record.store_timestamp() < time)? == Ok(true)
+        Evidence::FlushedBefore(flushed_until) => {
+            let store_time = files.with_record(next_good, u64::MAX, |record| record.store_timestamp())?;
+            store_time.is_ok_and(|time| time < flushed_until)
         }
-        Evidence::SyncGroups(cap) => files
-            .next_good_record((next + cap).min(base + files.file_len()), cut.end())?
-            .is_some(),
+        Evidence::SyncGroups(max_group_len) => {
+            // A record from here on was written only after the bad one's sync group had been synced.
+            let later_groups_start = (next_good + max_group_len).min(base + files.file_len());
+            files.next_good_record(later_groups_start, truncation.end())?.is_some()
+        }
     };
-    Ok(is_proof.then_some(next))
+    Ok(is_proved.then_some(next_good))
 }
 
-/// Damage that shows in the list of files alone. `listed` has each file's base and length.
-pub(super) fn check_chain(files: &LogFiles, listed: &[(u64, u64)], end: u64, was_clean: bool) -> Vec<Damage> {
-    let mut damage = Vec::new();
-    let mut expected = files.start();
-    // A running store may have made a file during the listing.
+fn has_full_len(files: &LogFiles, base: u64) -> Result<bool> {
+    match files.open(base, Access::Read)? {
+        Some(file) => Ok(file.len()? == files.file_len()),
+        None => Ok(false),
+    }
+}
+
+/// Finds the damage that shows in the list of files alone: a file that is missing, or has the wrong length.
+/// `was_clean` says whether the store was closed cleanly.
+pub(super) fn check_file_list(
+    files: &LogFiles,
+    listed: &[ListedLogFile],
+    log_end: u64,
+    was_clean: bool,
+) -> Vec<Damage> {
+    let full_len = files.file_len();
+    // A running store may have been creating a file during the listing, so each suspect gets a second look.
     let is_whole_now = |base| {
-        files
-            .disk()
-            .file_len(&files.path(base))
-            .is_ok_and(|len| len == Some(files.file_len()))
+        let len = files.disk().file_len(&files.path(base));
+        len.is_ok_and(|len| len == Some(full_len))
     };
-    for &(base, len) in listed {
-        if base > expected && expected < end && !is_whole_now(expected) {
-            damage.push(files.damage(expected, "the file is missing"));
+    let mut damage = Vec::new();
+    let mut expected_base = files.start();
+    for &ListedLogFile { base, len } in listed {
+        let follows_gap = base > expected_base && expected_base < log_end;
+        if follows_gap && !is_whole_now(expected_base) {
+            damage.push(files.damage(expected_base, "the file is missing"));
         }
-        expected = base + files.file_len();
-        // A file may lack its length where a crash interrupted its creation, or where all that it lost is zeros.
-        let is_harmless = len < files.file_len() && (base >= end || was_clean && (base + len >= end));
-        if len != files.file_len() && !is_harmless && !is_whole_now(base) {
-            let reason = format!("the file has {len} bytes, and the others have {}", files.file_len());
-            damage.push(files.damage(base + len.min(files.file_len() - 1), reason));
+        expected_base = base + full_len;
+
+        // A short file is harmless if a crash interrupted its creation, or if all that it has lost is zeros.
+        let is_unused = base >= log_end;
+        let is_harmless = len < full_len && (is_unused || (was_clean && base + len >= log_end));
+        if len != full_len && !is_harmless && !is_whole_now(base) {
+            let reason = format!("the file has {len} bytes, and the others have {full_len}");
+            damage.push(files.damage(base + len.min(full_len - 1), reason));
         }
     }
     damage
