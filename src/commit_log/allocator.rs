@@ -1,109 +1,50 @@
-//! Preparing log files before the writer needs them, so that a roll never waits for the disk.
+//! The allocator, which prepares log files before the writer needs them, so that a roll never waits for the disk.
 //!
-//! A file is made in the staging directory and linked into the log shortly before its turn. The
-//! staging name stays while the file is written: Java, started on a live store, unlinks a file
-//! that it finds empty before it fails on the lock, and the second name lets us put it back.
+//! A file is first *staged*: created in the staging directory. Shortly before its turn it is hard-linked into the log.
+//! The staging name stays while the file is being written. RocketMQ, if it is started on a live store, unlinks a log
+//! file that it finds empty before it fails on the lock, and the staging name lets the allocator put that file back.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::path::Path;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use super::{CommitLog, Limits, Truncation};
+use super::writable_files::WritableFile;
+use super::{CommitLog, Limits, LogFiles, Truncation};
 use crate::disk::{Access, File, WriteMap};
 use crate::error::{Error, Result};
 use crate::health::Health;
-use crate::last_error::{Change, LastError};
+use crate::last_error::Change;
 use crate::metrics::Event;
-use crate::wait::{Mark, after};
+use crate::wait::after;
 
+/// How long the allocator pauses before it tries a full disk again.
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
+/// How often an idle allocator checks that no other process has unlinked a writable file.
 const LINK_CHECK_PERIOD: Duration = Duration::from_secs(1);
 
-/// A durable log file with all its blocks reserved.
-pub(crate) struct WritableFile {
-    pub base: u64,
-    pub file: File,
-    pub map: WriteMap,
-}
-
-/// The files that are being written or are about to be.
-pub(super) struct WritableFiles {
-    /// Log files exist, durably and with their blocks reserved, up to here.
-    pub(super) prepared: Arc<Mark>,
-    files: Mutex<VecDeque<Arc<WritableFile>>>,
-    /// Why the last attempt at a file failed, while the disk is full.
-    disk_full_error: LastError,
-    /// A disk limit is exceeded as it is, so even the prepared files take no puts.
-    over_limit: AtomicBool,
-    /// A put is waiting for the prepared mark to reach this.
-    demand: AtomicU64,
-}
-
-impl WritableFiles {
-    pub fn new(health: &Health) -> Self {
-        Self {
-            prepared: health.new_mark(0),
-            files: Mutex::default(),
-            disk_full_error: LastError::default(),
-            over_limit: false.into(),
-            demand: 0.into(),
-        }
-    }
-
-    pub fn file(&self, base: u64) -> Option<Arc<WritableFile>> {
-        self.files.lock().iter().find(|file| file.base == base).cloned()
-    }
-
-    pub fn disk_full_error(&self) -> Option<Error> {
-        self.disk_full_error.get()
-    }
-
-    #[inline]
-    pub fn is_over_limit(&self) -> bool {
-        self.over_limit.load(SeqCst)
-    }
-
-    pub fn release_below(&self, start: u64) {
-        let expired: Vec<_> = {
-            let mut files = self.files.lock();
-            let count = files.partition_point(|file| file.base < start);
-            files.drain(..count).collect()
-        };
-        drop(expired);
-    }
-
-    pub(super) fn release(&self) {
-        self.files.lock().clear();
-    }
-
-    /// Waits until files are prepared up to `end`.
-    pub fn wait_for(&self, log: &CommitLog, end: u64) -> Result<()> {
-        self.demand.fetch_max(end, SeqCst);
-        log.positions.written().interrupt();
-        if log
-            .writable_files
-            .prepared
-            .wait(end, None, || log.health.is_halted() || self.disk_full_error().is_some())
-        {
-            return Ok(());
-        }
-        log.health.check_not_halted()?;
-        self.disk_full_error().map_or(Ok(()), Err)
-    }
-}
-
 pub(crate) struct Allocator {
-    /// The base of the next file to prepare.
-    next: u64,
+    /// The log offset at which the next file to prepare starts.
+    next_base: u64,
+    /// The next file, from when it is staged until it is linked into the log.
     staged: Option<File>,
     limits: Limits,
-    /// False where a link cannot lead from staging to the log, and files are made in place.
+    /// Whether a hard link can lead from the staging directory to the log. If not, files are created in place.
     can_stage: bool,
-    /// A cut that could not be saved for lack of room. No put may come before it.
+    /// A truncation whose bytes could not be saved because the disk was full. No put may come before it is applied.
     pending_truncation: Option<Truncation>,
+}
+
+/// What one round of the allocator's work has found out about the disk.
+pub(crate) enum DiskState {
+    HasRoom,
+    /// The disk is full or at a limit.
+    Full,
+}
+
+/// The written positions at which the next file is staged and linked: a quarter and half of the way through the file
+/// before it. A store that is nearly empty thus takes only one file's space.
+struct Thresholds {
+    stage_at: u64,
+    link_at: u64,
 }
 
 impl Allocator {
@@ -115,7 +56,7 @@ impl Allocator {
             can_stage &= files.disk().on_same_device(&files.layout().staging_dir(), dir)?;
         }
         Ok(Self {
-            next: files.base_of(log.positions.written().get()),
+            next_base: files.base_of(log.positions.written().get()),
             staged: None,
             limits,
             can_stage,
@@ -127,157 +68,125 @@ impl Allocator {
         self.pending_truncation.is_some()
     }
 
+    /// The allocator thread's loop, which runs until the store halts.
     pub fn run(&mut self, log: &CommitLog) -> Result<()> {
         while !log.health.is_halted() {
-            log.give_back_mappings();
-            if self.work(log)? {
-                let (stage_at, link_at) = self.thresholds(log);
-                let roll_at = log.files.base_of(log.positions.written().get()) + log.files.file_len();
-                let wake_at = roll_at.min(if self.staged.is_none() && self.can_stage {
-                    stage_at
-                } else {
-                    link_at
-                });
-                let wanted = || log.health.is_halted() || log.writable_files.demand.load(SeqCst) > self.next;
-                log.positions.written().wait(wake_at, after(LINK_CHECK_PERIOD), wanted);
-            } else {
-                log.health.sleep(RETRY_PERIOD, Health::is_halted);
+            unmap_cold_region(log);
+            match self.work(log)? {
+                DiskState::HasRoom => self.wait_for_work(log),
+                DiskState::Full => log.health.sleep(RETRY_PERIOD, Health::is_halted),
             }
         }
         Ok(())
     }
 
-    /// Does whatever is due. Returns false if the disk is too full for it.
-    pub fn work(&mut self, log: &CommitLog) -> Result<bool> {
-        let shortage = match self.tend_files(log).and_then(|()| self.prepare(log)) {
-            Err(error) if !error.is_disk_full() => return Err(error),
-            result => result.err(),
+    /// Waits until the writer reaches the next threshold or rolls, a put asks for a file, or a link check is due.
+    fn wait_for_work(&self, log: &CommitLog) {
+        let Thresholds { stage_at, link_at } = self.thresholds(&log.files);
+        let roll_at = active_file_end(log);
+        let needs_staging = self.staged.is_none() && self.can_stage;
+        let next_step_at = if needs_staging { stage_at } else { link_at };
+        let wake_at = roll_at.min(next_step_at);
+        let is_cancelled = || log.health.is_halted() || log.writable_files.is_requested(self.next_base);
+        let written = log.positions.written();
+        written.wait(wake_at, after(LINK_CHECK_PERIOD), is_cancelled);
+    }
+
+    /// Does one round of whatever is due, and tells the puts whether the disk has room.
+    pub fn work(&mut self, log: &CommitLog) -> Result<DiskState> {
+        let allocation_error = match self.update_files(log) {
+            Ok(()) => None,
+            Err(error) if error.is_disk_full() => Some(error),
+            Err(error) => return Err(error),
         };
-        let files = &log.files;
-        let exceeded = self
-            .limits
-            .exceeded(files, files.base_of(log.positions.written().get()) + files.file_len())?;
-        log.writable_files.over_limit.store(exceeded.is_some(), SeqCst);
-        let shortage = exceeded.or(shortage);
-        match log.writable_files.disk_full_error.record(shortage.clone()) {
-            Change::BeganFailing(error) if log.writable_files.is_over_limit() => {
-                log::warn!("{error}; puts are refused")
-            }
-            Change::BeganFailing(error) => log::warn!("{error}; puts will fail once the prepared files are full"),
-            Change::Recovered => log::info!("the disk has room for the next log file again"),
-            Change::None => {}
-        }
-        log.writable_files.prepared.interrupt();
-        Ok(shortage.is_none())
+        let limit_error = self.limits.exceeded_limit(&log.files, active_file_end(log))?;
+        log.writable_files.set_over_limit(limit_error.is_some());
+        let disk_full_error = limit_error.or(allocation_error);
+        let state = match disk_full_error {
+            Some(_) => DiskState::Full,
+            None => DiskState::HasRoom,
+        };
+        publish_disk_full_error(log, disk_full_error);
+        Ok(state)
     }
 
-    /// The written marks at which the next file is staged and linked. A store that holds next to
-    /// nothing thus takes one file's space.
-    fn thresholds(&self, log: &CommitLog) -> (u64, u64) {
-        let quarter = log.files.file_len() / 4;
-        (
-            self.next.saturating_sub(3 * quarter),
-            self.next.saturating_sub(2 * quarter),
-        )
-    }
-
-    fn prepare(&mut self, log: &CommitLog) -> Result<()> {
-        let files = &log.files;
-        if let Some(cut) = &self.pending_truncation {
-            cut.apply(files)?;
+    /// Does the steps of a round that need room on the disk.
+    fn update_files(&mut self, log: &CommitLog) -> Result<()> {
+        maintain_writable_files(log)?;
+        if let Some(truncation) = &self.pending_truncation {
+            truncation.apply(&log.files)?;
             self.pending_truncation = None;
         }
-        let (stage_at, link_at) = self.thresholds(log);
+        self.prepare_next_file(log)
+    }
+
+    fn thresholds(&self, files: &LogFiles) -> Thresholds {
+        let quarter = files.file_len() / 4;
+        Thresholds {
+            stage_at: self.next_base.saturating_sub(3 * quarter),
+            link_at: self.next_base.saturating_sub(2 * quarter),
+        }
+    }
+
+    /// Stages the next file if that is due. If linking it is due too, makes the file available to the writer.
+    fn prepare_next_file(&mut self, log: &CommitLog) -> Result<()> {
+        let files = &*log.files;
+        let base = self.next_base;
+        let Thresholds { stage_at, link_at } = self.thresholds(files);
         let written = log.positions.written().get();
-        let link_now = written >= link_at || log.writable_files.demand.load(SeqCst) > self.next;
-        let mut path = files.path(self.next);
-        if !link_now && written < stage_at {
+        let is_link_due = written >= link_at || log.writable_files.is_requested(base);
+        let mut path = files.path(base);
+        if !is_link_due && written < stage_at {
             return Ok(());
         }
+
         if self.staged.is_none() && !files.disk().exists(&path)? {
-            path = self.limits.place_file(files, self.next)?;
-            self.staged = self
-                .can_stage
-                .then(|| create(log, &files.staging_path(self.next)))
-                .transpose()?;
+            path = self.limits.choose_path(files, base)?;
+            if self.can_stage {
+                self.staged = Some(create_file(files, &files.staging_path(base))?);
+            }
         }
-        if !link_now {
+        if !is_link_due {
             return Ok(());
         }
-        if let Some(staged) = &self.staged {
-            match files.disk().link(staged.path(), &path) {
-                Err(error) if error.is_disk_full() => return Err(error),
-                Err(error) => {
-                    log::info!("{error}; log files will be created in place");
-                    self.can_stage = false;
-                    files.disk().remove(staged.path())?;
-                }
-                Ok(()) => {}
-            }
-            self.staged = None;
-        }
-        let file = match files.disk().open_if_present(&path, Access::Write)? {
-            Some(file) if file.len()? < files.file_len() => {
-                let file = reserve(log, file)?;
-                // Recovery may have mapped it at its old length.
-                files.release();
-                file
-            }
-            Some(file) => reserve(log, file)?,
-            None => create(log, &path)?,
-        };
+
+        self.link_staged_file(files, &path)?;
+        let file = open_or_create_file(files, &path)?;
         files.disk().sync_parent(&path)?;
         let map = WriteMap::new(&file)?;
-        log.writable_files.files.lock().push_back(Arc::new(WritableFile {
-            base: self.next,
-            file,
-            map,
-        }));
-        self.next += files.file_len();
-        log.writable_files.prepared.raise(self.next);
+        self.next_base += files.file_len();
+        log.writable_files
+            .push(WritableFile { base, file, map }, self.next_base);
         Ok(())
     }
 
-    /// Puts back any name that was taken from a file in use, and lets go of the files that are full.
-    fn tend_files(&self, log: &CommitLog) -> Result<()> {
-        let files = &log.files;
-        let in_use = log.writable_files.files.lock().clone();
-        for writable in in_use {
-            let (path, staging_path) = (files.path(writable.base), files.staging_path(writable.base));
-            let is_full = writable.base + files.file_len() <= log.positions.committed().get();
-            if !files.disk().exists(&path)? && writable.base >= files.start() {
-                log::warn!(
-                    "{} was removed by another process, and is being put back",
-                    path.display()
-                );
-                files.disk().link(&staging_path, &path)?;
-                files.disk().sync_parent(&path)?;
-            }
-            if is_full {
-                let next = writable.base + files.file_len();
-                log.meters.log_event(
-                    Event::Roll,
-                    format_args!("{} is closed; the log goes on at offset {next}", path.display()),
-                );
-                files.disk().remove(&staging_path)?;
-                log.writable_files
-                    .files
-                    .lock()
-                    .retain(|other| other.base != writable.base);
+    /// Links the staged file, if there is one, into the log at `path`.
+    /// If that fails for another reason than a full disk, the allocator stops staging files.
+    fn link_staged_file(&mut self, files: &LogFiles, path: &Path) -> Result<()> {
+        let Some(staged) = &self.staged else {
+            return Ok(());
+        };
+        match files.disk().link(staged.path(), path) {
+            Ok(()) => {}
+            Err(error) if error.is_disk_full() => return Err(error),
+            Err(error) => {
+                log::info!("{error}; log files will be created in place");
+                self.can_stage = false;
+                files.disk().remove(staged.path())?;
             }
         }
+        self.staged = None;
         Ok(())
     }
 
-    /// At a clean stop: removes the files that hold nothing, and the second names.
+    /// Cleans up at a clean stop: removes the files that lie beyond the log's end, and all staging names.
     pub fn finish(&mut self, log: &CommitLog) -> Result<()> {
-        self.tend_files(log)?;
+        maintain_writable_files(log)?;
         let files = &log.files;
         if let Some(staged) = self.staged.take() {
             files.disk().remove(staged.path())?;
         }
-        let in_use = std::mem::take(&mut *log.writable_files.files.lock());
-        for writable in in_use {
+        for writable in log.writable_files.take_all() {
             files.disk().remove(&files.staging_path(writable.base))?;
             if writable.base > log.positions.written().get() {
                 files.disk().remove_durably(&files.path(writable.base))?;
@@ -287,19 +196,93 @@ impl Allocator {
     }
 }
 
-fn create(log: &CommitLog, path: &std::path::Path) -> Result<File> {
-    let disk = log.files.disk();
-    let created = reserve(log, disk.open(path, Access::Create)?);
-    if created.is_err() {
-        disk.remove(path)?;
-    }
-    created
+/// The log offset at which the file that is being written ends.
+fn active_file_end(log: &CommitLog) -> u64 {
+    log.files.base_of(log.positions.written().get()) + log.files.file_len()
 }
 
-fn reserve(log: &CommitLog, file: File) -> Result<File> {
-    file.reserve(log.files.file_len())?;
-    // Any range makes the length and the blocks durable. The last byte's is the cheapest, since
-    // a recovered file may have a long dirty tail that is left to the flush thread.
-    file.sync_range(log.files.file_len() - 1..log.files.file_len())?;
+/// Frees the memory that maps the part of the log which has become cold, in the readers' and the writer's mappings.
+fn unmap_cold_region(log: &CommitLog) {
+    let dispatched = log.positions.dispatched().get();
+    let Some(cold_prefix) = log.files.advance_cold_region(dispatched) else {
+        return;
+    };
+    if let Some(writable) = log.writable_files.file(cold_prefix.base) {
+        writable.map.release_pages(cold_prefix.len);
+    }
+}
+
+/// Records a round's outcome, logs any change, and has the puts that wait for a file look at it.
+fn publish_disk_full_error(log: &CommitLog, error: Option<Error>) {
+    let writable_files = &log.writable_files;
+    match writable_files.record_disk_full_error(error) {
+        Change::BeganFailing(error) if writable_files.is_over_limit() => log::warn!("{error}; puts are refused"),
+        Change::BeganFailing(error) => log::warn!("{error}; puts will fail once the prepared files are full"),
+        Change::Recovered => log::info!("the disk has room for the next log file again"),
+        Change::None => {}
+    }
+    writable_files.prepared().interrupt();
+}
+
+/// Puts back any writable file that another process has unlinked, and closes the writable files that are full.
+fn maintain_writable_files(log: &CommitLog) -> Result<()> {
+    let files = &log.files;
+    for writable in log.writable_files.all() {
+        let path = files.path(writable.base);
+        let staging_path = files.staging_path(writable.base);
+        let end = writable.base + files.file_len();
+        let is_full = end <= log.positions.committed().get();
+        let is_missing = !files.disk().exists(&path)?;
+        if is_missing && writable.base >= files.start() {
+            log::warn!(
+                "{} was removed by another process, and is being put back",
+                path.display()
+            );
+            files.disk().link(&staging_path, &path)?;
+            files.disk().sync_parent(&path)?;
+        }
+        if is_full {
+            log.meters.log_event(
+                Event::Roll,
+                format_args!("{} is closed; the log goes on at offset {end}", path.display()),
+            );
+            files.disk().remove(&staging_path)?;
+            log.writable_files.remove(writable.base);
+        }
+    }
+    Ok(())
+}
+
+/// Opens the log file at `path` for writing, or creates it. Either way, all its blocks are reserved.
+fn open_or_create_file(files: &LogFiles, path: &Path) -> Result<File> {
+    let Some(file) = files.disk().open_if_present(path, Access::Write)? else {
+        return create_file(files, path);
+    };
+    let was_short = file.len()? < files.file_len();
+    let file = reserve_blocks(files, file)?;
+    if was_short {
+        // Recovery may have mapped the file at its old length.
+        files.release();
+    }
+    Ok(file)
+}
+
+/// Creates a log file with all its blocks reserved. If they cannot be reserved, the file is removed again.
+fn create_file(files: &LogFiles, path: &Path) -> Result<File> {
+    let file = files.disk().open(path, Access::Create)?;
+    let reserved = reserve_blocks(files, file);
+    if reserved.is_err() {
+        files.disk().remove(path)?;
+    }
+    reserved
+}
+
+/// Durably gives `file` the full length of a log file, with all its blocks.
+fn reserve_blocks(files: &LogFiles, file: File) -> Result<File> {
+    let file_len = files.file_len();
+    file.reserve(file_len)?;
+    // Syncing any range makes the length and the blocks durable. The last byte is the cheapest range, since a recovered
+    // file may have a long dirty tail, which is left to the flush thread.
+    file.sync_range(file_len - 1..file_len)?;
     Ok(file)
 }

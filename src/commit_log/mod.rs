@@ -1,7 +1,6 @@
 //! The CommitLog: one chain of preallocated files that every topic appends to.
 
 mod allocator;
-mod cold;
 mod cursor;
 mod files;
 pub(crate) mod flush;
@@ -11,6 +10,7 @@ mod times;
 mod truncation;
 mod view;
 pub(crate) mod warmer;
+mod writable_files;
 mod writer;
 
 use std::sync::Arc;
@@ -31,8 +31,8 @@ use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::metrics::Meters;
 use crate::positions::{Positions, StartPositions};
-use allocator::WritableFiles;
 use flush::Flusher;
+use writable_files::WritableFiles;
 
 pub(crate) struct CommitLog {
     files: Arc<LogFiles>,

@@ -1,4 +1,4 @@
-//! The transient pool, where records wait for one `pwrite` to take many of them.
+//! The transient pool, where records wait in memory so that one `pwrite` can take many of them.
 
 use crate::disk::Buffer;
 use crate::error::Result;
@@ -7,21 +7,26 @@ use crate::format::record::HEAD_LEN;
 /// Half of the pool. Puts fill one half while the other is being committed.
 pub(super) struct PoolBuffer {
     buffer: Buffer,
-    usual_capacity: usize,
+    /// The length of `buffer`, except while it contains an oversized put.
+    default_capacity: usize,
     len: usize,
     records: u64,
-    /// The log offset and buffer position of each unbroken run; a roll starts a new one.
-    runs: Vec<(u64, usize)>,
-    /// The log offset just past the last byte staged.
+    runs: Vec<RunStart>,
     end: u64,
+}
+
+/// The start of a *run*: bytes that are consecutive in the buffer and in one log file. A roll starts a new run.
+struct RunStart {
+    log_offset: u64,
+    buffer_position: usize,
 }
 
 impl PoolBuffer {
     pub fn half_of(pool_size: u64) -> Result<Self> {
-        let usual_capacity = (pool_size / 2) as usize;
+        let default_capacity = (pool_size / 2) as usize;
         Ok(Self {
-            buffer: Buffer::new(usual_capacity)?,
-            usual_capacity,
+            buffer: Buffer::new(default_capacity)?,
+            default_capacity,
             len: 0,
             records: 0,
             runs: Vec::with_capacity(4),
@@ -29,20 +34,23 @@ impl PoolBuffer {
         })
     }
 
+    /// How many bytes the buffer contains.
     #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
+    /// How many records the buffer contains, not counting blanks.
     pub fn records(&self) -> u64 {
         self.records
     }
 
+    /// The log offset up to which the log is committed once this buffer is.
     pub fn end(&self) -> u64 {
         self.end
     }
 
-    /// Whether `len` more bytes fit. A put larger than the whole stage gets one of its own size.
+    /// Returns whether `len` more bytes fit. An empty buffer grows to fit a put that is larger than its capacity.
     #[inline]
     pub fn make_room(&mut self, len: usize) -> Result<bool> {
         if self.len == 0 && len > self.buffer.len() {
@@ -51,47 +59,86 @@ impl PoolBuffer {
         Ok(self.len + len <= self.buffer.len())
     }
 
+    /// Appends a record or blank of `len` bytes: `head`, and the rest as `fill` encodes it.
+    /// `starts_file` says that `log_offset` is the base of a log file.
     #[inline]
     pub fn append(
         &mut self,
-        offset: u64,
-        opens_file: bool,
+        log_offset: u64,
+        starts_file: bool,
         len: usize,
         head: [u8; HEAD_LEN],
         fill: impl FnOnce(&mut [u8]),
     ) {
-        if opens_file || self.len == 0 {
-            self.runs.push((offset, self.len));
+        if starts_file || self.len == 0 {
+            self.runs.push(RunStart {
+                log_offset,
+                buffer_position: self.len,
+            });
         }
-        let (front, rest) = self.buffer[self.len..self.len + len].split_at_mut(HEAD_LEN);
-        front.copy_from_slice(&head);
-        fill(rest);
+        let (head_out, rest_out) = self.buffer[self.len..self.len + len].split_at_mut(HEAD_LEN);
+        head_out.copy_from_slice(&head);
+        fill(rest_out);
         self.len += len;
-        self.records += u64::from(len > HEAD_LEN);
-        self.end = offset + len as u64;
+        let is_record = len > HEAD_LEN;
+        self.records += u64::from(is_record);
+        self.end = log_offset + len as u64;
     }
 
-    /// After a blank, which stands for all the rest of its file.
+    /// Moves [`Self::end`] to the end of a file after a blank, which stands for all the rest of that file.
     pub fn skip_to(&mut self, end: u64) {
         self.end = end;
     }
 
-    /// The staged bytes with their log offsets. No run crosses from one file into the next.
+    /// The log offset and the bytes of each run.
     pub fn runs(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        let ends = self.runs.iter().skip(1).map(|run| run.1).chain([self.len]);
-        self.runs
-            .iter()
-            .zip(ends)
-            .map(|(&(offset, start), end)| (offset, &self.buffer[start..end]))
+        self.runs.iter().enumerate().map(|(index, run)| {
+            let next_run = self.runs.get(index + 1);
+            let end = next_run.map_or(self.len, |next| next.buffer_position);
+            (run.log_offset, &self.buffer[run.buffer_position..end])
+        })
     }
 
+    /// Empties the buffer, and shrinks it again if it has grown for an oversized put.
     pub fn clear(&mut self) {
-        (self.len, self.records) = (0, 0);
+        self.len = 0;
+        self.records = 0;
         self.runs.clear();
-        if self.buffer.len() > self.usual_capacity
-            && let Ok(buffer) = Buffer::new(self.usual_capacity)
+        if self.buffer.len() > self.default_capacity
+            && let Ok(buffer) = Buffer::new(self.default_capacity)
         {
             self.buffer = buffer;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn append(buffer: &mut PoolBuffer, log_offset: u64, starts_file: bool, len: usize) {
+        assert!(buffer.make_room(len).unwrap());
+        buffer.append(log_offset, starts_file, len, [0; HEAD_LEN], |_| ());
+    }
+
+    #[test]
+    fn a_roll_starts_a_new_run() {
+        let mut buffer = PoolBuffer::half_of(8192).unwrap();
+        append(&mut buffer, 800, false, 100);
+        append(&mut buffer, 900, false, HEAD_LEN);
+        append(&mut buffer, 1000, true, 200);
+        let runs: Vec<_> = buffer.runs().map(|(start, bytes)| (start, bytes.len())).collect();
+        assert_eq!(runs, [(800, 100 + HEAD_LEN), (1000, 200)]);
+        assert_eq!(buffer.records(), 2);
+        assert_eq!(buffer.end(), 1200);
+    }
+
+    #[test]
+    fn only_an_empty_buffer_grows_for_an_oversized_put() {
+        let mut buffer = PoolBuffer::half_of(8192).unwrap();
+        append(&mut buffer, 0, true, 1 << 20);
+        buffer.clear();
+        append(&mut buffer, 1 << 20, false, 100);
+        assert!(!buffer.make_room(1 << 19).unwrap());
     }
 }

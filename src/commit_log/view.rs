@@ -1,16 +1,16 @@
-//! A hold on some bytes of the log.
+//! Access to some bytes of one log file by their log offsets, whether they are mapped or copied.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::disk::{File, ReadMap};
 
-/// Part of one log file, valid for as long as it is held.
+/// Part of one log file. A view keeps its file open, so its bytes stay readable even after the file has expired.
 #[derive(Clone)]
 pub(crate) enum View {
-    Mapped {
-        base: u64,
-        map: Arc<ReadMap>,
-    },
+    /// The whole file, through a mapping.
+    Mapped { base: u64, map: Arc<ReadMap> },
+    /// A copy of the file's bytes from the log offset `start` on.
     Copied {
         base: u64,
         start: u64,
@@ -20,42 +20,42 @@ pub(crate) enum View {
 }
 
 impl View {
+    /// Whether the view has all `len` bytes at `log_offset`.
     #[inline]
-    pub fn covers(&self, offset: u64, len: usize) -> bool {
-        let (start, available) = match self {
+    pub fn covers(&self, log_offset: u64, len: usize) -> bool {
+        let (start, view_len) = match self {
             Self::Mapped { base, map } => (*base, map.len()),
             Self::Copied { start, bytes, .. } => (*start, bytes.len()),
         };
-        offset >= start && (offset - start).saturating_add(len as u64) <= available as u64
+        log_offset >= start && (log_offset - start).saturating_add(len as u64) <= view_len as u64
     }
 
-    /// The `len` bytes at log offset `offset`, which must end at or below the visible mark.
+    /// The `len` bytes at `log_offset`, if the view has them. They must end at or below the visible position.
     #[inline]
-    pub fn bytes(&self, offset: u64, len: usize) -> Option<&[u8]> {
-        let within = |start: u64| {
-            let at = usize::try_from(offset.checked_sub(start)?).ok()?;
-            Some(at..at.checked_add(len)?)
-        };
+    pub fn bytes(&self, log_offset: u64, len: usize) -> Option<&[u8]> {
         match self {
-            Self::Mapped { base, map } => map.bytes(within(*base)?),
-            Self::Copied { start, bytes, .. } => bytes.get(within(*start)?),
+            Self::Mapped { base, map } => map.bytes(range_in_view(*base, log_offset, len)?),
+            Self::Copied { start, bytes, .. } => bytes.get(range_in_view(*start, log_offset, len)?),
         }
     }
 
+    /// Starts loading the `len` bytes at `log_offset` into the CPU's cache, if they are mapped.
     #[inline]
-    pub fn prefetch(&self, offset: u64, len: usize) {
+    pub fn prefetch(&self, log_offset: u64, len: usize) {
         if let Self::Mapped { base, map } = self
-            && self.covers(offset, len)
+            && self.covers(log_offset, len)
         {
-            map.prefetch((offset - base) as usize..(offset - base) as usize + len);
+            let position = (log_offset - base) as usize;
+            map.prefetch(position..position + len);
         }
     }
 
     /// The log offset of the file's first byte.
     #[inline]
     pub fn base(&self) -> u64 {
-        let (Self::Mapped { base, .. } | Self::Copied { base, .. }) = self;
-        *base
+        match self {
+            Self::Mapped { base, .. } | Self::Copied { base, .. } => *base,
+        }
     }
 
     pub fn file(&self) -> &File {
@@ -64,4 +64,11 @@ impl View {
             Self::Copied { file, .. } => file,
         }
     }
+}
+
+/// The indices of the `len` bytes at `log_offset`, in a view that starts at the log offset `view_start`.
+#[inline(always)]
+fn range_in_view(view_start: u64, log_offset: u64, len: usize) -> Option<Range<usize>> {
+    let start = usize::try_from(log_offset.checked_sub(view_start)?).ok()?;
+    Some(start..start.checked_add(len)?)
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::CommitLog;
-use super::allocator::WritableFile;
 use super::pool_buffer::PoolBuffer;
+use super::writable_files::WritableFile;
 use crate::ack_policy::AckPolicy;
 use crate::clock::StoreClock;
 use crate::config::Config;
