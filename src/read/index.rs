@@ -1,4 +1,4 @@
-//! The index as queries see it.
+//! The key index as queries see it: brought up to date on first use.
 
 use std::sync::OnceLock;
 
@@ -13,6 +13,7 @@ pub(crate) struct LazyIndex {
     index: IndexHandle,
     /// The builder that adds the keys which the index lacks. A writable store has none.
     replay: Mutex<Option<Builder>>,
+    /// The outcome of the replay, once the first query has run it.
     replayed: OnceLock<Result<()>>,
 }
 
@@ -25,10 +26,11 @@ impl LazyIndex {
         }
     }
 
-    /// The index, with the keys of the log up to `log_end`.
+    /// Returns the index. In a read-only store, the first call adds the keys that it lacks up to `log_end`.
     pub(super) fn get(&self, log_end: u64) -> Result<&Index> {
         let index = self.index.require()?;
-        self.replayed.get_or_init(|| self.replay_to(log_end)).clone()?;
+        let replayed = self.replayed.get_or_init(|| self.replay_to(log_end));
+        replayed.clone()?;
         Ok(index)
     }
 
@@ -36,7 +38,11 @@ impl LazyIndex {
         let Some(mut builder) = self.replay.lock().take() else {
             return Ok(());
         };
-        while builder.step(log_end)? < log_end {}
-        Ok(())
+        loop {
+            let reached = builder.step(log_end)?;
+            if reached >= log_end {
+                return Ok(());
+            }
+        }
     }
 }

@@ -1,31 +1,41 @@
-//! The paths of a get and a query.
+//! The read path: gets by queue offset, queries by key, lookups by log offset and by time, and scans of the log.
 
-mod ahead;
+mod by_key;
+mod by_log_offset;
+mod by_time;
 mod compacted;
+mod entry_windows;
 mod from_log;
 mod get;
 mod heal;
 mod index;
-mod lookup;
 mod options;
+mod read_ahead;
 mod records;
+mod refresh;
+mod results;
 mod scan;
-mod windows;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use index::LazyIndex;
 pub use options::{GetOptions, QueryOptions, TagFilter, TimeBound};
-pub use records::{Batch, FileRange, GetStatus, Hits, Iter, OwnedRecord, Records};
+pub use records::{FileRange, Iter, Records};
+pub use results::{Batch, GetStatus, Hits, OwnedRecord};
 pub use scan::Scan;
 
 use crate::commit_log::CommitLog;
 use crate::config::Config;
+use crate::consume_queue::Queue;
 use crate::dispatch::Dispatcher;
 use crate::error::Result;
+use crate::format::record::Record;
 use crate::queue_view::QueueView;
 use crate::wait::Timer;
+use entry_windows::EntryWindows;
 
+/// Serves all reads of one open store.
 pub(crate) struct Reader {
     config: Arc<Config>,
     log: Arc<CommitLog>,
@@ -33,9 +43,21 @@ pub(crate) struct Reader {
     index: LazyIndex,
     dispatcher: Arc<Dispatcher>,
     timer: Arc<Timer>,
-    windows: windows::Windows,
-    /// The log's start at the open, or 0 if a writer may have been deleting what lies below it.
+    entry_windows: EntryWindows,
+    /// The log's start at the open, for which retention had finished deleting files. It is 0 if another process was
+    /// writing the store, since that process may still have been deleting files.
     settled_start: u64,
+}
+
+/// How the filling of a batch from one part of a queue, the compacted part or the log, has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Filled {
+    /// The batch is ready to be returned.
+    Done,
+    /// The part has no more messages, and the batch may take some from the next.
+    PartExhausted,
+    /// Retention or compaction has removed what was about to be read, so the get must start again.
+    Stale,
 }
 
 impl Reader {
@@ -57,14 +79,9 @@ impl Reader {
             index,
             dispatcher,
             timer,
-            windows: Default::default(),
+            entry_windows: EntryWindows::default(),
             settled_start,
         }
-    }
-
-    #[inline]
-    fn check_open(&self) -> Result<()> {
-        self.log.health().check_not_stopped()
     }
 
     /// Makes every acknowledged message readable.
@@ -72,4 +89,40 @@ impl Reader {
         self.check_open()?;
         self.dispatcher.catch_up()
     }
+
+    /// A queue's minimum and maximum offsets, counting every acknowledged message.
+    pub fn queue_range(&self, topic: &str, queue_id: u32) -> Result<Range<u64>> {
+        self.catch_up()?;
+        self.queue_view.range_of(topic, queue_id)
+    }
+
+    #[inline]
+    fn check_open(&self) -> Result<()> {
+        self.log.health().check_not_stopped()
+    }
+
+    /// The log offset at which reads stop.
+    #[inline(always)]
+    fn visible_end(&self) -> u64 {
+        self.log.positions().visible().get()
+    }
+
+    /// Whether users may see `record`. They see neither the store's own records nor purged or deleted messages.
+    fn is_shown(&self, record: &Record<'_>) -> bool {
+        !record.is_internal() && record.log_offset() >= self.queue_view.removals().of(record.topic()).floor
+    }
+}
+
+/// Whether `record` is one of the messages of `queue`.
+#[inline]
+fn belongs_to(record: &Record<'_>, queue: &Queue) -> bool {
+    record.queue_id() == queue.id()
+        && record.topic_bytes() == queue.topic().as_bytes()
+        && record.transaction().is_queued()
+}
+
+/// Whether `record` is the message that `queue` has at `queue_offset`.
+#[inline]
+fn belongs_at(record: &Record<'_>, queue: &Queue, queue_offset: u64) -> bool {
+    record.queue_offset() == queue_offset && belongs_to(record, queue)
 }

@@ -1,21 +1,22 @@
-//! What a read asks for.
+//! The options of gets, of queries by key, and of lookups by time.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::format::hash::tag_code;
 use crate::format::queue_entry::Entry;
+use crate::format::record::Record;
 
 /// The limits and filter of a get.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct GetOptions {
-    pub(crate) max_count: usize,
-    pub(crate) max_bytes: usize,
-    pub(crate) tags: TagFilter,
-    pub(crate) wait: Duration,
-    pub(crate) verify: bool,
-    pub(crate) cached_only: bool,
+    pub(super) max_count: usize,
+    pub(super) max_bytes: usize,
+    pub(super) tags: TagFilter,
+    pub(super) wait: Duration,
+    pub(super) verify: bool,
+    pub(super) cached_only: bool,
 }
 
 impl Default for GetOptions {
@@ -32,13 +33,14 @@ impl Default for GetOptions {
 }
 
 impl GetOptions {
-    /// The most messages to return: 32 by default, and at least 1.
+    /// The maximum number of messages to return: 32 by default, and at least 1.
     pub fn max_count(mut self, count: usize) -> Self {
         self.max_count = count.max(1);
         self
     }
 
-    /// The most bytes of records to return, 4 MiB by default. The first record is returned whatever its size.
+    /// The maximum total size of the records to return: 4 MiB by default.
+    /// The first record is returned whatever its size.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
         self.max_bytes = bytes;
         self
@@ -51,8 +53,8 @@ impl GetOptions {
     }
 
     /// At the end of the queue, waits up to this long for a message that passes the filter.
-    pub fn wait(mut self, longest: Duration) -> Self {
-        self.wait = longest;
+    pub fn wait(mut self, max_wait: Duration) -> Self {
+        self.wait = max_wait;
         self
     }
 
@@ -62,8 +64,8 @@ impl GetOptions {
         self
     }
 
-    /// Stops at the first record that is not in the page cache, so that the get never waits for
-    /// the disk. If that is the first, the status is [`NotCached`](crate::GetStatus::NotCached).
+    /// Stops at the first record that is not in the page cache, so that the get never waits for the disk.
+    /// If the get has found no message by then, its status is [`NotCached`](crate::GetStatus::NotCached).
     pub fn cached_only(mut self, cached_only: bool) -> Self {
         self.cached_only = cached_only;
         self
@@ -74,16 +76,17 @@ impl GetOptions {
 #[derive(Clone, Debug, Default)]
 pub struct TagFilter(Option<Arc<[CodedTag]>>);
 
+/// A tag's hash, as queue entries have it, and the tag itself.
 type CodedTag = (i64, Box<str>);
 
 impl TagFilter {
-    /// Lets through the messages whose tag is one of these; with no tags, none.
+    /// Lets through the messages whose tag is one of `tags`. If `tags` is empty, no message passes.
     pub fn any_of(tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self(Some(
-            tags.into_iter()
-                .map(|tag| (tag_code(tag.as_ref().as_bytes()), tag.as_ref().into()))
-                .collect(),
-        ))
+        let coded_tags = tags.into_iter().map(|tag| {
+            let tag = tag.as_ref();
+            (tag_code(tag.as_bytes()), tag.into())
+        });
+        Self(Some(coded_tags.collect()))
     }
 
     /// Reads a RocketMQ subscription, such as `eu || us`. An empty one, or `*`, lets everything through.
@@ -95,27 +98,28 @@ impl TagFilter {
     }
 
     /// Whether a get with this filter would return the record.
-    pub fn lets_through(&self, record: &crate::Record<'_>) -> bool {
+    pub fn lets_through(&self, record: &Record<'_>) -> bool {
         self.passes(record.routing().tag)
     }
 
+    /// Whether the filter can reject a message.
     #[inline]
-    pub(crate) fn is_active(&self) -> bool {
+    pub(super) fn is_active(&self) -> bool {
         self.0.is_some()
     }
 
-    /// False if the entry alone shows that its record does not pass.
+    /// Returns false if the tag hash in `entry` shows that its record does not pass. Hashes can collide, so a record
+    /// that may pass must still be checked with [`Self::passes`].
     #[inline]
-    pub(crate) fn may_pass(&self, entry: &Entry) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|tags| !entry.has_tag_hash() || tags.iter().any(|(code, _)| *code == entry.tag_code))
+    pub(super) fn may_pass(&self, entry: &Entry) -> bool {
+        let Some(tags) = &self.0 else { return true };
+        !entry.has_tag_hash() || tags.iter().any(|(code, _)| *code == entry.tag_code)
     }
 
-    pub(crate) fn passes(&self, tag: &[u8]) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|tags| tags.iter().any(|(_, wanted)| wanted.as_bytes() == tag))
+    /// Whether a message with this tag passes.
+    pub(super) fn passes(&self, tag: &[u8]) -> bool {
+        let Some(tags) = &self.0 else { return true };
+        tags.iter().any(|(_, wanted)| wanted.as_bytes() == tag)
     }
 }
 
@@ -123,9 +127,9 @@ impl TagFilter {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct QueryOptions {
-    pub(crate) max_count: usize,
-    pub(crate) begin: i64,
-    pub(crate) end: i64,
+    pub(super) max_count: usize,
+    pub(super) begin: i64,
+    pub(super) end: i64,
 }
 
 impl Default for QueryOptions {
@@ -139,7 +143,8 @@ impl Default for QueryOptions {
 }
 
 impl QueryOptions {
-    /// The most messages to return: 64 by default, and at least 1. The newest are kept.
+    /// The maximum number of messages to return: 64 by default, and at least 1.
+    /// If more messages match, the newest are returned.
     pub fn max_count(mut self, count: usize) -> Self {
         self.max_count = count.max(1);
         self

@@ -1,50 +1,58 @@
 //! Read-ahead for records that are not mapped.
 //!
-//! The kernel cannot see that a queue's records lie scattered over the log, and would read all
-//! that is between them. The entries say exactly what is needed.
+//! The kernel cannot see that a queue's records lie scattered over the log, and would also read everything between
+//! them. The queue's entries say exactly which bytes are needed.
 
 use super::{GetOptions, Reader, Records};
 use crate::error::Result;
 use crate::format::queue_entry::{Entry, RawEntry};
 
-/// Records this close on average leave out hardly a page, so the log is read straight through.
-const DENSE_STRIDE: u64 = 16 << 10;
-/// Beyond this, one copy of all that lies between them costs more than a call for each.
-const COPIED_STRIDE: u64 = 4 << 10;
-const MAX_COPIED: u64 = 256 << 10;
+/// Records whose average gap is at most this leave out hardly a page, so the log is read straight through.
+const MAX_GAP_FOR_SEQUENTIAL_READ: u64 = 16 << 10;
+/// Records whose average gap is at most this are copied with one `pread`, gaps included. With wider gaps, that copy
+/// costs more than a system call for each record.
+const MAX_GAP_FOR_SINGLE_COPY: u64 = 4 << 10;
+const MAX_SINGLE_COPY_LEN: u64 = 256 << 10;
 
 impl Reader {
-    /// Prepares the reading of `entries`, of which the first is present and wanted.
+    /// Starts reading the records of `entries`, as far as they lie in one log file.
+    /// The first entry is present, and may pass the filter.
     #[cold]
     pub(super) fn read_ahead(&self, records: &mut Records, entries: &[RawEntry], options: &GetOptions) -> Result<()> {
         let files = self.log.files();
-        let first = Entry::decode(&entries[0]);
-        let (base, visible) = (files.base_of(first.log_offset), self.log.positions().visible().get());
-        let within = first.log_offset..visible.min(base + files.file_len());
-        let wanted = entries.iter().map(Entry::decode).filter(|entry| {
-            entry.is_present()
-                && options.tags.may_pass(entry)
-                && entry.log_offset >= within.start
-                && entry.end() <= within.end
-        });
-        let (count, bytes, end) = wanted.clone().fold((0, 0, within.start), |(count, bytes, end), entry| {
-            (count + 1, bytes + u64::from(entry.size), end.max(entry.end()))
-        });
-        let (span, gaps) = (end - within.start, (end - within.start).saturating_sub(bytes));
+        let start = Entry::decode(&entries[0]).log_offset;
+        let limit = self.visible_end().min(files.base_of(start) + files.file_len());
+        let is_wanted = |entry: &Entry| {
+            entry.is_present() && options.tags.may_pass(entry) && entry.log_offset >= start && entry.end() <= limit
+        };
+        let wanted_entries = entries.iter().map(Entry::decode).filter(is_wanted);
+
+        let mut count = 0;
+        let mut record_bytes = 0;
+        let mut end = start;
+        for entry in wanted_entries.clone() {
+            count += 1;
+            record_bytes += u64::from(entry.size);
+            end = end.max(entry.end());
+        }
         if count < 2 || options.cached_only {
             return Ok(());
         }
+
+        let span_len = end - start;
+        let gap_bytes = span_len.saturating_sub(record_bytes);
+        // A read-only store leaves the kernel's own read-ahead turned on.
         if !files.is_read_only() {
-            if gaps <= count * DENSE_STRIDE {
-                files.fetch_onward(within.start)?;
+            if gap_bytes <= count * MAX_GAP_FOR_SEQUENTIAL_READ {
+                files.read_ahead_chunks(start)?;
             } else {
-                wanted
-                    .into_iter()
-                    .try_for_each(|entry| files.fetch(entry.log_offset..entry.end()))?;
+                for entry in wanted_entries {
+                    files.read_ahead(entry.log_offset..entry.end())?;
+                }
             }
         }
-        if gaps <= count * COPIED_STRIDE {
-            records.load(files, within.start, span.min(MAX_COPIED) as u32)?;
+        if gap_bytes <= count * MAX_GAP_FOR_SINGLE_COPY {
+            records.load(files, start, span_len.min(MAX_SINGLE_COPY_LEN) as u32)?;
         }
         Ok(())
     }

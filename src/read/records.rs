@@ -1,4 +1,4 @@
-//! What reads return: records that stay valid for as long as they are held.
+//! The collection of records that a read returns, which refers to the log's bytes and keeps them readable.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,21 +7,30 @@ use std::os::fd::BorrowedFd;
 use smallvec::SmallVec;
 
 use crate::commit_log::{LogFiles, View};
-use crate::error::{Damage, Result};
+use crate::error::Result;
 use crate::format::record::Record;
 
-/// Some records, and a hold on the mapped files that they lie in. They outlive the store's close.
+/// Some records. They keep the files that they lie in open and mapped, so they stay valid after the store is closed.
 #[derive(Clone, Default)]
 pub struct Records {
+    /// The views that contain the records. The last one may have been loaded for a record that was not added.
     views: SmallVec<[View; 1]>,
-    places: Vec<Place>,
+    locations: Vec<Location>,
 }
 
+/// Where one of the records is.
 #[derive(Clone, Copy)]
-struct Place {
+struct Location {
     log_offset: u64,
     size: u32,
-    view: u32,
+    /// The index in [`Records::views`] of the view that contains the record.
+    view_index: u32,
+}
+
+/// Where a record is in a view that has yet to be added to a [`Records`].
+pub(super) struct RecordSpan {
+    pub log_offset: u64,
+    pub size: u32,
 }
 
 /// Where some consecutive records lie in a log file, for `sendfile`.
@@ -30,7 +39,7 @@ struct Place {
 pub struct FileRange<'a> {
     /// The log file, or a compacted topic's file.
     pub file: BorrowedFd<'a>,
-    /// The records' bytes in it.
+    /// The positions of the records' bytes in that file.
     pub range: Range<u64>,
 }
 
@@ -38,13 +47,13 @@ impl Records {
     /// How many records there are.
     #[inline]
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.locations.len()
     }
 
-    /// Whether there are none.
+    /// Whether there are no records.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+        self.locations.is_empty()
     }
 
     /// The records, in log order.
@@ -52,69 +61,72 @@ impl Records {
     pub fn iter(&self) -> Iter<'_> {
         Iter {
             views: &self.views,
-            places: self.places.iter(),
+            locations: self.locations.iter(),
         }
     }
 
-    /// The same bytes as the records' [`Record::as_bytes`], as ranges of files.
+    /// The ranges of files that contain the records, with the same bytes as [`Record::as_bytes`] gives.
     pub fn file_ranges(&self) -> impl Iterator<Item = FileRange<'_>> {
-        let base = |place: &Place| self.views[place.view as usize].base();
-        let adjoin = move |one: &Place, next: &Place| {
-            one.log_offset + u64::from(one.size) == next.log_offset && base(one) == base(next)
+        let view_of = |location: &Location| &self.views[location.view_index as usize];
+        let are_adjacent = move |one: &Location, next: &Location| {
+            one.log_offset + u64::from(one.size) == next.log_offset && view_of(one).base() == view_of(next).base()
         };
-        self.places.chunk_by(adjoin).map(move |run| {
-            let start = run[0].log_offset - base(&run[0]);
-            let len: u64 = run.iter().map(|place| u64::from(place.size)).sum();
+        self.locations.chunk_by(are_adjacent).map(move |run| {
+            let view = view_of(&run[0]);
+            let start = run[0].log_offset - view.base();
+            let len: u64 = run.iter().map(|location| u64::from(location.size)).sum();
             FileRange {
-                file: self.views[run[0].view as usize].file().descriptor(),
+                file: view.file().descriptor(),
                 range: start..start + len,
             }
         })
     }
 
-    pub(super) fn reserve(&mut self, count: usize) {
-        self.places.reserve(count);
+    /// The sum of the records' sizes in bytes.
+    pub(super) fn total_size(&self) -> usize {
+        self.locations.iter().map(|location| location.size as usize).sum()
     }
 
-    /// The `size` bytes at `log_offset`, which [`Self::keep`] can then add; `None` if the file lacks them.
+    pub(super) fn reserve(&mut self, count: usize) {
+        self.locations.reserve(count);
+    }
+
+    /// Returns the `size` bytes at `log_offset`, or `None` if the log lacks them.
+    /// It leaves them in the last view, so that [`Self::push_loaded`] can add them as a record.
     #[inline(always)]
     pub(super) fn load(&mut self, files: &LogFiles, log_offset: u64, size: u32) -> Result<Option<&[u8]>> {
-        if !self
-            .views
-            .last()
-            .is_some_and(|view| view.covers(log_offset, size as usize))
-        {
-            self.views
-                .truncate(self.places.last().map_or(0, |place| place.view as usize + 1));
-            let Some(view) = files.view(log_offset, size as usize)? else {
+        let len = size as usize;
+        let is_loaded = self.views.last().is_some_and(|view| view.covers(log_offset, len));
+        if !is_loaded {
+            let views_in_use = self.locations.last().map_or(0, |last| last.view_index as usize + 1);
+            self.views.truncate(views_in_use);
+            let Some(view) = files.view(log_offset, len)? else {
                 return Ok(None);
             };
             self.views.push(view);
         }
-        Ok(self.views.last().and_then(|view| view.bytes(log_offset, size as usize)))
+        Ok(self.views.last().and_then(|view| view.bytes(log_offset, len)))
     }
 
+    /// Adds a record that lies in the last view.
     #[inline]
-    pub(super) fn keep(&mut self, log_offset: u64, size: u32) {
-        self.places.push(Place {
+    pub(super) fn push_loaded(&mut self, log_offset: u64, size: u32) {
+        self.locations.push(Location {
             log_offset,
             size,
-            view: self.views.len() as u32 - 1,
+            view_index: self.views.len() as u32 - 1,
         });
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.places.iter().map(|place| place.size as usize).sum()
-    }
-
-    /// Adds the records that lie in `view` at these offsets, with these sizes.
-    pub(super) fn keep_with(&mut self, view: View, places: &[(u64, u32)]) {
+    /// Adds `view`, and the records that lie at `spans` in it.
+    pub(super) fn push_view(&mut self, view: View, spans: &[RecordSpan]) {
         self.views.push(view);
-        places
-            .iter()
-            .for_each(|&(log_offset, size)| self.keep(log_offset, size));
+        for span in spans {
+            self.push_loaded(span.log_offset, span.size);
+        }
     }
 
+    /// Starts loading the `len` bytes at `log_offset` into the CPU's cache, if the last view maps them.
     #[inline]
     pub(super) fn prefetch(&self, log_offset: u64, len: usize) {
         if let Some(view) = self.views.last() {
@@ -122,8 +134,8 @@ impl Records {
         }
     }
 
-    pub(super) fn sort(&mut self) {
-        self.places.sort_by_key(|place| place.log_offset);
+    pub(super) fn sort_by_log_offset(&mut self) {
+        self.locations.sort_by_key(|location| location.log_offset);
     }
 }
 
@@ -133,11 +145,21 @@ impl fmt::Debug for Records {
     }
 }
 
+impl<'a> IntoIterator for &'a Records {
+    type Item = Record<'a>;
+    type IntoIter = Iter<'a>;
+
+    #[inline]
+    fn into_iter(self) -> Iter<'a> {
+        self.iter()
+    }
+}
+
 /// An iterator over [`Records`].
 #[derive(Clone)]
 pub struct Iter<'a> {
     views: &'a [View],
-    places: std::slice::Iter<'a, Place>,
+    locations: std::slice::Iter<'a, Location>,
 }
 
 impl<'a> Iterator for Iter<'a> {
@@ -145,17 +167,14 @@ impl<'a> Iterator for Iter<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
-        let place = self.places.next()?;
-        Record::parse(
-            self.views
-                .get(place.view as usize)?
-                .bytes(place.log_offset, place.size as usize)?,
-        )
-        .ok()
+        let location = self.locations.next()?;
+        let view = self.views.get(location.view_index as usize)?;
+        let bytes = view.bytes(location.log_offset, location.size as usize)?;
+        Record::parse(bytes).ok()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.places.size_hint()
+        self.locations.size_hint()
     }
 }
 
@@ -164,126 +183,5 @@ impl ExactSizeIterator for Iter<'_> {}
 impl fmt::Debug for Iter<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.clone()).finish()
-    }
-}
-
-/// How a get went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum GetStatus {
-    /// There is at least one message.
-    Found,
-    /// The offset is the queue's end.
-    NothingNew,
-    /// Messages were passed over, and none was returned. There may be more after them.
-    NothingMatched,
-    /// The offset lies below the oldest message kept.
-    Expired,
-    /// The offset lies beyond the queue's end.
-    BeyondEnd,
-    /// The next message is not in the page cache, and the get was not to wait for the disk.
-    NotCached,
-}
-
-/// The result of a get.
-#[derive(Clone, Debug)]
-pub struct Batch {
-    pub(super) records: Records,
-    pub(super) status: GetStatus,
-    pub(super) next_offset: u64,
-    pub(super) queue_range: Range<u64>,
-}
-
-impl Batch {
-    /// How the get went.
-    pub fn status(&self) -> GetStatus {
-        self.status
-    }
-
-    /// The queue offset to get from next, whatever the status.
-    pub fn next_offset(&self) -> u64 {
-        self.next_offset
-    }
-
-    /// The offsets that the queue held at the time.
-    pub fn queue_range(&self) -> Range<u64> {
-        self.queue_range.clone()
-    }
-}
-
-/// The result of a query by key.
-#[derive(Clone, Debug)]
-pub struct Hits {
-    pub(super) records: Records,
-    pub(super) has_more: bool,
-    pub(super) damage: Vec<Damage>,
-}
-
-impl Hits {
-    /// The places where the index has the key, but the log has no good record. They hide no other hit.
-    pub fn damage(&self) -> &[Damage] {
-        &self.damage
-    }
-
-    /// Whether older messages match too, beyond the count that was asked for.
-    pub fn has_more(&self) -> bool {
-        self.has_more
-    }
-}
-
-macro_rules! holds_records {
-    ($($type:ty),+) => {$(
-        impl $type {
-            /// The messages.
-            pub fn records(&self) -> &Records {
-                &self.records
-            }
-
-            /// How many messages there are.
-            pub fn len(&self) -> usize {
-                self.records.len()
-            }
-
-            /// Whether there are none.
-            pub fn is_empty(&self) -> bool {
-                self.records.is_empty()
-            }
-
-            /// The messages, in log order.
-            #[inline]
-            pub fn iter(&self) -> Iter<'_> {
-                self.records.iter()
-            }
-        }
-    )+};
-}
-holds_records!(Batch, Hits);
-
-macro_rules! iterates {
-    ($($type:ty),+) => {$(
-        impl<'a> IntoIterator for &'a $type {
-            type Item = Record<'a>;
-            type IntoIter = Iter<'a>;
-
-            #[inline]
-            fn into_iter(self) -> Iter<'a> {
-                self.iter()
-            }
-        }
-    )+};
-}
-iterates!(Records, Batch, Hits);
-
-/// One record, and a hold on the mapped file that it lies in.
-#[derive(Clone, Debug)]
-pub struct OwnedRecord(pub(super) Records);
-
-impl OwnedRecord {
-    /// The record.
-    ///
-    /// # Panics
-    /// If another program has overwritten the record's lengths since it was read.
-    pub fn record(&self) -> Record<'_> {
-        self.0.iter().next().expect("the record was checked when it was read")
     }
 }

@@ -1,11 +1,11 @@
-//! Reading the log itself, in order, without queues or index.
+//! A scan: reading the log itself, in order, without queues or index.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::{OwnedRecord, Reader};
+use super::Reader;
 use crate::checkpoint;
-use crate::commit_log::{Check, Cursor, Step};
+use crate::commit_log::{Check, Cursor, LogFiles, Step};
 use crate::error::Result;
 use crate::format::record::{Flaw, Record};
 
@@ -17,10 +17,10 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub(crate) fn new(reader: Arc<Reader>, from: u64) -> Self {
+    pub(crate) fn new(reader: Arc<Reader>, log_offset: u64) -> Self {
         Self {
             reader,
-            cursor: Cursor::at(from),
+            cursor: Cursor::at(log_offset),
         }
     }
 
@@ -29,29 +29,31 @@ impl Scan {
         self.cursor.position()
     }
 
-    /// The next message of any topic, prepared and rolled-back ones too, or `None` if there is none yet.
+    /// The next message of any topic, including prepared and rolled-back ones, or `None` if there is none yet.
     ///
-    /// A later call finds what has been put since: in a read-only store, by the process that is
-    /// writing it, RocketMQ included. What retention deletes ahead of a scan is passed over, with a warning.
+    /// A later call finds the messages that have been put since. In a read-only store, those are the messages of the
+    /// process that is writing it, which may be RocketMQ. If retention deletes records that the scan has yet to read,
+    /// the scan skips them and logs a warning.
     ///
     /// # Errors
     /// After [`Error::Damaged`](crate::Error::Damaged), the next call goes on from the next good record.
-    /// Otherwise as for [`Store::get`](crate::Store::get).
+    /// The other errors are those of [`Store::get`](crate::Store::get).
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        let (reader, files) = (&*self.reader, self.reader.log.files());
+        let reader = &*self.reader;
+        let files = reader.log.files();
         reader.check_open()?;
         reader.log.positions().check_confirmed()?;
-        let mut has_looked_again = false;
+        let mut has_retried = false;
         let size = loop {
-            let known_end = reader.log.positions().visible().get();
-            let limit = if files.is_read_only() { u64::MAX } else { known_end };
+            let visible_end = reader.visible_end();
+            let limit = scan_limit(files, visible_end);
             let flaw = match self.cursor.next(files, limit, Check::Checksums)? {
                 Step::Record(record) if reader.is_shown(&record) => break record.as_bytes().len(),
                 Step::Record(_) => continue,
                 Step::End => None,
                 Step::Invalid(flaw) => Some(flaw),
             };
-            // What was read ahead may be older than what is there now.
+            // The bytes that the cursor has read ahead may be stale, and a new cursor reads them again.
             let position = self.cursor.position();
             self.cursor = Cursor::at(position);
             if position < files.start() {
@@ -60,56 +62,39 @@ impl Scan {
                     files.start()
                 );
                 self.cursor = Cursor::at(files.start());
-            } else if !std::mem::replace(&mut has_looked_again, true) {
+                continue;
+            }
+            if !has_retried {
+                has_retried = true;
                 reader.catch_up()?;
-                // The writer removes an empty file at its close, and makes another of that name later.
-                if files.is_read_only() && position >= known_end {
+                // The writing process removes an empty file at its close, and later creates another of that name.
+                if files.is_read_only() && position >= visible_end {
                     files.release();
                 }
-            } else {
-                return flaw
-                    .map_or(Ok(()), |flaw| step_over(&mut self.cursor, reader, flaw, known_end))
-                    .map(|()| None);
+                continue;
             }
+            if let Some(flaw) = flaw {
+                skip_and_report_damage(&mut self.cursor, files, flaw, visible_end)?;
+            }
+            return Ok(None);
         };
         Ok(self.cursor.last_record(size))
     }
 
-    /// Moves on to the next good record, however far that is, and says whether there is one.
+    /// Moves on to the next good record, however far that is, and returns whether there is one.
     ///
     /// In a crashed store that is open read-only, this leads past the log's end into the
-    /// [torn tail](crate::RecoveryReport::torn_tail), whose whole records recovery will cut too.
+    /// [torn tail](crate::RecoveryReport::torn_tail). Recovery will truncate that tail, complete records included.
     ///
     /// # Errors
     /// An I/O error.
     pub fn skip_to_good_record(&mut self) -> Result<bool> {
-        let parts = &self.reader;
-        let limit = if parts.log.files().is_read_only() {
-            u64::MAX
-        } else {
-            parts.log.positions().visible().get()
-        };
-        let next = parts.log.files().next_good_record(self.log_offset(), limit)?;
+        let files = self.reader.log.files();
+        let limit = scan_limit(files, self.reader.visible_end());
+        let next = files.next_good_record(self.log_offset(), limit)?;
         self.cursor = Cursor::at(next.unwrap_or(self.log_offset()));
         Ok(next.is_some())
     }
-}
-
-/// Beyond `known_end` a bad record is one that is being written, or that a recovery is about to
-/// cut, until the writer's checkpoint vouches for it.
-fn step_over(cursor: &mut Cursor, reader: &Reader, flaw: Flaw, known_end: u64) -> Result<()> {
-    let (files, position) = (reader.log.files(), cursor.position());
-    let vouched_for = checkpoint::read(files.disk(), files.layout())?.map_or(0, |checkpoint| checkpoint.log_mark);
-    let is_still_bad = || {
-        Cursor::at(position)
-            .next(files, u64::MAX, Check::Checksums)
-            .map(|step| matches!(step, Step::Invalid(_)))
-    };
-    if position < known_end || position < vouched_for && is_still_bad()? && position >= files.start() {
-        cursor.skip_damage(files, known_end.max(vouched_for))?;
-        return Err(files.damage(position, flaw).into());
-    }
-    Ok(())
 }
 
 impl fmt::Debug for Scan {
@@ -120,17 +105,36 @@ impl fmt::Debug for Scan {
     }
 }
 
-impl Reader {
-    pub fn get_covering(&self, log_offset: u64) -> Result<Option<OwnedRecord>> {
-        self.catch_up()?;
-        let (files, end) = (self.log.files(), self.log.positions().visible().get());
-        let longest = self.config.max_message_size + (64 << 10);
-        let start = if (files.start()..end).contains(&log_offset) {
-            files.last_start_near(log_offset, longest)?
-        } else {
-            None
-        };
-        let found = start.map_or(Ok(None), |start| self.get_at(start))?;
-        Ok(found.filter(|found| found.record().end() > log_offset))
+/// The log offset at which a scan stops. A read-only store has no limit, since another process may be appending.
+#[inline]
+fn scan_limit(files: &LogFiles, visible_end: u64) -> u64 {
+    if files.is_read_only() { u64::MAX } else { visible_end }
+}
+
+/// If the invalid record at the cursor is damage, moves the cursor past it and returns the damage as an error.
+///
+/// Beyond `visible_end`, an invalid record may be one that is still being written, or a torn tail that a recovery is
+/// about to truncate. It counts as damage only once the writing process's checkpoint has passed it.
+fn skip_and_report_damage(cursor: &mut Cursor, files: &LogFiles, flaw: Flaw, visible_end: u64) -> Result<()> {
+    let position = cursor.position();
+    let checkpoint = checkpoint::read(files.disk(), files.layout())?;
+    let checkpointed_end = checkpoint.map_or(0, |checkpoint| checkpoint.log_mark);
+    let is_damage = if position < visible_end {
+        true
+    } else {
+        // The record may have been completed, or may have expired, since the scan read it.
+        position < checkpointed_end && is_invalid_at(files, position)? && position >= files.start()
+    };
+    if !is_damage {
+        return Ok(());
     }
+    cursor.skip_damage(files, visible_end.max(checkpointed_end))?;
+    Err(files.damage(position, flaw).into())
+}
+
+/// Whether a fresh read finds no valid record at `log_offset`.
+fn is_invalid_at(files: &LogFiles, log_offset: u64) -> Result<bool> {
+    let mut cursor = Cursor::at(log_offset);
+    let step = cursor.next(files, u64::MAX, Check::Checksums)?;
+    Ok(matches!(step, Step::Invalid(_)))
 }

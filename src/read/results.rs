@@ -1,0 +1,125 @@
+//! The results of a get, of a query by key, and of a lookup by log offset.
+
+use std::ops::Range;
+
+use super::{Iter, Records};
+use crate::error::Damage;
+use crate::format::record::Record;
+
+/// How a get went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GetStatus {
+    /// There is at least one message.
+    Found,
+    /// The offset is the queue's end.
+    NothingNew,
+    /// Messages were skipped, and none was returned. There may be more after them.
+    NothingMatched,
+    /// The offset lies below the oldest message kept.
+    Expired,
+    /// The offset lies beyond the queue's end.
+    BeyondEnd,
+    /// The next message is not in the page cache, and the get was not to wait for the disk.
+    NotCached,
+}
+
+/// The result of a get.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub(super) records: Records,
+    pub(super) status: GetStatus,
+    pub(super) next_offset: u64,
+    pub(super) queue_range: Range<u64>,
+}
+
+impl Batch {
+    /// How the get went.
+    pub fn status(&self) -> GetStatus {
+        self.status
+    }
+
+    /// The queue offset to get from next, whatever the status.
+    pub fn next_offset(&self) -> u64 {
+        self.next_offset
+    }
+
+    /// The queue offsets that the queue contained at the time of the get.
+    pub fn queue_range(&self) -> Range<u64> {
+        self.queue_range.clone()
+    }
+}
+
+/// The result of a query by key.
+#[derive(Clone, Debug)]
+pub struct Hits {
+    pub(super) records: Records,
+    pub(super) has_more: bool,
+    pub(super) damage: Vec<Damage>,
+}
+
+impl Hits {
+    /// The places where the index has the key, but the log has no valid record. Damage hides no other hit.
+    pub fn damage(&self) -> &[Damage] {
+        &self.damage
+    }
+
+    /// Whether older messages match too, beyond the count that was asked for.
+    pub fn has_more(&self) -> bool {
+        self.has_more
+    }
+}
+
+/// Gives a type with a `records` field the methods of a collection of messages.
+macro_rules! impl_message_collection {
+    ($type:ty) => {
+        impl $type {
+            /// The messages.
+            pub fn records(&self) -> &Records {
+                &self.records
+            }
+
+            /// How many messages there are.
+            pub fn len(&self) -> usize {
+                self.records.len()
+            }
+
+            /// Whether there are no messages.
+            pub fn is_empty(&self) -> bool {
+                self.records.is_empty()
+            }
+
+            /// The messages, in log order.
+            #[inline]
+            pub fn iter(&self) -> Iter<'_> {
+                self.records.iter()
+            }
+        }
+
+        impl<'a> IntoIterator for &'a $type {
+            type Item = Record<'a>;
+            type IntoIter = Iter<'a>;
+
+            #[inline]
+            fn into_iter(self) -> Iter<'a> {
+                self.iter()
+            }
+        }
+    };
+}
+impl_message_collection!(Batch);
+impl_message_collection!(Hits);
+
+/// One record, which keeps the file that it lies in open and mapped.
+#[derive(Clone, Debug)]
+pub struct OwnedRecord(pub(super) Records);
+
+impl OwnedRecord {
+    /// The record.
+    ///
+    /// # Panics
+    /// If another program has overwritten the record's lengths since it was read.
+    pub fn record(&self) -> Record<'_> {
+        self.0.iter().next().expect("the record was checked when it was read")
+    }
+}
