@@ -1,33 +1,43 @@
-//! Threads whose panic is an error like any other.
+//! Background threads. A panic on such a thread becomes an [`Error::Background`], and is handled like any other error.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{Builder, JoinHandle};
 
 use crate::error::{Error, Result};
 
-/// Runs `work` on a new thread, and hands its error or its panic to `fail`.
+/// Runs `work` on a new thread called `thread`. If `work` fails or panics, that thread calls `on_error`.
 pub(crate) fn spawn(
     thread: &'static str,
     work: impl FnOnce() -> Result<()> + Send + 'static,
-    fail: impl FnOnce(Error) + Send + 'static,
+    on_error: impl FnOnce(Error) + Send + 'static,
 ) -> Result<JoinHandle<()>> {
-    let guarded = move || catching(thread, work).flatten().unwrap_or_else(fail);
-    let spawned = Builder::new().name(thread.to_owned()).spawn(guarded);
+    let run = move || {
+        if let Err(error) = catching(thread, work).flatten() {
+            on_error(error);
+        }
+    };
+    let spawned = Builder::new().name(thread.to_owned()).spawn(run);
     spawned.map_err(|error| Error::Background {
         thread,
         reason: error.to_string(),
     })
 }
 
+/// Runs `work` on the current thread, and turns its panic into an error that names `thread`.
 pub(crate) fn catching<T>(thread: &'static str, work: impl FnOnce() -> T) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-        let message = panic
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(panic.downcast_ref::<&str>().copied());
-        Error::Background {
-            thread,
-            reason: format!("it panicked: {}", message.unwrap_or("no message")),
-        }
+    catch_unwind(AssertUnwindSafe(work)).map_err(|payload| Error::Background {
+        thread,
+        reason: format!("it panicked: {}", panic_message(&*payload)),
     })
+}
+
+fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    if let Some(message) = payload.downcast_ref::<String>() {
+        message
+    } else if let Some(message) = payload.downcast_ref::<&str>() {
+        message
+    } else {
+        "no message"
+    }
 }

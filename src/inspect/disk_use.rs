@@ -1,11 +1,15 @@
-//! The room that a store takes, worked out without visiting its files.
+//! The disk space that a store takes, worked out without visiting each of its files.
 
 use std::collections::BTreeSet;
 
+use crate::commit_log::LogFiles;
+use crate::compacted::Compacted;
+use crate::consume_queue::Queues;
 use crate::error::Result;
 use crate::format::{index, queue_entry};
-use crate::recovery::StoreState;
+use crate::index::Index;
 
+/// The size of a filesystem block, as the estimates assume it.
 const BLOCK_LEN: u64 = 4096;
 
 /// Bytes on the disk. Queue and index files are sparse, so their figures are estimates.
@@ -20,9 +24,9 @@ pub struct DiskUse {
     pub index: u64,
     /// The files of compacted topics.
     pub compacted: u64,
-    /// What anyone has taken on the filesystems that hold the log.
+    /// The space in use on the log's filesystems, by the store or by anything else.
     pub filesystem_used: u64,
-    /// What is free on them.
+    /// The free space on the log's filesystems.
     pub filesystem_free: u64,
 }
 
@@ -32,42 +36,61 @@ impl DiskUse {
         self.log + self.queues + self.index + self.compacted
     }
 
-    pub(super) fn of(state: &StoreState) -> Result<Self> {
-        let (files, disk) = (state.log().files(), &state.config().disk);
-        let queue_len = |entries: std::ops::Range<u64>| (entries.end - entries.start) * queue_entry::ENTRY_LEN as u64;
-        let mut found = Self {
-            log: files.bases_on_disk()?.len() as u64 * files.file_len(),
-            queues: state
-                .queues()
-                .all()
-                .iter()
-                .map(|queue| queue_len(queue.entries()).next_multiple_of(BLOCK_LEN))
-                .sum(),
-            compacted: state
-                .compacted()
-                .all()
-                .iter()
-                .flat_map(|queue| &queue.manifest.segments)
-                .map(|segment| segment.file_len())
-                .sum(),
-            ..Self::default()
+    pub(super) fn measure(
+        log_files: &LogFiles,
+        queues: &Queues,
+        index: Option<&Index>,
+        compacted: &Compacted,
+    ) -> Result<Self> {
+        let mut disk_use = Self {
+            log: log_files.bases_on_disk()?.len() as u64 * log_files.file_len(),
+            queues: estimate_queue_bytes(queues),
+            compacted: compacted_bytes(compacted),
+            index: index.map_or(0, estimate_index_bytes),
+            filesystem_used: 0,
+            filesystem_free: 0,
         };
-        if let Some(index) = state.index().get() {
-            let slots_len = index.dir().geometry.entry_position(0);
-            let len = |header: &index::Header| {
-                slots_len.min(u64::from(header.used_slots) * BLOCK_LEN)
-                    + u64::from(header.count) * index::ENTRY_LEN as u64
-            };
-            found.index = index.files().iter().map(|(_, header)| len(header)).sum();
-        }
-        let mut devices = BTreeSet::new();
-        for dir in state.layout().writable_log_dirs() {
-            if disk.device_of(dir)?.is_some_and(|device| devices.insert(device)) {
+        // Several log directories may share a filesystem, which must count only once.
+        let disk = log_files.disk();
+        let mut seen_devices = BTreeSet::new();
+        for dir in log_files.layout().writable_log_dirs() {
+            let Some(device) = disk.device_of(dir)? else { continue };
+            let is_new_device = seen_devices.insert(device);
+            if is_new_device {
                 let space = disk.space(dir)?;
-                found.filesystem_used += space.used;
-                found.filesystem_free = found.filesystem_free.saturating_add(space.free);
+                disk_use.filesystem_used += space.used;
+                disk_use.filesystem_free = disk_use.filesystem_free.saturating_add(space.free);
             }
         }
-        Ok(found)
+        Ok(disk_use)
     }
+}
+
+/// Counts each queue's entries, rounded up to whole blocks.
+fn estimate_queue_bytes(queues: &Queues) -> u64 {
+    let mut bytes = 0;
+    for queue in queues.all() {
+        let entries = queue.entries();
+        let entry_bytes = (entries.end - entries.start) * queue_entry::ENTRY_LEN as u64;
+        bytes += entry_bytes.next_multiple_of(BLOCK_LEN);
+    }
+    bytes
+}
+
+/// Counts each file's entries, and a block for each of its used hash slots, up to the size of the whole slot table.
+fn estimate_index_bytes(index: &Index) -> u64 {
+    let slot_table_end = index.dir().geometry.entry_position(0);
+    let mut bytes = 0;
+    for (_, header) in index.files() {
+        let slot_bytes = slot_table_end.min(u64::from(header.used_slots) * BLOCK_LEN);
+        let entry_bytes = u64::from(header.count) * index::ENTRY_LEN as u64;
+        bytes += slot_bytes + entry_bytes;
+    }
+    bytes
+}
+
+fn compacted_bytes(compacted: &Compacted) -> u64 {
+    let queues = compacted.all();
+    let segments = queues.iter().flat_map(|queue| &queue.manifest.segments);
+    segments.map(|segment| segment.file_len()).sum()
 }

@@ -1,25 +1,27 @@
 //! The snapshot of a store's metrics.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::DiskUse;
+use super::disk_use::DiskUse;
+use crate::commit_log::LogFiles;
 use crate::disk;
 use crate::error::Result;
-use crate::metrics::{FailedPuts, Histogram, Timed};
-use crate::recovery::RecoveryReport;
-use crate::recovery::StoreState;
+use crate::metrics::{FailedPuts, Histogram, Tally, Timed};
+use crate::recovery::{RecoveryReport, StoreState};
 
 /// How a store is doing. Counts run from its open.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// The log files that are mapped, for writing or by readers.
+    /// The log files that are mapped, for writing or by readers. This is 0 on systems other than Linux.
     pub mapped_files: u64,
-    /// The address space that they take. A file that is being written is mapped twice.
+    /// The address space that the mapped log files take. A file that is being written is mapped twice.
+    /// This is 0 on systems other than Linux.
     pub mapped_bytes: u64,
-    /// How much of that is in memory. Like the two before it and the next, it is 0 on systems other than Linux.
+    /// How many of the mapped bytes are in memory. This is 0 on systems other than Linux.
     pub resident_bytes: u64,
-    /// How much is pinned there.
+    /// How many of the mapped bytes are pinned in memory. This is 0 on systems other than Linux.
     pub locked_bytes: u64,
     /// The page faults of the whole process that had to wait for a disk.
     pub major_faults: u64,
@@ -29,9 +31,9 @@ pub struct Metrics {
     pub written: u64,
     /// The log is in the page cache up to here.
     pub committed: u64,
-    /// It is on disk up to here.
+    /// The log is on disk up to here.
     pub flushed: u64,
-    /// Queues and index cover it up to here.
+    /// Queues and index cover the log up to here.
     pub dispatched: u64,
     /// What has been put, and is not yet in its queue.
     pub dispatch_lag: Lag,
@@ -39,29 +41,29 @@ pub struct Metrics {
     pub flush_lag: Lag,
     /// The messages that were put.
     pub puts: u64,
-    /// The bytes of their records.
+    /// The bytes of the records that were put.
     pub put_bytes: u64,
     /// The puts that failed.
     pub failed_puts: FailedPuts,
-    /// Nanoseconds for each call that puts. Outside sync mode it is sampled, and counts are in steps of 61.
+    /// Nanoseconds for each call that puts. Outside sync mode the calls are sampled, and counts are in steps of 61.
     pub put_latency: Histogram,
-    /// Nanoseconds for each read of a queue, without any wait for messages. It is sampled too.
+    /// Nanoseconds for each read of a queue, without any wait for messages. Reads are sampled, as puts are.
     pub get_latency: Histogram,
-    /// Nanoseconds for each sync of the log; in sync mode, with the write before it.
+    /// Nanoseconds for each sync of the log. In sync mode, this includes the write before the sync.
     pub sync_latency: Histogram,
     /// Nanoseconds for each commit from the pool to the page cache, outside sync mode.
     pub commit_latency: Histogram,
     /// The records in each commit or sync group.
     pub group_records: Histogram,
-    /// The bytes in each.
+    /// The bytes in each commit or sync group.
     pub group_bytes: Histogram,
     /// The bytes that wait in the transient pool.
     pub pool_used_bytes: u64,
-    /// Its size; 0 where puts go straight into the mapping.
+    /// The size of the transient pool, or 0 where puts go straight into the mapping.
     pub pool_size: u64,
     /// The bytes of queue and index entries that wait in memory for the disk.
     pub backlog_bytes: u64,
-    /// The room that the store takes, and has left.
+    /// The disk space that the store takes, and has left.
     pub disk: DiskUse,
     /// The log files that retention has deleted.
     pub deleted_log_files: u64,
@@ -73,49 +75,63 @@ pub struct Metrics {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lag {
-    /// In bytes of log.
+    /// The bytes of log that wait for the stage.
     pub bytes: u64,
-    /// The age of the oldest record that waits for it, to within 10 ms.
+    /// The age of the oldest record that waits for the stage, to within 10 ms.
     pub time: Duration,
 }
 
-pub(crate) fn of(state: &StoreState, recovery: &RecoveryReport) -> Result<Metrics> {
-    let (marks, meters) = (state.log().positions(), state.log().meters());
-    let dirs: Vec<_> = state
-        .layout()
-        .log_dirs()
-        .iter()
-        .chain([&state.layout().staging_dir()])
-        .map(|dir| state.config().disk.resolve(dir))
-        .collect();
-    let (mappings, disk) = (disk::mappings_in(&dirs), DiskUse::of(state)?);
-
-    // Read from the last stage back, so that no mark appears ahead of the one before it.
-    let (dispatched, flushed) = (marks.dispatched().get(), marks.flushed().get());
-    let (committed, now) = (marks.committed().get().max(flushed), state.config().disk.now_ms());
-    let writer = state.log().lock_writer();
-    let (written, tally) = (writer.position(), writer.tally());
-    let lag = |mark: u64| {
-        let since = tally.time_at(mark).filter(|_| mark < written).unwrap_or(now);
-        Lag {
-            bytes: written.saturating_sub(mark),
-            time: Duration::from_millis(now.saturating_sub(since).max(0) as u64),
+impl Lag {
+    /// The lag of a stage that has reached the log offset `reached`, in a log that ends at `written`.
+    fn measure(reached: u64, written: u64, tally: &Tally, now_ms: i64) -> Self {
+        if reached >= written {
+            return Self::default();
         }
-    };
-    let (dispatch_lag, flush_lag, puts, put_bytes) = (lag(dispatched), lag(flushed), tally.messages(), tally.bytes());
+        let waiting_since = tally.time_at(reached).unwrap_or(now_ms);
+        let waited_ms = now_ms.saturating_sub(waiting_since).max(0);
+        Self {
+            bytes: written - reached,
+            time: Duration::from_millis(waited_ms as u64),
+        }
+    }
+}
+
+/// Takes a snapshot of the metrics. This briefly takes the append lock.
+pub(crate) fn metrics_of(state: &StoreState, recovery: &RecoveryReport) -> Result<Metrics> {
+    let log = state.log();
+    let files = log.files();
+    let mappings = disk::mappings_in(&dirs_with_log_files(files));
+    let disk_use = DiskUse::measure(files, state.queues(), state.index().get(), state.compacted())?;
+
+    // The positions are read from the last stage back, so that no stage appears to be ahead of the one before it.
+    let positions = log.positions();
+    let dispatched = positions.dispatched().get();
+    let flushed = positions.flushed().get();
+    let committed = positions.committed().get().max(flushed);
+    let now_ms = files.disk().now_ms();
+
+    let writer = log.lock_writer();
+    let written = writer.position();
+    let tally = writer.tally();
+    let dispatch_lag = Lag::measure(dispatched, written, tally, now_ms);
+    let flush_lag = Lag::measure(flushed, written, tally, now_ms);
+    let puts = tally.messages();
+    let put_bytes = tally.bytes();
     drop(writer);
-    let pool_size = if state.log().policy().uses_pool() {
+
+    let pool_size = if log.policy().uses_pool() {
         state.config().pool_size
     } else {
         0
     };
+    let meters = log.meters();
     Ok(Metrics {
         mapped_files: mappings.files,
         mapped_bytes: mappings.bytes,
         resident_bytes: mappings.resident,
         locked_bytes: mappings.locked,
         major_faults: disk::major_faults(),
-        log_start: state.log().files().start(),
+        log_start: files.start(),
         written,
         committed,
         flushed,
@@ -134,8 +150,15 @@ pub(crate) fn of(state: &StoreState, recovery: &RecoveryReport) -> Result<Metric
         pool_used_bytes: written.saturating_sub(committed).min(pool_size),
         pool_size,
         backlog_bytes: state.backlog().bytes(),
-        disk,
+        disk: disk_use,
         deleted_log_files: meters.deleted_files(),
         recovery: recovery.clone(),
     })
+}
+
+/// The resolved paths of the directories from which log files are mapped.
+fn dirs_with_log_files(files: &LogFiles) -> Vec<PathBuf> {
+    let staging_dir = files.layout().staging_dir();
+    let dirs = files.layout().log_dirs().iter().chain([&staging_dir]);
+    dirs.map(|dir| files.disk().resolve(dir)).collect()
 }

@@ -1,58 +1,72 @@
-//! Checking a store without its lock. What a writer's retention or compaction deletes meanwhile looks like damage.
+//! Checking a store without its lock.
+//!
+//! A file that a writer's retention or compaction deletes during a check looks like damage. A later check starts from
+//! a new open, which knows nothing of that file. So a fault is real only if the next check finds it again.
 
 use std::collections::HashSet;
 
 use crate::checkpoint;
 use crate::config::Config;
-use crate::error::{Damage, Error, Result};
+use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::recovery::{self, Intent, Opened, Shutdown};
 
 const MAX_CHECKS: usize = 10;
-const MAX_SUSPECTS: usize = 5;
+/// How many faults the error lists when no check has given a stable result.
+const MAX_LISTED_FAULTS: usize = 5;
 
-/// Opens and checks the store. If a writer was about, faults count only once the next check finds no others:
-/// that one knows nothing of what was deleted. `faults` describes each thing that is wrong in a result.
-pub(super) fn check_afresh<T>(
+/// Opens the store read-only and runs `check`, until the result can be trusted. That is so if the result has no fault
+/// that the previous check did not find, or if no writer was active during the check.
+///
+/// `describe_faults` gives a line for each thing that is wrong in a result. An error from `check` counts as one fault.
+pub(super) fn check_until_stable<T>(
     config: &Config,
     layout: &Layout,
     intent: Intent,
     mut check: impl FnMut(&Opened) -> Result<T>,
-    faults: impl Fn(&T) -> Vec<String>,
+    describe_faults: impl Fn(&T) -> Vec<String>,
 ) -> Result<T> {
     let read_checkpoint = || checkpoint::read(&config.disk, layout).ok();
-    let (mut earlier, mut suspects) = (HashSet::new(), Vec::new());
+    let mut previous_faults = HashSet::new();
+    let mut listed_faults = Vec::new();
     for _ in 0..MAX_CHECKS {
-        let before = read_checkpoint();
+        let checkpoint_before = read_checkpoint();
         let opened = recovery::open_read_only(config, layout, intent)?;
-        let found = check(&opened);
-        let now = found.as_ref().map_or_else(|error| vec![error.to_string()], &faults);
-        let (again, fresh): (Vec<_>, Vec<_>) = now.iter().partition(|fault| earlier.contains(*fault));
-        if fresh.is_empty() || !has_met_writer(&opened)? && read_checkpoint() == before {
-            return found;
+        let result = check(&opened);
+        let faults = match &result {
+            Ok(found) => describe_faults(found),
+            Err(error) => vec![error.to_string()],
+        };
+
+        let (repeated, new): (Vec<_>, Vec<_>) = faults.iter().partition(|fault| previous_faults.contains(*fault));
+        if new.is_empty() {
+            return result;
         }
-        suspects = again.into_iter().chain(fresh).take(MAX_SUSPECTS).cloned().collect();
-        earlier = now.into_iter().collect();
+        let was_writer_active = shows_writer(&opened)? || read_checkpoint() != checkpoint_before;
+        if !was_writer_active {
+            return result;
+        }
+        listed_faults = repeated
+            .into_iter()
+            .chain(new)
+            .take(MAX_LISTED_FAULTS)
+            .cloned()
+            .collect();
+        previous_faults = faults.into_iter().collect();
     }
     Err(Error::invalid_request(format!(
         "the store's retention kept overtaking the check, so stop the store and check again. \
          Some of what the last check found may only have expired: {}",
-        suspects.join("; ")
+        listed_faults.join("; ")
     )))
 }
 
-/// The damage, and then the other faults.
-pub(super) fn described<Other>(damage: &[Damage], others: &[Other], describe: fn(&Other) -> String) -> Vec<String> {
-    damage
-        .iter()
-        .map(Damage::to_string)
-        .chain(others.iter().map(describe))
-        .collect()
-}
-
-/// RocketMQ, which leaves our checkpoint alone, shows in these too.
-fn has_met_writer(opened: &Opened) -> Result<bool> {
+/// Whether the store had a writer at the open, has expired log files since, or has a writer now.
+/// These signs also reveal RocketMQ, which never changes mqstore's checkpoint.
+fn shows_writer(opened: &Opened) -> Result<bool> {
     let files = opened.state.log().files();
     files.refresh_start()?;
-    Ok(opened.report.shutdown == Shutdown::Running || files.start() > opened.log_start || files.has_writer()?)
+    let was_running = opened.report.shutdown == Shutdown::Running;
+    let has_expired_files = files.start() > opened.log_start;
+    Ok(was_running || has_expired_files || files.has_writer()?)
 }

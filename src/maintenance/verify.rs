@@ -1,15 +1,19 @@
-//! Checking a whole store, and saying what is wrong.
+//! Checking a whole store: the log, compacted data, removals, queues and index.
 
 use std::ops::Range;
 
+use super::Mismatch;
 use super::index_check::IndexCheck;
+use super::log_walk::{LogItem, walk_log};
 use super::queue_check::QueueChecks;
-use super::{Found, Mismatch, walk_log};
-use crate::compaction;
+use crate::compaction::{Checked, Segments};
 use crate::error::{Damage, Result};
 use crate::format::control::Control;
+use crate::format::record::Record;
+use crate::layout::Layout;
 use crate::progress::ProgressReporter;
-use crate::recovery::{Opened, Shutdown, TornTail, in_log_order};
+use crate::recovery::{Opened, RecoveryReport, Shutdown, TornTail, in_log_order};
+use crate::removals::Removals;
 
 /// What [`verify`](crate::verify) found.
 #[derive(Clone, Debug)]
@@ -18,22 +22,22 @@ use crate::recovery::{Opened, Shutdown, TornTail, in_log_order};
 pub struct Verification {
     /// How the store had been left.
     pub shutdown: Shutdown,
-    /// The good records in the log.
+    /// The number of good records in the log.
     pub records: u64,
-    /// How many of them stand in for messages that a repair found lost.
+    /// How many of the good records stand in for messages that a repair found lost.
     pub placeholders: u64,
-    /// The good records in compacted topics' own files.
+    /// The number of good records in compacted topics' own files.
     pub compacted_records: u64,
     /// The log offsets that were checked.
     pub log_range: Range<u64>,
-    /// What lies beyond them after a crash, which recovery will cut. That is no damage.
+    /// The bytes that a crash has left beyond `log_range`, which recovery will truncate. A torn tail is not damage.
     pub torn_tail: Option<TornTail>,
-    /// Damage in the log or in compacted data, which [`repair`](crate::repair) mends.
+    /// Damage in the log or in compacted data, which calls for a [`repair`](crate::repair).
     pub damage: Vec<Damage>,
-    /// Where queues or index disagree with the log, which [`rebuild`](crate::rebuild) mends. Each
-    /// queue, and the index, is listed at most once.
+    /// Where queues or index disagree with the log, which calls for a [`rebuild`](crate::rebuild).
+    /// Each queue, and the index, is listed at most once.
     pub mismatches: Vec<Mismatch>,
-    /// The store is a backup whose last run did not finish, and may lack messages.
+    /// Whether the store is a backup whose last run did not finish. Such a store may lack messages.
     pub is_unfinished_backup: bool,
 }
 
@@ -42,65 +46,117 @@ impl Verification {
     pub fn is_clean(&self) -> bool {
         self.damage.is_empty() && self.mismatches.is_empty() && !self.is_unfinished_backup
     }
+
+    /// A line for each piece of damage, and then for each mismatch.
+    pub(super) fn describe_faults(&self) -> Vec<String> {
+        let mut faults: Vec<String> = self.damage.iter().map(Damage::to_string).collect();
+        for Mismatch { path, reason } in &self.mismatches {
+            faults.push(format!("{}: {reason}", path.display()));
+        }
+        faults
+    }
 }
 
-pub(super) fn run(opened: &Opened, meter: &mut ProgressReporter<'_>) -> Result<Verification> {
+/// Checks a store that has been opened read-only, in one walk over its log.
+pub(super) fn run(opened: &Opened, reporter: &mut ProgressReporter<'_>) -> Result<Verification> {
     let Opened { state, report, .. } = opened;
-    let mut result = Verification {
+    let log_files = state.log().files();
+    let layout = state.layout();
+    let mut verification = Verification {
         shutdown: report.shutdown,
         records: 0,
         placeholders: 0,
         compacted_records: 0,
-        log_range: state.log().files().start()..report.log_end,
+        log_range: log_files.start()..report.log_end,
         torn_tail: report.torn_tail.clone(),
         damage: report.damage.clone(),
         mismatches: Vec::new(),
         is_unfinished_backup: false,
     };
-    let mut queues = QueueChecks::new(state)?;
-    let mut index = IndexCheck::new(opened)?;
+    let mut queue_checks = QueueChecks::new(state.queues(), log_files, state.config().delay_levels_ms())?;
+    let mut index_check = start_index_check(opened)?;
+
     let mut holes = Vec::new();
-    walk_log(state, meter, |found| match found {
-        Found::Record(record) => {
-            result.records += 1;
-            result.placeholders += u64::from(record.is_placeholder());
-            if let Some(control) =
-                Control::of(&record).filter(|control| state.removals().of(control.topic()).floor < record.end())
-            {
-                let reason = format!(
-                    "it lacks the removal of topic {:?} at log offset {}",
-                    control.topic(),
-                    record.log_offset()
-                );
-                result.mismatches.push(Mismatch {
-                    path: state.layout().removals(),
-                    reason,
-                });
+    walk_log(state.log(), reporter, |item| {
+        match item {
+            LogItem::Record(record) => {
+                verification.records += 1;
+                verification.placeholders += u64::from(record.is_placeholder());
+                if let Some(mismatch) = find_missing_removal(&record, state.removals(), layout) {
+                    verification.mismatches.push(mismatch);
+                }
+                queue_checks.check_record(&record, &holes)?;
+                if let Some(index_check) = &mut index_check {
+                    index_check.check_record(&record, &holes)?;
+                }
             }
-            queues.check(&record, &holes)?;
-            index.check(&record, &holes)
+            LogItem::Hole { log_range, damage } => {
+                holes.push(log_range);
+                verification.damage.push(damage);
+            }
         }
-        Found::Hole(hole, damage) => {
-            holes.push(hole);
-            result.damage.push(damage);
-            Ok(())
-        }
+        Ok(())
     })?;
+
     for queue in state.compacted().all() {
-        let compaction::Checked { good, damage, .. } =
-            compaction::Segments::new(state.compacted(), state.log().health(), &queue).check()?;
-        result.compacted_records += good;
-        result.damage.extend(damage);
+        let Checked { good, damage, .. } = Segments::new(state.compacted(), state.log().health(), &queue).check()?;
+        verification.compacted_records += good;
+        verification.damage.extend(damage);
     }
-    in_log_order(&mut result.damage);
-    result.is_unfinished_backup = state.config().disk.exists(&state.layout().backup_marker())?;
+    in_log_order(&mut verification.damage);
+    verification.is_unfinished_backup = log_files.disk().exists(&layout.backup_marker())?;
+
     if let Some(reason) = &opened.queue_rebuild_reason {
-        result.mismatches.push(Mismatch {
-            path: state.layout().queue_dir(),
+        verification.mismatches.push(Mismatch {
+            path: layout.queue_dir(),
             reason: reason.clone(),
         });
     }
-    result.mismatches.extend(queues.finish(&holes)?);
-    result.mismatches.extend(index.finish(&holes)?);
-    Ok(result)
+    verification.mismatches.extend(queue_checks.finish(&holes)?);
+    if has_lost_index_files(report) {
+        verification.mismatches.push(Mismatch {
+            path: layout.index_dir(),
+            reason: "files are missing, or are not what the checkpoint says".to_owned(),
+        });
+    }
+    if let Some(index_check) = index_check
+        && let Some(mismatch) = index_check.finish(&holes)?
+    {
+        verification.mismatches.push(mismatch);
+    }
+    Ok(verification)
+}
+
+/// Returns `None` if the index is turned off, or if the open has already found it to be wrong.
+fn start_index_check(opened: &Opened) -> Result<Option<IndexCheck<'_>>> {
+    let index = match opened.state.index().require() {
+        Ok(index) => index,
+        Err(error) if opened.index_enabled => return Err(error),
+        Err(_) => return Ok(None),
+    };
+    if has_lost_index_files(&opened.report) {
+        return Ok(None);
+    }
+    let log_start = opened.state.log().files().start();
+    let indexed_to = opened.index_replay.map_or(0, |replay| replay.index_from);
+    Ok(Some(IndexCheck::new(index, log_start, indexed_to)))
+}
+
+/// Whether the open could not use index files that mqstore's checkpoint vouches for.
+/// In an adopted store, it is normal for index files to be dropped after a crash of RocketMQ.
+fn has_lost_index_files(report: &RecoveryReport) -> bool {
+    report.index_rebuilt && !report.adopted
+}
+
+/// Returns a mismatch if `record` purges or deletes a topic, and `removals` does not reflect that.
+fn find_missing_removal(record: &Record<'_>, removals: &Removals, layout: &Layout) -> Option<Mismatch> {
+    let topic = Control::of(record)?.topic();
+    if removals.of(topic).floor >= record.end() {
+        return None;
+    }
+    let log_offset = record.log_offset();
+    Some(Mismatch {
+        path: layout.removals(),
+        reason: format!("it lacks the removal of topic {topic:?} at log offset {log_offset}"),
+    })
 }
