@@ -1,34 +1,34 @@
-//! Keeping the epochs on disk.
+//! Loading and saving the file that lists the log's epochs, and its `.bak` copy.
 
 use crate::commit_log::LogFiles;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::epochs::Epochs;
 
-const MAX_BYTES: u64 = 16 << 20;
+const MAX_FILE_LEN: u64 = 16 << 20;
 
-/// As in RocketMQ, the `.bak` stands in for a file that is missing or unreadable.
+/// Loads the log's epochs. As in RocketMQ, the `.bak` stands in for a file that is missing or unreadable.
+/// A store that has neither file has no epochs.
 pub(super) fn load(files: &LogFiles) -> Result<Epochs> {
-    let (disk, path) = (files.disk(), files.layout().epochs());
-    let texts = [
-        disk.read_prefix(&path, MAX_BYTES)?,
-        disk.read_prefix(&Disk::sibling(&path, "bak"), MAX_BYTES)?,
-    ];
-    let absent = texts.iter().all(Vec::is_empty).then(Epochs::default);
-    let unreadable = || Error::BadMetadata {
-        path: path.clone(),
+    let disk = files.disk();
+    let path = files.layout().epochs();
+    let text = disk.read_prefix(&path, MAX_FILE_LEN)?;
+    let bak_text = disk.read_prefix(&Disk::sibling(&path, "bak"), MAX_FILE_LEN)?;
+    if text.is_empty() && bak_text.is_empty() {
+        return Ok(Epochs::default());
+    }
+    let epochs = Epochs::decode(&text).or_else(|| Epochs::decode(&bak_text));
+    epochs.ok_or_else(|| Error::BadMetadata {
+        path,
         reason: "it is no list of epochs with their checksum".to_owned(),
-    };
-    texts
-        .iter()
-        .find_map(|text| Epochs::decode(text))
-        .or(absent)
-        .ok_or_else(unreadable)
+    })
 }
 
-/// The `.bak` goes first, so that it never says less than the file.
+/// Saves the log's epochs. The `.bak` is written first, so that it is never older than the file it stands in for.
 pub(super) fn save(files: &LogFiles, epochs: &Epochs) -> Result<()> {
-    let (disk, path, text) = (files.disk(), files.layout().epochs(), epochs.encode());
+    let disk = files.disk();
+    let path = files.layout().epochs();
+    let text = epochs.encode();
     disk.replace(&Disk::sibling(&path, "bak"), text.as_bytes())?;
     disk.replace(&path, text.as_bytes())
 }

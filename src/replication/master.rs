@@ -1,102 +1,68 @@
-//! The master's side: a thread that admits replicas and keeps the in-sync set, and two for each replica.
+//! The master role: starting it, stepping down, and its `ha-master` thread, which accepts replicas' connections and
+//! keeps the in-sync set up to date. Each connection gets two more threads, in `sender.rs`.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use super::in_sync::InSync;
+use super::master_state::MasterState;
 use super::{ReplicaStatus, ReplicationContext, Term, epoch_file, sender};
-use crate::admission::{Admission, AdmissionState};
 use crate::background;
 use crate::commit_log::CommitLog;
 use crate::config::Replication;
 use crate::error::{Error, Result};
 use crate::format::epochs::{Epoch, Epochs};
 use crate::rate_limit::RateLimit;
-use crate::wait::{Sleeper, after};
+use crate::wait::after;
 
+/// How often the `ha-master` thread accepts connections. It refreshes the in-sync set at least as often.
 const TICK: Duration = Duration::from_millis(10);
-const MAX_LINKS: usize = 32;
+/// How often a master that is closing checks whether its replicas have the whole log.
+const DRAIN_POLL_PERIOD: Duration = Duration::from_millis(1);
+const MAX_CONNECTIONS: usize = 32;
 
+/// A running master. Dropping it makes it step down, and ends its threads.
 pub(crate) struct Master {
-    shared: Arc<Shared>,
+    state: Arc<MasterState>,
     address: SocketAddr,
-    keeper: Option<JoinHandle<()>>,
-}
-
-pub(super) struct Shared {
-    pub log: Arc<CommitLog>,
-    admission: Arc<Admission>,
-    sleeper: Sleeper,
-    pub options: Replication,
-    /// In Controller mode: our own id, and the epochs.
-    pub term: Option<(u64, Epochs)>,
-    pub in_sync: Mutex<InSync>,
-    pub disconnect_warnings: RateLimit<IpAddr>,
-    is_stopping: AtomicBool,
-    /// Set under the lock of the set, once puts may come.
-    is_serving: AtomicBool,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Master {
-    /// Puts must be refused so far.
+    /// Starts a master that listens at `address`: with epochs if there is a `term`, and otherwise in the classic
+    /// protocol. The store must be refusing puts when this is called.
     pub fn start(
         context: &ReplicationContext,
         options: &Replication,
         address: SocketAddr,
         term: Option<&Term>,
     ) -> Result<Self> {
-        let log = &context.log;
         if !address.ip().to_canonical().is_loopback() && options.allowed.is_empty() {
             let reason =
                 format!("{address} is not a loopback address, so list the addresses that replicas may connect from");
             return Err(Error::invalid_setting("haAllowedAddresses", reason));
         }
-        let bind = || {
-            TcpListener::bind(address).and_then(|bound| {
-                bound
-                    .set_nonblocking(true)
-                    .and(bound.local_addr())
-                    .map(|at| (bound, at))
-            })
-        };
-        let (listener, address) =
-            bind().map_err(|cause| Error::replication(address, format!("cannot listen: {cause}")))?;
-        log.commit()?;
-        let epochs = term.map(|term| begin_epoch(log, term.epoch)).transpose()?;
-        let epoch_start = epochs
-            .iter()
-            .flat_map(|epochs| epochs.0.last())
-            .map(|epoch| epoch.start)
-            .sum();
-        let members = term
-            .iter()
-            .flat_map(|term| term.in_sync.iter().copied().filter(|id| *id != term.own_id));
-        let shared = Arc::new(Shared {
-            log: log.clone(),
-            admission: context.admission.clone(),
-            sleeper: Sleeper::default(),
-            options: options.clone(),
-            term: term.map(|term| term.own_id).zip(epochs),
-            in_sync: Mutex::new(InSync::new(members, epoch_start, options.max_lag)),
-            disconnect_warnings: RateLimit::new(1, Duration::from_secs(30)),
-            is_stopping: false.into(),
-            is_serving: false.into(),
+        let (listener, bound_address) =
+            listen(address).map_err(|cause| Error::replication(address, format!("cannot listen: {cause}")))?;
+        context.log.commit()?;
+        let state = Arc::new(match term {
+            None => MasterState::classic(context, options),
+            Some(term) => {
+                let epochs = begin_epoch(&context.log, term.epoch)?;
+                MasterState::elected(context, options, term, epochs)
+            }
         });
-        shared.change(|_| ());
+        state.refresh();
         context.prepare_to_lead()?;
-        let keeper = Some(shared.spawn("ha-master", move |shared| shared.keep(&listener))?);
-        shared.change(|_| shared.is_serving.store(true, SeqCst));
+        let thread = spawn(&state, "ha-master", move |state| Acceptor::new(state, listener).run())?;
+        state.start_serving();
         Ok(Self {
-            shared,
-            address,
-            keeper,
+            state,
+            address: bound_address,
+            thread: Some(thread),
         })
     }
 
@@ -104,188 +70,198 @@ impl Master {
         self.address
     }
 
+    /// In Controller mode, the ids that the in-sync set should have, the master's included, if it has other ids now.
     pub fn propose(&self) -> Option<BTreeSet<u64>> {
-        let own_id = self.shared.term.as_ref()?.0;
-        self.shared
-            .change(InSync::propose)
-            .map(|replicas| replicas.into_iter().chain([own_id]).collect())
+        let own_id = self.state.leadership()?.own_id();
+        let mut members = self.state.propose()?;
+        members.insert(own_id);
+        Some(members)
     }
 
+    /// In Controller mode, records that the in-sync set has exactly `members`, and that no proposal is under way.
     pub fn settle(&self, mut members: BTreeSet<u64>) {
-        if let Some((own_id, _)) = &self.shared.term {
-            members.remove(own_id);
-            self.shared.change(|in_sync| in_sync.settle(&members));
+        if let Some(leadership) = self.state.leadership() {
+            members.remove(&leadership.own_id());
+            self.state.settle(&members);
         }
     }
 
     pub fn replicas(&self) -> Vec<ReplicaStatus> {
-        self.shared.in_sync.lock().status()
+        self.state.replicas()
     }
 
-    /// Gives the replicas a moment to take the last of the log, so that a clean stop loses nothing even without acks.
+    /// Waits, for up to `ack_timeout`, until the connected replicas have the whole log. A clean stop thus loses nothing
+    /// even where puts do not wait for replicas.
     pub fn hand_over(&self, context: &ReplicationContext) {
-        let (marks, deadline) = (context.log.positions(), after(self.shared.options.ack_timeout));
-        _ = context.appender.await_deferred().and_then(|()| context.log.commit());
-        let log_end = marks.committed().get();
-        while !self.shared.in_sync.lock().have_all(log_end)
-            && deadline.is_some_and(|deadline| Instant::now() < deadline)
-        {
-            std::thread::sleep(TICK / 10);
+        let deadline = after(self.state.options().ack_timeout);
+        let deferred_puts = context.appender.await_deferred();
+        if deferred_puts.is_ok() {
+            _ = context.log.commit();
+        }
+        let log_end = context.log.positions().committed().get();
+        let has_time_left = || deadline.is_some_and(|deadline| Instant::now() < deadline);
+        while !self.state.have_all_acked(log_end) && has_time_left() {
+            std::thread::sleep(DRAIN_POLL_PERIOD);
         }
     }
 }
 
 impl Drop for Master {
-    /// Once this returns, the log does not grow, and no put that waits will be acknowledged.
+    /// Once this returns, the log does not grow, and no put that waits for replicas will be acknowledged.
     fn drop(&mut self) {
-        let Shared {
-            log,
-            sleeper,
-            is_stopping,
-            is_serving,
-            ..
-        } = &*self.shared;
-        self.shared.change(|_| is_serving.store(false, SeqCst));
-        drop(log.lock_writer());
-        is_stopping.store(true, SeqCst);
-        sleeper.wake_all();
-        log.positions().committed().interrupt();
-        log.positions().locally_visible().interrupt();
-        _ = self.keeper.take().map(JoinHandle::join);
+        self.state.step_down();
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
     }
 }
 
-/// A master that restarts within its term goes on in it.
+/// Returns a non-blocking listener and its address, which has the port that the system chose if `address` has port 0.
+fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let listener = TcpListener::bind(address)?;
+    listener.set_nonblocking(true)?;
+    let bound_address = listener.local_addr()?;
+    Ok((listener, bound_address))
+}
+
+/// Durably begins the epoch `number` at the log's end, and returns all the log's epochs.
+/// A master that restarts within its term already has that epoch, and continues it.
 fn begin_epoch(log: &CommitLog, number: u32) -> Result<Epochs> {
     let mut epochs = epoch_file::load(log.files())?;
-    if number < epochs.last_number().max(1) {
+    let newest = epochs.last_number();
+    if number < newest.max(1) {
         return Err(Error::invalid_request(format!(
-            "epoch {number} is over: the log has epoch {}",
-            epochs.last_number()
+            "epoch {number} is over: the log has epoch {newest}"
         )));
     }
     let log_end = log.positions().written().get();
-    if epochs.begin(Epoch { number, start: log_end }) {
-        // After a power cut, an epoch that began beyond the log's end would lay claim to other records.
+    let is_new = epochs.begin(Epoch { number, start: log_end });
+    if is_new {
+        // The log is flushed first. After a power cut, an epoch that started beyond the log's end would attribute later
+        // records to the wrong master.
         log.flush()?;
         epoch_file::save(log.files(), &epochs)?;
     }
     Ok(epochs)
 }
 
-impl Shared {
-    pub fn is_stopping(&self) -> bool {
-        self.is_stopping.load(SeqCst) || self.log.health().is_stopped()
+/// Starts one of the master's threads. A panic in it fails the store.
+fn spawn(
+    state: &Arc<MasterState>,
+    name: &'static str,
+    work: impl FnOnce(Arc<MasterState>) + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let state = state.clone();
+    let health = state.log().health().clone();
+    let work = move || {
+        work(state);
+        Ok(())
+    };
+    background::spawn(name, work, move |error| drop(health.fail(error)))
+}
+
+/// The state of the `ha-master` thread.
+struct Acceptor {
+    state: Arc<MasterState>,
+    listener: TcpListener,
+    senders: Vec<SenderThread>,
+    /// How many connections have been accepted, which is also the number of the latest one.
+    accepted_count: u64,
+    /// A refused replica tries again and again, so only the first of consecutive refusals of an address is logged.
+    refusal_warnings: RateLimit<IpAddr>,
+}
+
+/// The thread that serves one connection.
+struct SenderThread {
+    /// A clone of the connection's socket, which is shut down to end the thread.
+    socket: TcpStream,
+    thread: JoinHandle<()>,
+}
+
+impl Acceptor {
+    fn new(state: Arc<MasterState>, listener: TcpListener) -> Self {
+        Self {
+            state,
+            listener,
+            senders: Vec::new(),
+            accepted_count: 0,
+            refusal_warnings: RateLimit::new(1, Duration::MAX),
+        }
     }
 
-    /// Has `change` change the set, and draws the consequences for puts and readers.
-    pub fn change<T>(&self, change: impl FnOnce(&mut InSync) -> T) -> T {
-        let (marks, least) = (self.log.positions(), self.options.min_in_sync);
-        let mut in_sync = self.in_sync.lock();
-        let changed = change(&mut in_sync);
-        in_sync.review(marks.locally_visible().get());
-        if self.term.is_none()
-            && let Some(members) = in_sync.propose()
-        {
-            in_sync.settle(&members);
-            in_sync.review(marks.locally_visible().get());
-        }
-        let ((members, healthy), is_serving) = (in_sync.counts(), self.is_serving.load(SeqCst));
-        let has_changed = self.admission.set(match is_serving {
-            false => AdmissionState::NotMaster,
-            true if self.log.policy().waits_for_replicas() && healthy < least => AdmissionState::TooFewInSync {
-                in_sync: healthy,
-                min_in_sync: least,
-            },
-            true => AdmissionState::Open,
-        });
-        if has_changed {
-            marks.replicated().interrupt();
-        }
-        let watermark = in_sync.watermark();
-        // Readable first, since acknowledged means readable. The puts are woken once the lock is free.
-        marks.confirm(watermark);
-        let is_acknowledged = is_serving && members >= least && watermark > marks.replicated().get();
-        if is_acknowledged {
-            marks.replicated().set(watermark);
-        }
-        drop(in_sync);
-        if is_acknowledged {
-            marks.replicated().notify(watermark);
-        }
-        changed
-    }
-
-    fn keep(self: Arc<Self>, listener: &TcpListener) {
-        let (marks, mut links) = (self.log.positions(), Vec::<(TcpStream, JoinHandle<()>)>::new());
-        let (mut due, mut count, refusal_warnings) = (Instant::now(), 0, RateLimit::new(1, Duration::MAX));
-        while !self.is_stopping() {
-            // While no replica holds the watermark back, it follows the log.
-            let follows = self.change(|in_sync| in_sync.is_alone()) && self.log.policy().waits_for_replicas();
-            if follows {
-                marks
-                    .locally_visible()
-                    .wait(marks.visible().get() + 1, Some(due), || self.is_stopping());
-            } else {
-                self.sleeper.sleep_until(Some(due), || self.is_stopping());
-            }
-            if Instant::now() < due {
-                continue;
-            }
-            due = Instant::now() + TICK;
-            links.retain(|(_, thread)| !thread.is_finished());
-            while let Ok((socket, address)) = listener.accept() {
-                count += 1;
-                match self.admit(socket, address, count, links.len()) {
-                    Ok(link) => links.push(link),
-                    // It will try again every moment.
-                    Err(_) if refusal_warnings.permit(address.ip(), Instant::now()).is_none() => {}
-                    Err(error) => log::warn!("refused {address} as a replica: {error}"),
-                }
+    /// Runs until the master stops, and then ends all its connections.
+    fn run(mut self) {
+        let mut next_tick = Instant::now();
+        while !self.state.is_stopping() {
+            self.refresh_and_wait(next_tick);
+            if Instant::now() >= next_tick {
+                next_tick = Instant::now() + TICK;
+                self.senders.retain(|sender| !sender.thread.is_finished());
+                self.accept_pending();
             }
         }
-        for (socket, thread) in links {
+        for SenderThread { socket, thread } in self.senders {
             _ = socket.shutdown(Shutdown::Both);
             _ = thread.join();
         }
     }
 
-    fn admit(
-        self: &Arc<Self>,
-        socket: TcpStream,
-        address: SocketAddr,
-        number: u64,
-        open: usize,
-    ) -> io::Result<(TcpStream, JoinHandle<()>)> {
-        let allowed = &self.options.allowed;
-        if !allowed.is_empty()
-            && !allowed
-                .iter()
-                .any(|ip| ip.to_canonical() == address.ip().to_canonical())
-        {
+    /// Refreshes the in-sync set, and waits until `next_tick`.
+    ///
+    /// While no replica holds the high watermark back, this thread must keep it at the end of the master's own log.
+    /// Where puts wait for the high watermark, the wait then ends as soon as the log grows.
+    fn refresh_and_wait(&self, next_tick: Instant) {
+        let log = self.state.log();
+        let is_alone = self.state.refresh_and_check_alone();
+        if is_alone && log.policy().waits_for_replicas() {
+            let positions = log.positions();
+            let target = positions.visible().get() + 1;
+            positions
+                .locally_visible()
+                .wait(target, Some(next_tick), || self.state.is_stopping());
+        } else {
+            self.state.sleep_until(next_tick);
+        }
+    }
+
+    /// Accepts the connections that are waiting, and starts a sender for each that is allowed.
+    fn accept_pending(&mut self) {
+        while let Ok((socket, address)) = self.listener.accept() {
+            self.accepted_count += 1;
+            match self.start_sender(socket, address, self.accepted_count) {
+                Ok(sender) => self.senders.push(sender),
+                Err(error) => {
+                    let permit = self.refusal_warnings.permit(address.ip(), Instant::now());
+                    if permit.is_some() {
+                        log::warn!("refused {address} as a replica: {error}");
+                    }
+                }
+            }
+        }
+    }
+
+    /// Starts the thread for the connection with this `number`, or says why the connection is refused.
+    fn start_sender(&self, socket: TcpStream, address: SocketAddr, number: u64) -> io::Result<SenderThread> {
+        if !self.is_allowed(address.ip()) {
             return Err(io::Error::other(
                 "it is not among the allowed addresses (haAllowedAddresses)",
             ));
-        } else if open >= MAX_LINKS {
-            return Err(io::Error::other(format!("{MAX_LINKS} are connected")));
         }
-        let kept = socket.try_clone()?;
-        let thread = self.spawn("ha-send", move |shared| {
-            sender::serve(&shared, &socket, address, number)
-        });
-        Ok((kept, thread.map_err(io::Error::other)?))
+        if self.senders.len() >= MAX_CONNECTIONS {
+            return Err(io::Error::other(format!("{MAX_CONNECTIONS} are connected")));
+        }
+        let socket_clone = socket.try_clone()?;
+        let serve = move |state: Arc<MasterState>| sender::serve(&state, &socket, address, number);
+        let thread = spawn(&self.state, "ha-send", serve).map_err(io::Error::other)?;
+        Ok(SenderThread {
+            socket: socket_clone,
+            thread,
+        })
     }
 
-    fn spawn(
-        self: &Arc<Self>,
-        name: &'static str,
-        work: impl FnOnce(Arc<Self>) + Send + 'static,
-    ) -> Result<JoinHandle<()>> {
-        let (shared, health) = (self.clone(), self.log.health().clone());
-        let work = move || {
-            work(shared);
-            Ok(())
-        };
-        background::spawn(name, work, move |error| drop(health.fail(error)))
+    /// Whether a replica may connect from `peer`. An empty list, which only a master on loopback can have, allows all.
+    fn is_allowed(&self, peer: IpAddr) -> bool {
+        let allowed = &self.state.options().allowed;
+        allowed.is_empty() || allowed.iter().any(|ip| ip.to_canonical() == peer.to_canonical())
     }
 }

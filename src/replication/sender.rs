@@ -1,184 +1,276 @@
-//! One replica's connection, as the master has it: log bytes out by `sendfile`, acknowledgements in.
+//! The master's end of one connection to a replica. After the handshake, the `ha-send` thread sends the log by
+//! `sendfile`, and the `ha-acks` thread reads the replica's acknowledgements.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::in_sync::LinkId;
-use super::master::Shared;
-use super::wire::{self, Head, Protocol, junk};
-use super::{configure, in_words};
+use super::in_sync::{Connection, ConnectionId};
+use super::master_state::{Leadership, MasterState};
+use super::socket;
+use super::wire::{self, EpochFields, FrameHeader, Protocol, ReplicaHandshake, protocol_error};
 use crate::background;
+use crate::commit_log::CommitLog;
+use crate::format::epochs::Epoch;
 use crate::wait::Mark;
 
-/// RocketMQ's replicas take a frame whole into a buffer of 4 MiB.
+const READ_BUFFER_LEN: usize = 4096;
+/// A frame must fit whole in the 4 MiB buffer of a RocketMQ replica.
 const MAX_FRAME_LEN: u64 = 1 << 20;
-/// A replica's readers wait for the watermark, which goes out alone if no log has come for this long.
-const WATERMARK_DELAY: Duration = Duration::from_millis(20);
-/// While a frame is unacknowledged, a smaller one than this waits for it, and so takes more records along.
+/// A replica's readers wait for the high watermark, so it is sent in an empty frame if the log is idle for this long.
+const HIGH_WATERMARK_DELAY: Duration = Duration::from_millis(20);
+/// A frame shorter than this lingers until the previous frame is acknowledged, and so takes more records along.
 const FULL_FRAME_LEN: u64 = 64 << 10;
-/// It waits for no longer than this, so that a long way to the replica is not travelled twice.
-const LONGEST_GATHERING: Duration = Duration::from_millis(1);
+/// A frame lingers for at most this long, so that a put does not wait for two round trips to a distant replica.
+const MAX_LINGER: Duration = Duration::from_millis(1);
 
-struct Link<'a> {
-    shared: &'a Shared,
+/// What the two threads of one connection share.
+struct ReplicaConnection<'a> {
+    master: &'a MasterState,
     socket: &'a TcpStream,
     protocol: Protocol,
-    id: LinkId,
+    id: ConnectionId,
+    /// The log offset that the replica has acknowledged. A lingering frame waits for this mark.
     acked: Mark,
+    /// The first of the two threads to end sets this.
     has_ended: AtomicBool,
 }
 
-pub(super) fn serve(shared: &Shared, socket: &TcpStream, address: SocketAddr, number: u64) {
-    let ended = greet_and_send(shared, socket, address, number);
+/// The part of the log that one frame carries.
+struct FrameBounds {
+    end: u64,
+    /// The epoch that the frame lies in. This is `None` in the classic protocol.
+    epoch: Option<Epoch>,
+}
+
+/// Serves the replica at `address` until the connection ends, and logs why it ended.
+/// `number` tells this connection from all the others that the master has accepted.
+pub(super) fn serve(master: &MasterState, socket: &TcpStream, address: SocketAddr, number: u64) {
+    let result = run_connection(master, socket, address, number);
     _ = socket.shutdown(Shutdown::Both);
-    if let Some(error) = ended.err().filter(|_| !shared.is_stopping()) {
-        // One that cannot follow tries again every moment.
-        if shared
-            .disconnect_warnings
-            .permit(address.ip(), Instant::now())
-            .is_some()
-        {
-            log::warn!(
-                "the replica at {address} is disconnected: {}; its own log may say why",
-                in_words(&error)
-            );
-        }
+    let Err(error) = result else { return };
+    if master.is_stopping() {
+        return;
+    }
+    // A replica that cannot follow tries again and again, so these warnings are rate-limited.
+    let may_warn = master.permit_disconnect_warning(address.ip());
+    if may_warn {
+        log::warn!(
+            "the replica at {address} is disconnected: {}; its own log may say why",
+            socket::describe_error(&error)
+        );
     }
 }
 
-fn greet_and_send(shared: &Shared, socket: &TcpStream, address: SocketAddr, number: u64) -> io::Result<()> {
-    let (marks, files) = (shared.log.positions(), shared.log.files());
-    configure(socket, &shared.options)?;
-    let mut input = BufReader::with_capacity(4096, socket);
-    let (protocol, (replica, is_learner)) = match &shared.term {
-        None => (Protocol::Classic, (number, false)),
-        Some((own_id, epochs)) => {
-            let hello = wire::read_replica_hello(&mut input)?;
-            if hello.0 == *own_id {
-                return Err(junk(format!("it has the master's own id, {own_id}")));
-            }
-            { socket }.write_all(&wire::master_hello(epochs, marks.committed().get()))?;
-            (Protocol::WithEpochs, hello)
+fn run_connection(master: &MasterState, socket: &TcpStream, address: SocketAddr, number: u64) -> io::Result<()> {
+    socket::configure(socket, master.options())?;
+    let mut input = BufReader::with_capacity(READ_BUFFER_LEN, socket);
+    let (protocol, replica) = match master.leadership() {
+        Some(leadership) => {
+            let replica = handshake(master.log(), leadership, &mut input, socket)?;
+            (Protocol::WithEpochs, replica)
+        }
+        None => {
+            // The classic protocol has no handshake, so the connection's number serves as the replica's id.
+            let replica = ReplicaHandshake {
+                id: number,
+                is_learner: false,
+            };
+            (Protocol::Classic, replica)
         }
     };
-    let (acked, log_end) = (protocol.read_ack(&mut input)?, marks.committed().get());
+    let acked = protocol.read_ack(&mut input)?;
+    let start = choose_start(master.log(), address, acked)?;
+    let id = ConnectionId {
+        replica_id: replica.id,
+        number,
+    };
+    let connection = ReplicaConnection {
+        master,
+        socket,
+        protocol,
+        id,
+        acked: Mark::new(start),
+        has_ended: AtomicBool::new(false),
+    };
+    master.connect(Connection {
+        id,
+        address,
+        is_learner: replica.is_learner,
+        acked,
+        sent: start,
+    });
+    log::info!("the replica at {address} is connected, and goes on from log offset {start}");
+    connection.transfer(&mut input, start)
+}
+
+/// Reads the replica's handshake, and answers with the master's epochs and log end.
+fn handshake(
+    log: &CommitLog,
+    leadership: &Leadership,
+    input: &mut impl Read,
+    mut output: &TcpStream,
+) -> io::Result<ReplicaHandshake> {
+    let replica = wire::read_replica_handshake(input)?;
+    let own_id = leadership.own_id();
+    if replica.id == own_id {
+        return Err(protocol_error(format!("it has the master's own id, {own_id}")));
+    }
+    let log_end = log.positions().committed().get();
+    output.write_all(&wire::encode_master_handshake(leadership.epochs(), log_end))?;
+    Ok(replica)
+}
+
+/// The log offset of the first frame for a replica whose first acknowledgement is `acked`.
+fn choose_start(log: &CommitLog, address: SocketAddr, acked: u64) -> io::Result<u64> {
+    let log_end = log.positions().committed().get();
     if acked > log_end {
-        return Err(junk(format!(
+        return Err(protocol_error(format!(
             "its log ends at offset {acked}, beyond the master's {log_end}"
         )));
     }
-    // One that needs what has expired sees the gap in the first frame.
-    let from = acked.max(files.start());
-    if acked > 0 && acked < from {
-        log::warn!("the replica at {address} needs the log from offset {acked}, but it has expired below {from}");
+    // A replica that needs expired records sees the gap in the first frame's log offset.
+    let start = acked.max(log.files().start());
+    if acked > 0 && acked < start {
+        log::warn!("the replica at {address} needs the log from offset {acked}, but it has expired below {start}");
     }
-    let link = Link {
-        shared,
-        socket,
-        protocol,
-        id: LinkId { replica, number },
-        acked: Mark::new(from),
-        has_ended: false.into(),
-    };
-    shared.change(|in_sync| in_sync.connect(link.id, address, is_learner, acked, from));
-    log::info!("the replica at {address} is connected, and goes on from log offset {from}");
-    thread::scope(|scope| {
-        let acks = thread::Builder::new()
-            .name("ha-acks".to_owned())
-            .spawn_scoped(scope, || link.run("ha-acks", || link.read_acks(&mut input)));
-        let sent = link.run("ha-send", || if acks.is_ok() { link.send_from(from) } else { Ok(()) });
-        sent.and(acks?.join().unwrap_or(Ok(())))
-    })
+    Ok(start)
 }
 
-impl Link<'_> {
-    /// Whichever thread ends first ends the other, and has the reason.
-    fn run(&self, thread: &'static str, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let fail = |panic| Err(io::Error::other(self.shared.log.health().fail(panic)));
-        let result = background::catching(thread, work).unwrap_or_else(fail);
-        if self.has_ended.swap(true, SeqCst) {
+impl ReplicaConnection<'_> {
+    /// Sends the log from `start` on this thread, and reads acknowledgements on another, until either of them ends.
+    fn transfer(&self, input: &mut BufReader<&TcpStream>, start: u64) -> io::Result<()> {
+        thread::scope(|scope| {
+            let ack_thread = thread::Builder::new()
+                .name("ha-acks".to_owned())
+                .spawn_scoped(scope, || self.run_then_disconnect("ha-acks", || self.read_acks(input)));
+            let send_result = self.run_then_disconnect("ha-send", || match ack_thread {
+                Ok(_) => self.send_frames(start),
+                // Without the other thread nothing is sent, but the replica must still be disconnected.
+                Err(_) => Ok(()),
+            });
+            let ack_result = ack_thread?.join().unwrap_or(Ok(()));
+            send_result?;
+            ack_result
+        })
+    }
+
+    /// Runs the `work` of one of the two threads. The thread that ends first disconnects the replica, which ends the
+    /// other thread, and only the first returns its error. A panic fails the store.
+    fn run_then_disconnect(&self, thread: &'static str, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let log = self.master.log();
+        let result = match background::catching(thread, work) {
+            Ok(result) => result,
+            Err(panic) => Err(io::Error::other(log.health().fail(panic))),
+        };
+        let had_ended = self.has_ended.swap(true, SeqCst);
+        if had_ended {
             return Ok(());
         }
-        self.shared.change(|in_sync| in_sync.disconnect(self.id));
+        self.master.disconnect(self.id);
         _ = self.socket.shutdown(Shutdown::Both);
-        self.shared.log.positions().committed().interrupt();
+        log.positions().committed().interrupt();
         result
     }
 
-    fn is_over(&self) -> bool {
-        self.has_ended.load(SeqCst) || self.shared.is_stopping()
+    fn should_stop(&self) -> bool {
+        self.has_ended.load(SeqCst) || self.master.is_stopping()
     }
 
-    fn read_acks(&self, input: &mut BufReader<&TcpStream>) -> io::Result<()> {
+    fn read_acks(&self, input: &mut impl Read) -> io::Result<()> {
         loop {
             let acked = self.protocol.read_ack(input)?;
-            self.shared
-                .change(|in_sync| in_sync.acknowledge(self.id, acked))
-                .map_err(junk)?;
+            self.master
+                .acknowledge(self.id, acked)
+                .map_err(|rejected| protocol_error(rejected.to_string()))?;
             self.acked.raise(acked);
         }
     }
 
-    fn send_from(&self, mut next: u64) -> io::Result<()> {
-        let (log, committed) = (&self.shared.log, self.shared.log.positions().committed());
-        let (mut heartbeat_due, mut told_watermark) = (Instant::now(), 0);
-        while !self.is_over() {
-            let is_watermark_late = self.protocol == Protocol::WithEpochs && told_watermark < next;
-            let due = if is_watermark_late {
-                heartbeat_due.min(Instant::now() + WATERMARK_DELAY)
+    /// Sends the log from `start` as it is committed, and heartbeats while it is idle.
+    fn send_frames(&self, start: u64) -> io::Result<()> {
+        let committed = self.master.log().positions().committed();
+        let mut next_offset = start;
+        let mut sent_high_watermark = 0;
+        let mut heartbeat_due = Instant::now();
+        while !self.should_stop() {
+            let owes_high_watermark = self.protocol == Protocol::WithEpochs && sent_high_watermark < next_offset;
+            let deadline = if owes_high_watermark {
+                heartbeat_due.min(Instant::now() + HIGH_WATERMARK_DELAY)
             } else {
                 heartbeat_due
             };
-            if committed.wait(next + 1, Some(due), || self.is_over()) && committed.get() - next < FULL_FRAME_LEN {
-                self.acked
-                    .wait(next, Some(Instant::now() + LONGEST_GATHERING), || false);
-            }
-            let (log_end, base) = (committed.get(), log.files().base_of(next));
-            let epoch = self.shared.term.as_ref().and_then(|(_, epochs)| epochs.at(next));
-            let end = log_end
-                .min(base + log.files().file_len())
-                .min(next + MAX_FRAME_LEN)
-                .min(epoch.map_or(u64::MAX, |(_, end)| end));
-            let mut in_sync = self.shared.in_sync.lock();
-            let watermark = if log.policy().waits_for_replicas() {
-                in_sync.watermark()
-            } else {
-                log_end
-            };
-            if !in_sync.send(self.id, end, log_end) {
+            self.wait_for_records(next_offset, deadline);
+
+            let log_end = committed.get();
+            let FrameBounds { end, epoch } = self.frame_bounds(next_offset, log_end);
+            let Ok(high_watermark) = self.master.record_send(self.id, end, log_end) else {
+                // A newer connection of the same replica has replaced this one.
                 return Ok(());
-            }
-            drop(in_sync);
-            let has_news = end > next || epoch.is_some() && watermark > told_watermark;
-            if has_news || Instant::now() >= heartbeat_due {
-                self.send(&Head {
-                    offset: next,
-                    len: (end - next) as u32,
-                    epoch: epoch.map(|(epoch, _)| (epoch, watermark)),
+            };
+            let has_records = end > next_offset;
+            let has_new_high_watermark = epoch.is_some() && high_watermark > sent_high_watermark;
+            if has_records || has_new_high_watermark || Instant::now() >= heartbeat_due {
+                self.send_frame(&FrameHeader {
+                    log_offset: next_offset,
+                    len: (end - next_offset) as u32,
+                    epoch_fields: epoch.map(|epoch| EpochFields { epoch, high_watermark }),
                 })?;
-                (next, told_watermark, heartbeat_due) =
-                    (end, watermark, Instant::now() + self.shared.options.heartbeat_interval);
+                next_offset = end;
+                sent_high_watermark = high_watermark;
+                heartbeat_due = Instant::now() + self.master.options().heartbeat_interval;
             }
         }
         Ok(())
     }
 
-    fn send(&self, head: &Head) -> io::Result<()> {
-        if head.len == 0 {
-            return { self.socket }.write_all(&head.encode());
+    /// Waits until the log is committed beyond `next_offset`, or until `deadline`. A short frame then lingers.
+    fn wait_for_records(&self, next_offset: u64, deadline: Instant) {
+        let committed = self.master.log().positions().committed();
+        let has_records = committed.wait(next_offset + 1, Some(deadline), || self.should_stop());
+        if has_records && committed.get() - next_offset < FULL_FRAME_LEN {
+            self.acked
+                .wait(next_offset, Some(Instant::now() + MAX_LINGER), || false);
         }
-        let files = self.shared.log.files();
-        let view = files
-            .view(head.offset, 0)
-            .map_err(io::Error::other)?
-            .filter(|_| head.offset >= files.start());
-        let view = view
-            .ok_or_else(|| io::Error::other(format!("log offset {}, which it needs next, has expired", head.offset)))?;
-        let start = head.offset - view.base();
-        view.file()
-            .send(self.socket, &head.encode(), start..start + u64::from(head.len))
+    }
+
+    /// The bounds of the frame that begins at `start`. A frame lies within one log file and one epoch.
+    fn frame_bounds(&self, start: u64, log_end: u64) -> FrameBounds {
+        let files = self.master.log().files();
+        let file_end = files.base_of(start) + files.file_len();
+        let end = log_end.min(file_end).min(start + MAX_FRAME_LEN);
+        match self
+            .master
+            .leadership()
+            .and_then(|leadership| leadership.epochs().at(start))
+        {
+            Some((epoch, epoch_end)) => FrameBounds {
+                end: end.min(epoch_end),
+                epoch: Some(epoch),
+            },
+            None => FrameBounds { end, epoch: None },
+        }
+    }
+
+    /// Sends `header`, and the bytes of the log that it announces.
+    fn send_frame(&self, header: &FrameHeader) -> io::Result<()> {
+        let mut output = self.socket;
+        if header.len == 0 {
+            return output.write_all(&header.encode());
+        }
+        let files = self.master.log().files();
+        let log_offset = header.log_offset;
+        let view = match files.view(log_offset, 0).map_err(io::Error::other)? {
+            Some(view) if log_offset >= files.start() => view,
+            _ => {
+                let reason = format!("log offset {log_offset}, which it needs next, has expired");
+                return Err(io::Error::other(reason));
+            }
+        };
+        let file_position = log_offset - view.base();
+        let range = file_position..file_position + u64::from(header.len);
+        view.file().send(output, &header.encode(), range)
     }
 }
