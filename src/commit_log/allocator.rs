@@ -72,7 +72,7 @@ impl Allocator {
     pub fn run(&mut self, log: &CommitLog) -> Result<()> {
         while !log.health.is_halted() {
             unmap_cold_region(log);
-            match self.work(log)? {
+            match self.run_once(log)? {
                 DiskState::HasRoom => self.wait_for_work(log),
                 DiskState::Full => log.health.sleep(RETRY_PERIOD, Health::is_halted),
             }
@@ -93,7 +93,7 @@ impl Allocator {
     }
 
     /// Does one round of whatever is due, and tells the puts whether the disk has room.
-    pub fn work(&mut self, log: &CommitLog) -> Result<DiskState> {
+    pub fn run_once(&mut self, log: &CommitLog) -> Result<DiskState> {
         let allocation_error = match self.update_files(log) {
             Ok(()) => None,
             Err(error) if error.is_disk_full() => Some(error),

@@ -51,7 +51,7 @@ struct LimitCheck {
 
 impl Limits {
     /// The limits at which puts are refused.
-    pub fn of(config: &Config) -> Self {
+    pub fn from_config(config: &Config) -> Self {
         Self {
             max_used_percent: config.disk_limit_percent,
             min_free_bytes: config.disk_min_free,
@@ -66,12 +66,12 @@ impl Limits {
         Self {
             max_used_percent: percents.into_iter().flatten().min(),
             freed_soon,
-            ..Self::of(config)
+            ..Self::from_config(config)
         }
     }
 
     /// Fails if the log may not have two files, since it could then never roll.
-    pub fn check_possible(&self, file_len: u64) -> Result<()> {
+    pub fn check_allows_two_files(&self, file_len: u64) -> Result<()> {
         if let Some(max_log_len) = self.max_log_len
             && max_log_len < 2 * file_len
         {
@@ -103,7 +103,7 @@ impl Limits {
 
     /// The bytes that must be freed before the log may reach the log offset `end`, if `new_bytes` of files have yet to
     /// be created for that.
-    pub fn lack(&self, files: &LogFiles, end: u64, new_bytes: u64) -> Result<u64> {
+    pub fn bytes_to_free(&self, files: &LogFiles, end: u64, new_bytes: u64) -> Result<u64> {
         match self.find_room(files, Growth { end, new_bytes })? {
             Room::In(_) => Ok(0),
             Room::Nowhere(excess) => Ok(excess.bytes),

@@ -19,12 +19,12 @@ struct TimedRecord {
 
 impl LogFiles {
     /// The store time of the first valid record in `log_range`.
-    pub fn first_time(&self, log_range: Range<u64>) -> Result<Option<i64>> {
+    pub fn first_store_time(&self, log_range: Range<u64>) -> Result<Option<i64>> {
         Ok(self.first_record(log_range)?.map(|record| record.store_time))
     }
 
     /// The store time of the last valid record in `log_range`, which ends at the end of a record or of a file.
-    pub fn last_time(&self, log_range: Range<u64>) -> Result<Option<i64>> {
+    pub fn last_store_time(&self, log_range: Range<u64>) -> Result<Option<i64>> {
         let mut end = log_range.end;
         let mut step_len = FIRST_BACKWARD_STEP_LEN;
         while end > log_range.start {

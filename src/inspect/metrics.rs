@@ -97,7 +97,7 @@ impl Lag {
 }
 
 /// Takes a snapshot of the metrics. This briefly takes the append lock.
-pub(crate) fn metrics_of(state: &StoreState, recovery: &RecoveryReport) -> Result<Metrics> {
+pub(crate) fn collect_metrics(state: &StoreState, recovery: &RecoveryReport) -> Result<Metrics> {
     let log = state.log();
     let files = log.files();
     let mappings = disk::mappings_in(&dirs_with_log_files(files));

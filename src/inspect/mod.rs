@@ -8,8 +8,8 @@ mod topic_use;
 
 pub use disk_use::DiskUse;
 pub use dump::{Dump, DumpFault, DumpField, DumpItem, DumpValue, FileKind};
-pub(crate) use metrics::metrics_of;
+pub(crate) use metrics::collect_metrics;
 pub use metrics::{Lag, Metrics};
-pub(crate) use overview::overview_of;
+pub(crate) use overview::collect_overview;
 pub use overview::{Durable, Overview};
 pub use topic_use::TopicUse;

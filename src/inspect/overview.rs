@@ -70,12 +70,12 @@ pub enum Durable {
 }
 
 /// Puts together the overview of the log that is visible to readers.
-pub(crate) fn overview_of(state: &StoreState, report: &RecoveryReport) -> Result<Overview> {
+pub(crate) fn collect_overview(state: &StoreState, report: &RecoveryReport) -> Result<Overview> {
     let files = state.log().files();
     let config = state.config();
     let log_range = files.start()..state.log().positions().visible().get();
-    let oldest_timestamp = files.first_time(log_range.clone())?;
-    let newest_timestamp = files.last_time(log_range.clone())?;
+    let oldest_timestamp = files.first_store_time(log_range.clone())?;
+    let newest_timestamp = files.last_store_time(log_range.clone())?;
 
     let mut growth_bytes_per_s = None;
     if let (Some(oldest), Some(newest)) = (oldest_timestamp, newest_timestamp) {

@@ -14,7 +14,7 @@ use crate::error::{Damage, Result};
 use crate::format::offset_name;
 use crate::health::Health;
 use crate::progress::ProgressReporter;
-use crate::recovery::{Opened, TornTail, in_log_order};
+use crate::recovery::{Opened, TornTail, sort_and_dedup_damage};
 
 /// What [`repair`](crate::repair) did, or [`plan_repair`](crate::plan_repair) found that it would do.
 #[derive(Clone, Debug)]
@@ -87,7 +87,7 @@ pub(super) fn plan(opened: &Opened, reporter: &mut ProgressReporter<'_>) -> Resu
     let mut gap_finder = GapFinder::new(files, state.queues(), opened.queue_mark)?;
     let mut found_holes = check_log(state.log(), was_interrupted, &mut gap_finder, &mut repair, reporter)?;
     check_compacted(state.compacted(), state.log().health(), &mut repair)?;
-    in_log_order(&mut repair.damage);
+    sort_and_dedup_damage(&mut repair.damage);
 
     // In an adopted store, only a queue entry says that the log went on beyond its files, and that entry may itself
     // be the damaged one. A hole is therefore believed only if it ends within one file of the last file there is.

@@ -12,7 +12,7 @@ use crate::format::control::Control;
 use crate::format::record::Record;
 use crate::layout::Layout;
 use crate::progress::ProgressReporter;
-use crate::recovery::{Opened, RecoveryReport, Shutdown, TornTail, in_log_order};
+use crate::recovery::{Opened, RecoveryReport, Shutdown, TornTail, sort_and_dedup_damage};
 use crate::removals::Removals;
 
 /// What [`verify`](crate::verify) found.
@@ -103,7 +103,7 @@ pub(super) fn run(opened: &Opened, reporter: &mut ProgressReporter<'_>) -> Resul
         verification.compacted_records += good;
         verification.damage.extend(damage);
     }
-    in_log_order(&mut verification.damage);
+    sort_and_dedup_damage(&mut verification.damage);
     verification.is_unfinished_backup = log_files.disk().exists(&layout.backup_marker())?;
 
     if let Some(reason) = &opened.queue_rebuild_reason {

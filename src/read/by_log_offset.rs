@@ -48,7 +48,7 @@ impl Reader {
             return Ok(None);
         }
         let max_record_len = self.config.max_message_size + MAX_RECORD_OVERHEAD;
-        let Some(start) = files.last_start_near(log_offset, max_record_len)? else {
+        let Some(start) = files.find_record_start_backward(log_offset, max_record_len)? else {
             return Ok(None);
         };
         let found = self.get_at(start)?;

@@ -44,7 +44,7 @@ mod tail;
 pub(crate) use assemble::Opened;
 pub(crate) use intent::Intent;
 pub(crate) use open::{Writable, close, lock, open_read_only, open_writable};
-pub(crate) use report::in_log_order;
+pub(crate) use report::sort_and_dedup_damage;
 pub use report::{RecoveryReport, Shutdown, TornTail};
 pub(crate) use rewind::{Rewind, rewind};
 pub(crate) use sequence::Sequence;

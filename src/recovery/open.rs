@@ -6,7 +6,7 @@ use super::apply::{Applied, ReplayOutcome, apply};
 use super::assemble::{Opened, assemble};
 use super::intent::Intent;
 use super::plan::{self, GAP_REASON};
-use super::report::{RecoveryReport, in_log_order};
+use super::report::{RecoveryReport, sort_and_dedup_damage};
 use super::state::StoreState;
 use super::{preflight, reconcile, sizes};
 use crate::ack_policy::AckPolicy;
@@ -92,7 +92,7 @@ fn open_read_only_once(config: &Config, layout: &Layout, intent: Intent) -> Resu
     }
 
     opened.report.damage.extend_from_slice(opened.builder.damage());
-    in_log_order(&mut opened.report.damage);
+    sort_and_dedup_damage(&mut opened.report.damage);
     if opened.has_fillable_gap() && opened.report.damage.is_empty() {
         opened.queue_rebuild_reason = Some(GAP_REASON.to_owned());
         opened.report.note_queue_rebuild(GAP_REASON);
@@ -169,8 +169,8 @@ pub(crate) fn open_writable(
         // Log directories that `apply` has created are not locked yet.
         lock.lock_dirs(&config.disk, layout.log_dirs())?;
         reconcile::run(&opened.state, &mut opened.report)?;
-        let mut allocator = Allocator::new(&opened.state.log, Limits::of(config), pending_truncation)?;
-        allocator.work(&opened.state.log)?;
+        let mut allocator = Allocator::new(&opened.state.log, Limits::from_config(config), pending_truncation)?;
+        allocator.run_once(&opened.state.log)?;
         opened.report.replayed_records = opened.builder.records();
         opened.report.elapsed = began.elapsed();
         let writable = Writable {

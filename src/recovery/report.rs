@@ -68,7 +68,7 @@ pub struct TornTail {
 }
 
 /// Sorts `damage` by log offset, with damage outside the log last, and keeps one item for each place.
-pub(crate) fn in_log_order(damage: &mut Vec<Damage>) {
+pub(crate) fn sort_and_dedup_damage(damage: &mut Vec<Damage>) {
     damage.sort_by_key(|damage| damage.log_offset.unwrap_or(u64::MAX));
     damage.dedup_by(|next, kept| {
         if next.is_outside_log() {

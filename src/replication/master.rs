@@ -92,7 +92,7 @@ impl Master {
 
     /// Waits, for up to `ack_timeout`, until the connected replicas have the whole log. A clean stop thus loses nothing
     /// even where puts do not wait for replicas.
-    pub fn hand_over(&self, context: &ReplicationContext) {
+    pub fn drain_to_replicas(&self, context: &ReplicationContext) {
         let deadline = after(self.state.options().ack_timeout);
         let deferred_puts = context.appender.await_deferred();
         if deferred_puts.is_ok() {

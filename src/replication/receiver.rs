@@ -264,7 +264,7 @@ fn read_last_record(log: &CommitLog) -> Result<Option<LastRecord>> {
     if log_end == files.base_of(log_end) {
         return Ok(None);
     }
-    let log_offset = match files.last_start_near(log_end - 1, MAX_LAST_RECORD_LEN)? {
+    let log_offset = match files.find_record_start_backward(log_end - 1, MAX_LAST_RECORD_LEN)? {
         // A master takes a request for log offset 0 to mean that the replica's log is empty.
         None | Some(0) => return Ok(None),
         Some(log_offset) => log_offset,

@@ -43,7 +43,7 @@ impl FileAges {
         if let Some(active) = self.active.filter(|active| active.base == base) {
             return Ok(active.begun_at);
         }
-        let begun_at = files.first_time(written)?.unwrap_or(now).min(now);
+        let begun_at = files.first_store_time(written)?.unwrap_or(now).min(now);
         self.active = Some(ActiveFile { base, begun_at });
         Ok(begun_at)
     }
@@ -74,7 +74,9 @@ impl FileAges {
         let file_end = base + files.file_len();
         let records = base..log_end.min(file_end);
         // After a step back of the clock, the first record has the newer time.
-        let newest_store_time = files.first_time(records.clone())?.max(files.last_time(records)?);
+        let newest_store_time = files
+            .first_store_time(records.clone())?
+            .max(files.last_store_time(records)?);
         let age = FileAge {
             newest_store_time,
             read_at: Instant::now(),

@@ -192,7 +192,7 @@ impl RetentionPolicy {
         let is_prepared =
             files.disk().exists(&files.path(next_base))? || files.disk().exists(&files.staging_path(next_base))?;
         let bytes_to_make = if is_prepared { 0 } else { files.file_len() };
-        limits.lack(files, next_base + files.file_len(), bytes_to_make)
+        limits.bytes_to_free(files, next_base + files.file_len(), bytes_to_make)
     }
 
     /// The latest start of the log, up to `wanted`, that leaves the embedder what it holds.

@@ -21,7 +21,7 @@ impl Store {
     /// # Errors
     /// An I/O error in looking at the log's directories.
     pub fn metrics(&self) -> Result<Metrics> {
-        self.with(|engine| inspect::metrics_of(engine.state(), &self.0.report))
+        self.with(|engine| inspect::collect_metrics(engine.state(), &self.0.report))
     }
 
     /// What is in the store, how old and how large it is, and how long the disk will last. It reads
@@ -32,7 +32,7 @@ impl Store {
     pub fn overview(&self) -> Result<Overview> {
         self.with(|engine| {
             engine.reader().catch_up()?;
-            inspect::overview_of(engine.state(), &self.0.report)
+            inspect::collect_overview(engine.state(), &self.0.report)
         })
     }
 

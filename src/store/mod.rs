@@ -392,7 +392,7 @@ impl Inner {
         if let ActiveRole::Master(master) = &*role
             && let Ok(context) = self.engine.get().replication_context()
         {
-            master.hand_over(&context);
+            master.drain_to_replicas(&context);
         }
         *role = ActiveRole::None;
         self.engine.close()

@@ -29,7 +29,7 @@ impl LogFiles {
 
     /// Searches backward for the start of a record, from `log_offset` to at most `max_distance` before it in the same
     /// file. The record that is found has not been verified.
-    pub fn last_start_near(&self, log_offset: u64, max_distance: u64) -> Result<Option<u64>> {
+    pub fn find_record_start_backward(&self, log_offset: u64, max_distance: u64) -> Result<Option<u64>> {
         let base = self.base_of(log_offset);
         let lowest = base.max(log_offset.saturating_sub(max_distance));
         let mut read_len = FIRST_BACKWARD_READ_LEN;

@@ -10,7 +10,7 @@ use crate::progress::ProgressReporter;
 use crate::recovery::intent::Intent;
 use crate::recovery::listing::ListedLogFile;
 use crate::recovery::log_dirs::{self, FoundLog};
-use crate::recovery::report::{RecoveryReport, TornTail, in_log_order};
+use crate::recovery::report::{RecoveryReport, TornTail, sort_and_dedup_damage};
 use crate::recovery::sizes;
 use crate::recovery::tail::{self, BeyondEnd, Evidence, Tail};
 
@@ -25,7 +25,7 @@ pub(super) fn log_files(
     report: &mut RecoveryReport,
 ) -> Result<LogFiles> {
     let file_len = sizes::log_file_len(config, layout, root.stored.as_ref(), listed)?;
-    Limits::of(config).check_possible(file_len)?;
+    Limits::from_config(config).check_allows_two_files(file_len)?;
     if file_len > i32::MAX as u64 {
         report.notes.push(format!(
             "log files of {file_len} bytes work here, but Java's RocketMQ cannot open files of 2 GiB or more"
@@ -65,7 +65,7 @@ impl Planner<'_> {
         let file_damage = tail::check_file_list(files, self.listed, tail.end, was_clean);
         self.report.damage.extend(file_damage);
         self.report.damage.append(&mut tail.damage);
-        in_log_order(&mut self.report.damage);
+        sort_and_dedup_damage(&mut self.report.damage);
 
         // What looks like damage may be a wrong `storePathCommitLog`, so that error takes precedence.
         self.check_log_dirs()?;
