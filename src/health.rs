@@ -130,7 +130,7 @@ impl Health {
     }
 
     fn wake_all(&self) {
-        // Wakers are the embedder's code, so they run with no lock held.
+        // The list is unlocked before any waker runs.
         let marks = self.marks.lock().clone();
         for mark in marks {
             mark.interrupt();

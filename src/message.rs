@@ -230,13 +230,14 @@ impl Transaction {
     }
 }
 
-/// Whether a put met its flush mode's condition before it returned.
+/// Whether a put met the conditions of its flush mode, and of replication, before it returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PutStatus {
     /// The message is as safe as the [`FlushMode`](crate::FlushMode) promises, and readable.
     Acknowledged,
-    /// The message has its place in the log, but the put chose not to wait, or timed out.
+    /// The message has its place in the log, but a crash or a failover may remove it. The put chose not to wait or
+    /// timed out, or its master stepped down or lost its replicas meanwhile.
     Accepted,
 }
 

@@ -1,7 +1,8 @@
 //! The log offsets that say how far each stage has come.
 //!
 //! A record is *written*, then *committed*, then *flushed*. It is *dispatched* once it is visible.
-//! Each position moves only after the call that earns it has succeeded, and never moves back.
+//! In sync mode a commit includes the sync, so a record counts as committed, and goes to replicas, only once it is
+//! flushed. Each position moves only after the call that earns it has succeeded, and never moves back.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -31,7 +32,7 @@ pub(crate) struct Positions {
     flushed: Arc<Mark>,
     locally_visible: Arc<Mark>,
     visible: Arc<Mark>,
-    acknowledged: Arc<Mark>,
+    ack_limit: Arc<Mark>,
     replicated: Arc<Mark>,
     dispatched: Arc<Mark>,
     waits_for_replicas: bool,
@@ -60,7 +61,7 @@ impl Positions {
         } else {
             locally_visible.clone()
         };
-        let acknowledged = if policy.is_immediate() {
+        let ack_limit = if policy.is_immediate() {
             written.clone()
         } else {
             visible.clone()
@@ -71,7 +72,7 @@ impl Positions {
             flushed,
             locally_visible,
             visible,
-            acknowledged,
+            ack_limit,
             replicated: health.new_mark(0),
             dispatched: health.new_mark(start.dispatched),
             waits_for_replicas,
@@ -112,8 +113,8 @@ impl Positions {
 
     /// No put is acknowledged beyond here. Only in pool mode is this ahead of [`Self::visible`].
     #[inline]
-    pub fn acknowledged(&self) -> &Mark {
-        &self.acknowledged
+    pub fn ack_limit(&self) -> &Mark {
+        &self.ack_limit
     }
 
     /// Puts wait for this position: the high watermark, as far as it was reached while this store was the master and
@@ -185,7 +186,7 @@ mod tests {
             positions.committed().raise(300);
             positions.flushed().raise(200);
             assert_eq!(
-                (positions.visible().get(), positions.acknowledged().get()),
+                (positions.visible().get(), positions.ack_limit().get()),
                 (visible, acknowledged)
             );
         }

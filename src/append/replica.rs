@@ -49,7 +49,7 @@ impl Appender {
         let mut ends = QueueMap::default();
         let mut cursor = Cursor::at(positions.dispatched().get());
         loop {
-            match cursor.next(files, positions.committed().get(), Check::Frame)? {
+            match cursor.next(files, positions.committed().get(), Check::Lengths)? {
                 Step::Record(record) if record.transaction().is_queued() => {
                     let end = ends.get_or_insert_with(record.topic_bytes(), record.queue_id(), || 0);
                     *end = record.queue_offset() + 1;

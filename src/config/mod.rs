@@ -276,7 +276,7 @@ impl Config {
         /// copy-on-write filesystems.
         write_without_mmap: bool;
         /// How long a put waits for its sync before it returns as accepted (`syncFlushTimeout`),
-        /// 5 seconds by default.
+        /// 5 seconds by default. A blocking put that runs the sync itself cannot time out.
         sync_flush_timeout: Duration;
         /// How often async and pool modes consider a flush (`flushIntervalCommitLog`), every 500 ms by default.
         flush_interval: Duration;

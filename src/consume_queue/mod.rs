@@ -1,6 +1,6 @@
 //! ConsumeQueues: for each topic and queue id, where its messages are in the log.
 //!
-//! A queue's new entries wait in memory, in its *tail*, until the log is flushed past their records. A queue file
+//! A queue's new entries are *pending*: they wait in memory until the log is flushed past their records. A queue file
 //! therefore never points at a record that a power cut could take away. No queue file is mapped, and an idle queue
 //! needs no open file.
 //!
@@ -8,10 +8,10 @@
 //! and stand in for lost messages. A *trim* removes from a queue's files what lies outside its range of entries.
 
 mod files;
+mod pending;
 mod queue;
 pub(crate) mod survey;
 pub(crate) mod table;
-mod tail;
 mod writer;
 
 use std::ops::Range;
@@ -30,8 +30,8 @@ use crate::format::queue_table::Row;
 use crate::queue_map::QueueMap;
 use crate::wait::Mark;
 
-/// A tail of this many bytes makes a large enough write.
-const LONG_TAIL_BYTES: u64 = 64 << 10;
+/// Pending entries of this many bytes make a large enough write.
+const LONG_PENDING_BYTES: u64 = 64 << 10;
 
 /// All the queues of an open store.
 pub(crate) struct Queues {
@@ -40,7 +40,7 @@ pub(crate) struct Queues {
     created: Mark,
     /// The queues whose files are behind their state in memory. A queue's own lock is taken before this one.
     dirty: Mutex<Vec<Arc<Queue>>>,
-    /// How many entries the tails of all queues contain.
+    /// How many entries are pending in all queues.
     entries_in_memory: AtomicU64,
 }
 
@@ -122,11 +122,11 @@ impl Queues {
         self.entries_in_memory.load(Relaxed) * ENTRY_LEN as u64
     }
 
-    /// Whether the average tail is long enough for a large write, so that keeping it in memory gains nothing more.
-    pub fn has_long_tails(&self) -> bool {
+    /// Whether the average queue has enough pending entries for a large write, so that keeping them in memory gains nothing more.
+    pub fn has_long_pending_runs(&self) -> bool {
         let backlog = self.backlog();
         let dirty_queues = self.dirty.lock().len() as u64;
-        backlog >= dirty_queues.max(1) * LONG_TAIL_BYTES
+        backlog >= dirty_queues.max(1) * LONG_PENDING_BYTES
     }
 
     /// Adds entries that were pushed to the backlog. The caller must do so before the dispatched mark passes them.
@@ -134,7 +134,7 @@ impl Queues {
         self.entries_in_memory.fetch_add(entries, Relaxed);
     }
 
-    /// Subtracts from the backlog entries that have left a tail.
+    /// Subtracts from the backlog entries that are no longer pending.
     fn count_released(&self, entries: u64) {
         self.entries_in_memory.fetch_sub(entries, Relaxed);
     }

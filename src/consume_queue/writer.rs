@@ -32,7 +32,7 @@ pub(crate) struct QueueWriter {
 }
 
 impl QueueWriter {
-    /// The entry with the highest log offset that has been written from any queue's tail.
+    /// The entry with the highest log offset that has been written to any queue's files.
     pub fn newest(&self) -> Option<Entry> {
         self.newest
     }
@@ -63,7 +63,7 @@ impl QueueWriter {
         let state = queue.state.lock();
         let needs_trim = state.needs_trim;
         let stored_end = state.stored_end;
-        let gets_first_entry = state.first == state.stored_end && state.tail.len() > 0;
+        let gets_first_entry = state.first == state.stored_end && state.pending.len() > 0;
         drop(state);
         if needs_trim {
             self.trim(files, queue)?;
@@ -87,7 +87,7 @@ impl QueueWriter {
         Ok(())
     }
 
-    /// Moves the entries whose records end at or below `log_limit` from the queue's tail to its files.
+    /// Moves the pending entries whose records end at or below `log_limit` to the queue's files.
     fn write_tail(&mut self, queues: &Queues, queue: &Arc<Queue>, log_limit: u64) -> Result<()> {
         loop {
             let mut batch = std::mem::take(&mut self.buffer);
@@ -106,7 +106,7 @@ impl QueueWriter {
             let count = self.buffer.len();
             let mut state = queue.state.lock();
             state.stored_end += count as u64;
-            state.tail.drop_front(count);
+            state.pending.drop_front(count);
             queues.count_released(count as u64);
         }
     }
@@ -260,14 +260,14 @@ impl QueueWriter {
     }
 }
 
-/// Refills `out` with about one write's worth of the tail's oldest entries, as far as their records end at or below
+/// Refills `out` with about one write's worth of the oldest pending entries, as far as their records end at or below
 /// `log_limit`. Returns the queue offset of the first.
 fn copy_flushed_entries(queue: &Queue, log_limit: u64, out: &mut Vec<RawEntry>) -> u64 {
     let is_flushed = |entry: Entry| entry.end() <= log_limit || entry == Entry::FILLER;
     out.clear();
     let state = queue.state.lock();
     while out.len() < ENTRIES_PER_WRITE {
-        let run = state.tail.run_from(out.len());
+        let run = state.pending.run_from(out.len());
         let flushed_count = run.iter().take_while(|raw| is_flushed(Entry::decode(raw))).count();
         out.extend_from_slice(&run[..flushed_count]);
         if run.is_empty() || flushed_count < run.len() {

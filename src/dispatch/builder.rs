@@ -131,7 +131,7 @@ impl Builder {
             let check = if self.cursor.position() < self.replay.unchecked_to {
                 Check::Checksums
             } else {
-                Check::Frame
+                Check::Lengths
             };
             let record = match self.cursor.next(files, limit, check)? {
                 Step::Record(record) => record,

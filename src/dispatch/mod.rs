@@ -127,13 +127,13 @@ impl Dispatcher {
     #[inline]
     pub fn is_caught_up(&self) -> bool {
         let positions = self.log.positions();
-        positions.dispatched().get() >= positions.acknowledged().get()
+        positions.dispatched().get() >= positions.ack_limit().get()
     }
 
     /// Makes every acknowledged message readable, working on this thread. A failed store makes as many as it can.
     pub fn catch_up(&self) -> Result<()> {
         let positions = self.log.positions();
-        let target = positions.acknowledged().get();
+        let target = positions.ack_limit().get();
         if positions.dispatched().get() >= target {
             return Ok(());
         }
@@ -150,7 +150,7 @@ impl Dispatcher {
     /// Resolves once every message that is acknowledged now is readable. The background threads do the work.
     pub async fn caught_up(&self) {
         let positions = self.log.positions();
-        let target = positions.acknowledged().get();
+        let target = positions.ack_limit().get();
         if positions.dispatched().get() >= target {
             return;
         }

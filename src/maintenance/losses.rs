@@ -117,7 +117,7 @@ impl<'a> GapFinder<'a> {
         self.holes.last_end = hole.end;
         self.holes.total_bytes += hole.end - hole.start;
         let mut cursor = Cursor::at(hole.start);
-        while let Step::Record(record) = cursor.next(self.log_files, hole.end, Check::Frame)? {
+        while let Step::Record(record) = cursor.next(self.log_files, hole.end, Check::Lengths)? {
             let may_raise_end = record.log_offset() >= self.queue_mark
                 && record.transaction().is_queued()
                 && record.check_topic_and_queue().is_ok();

@@ -78,6 +78,8 @@ impl Scan {
             }
             return Ok(None);
         };
+        // A close may have made unconfirmed records visible since the check above.
+        reader.log.positions().check_confirmed()?;
         Ok(self.cursor.last_record(size))
     }
 

@@ -57,7 +57,8 @@ impl RecoveryReport {
     }
 }
 
-/// Bytes beyond the last whole record, which were never durable. A writable open saves them, and truncates the log.
+/// The log from its first bad record on, where nothing proves that record to have been on disk. It may contain whole
+/// records. A writable open saves these bytes, and truncates the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TornTail {

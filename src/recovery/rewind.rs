@@ -7,7 +7,7 @@
 //! |---|---|
 //! | 1. Open the store and close it cleanly, keeping the lock | This is an ordinary open and close |
 //! | 2. If readers have the file open, replace it with a copy | The next open removes an unfinished copy |
-//! | 3. Shorten the queues | This changes only memory |
+//! | 3. Truncate the queues | This changes only memory |
 //! | 4. Undo the removals that lie beyond the offset | Their file is replaced atomically, and no record is lost |
 //! | 5. Work out the index's earlier state | This only reads |
 //! | 6. Write the shorter queue table | It goes to the file that the checkpoint does not name |
@@ -83,7 +83,7 @@ fn truncate_at(state: &StoreState, checkpointer: &Checkpointer, offset: u64) -> 
         )));
     }
     files.detach_readers(offset, log_end)?;
-    shorten_queues(&state.queues, offset)?;
+    truncate_queues(&state.queues, offset)?;
     undo_removals(state, offset)?;
     let index = index_state_before(state, offset)?;
     let table = table::rewrite(&state.queues, state.layout(), checkpointer.table())?;
@@ -116,12 +116,12 @@ fn can_truncate_at(files: &LogFiles, offset: u64, log_end: u64) -> Result<bool> 
         return Ok(false);
     }
     let mut cursor = Cursor::at(offset);
-    let step = cursor.next(files, log_end, Check::Frame)?;
+    let step = cursor.next(files, log_end, Check::Lengths)?;
     Ok(!matches!(step, Step::Invalid(_)))
 }
 
 /// Ends each queue, in memory, before its first entry that points at or beyond `log_offset`.
-fn shorten_queues(queues: &Queues, log_offset: u64) -> Result<()> {
+fn truncate_queues(queues: &Queues, log_offset: u64) -> Result<()> {
     for queue in queues.all() {
         let is_kept = |queue_offset| -> Result<bool> {
             let entry = queue.entry(queues.files(), queue_offset)?;
@@ -147,7 +147,7 @@ fn undo_removals(state: &StoreState, log_offset: u64) -> Result<()> {
     // A topic's earlier purges and deletions were forgotten with its last, so the log's control records restore them.
     let files = state.log.files();
     let mut cursor = Cursor::at(files.start());
-    while let Step::Record(record) = cursor.next(files, log_offset, Check::Frame)? {
+    while let Step::Record(record) = cursor.next(files, log_offset, Check::Lengths)? {
         if let Some(control) = Control::of(&record) {
             state.removals.apply(control, record.end());
         }

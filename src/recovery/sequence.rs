@@ -56,7 +56,7 @@ impl Sequence {
 /// The queue offset of the next record in the log that belongs to the same queue as `record`.
 fn next_offset_in_log(files: &LogFiles, record: &Record<'_>) -> Result<Option<u64>> {
     let mut cursor = Cursor::at(record.end());
-    while let Step::Record(later) = cursor.next(files, u64::MAX, Check::Frame)? {
+    while let Step::Record(later) = cursor.next(files, u64::MAX, Check::Lengths)? {
         let is_same_queue = later.topic_bytes() == record.topic_bytes() && later.queue_id() == record.queue_id();
         if is_same_queue && later.transaction().is_queued() {
             return Ok(Some(later.queue_offset()));

@@ -2,6 +2,9 @@
 //!
 //! A bad record below the checkpoint's log mark is damage. A bad record beyond the mark is the start of a torn tail,
 //! unless a good record further on proves that the bad one had been on disk.
+//!
+//! The scan starts at the checkpoint's last record unless the queues are rebuilt, so older damage shows only to a read
+//! or to `verify`.
 
 use std::ops::Range;
 use std::thread;
@@ -39,7 +42,7 @@ pub(super) enum BeyondEnd {
 }
 
 /// The result of a [`scan`].
-pub(super) struct Tail {
+pub(super) struct LogScan {
     /// The log offset at which the log ends.
     pub end: u64,
     /// The store time of the last good record that the scan saw.
@@ -57,10 +60,10 @@ pub(super) fn scan(
     evidence: Evidence,
     beyond_end: BeyondEnd,
     progress: &mut ProgressReporter<'_>,
-) -> Result<Tail> {
+) -> Result<LogScan> {
     let from = durable.start;
     progress.begin("checking", durable.clone());
-    let mut tail = Tail {
+    let mut tail = LogScan {
         end: from,
         last_store_time: None,
         truncation: None,

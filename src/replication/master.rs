@@ -21,7 +21,7 @@ use crate::wait::after;
 /// How often the `ha-master` thread accepts connections. It refreshes the in-sync set at least as often.
 const TICK: Duration = Duration::from_millis(10);
 /// How often a master that is closing checks whether its replicas have the whole log.
-const DRAIN_POLL_PERIOD: Duration = Duration::from_millis(1);
+const CLOSE_POLL_PERIOD: Duration = Duration::from_millis(1);
 const MAX_CONNECTIONS: usize = 32;
 
 /// A running master. Dropping it makes it step down, and ends its threads.
@@ -52,7 +52,7 @@ impl Master {
             None => MasterState::classic(context, options),
             Some(term) => {
                 let epochs = begin_epoch(&context.log, term.epoch)?;
-                MasterState::elected(context, options, term, epochs)
+                MasterState::with_epochs(context, options, term, epochs)
             }
         });
         state.refresh();
@@ -72,7 +72,7 @@ impl Master {
 
     /// In Controller mode, the ids that the in-sync set should have, the master's included, if it has other ids now.
     pub fn propose(&self) -> Option<BTreeSet<u64>> {
-        let own_id = self.state.leadership()?.own_id();
+        let own_id = self.state.epoch_state()?.own_id();
         let mut members = self.state.propose()?;
         members.insert(own_id);
         Some(members)
@@ -80,8 +80,8 @@ impl Master {
 
     /// In Controller mode, records that the in-sync set has exactly `members`, and that no proposal is under way.
     pub fn settle(&self, mut members: BTreeSet<u64>) {
-        if let Some(leadership) = self.state.leadership() {
-            members.remove(&leadership.own_id());
+        if let Some(epoch_state) = self.state.epoch_state() {
+            members.remove(&epoch_state.own_id());
             self.state.settle(&members);
         }
     }
@@ -92,7 +92,7 @@ impl Master {
 
     /// Waits, for up to `ack_timeout`, until the connected replicas have the whole log. A clean stop thus loses nothing
     /// even where puts do not wait for replicas.
-    pub fn drain_to_replicas(&self, context: &ReplicationContext) {
+    pub fn await_replicas_for_close(&self, context: &ReplicationContext) {
         let deadline = after(self.state.options().ack_timeout);
         let deferred_puts = context.appender.await_deferred();
         if deferred_puts.is_ok() {
@@ -101,7 +101,7 @@ impl Master {
         let log_end = context.log.positions().committed().get();
         let has_time_left = || deadline.is_some_and(|deadline| Instant::now() < deadline);
         while !self.state.have_all_acked(log_end) && has_time_left() {
-            std::thread::sleep(DRAIN_POLL_PERIOD);
+            std::thread::sleep(CLOSE_POLL_PERIOD);
         }
     }
 }

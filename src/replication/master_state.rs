@@ -25,7 +25,7 @@ pub(super) struct MasterState {
     admission: Arc<Admission>,
     options: Replication,
     /// This is `None` in the classic protocol.
-    leadership: Option<Leadership>,
+    epoch_state: Option<EpochState>,
     in_sync: Mutex<InSyncSet>,
     /// Whether the master has started and not yet stepped down. This changes only while `in_sync` is locked.
     is_serving: AtomicBool,
@@ -35,13 +35,13 @@ pub(super) struct MasterState {
 }
 
 /// What a master has only in Controller mode.
-pub(super) struct Leadership {
+pub(super) struct EpochState {
     own_id: u64,
     /// The log's epochs, of which the newest is this master's.
     epochs: Epochs,
 }
 
-impl Leadership {
+impl EpochState {
     pub fn own_id(&self) -> u64 {
         self.own_id
     }
@@ -59,25 +59,25 @@ impl MasterState {
     }
 
     /// The state of a master in Controller mode. The newest of `epochs` must be that of `term`.
-    pub fn elected(context: &ReplicationContext, options: &Replication, term: &Term, epochs: Epochs) -> Self {
+    pub fn with_epochs(context: &ReplicationContext, options: &Replication, term: &Term, epochs: Epochs) -> Self {
         let own_id = term.own_id;
         let members = term.in_sync.iter().copied().filter(|&id| id != own_id);
         let epoch_start = epochs.0.last().map_or(0, |epoch| epoch.start);
         let in_sync = InSyncSet::new(members, epoch_start, options.max_lag, Instant::now());
-        Self::new(context, options, Some(Leadership { own_id, epochs }), in_sync)
+        Self::new(context, options, Some(EpochState { own_id, epochs }), in_sync)
     }
 
     fn new(
         context: &ReplicationContext,
         options: &Replication,
-        leadership: Option<Leadership>,
+        epoch_state: Option<EpochState>,
         in_sync: InSyncSet,
     ) -> Self {
         Self {
             log: context.log.clone(),
             admission: context.admission.clone(),
             options: options.clone(),
-            leadership,
+            epoch_state,
             in_sync: Mutex::new(in_sync),
             is_serving: AtomicBool::new(false),
             is_stopping: AtomicBool::new(false),
@@ -94,8 +94,8 @@ impl MasterState {
         &self.options
     }
 
-    pub fn leadership(&self) -> Option<&Leadership> {
-        self.leadership.as_ref()
+    pub fn epoch_state(&self) -> Option<&EpochState> {
+        self.epoch_state.as_ref()
     }
 
     /// Admits puts from now on, whenever enough replicas are in sync.
@@ -219,7 +219,7 @@ impl MasterState {
     fn review(&self, in_sync: &mut InSyncSet) {
         let locally_visible = self.log.positions().locally_visible();
         in_sync.review(locally_visible.get(), Instant::now());
-        if self.leadership.is_some() {
+        if self.epoch_state.is_some() {
             return;
         }
         let proposal = in_sync.propose(Instant::now());

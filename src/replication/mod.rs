@@ -4,7 +4,8 @@
 //! A replica's log is a byte-for-byte copy of its master's. The replica connects, and acknowledges the log offset from
 //! which it needs the log. The master sends the log from there in *frames*, and a *heartbeat* when it has nothing to
 //! send. The replica checks each record, appends it, and acknowledges its new log end. The master keeps the *in-sync
-//! set*, the replicas that keep up with it. The log offset that all of them have is the *high watermark*.
+//! set*: itself and the replicas that keep up with it. The log offset that all of them have, and that every replica
+//! which is joining the set has too, is the *high watermark*.
 //!
 //! # How a replica finds where the logs diverge
 //!
@@ -31,7 +32,8 @@
 //! older than its own, or if the master has lost records of its current epoch.
 //!
 //! The classic protocol has no handshake and no epochs, and never truncates. In both protocols the replica asks for
-//! its last record again, and refuses to follow a master whose copy of that record differs.
+//! its last record again, and refuses to follow a master whose copy of that record differs. Nothing is compared if
+//! that record ends a log file, starts at log offset 0, or is longer than 8 MiB.
 //!
 //! # Files
 //!

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::in_sync::{Connection, ConnectionId};
-use super::master_state::{Leadership, MasterState};
+use super::master_state::{EpochState, MasterState};
 use super::socket;
 use super::wire::{self, EpochFields, FrameHeader, Protocol, ReplicaHandshake, protocol_error};
 use crate::background;
@@ -67,9 +67,9 @@ pub(super) fn serve(master: &MasterState, socket: &TcpStream, address: SocketAdd
 fn run_connection(master: &MasterState, socket: &TcpStream, address: SocketAddr, number: u64) -> io::Result<()> {
     socket::configure(socket, master.options())?;
     let mut input = BufReader::with_capacity(READ_BUFFER_LEN, socket);
-    let (protocol, replica) = match master.leadership() {
-        Some(leadership) => {
-            let replica = handshake(master.log(), leadership, &mut input, socket)?;
+    let (protocol, replica) = match master.epoch_state() {
+        Some(epoch_state) => {
+            let replica = handshake(master.log(), epoch_state, &mut input, socket)?;
             (Protocol::WithEpochs, replica)
         }
         None => {
@@ -109,17 +109,17 @@ fn run_connection(master: &MasterState, socket: &TcpStream, address: SocketAddr,
 /// Reads the replica's handshake, and answers with the master's epochs and log end.
 fn handshake(
     log: &CommitLog,
-    leadership: &Leadership,
+    epoch_state: &EpochState,
     input: &mut impl Read,
     mut output: &TcpStream,
 ) -> io::Result<ReplicaHandshake> {
     let replica = wire::read_replica_handshake(input)?;
-    let own_id = leadership.own_id();
+    let own_id = epoch_state.own_id();
     if replica.id == own_id {
         return Err(protocol_error(format!("it has the master's own id, {own_id}")));
     }
     let log_end = log.positions().committed().get();
-    output.write_all(&wire::encode_master_handshake(leadership.epochs(), log_end))?;
+    output.write_all(&wire::encode_master_handshake(epoch_state.epochs(), log_end))?;
     Ok(replica)
 }
 
@@ -243,8 +243,8 @@ impl ReplicaConnection<'_> {
         let end = log_end.min(file_end).min(start + MAX_FRAME_LEN);
         match self
             .master
-            .leadership()
-            .and_then(|leadership| leadership.epochs().at(start))
+            .epoch_state()
+            .and_then(|epoch_state| epoch_state.epochs().at(start))
         {
             Some((epoch, epoch_end)) => FrameBounds {
                 end: end.min(epoch_end),

@@ -155,7 +155,7 @@ impl Cleaner {
 
         let mut report = Cleaning::default();
         for trimmed in self.policy.topic_floors()? {
-            state.expiry.trim_topic(&trimmed.topic, trimmed.floor);
+            state.expiry.expire_topic_below(&trimmed.topic, trimmed.floor);
             report.trimmed_topics.push(trimmed.topic);
         }
         let wanted = self.roll_and_plan(state, trigger, &mut report)?;

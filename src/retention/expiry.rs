@@ -66,7 +66,7 @@ impl Expiry {
     }
 
     /// Hides the messages of `topic` below the log offset `floor`. Their space returns with their log files.
-    pub(super) fn trim_topic(&self, topic: &str, floor: u64) {
+    pub(super) fn expire_topic_below(&self, topic: &str, floor: u64) {
         self.queue_view
             .removals()
             .raise(topic, Removal { floor, deleted_at: 0 });
@@ -120,7 +120,7 @@ impl Expiry {
                 self.shortened.push(queue);
             }
         }
-        checkpointer.record_shortened_queues(&self.shortened)?;
+        checkpointer.record_expired_entries(&self.shortened)?;
         for queue in &self.shortened {
             self.delete_expired_files_of(queue)?;
         }

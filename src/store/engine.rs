@@ -294,10 +294,10 @@ impl Engine {
             return Ok(());
         };
         self.finish_hooks(writers, &mut threads);
-        let drained = self.drain(writers);
+        let flushed = self.flush_and_dispatch(writers);
         self.stop_threads(threads);
         let closed =
-            drained.and_then(|()| recovery::close(&self.state, &writers.checkpointer, &mut access.allocator.lock()));
+            flushed.and_then(|()| recovery::close(&self.state, &writers.checkpointer, &mut access.allocator.lock()));
         // The consumer offsets can be saved even after a failure of the log, and nothing may be once the lock is gone.
         let saved = self.state.metadata().close();
         closed?;
@@ -320,7 +320,7 @@ impl Engine {
     }
 
     /// Refuses further puts, and flushes and dispatches all that were placed.
-    fn drain(&self, writers: &Writers) -> Result<()> {
+    fn flush_and_dispatch(&self, writers: &Writers) -> Result<()> {
         let log = self.state.log();
         writers.appender.seal();
         log.flush()?;

@@ -392,7 +392,7 @@ impl Inner {
         if let ActiveRole::Master(master) = &*role
             && let Ok(context) = self.engine.get().replication_context()
         {
-            master.drain_to_replicas(&context);
+            master.await_replicas_for_close(&context);
         }
         *role = ActiveRole::None;
         self.engine.close()

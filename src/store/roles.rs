@@ -49,7 +49,8 @@ impl Store {
     /// Like [`Store::lead`], for the winner of an election. It speaks the protocol of RocketMQ's Controller mode, and
     /// its in-sync set changes only by [`Store::propose_in_sync`] and [`Store::settle_in_sync`].
     ///
-    /// Outside sync mode, a master that has crashed may have lost what its replicas have acknowledged. Elect one of them.
+    /// Outside sync mode, a master that has crashed may have lost what its replicas have acknowledged. After such a
+    /// crash, elect a replica that was in sync, and not the old master.
     ///
     /// # Errors
     /// [`Error::InvalidRequest`] for an epoch that is over, and otherwise as for [`Store::lead`].
@@ -80,6 +81,7 @@ impl Store {
     /// lacks**, and saves those bytes aside. Calls meanwhile fail with [`Error::CatchingUp`]. With
     /// [`Acks::InSync`](crate::Acks::InSync), nothing that is cut was acknowledged or read. Records that a reader
     /// holds stay as they are; the cut then needs room for a copy of one log file, and is tried again until there is.
+    /// A [`Scan`](crate::Scan) from before the cut ends with [`Error::Closed`].
     ///
     /// # Errors
     /// As for [`Store::follow`].

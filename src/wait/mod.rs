@@ -1,4 +1,6 @@
 //! Waiting, for threads and futures alike: both leave a `Waker` with the thing that they wait for.
+//!
+//! A waker may run under one of the store's locks, so it must not call the store.
 
 mod mark;
 #[cfg(test)]

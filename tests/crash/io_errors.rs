@@ -67,6 +67,12 @@ fn life_with_fault(seed: u64, kind: &Op, errno: i32, nth: usize) -> Option<usize
     let happened = simulator.state().failures > 0;
     simulator.state().failure = None;
 
+    // If the fault hit the unlocking, a child that another test has forked keeps the lock until it execs.
+    wait_until("the store is unlocked", || {
+        let opened = Store::open_read_only(dir.path().join("store"), config.clone());
+        !opened.is_ok_and(|store| store.recovery().shutdown == mqstore::Shutdown::Running)
+    });
+
     // Writing goes on after the fault, and what is acknowledged then must survive as well.
     let session = Session::open(&simulator, dir.path(), &config).unwrap().settled();
     assert_eq!(session.produce(20, || ()), 0);

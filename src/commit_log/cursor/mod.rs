@@ -25,7 +25,7 @@ const BOUNDARY_PREFETCH_LEN: usize = 2 * PEEK_LEN - 32;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Check {
     /// Only the record's lengths and log offset, which is enough for what this process has just written.
-    Frame,
+    Lengths,
     /// The frame and the record's checksums.
     Checksums,
 }
@@ -147,7 +147,7 @@ impl Cursor {
         let Some(view) = &self.view else { return };
         let (distance, len) = match check {
             Check::Checksums => (PREFETCH_DISTANCE_FOR_CHECKSUMS, size.min(MAX_PREFETCH_LEN)),
-            Check::Frame => (PREFETCH_DISTANCE_FOR_FRAMES, BOUNDARY_PREFETCH_LEN),
+            Check::Lengths => (PREFETCH_DISTANCE_FOR_FRAMES, BOUNDARY_PREFETCH_LEN),
         };
         let log_offset = self.position + (distance * size - PEEK_LEN / 2) as u64;
         // A prefetch beyond the limit would take cache lines away from the writer.

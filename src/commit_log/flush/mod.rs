@@ -21,8 +21,8 @@ use crate::metrics::Timed;
 use crate::wait::Mark;
 use commit::Committer;
 
-/// In sync mode no more bytes than this are ever in the page cache but not synced. Recovery relies on it: a good record
-/// further than this past a bad one proves that the bad one had been on disk.
+/// In sync mode no more bytes than this are ever in the page cache but not synced. Recovery relies on it: a bad record
+/// had been on disk if the good records after it reach further than this, or into a later file.
 pub(crate) const SYNC_GROUP_CAP: u64 = 1 << 20;
 /// A long flush moves the flushed position in steps of this many bytes, so that checkpoints can follow it.
 pub(crate) const FLUSH_STEP: u64 = 32 << 20;

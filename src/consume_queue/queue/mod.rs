@@ -11,7 +11,7 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::tail::Tail;
+use super::pending::PendingEntries;
 use super::{QueueFiles, Queues};
 use crate::error::Result;
 use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
@@ -31,9 +31,9 @@ pub(crate) struct Queue {
 pub(super) struct State {
     /// The queue has no entry below this queue offset.
     pub first: u64,
-    /// The entries below this queue offset are in the files, and `tail` starts at it.
+    /// The entries below this queue offset are in the files, and `pending` starts at it.
     pub stored_end: u64,
-    pub tail: Tail,
+    pub pending: PendingEntries,
     /// Entries that were rebuilt from the log and have yet to replace damaged ones in the files, by queue offset.
     pub patches: BTreeMap<u64, RawEntry>,
     /// Whether the files may contain entries outside `first..stored_end`.
@@ -49,7 +49,7 @@ impl State {
     /// The queue offset that the next entry will have.
     #[inline]
     fn end(&self) -> u64 {
-        self.stored_end + self.tail.len() as u64
+        self.stored_end + self.pending.len() as u64
     }
 }
 
@@ -112,7 +112,7 @@ impl Queue {
     pub fn read(&self, files: &QueueFiles, from: u64, out: &mut [RawEntry]) -> Result<usize> {
         let state = self.state.lock();
         if let Some(index_in_tail) = from.checked_sub(state.stored_end) {
-            let run = state.tail.run_from(index_in_tail as usize);
+            let run = state.pending.run_from(index_in_tail as usize);
             if run.is_empty() {
                 out[0] = [0; ENTRY_LEN];
                 return Ok(1);
@@ -161,7 +161,7 @@ impl Queue {
         if queue_offset != state.end() {
             return false;
         }
-        state.tail.push(entry.encode());
+        state.pending.push(entry.encode());
         self.add_to_dirty_list(&mut state, queues);
         let new_end = queue_offset + 1;
         if state.waiters.lowest() <= new_end {
@@ -195,9 +195,9 @@ impl Queue {
             state.first = queue_offset;
             state.stored_end = queue_offset;
         }
-        let old_tail_len = state.tail.len();
+        let old_tail_len = state.pending.len();
         let new_tail_len = (queue_offset - state.stored_end) as usize;
-        state.tail.truncate(new_tail_len);
+        state.pending.truncate(new_tail_len);
         state.patches.retain(|&patched, _| patched < queue_offset);
         state.min_offset = None;
         state.needs_trim = true;
@@ -228,7 +228,7 @@ impl Queue {
     pub(super) fn relist_if_dirty(self: &Arc<Self>, queues: &Queues) {
         let mut state = self.state.lock();
         state.is_in_dirty_list = false;
-        let is_dirty = state.tail.len() > 0 || state.needs_trim || !state.patches.is_empty();
+        let is_dirty = state.pending.len() > 0 || state.needs_trim || !state.patches.is_empty();
         if is_dirty {
             self.add_to_dirty_list(&mut state, queues);
         }

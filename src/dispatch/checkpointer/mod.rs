@@ -122,7 +122,7 @@ impl Checkpointer {
     pub fn empty_all_queues(&self) -> Result<()> {
         let mut emptied = self.queues.all();
         emptied.retain(|queue| queue.expire_below(u64::MAX));
-        self.record_shortened_queues(&emptied)
+        self.record_expired_entries(&emptied)
     }
 
     /// The queue table that the checkpoint names.
@@ -157,7 +157,7 @@ impl Checkpointer {
     }
 
     /// Durably records that the oldest entries of `queues` have expired.
-    pub fn record_shortened_queues(&self, queues: &[Arc<Queue>]) -> Result<()> {
+    pub fn record_expired_entries(&self, queues: &[Arc<Queue>]) -> Result<()> {
         if queues.is_empty() {
             return Ok(());
         }

@@ -76,7 +76,7 @@ impl Checkpointer {
 
         if must_drain {
             self.relieve(state, backlog)?;
-        } else if self.queues.has_long_tails() {
+        } else if self.queues.has_long_pending_runs() {
             self.drain_queues(state)?;
         }
         if self.is_checkpoint_due(state) {

@@ -179,7 +179,7 @@ fn end_of_lost_records(files: &LogFiles, bases: &[u64], mut dangling: Vec<Dangli
 
     let mut cursor = Cursor::at(files.start());
     while !dangling.is_empty() {
-        let Step::Record(record) = cursor.next(files, u64::MAX, Check::Frame)? else {
+        let Step::Record(record) = cursor.next(files, u64::MAX, Check::Lengths)? else {
             break;
         };
         dangling.retain(|suspect| !is_last_of_queue(&record, &suspect.row));

@@ -12,7 +12,7 @@ use crate::recovery::listing::ListedLogFile;
 use crate::recovery::log_dirs::{self, FoundLog};
 use crate::recovery::report::{RecoveryReport, TornTail, sort_and_dedup_damage};
 use crate::recovery::sizes;
-use crate::recovery::tail::{self, BeyondEnd, Evidence, Tail};
+use crate::recovery::tail::{self, BeyondEnd, Evidence, LogScan};
 
 /// Finds the log's file length and its start, and returns the handle through which the `listed` files are read.
 pub(super) fn log_files(
@@ -48,7 +48,7 @@ pub(super) fn log_files(
 impl Planner<'_> {
     /// Checks the log from the log offset `checked_from` to its end. Damage fails a writable open, and goes into the
     /// report of a read-only one.
-    pub(super) fn find_log_end(&mut self, checked_from: u64, progress: &mut ProgressReporter<'_>) -> Result<Tail> {
+    pub(super) fn find_log_end(&mut self, checked_from: u64, progress: &mut ProgressReporter<'_>) -> Result<LogScan> {
         let files = self.files;
         if self.intent != Intent::FinishRepair {
             self.report_damage_at_start();
@@ -126,7 +126,7 @@ impl Planner<'_> {
         log_dirs::check(self.files.disk(), self.files.layout(), &found)
     }
 
-    fn report_tail(&mut self, tail: &Tail) {
+    fn report_tail(&mut self, tail: &LogScan) {
         let checkpointed_end = self.start.log_mark.clamp(self.files.start(), tail.end);
         self.report.log_end = tail.end;
         self.report.checked_bytes = tail.end - checkpointed_end;

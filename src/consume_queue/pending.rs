@@ -1,4 +1,4 @@
-//! A queue's tail: its newest entries, which are not yet in its files.
+//! A queue's pending entries: its newest entries, which are not yet in its files.
 
 use std::collections::VecDeque;
 
@@ -11,7 +11,7 @@ const FIRST_CHUNK_CAPACITY: usize = 4;
 
 /// A list of entries that grows at the back, and shrinks at the front as entries are written to the files.
 #[derive(Default)]
-pub(super) struct Tail {
+pub(super) struct PendingEntries {
     /// Every chunk but the last is full.
     chunks: VecDeque<Vec<RawEntry>>,
     /// How many entries at the front of the first chunk have been dropped.
@@ -19,7 +19,7 @@ pub(super) struct Tail {
     len: usize,
 }
 
-impl Tail {
+impl PendingEntries {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -83,7 +83,7 @@ impl Tail {
 
 #[cfg(test)]
 mod tests {
-    use super::{CHUNK_ENTRIES, RawEntry, Tail};
+    use super::{CHUNK_ENTRIES, PendingEntries, RawEntry};
 
     fn entry(number: usize) -> RawEntry {
         let mut raw = RawEntry::default();
@@ -91,31 +91,31 @@ mod tests {
         raw
     }
 
-    fn tail_of(count: usize) -> Tail {
-        let mut tail = Tail::default();
+    fn tail_of(count: usize) -> PendingEntries {
+        let mut pending = PendingEntries::default();
         for number in 0..count {
-            tail.push(entry(number));
+            pending.push(entry(number));
         }
-        tail
+        pending
     }
 
     #[test]
     fn indexes_count_from_the_oldest_entry_that_is_left() {
-        let mut tail = tail_of(2 * CHUNK_ENTRIES + 5);
-        tail.drop_front(CHUNK_ENTRIES + 3);
-        assert_eq!(tail.run_from(0)[0], entry(CHUNK_ENTRIES + 3));
-        assert_eq!(tail.run_from(0).len(), CHUNK_ENTRIES - 3);
-        assert_eq!(tail.run_from(CHUNK_ENTRIES - 3).len(), 5);
-        assert!(tail.run_from(tail.len()).is_empty());
+        let mut pending = tail_of(2 * CHUNK_ENTRIES + 5);
+        pending.drop_front(CHUNK_ENTRIES + 3);
+        assert_eq!(pending.run_from(0)[0], entry(CHUNK_ENTRIES + 3));
+        assert_eq!(pending.run_from(0).len(), CHUNK_ENTRIES - 3);
+        assert_eq!(pending.run_from(CHUNK_ENTRIES - 3).len(), 5);
+        assert!(pending.run_from(pending.len()).is_empty());
     }
 
     #[test]
     fn a_push_follows_a_truncation_at_the_end_of_a_chunk() {
-        let mut tail = tail_of(CHUNK_ENTRIES + 5);
-        tail.drop_front(1);
-        tail.truncate(CHUNK_ENTRIES - 1);
-        tail.push(entry(7));
-        assert_eq!(tail.run_from(CHUNK_ENTRIES - 1), [entry(7)]);
+        let mut pending = tail_of(CHUNK_ENTRIES + 5);
+        pending.drop_front(1);
+        pending.truncate(CHUNK_ENTRIES - 1);
+        pending.push(entry(7));
+        assert_eq!(pending.run_from(CHUNK_ENTRIES - 1), [entry(7)]);
     }
 
     #[test]
