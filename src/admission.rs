@@ -39,6 +39,14 @@ impl Admission {
         true
     }
 
+    /// Fails only if the store is no master. The store's own records go on while too few replicas are in sync.
+    pub fn check_master(&self) -> Result<()> {
+        match self.check() {
+            Err(Error::NotMaster) => Err(Error::NotMaster),
+            _ => Ok(()),
+        }
+    }
+
     /// Fails with the reason why puts are refused, if they are.
     #[inline]
     pub fn check(&self) -> Result<()> {

@@ -34,7 +34,7 @@ impl CompactedTopics {
     /// Whether `topic` is compacted. Where its settings do not say, as after RocketMQ 4 has dropped the attribute,
     /// having compacted data keeps it so.
     pub fn contains(&self, topic: &str) -> Result<bool> {
-        let settings = self.metadata.topics().get(topic)?;
+        let settings = self.metadata.topic(topic)?;
         if let Some(is_compacted) = settings.and_then(|settings| settings.compact) {
             return Ok(is_compacted);
         }
@@ -48,7 +48,7 @@ impl CompactedTopics {
 
     /// The compacted topics, sorted.
     pub fn names(&self) -> Result<Vec<String>> {
-        let mut candidates: BTreeSet<String> = self.metadata.topics().all()?.into_keys().collect();
+        let mut candidates: BTreeSet<String> = self.metadata.topics()?.into_keys().collect();
         candidates.extend(self.compacted.all().iter().map(|queue| queue.topic.clone()));
         let mut names = Vec::new();
         for topic in candidates {
@@ -62,7 +62,7 @@ impl CompactedTopics {
     /// Has the log leave two files' worth of disk free while any topic is compacted. Without room to copy a log
     /// file's compacted messages, retention could never delete that file.
     pub fn update_disk_reserve(&self) {
-        let topics = self.metadata.topics().all().unwrap_or_default();
+        let topics = self.metadata.topics().unwrap_or_default();
         let is_configured = topics.values().any(|topic| topic.compact == Some(true));
         let is_needed = is_configured || !self.compacted.all().is_empty();
         self.log_files

@@ -1,12 +1,10 @@
 //! Consumer offsets, checked against the queues that they point into.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use crate::consume_queue::Queue;
 use crate::error::{Error, Result};
 use crate::format::topic;
-use crate::health::Health;
-use crate::last_error::{Change, LastError};
 use crate::metadata::{CommittedOffset, Metadata};
 use crate::queue_view::QueueView;
 use crate::read::{Reader, TimeBound};
@@ -43,16 +41,9 @@ impl Consumers {
     }
 
     pub fn commit(&self, group: &str, topic: &str, queue_id: u32, offset: u64) -> Result<()> {
-        topic::check_group(group)?;
-        topic::check_name(topic)?;
-        if queue_id > i32::MAX as u32 {
-            return Err(Error::invalid_request(format!(
-                "queue id {queue_id} is outside 0..={}",
-                i32::MAX
-            )));
-        }
+        topic::check_commit(group, topic, queue_id)?;
         self.check_within_queue(topic, queue_id, offset)?;
-        self.metadata.offsets().set(group, topic, &[(queue_id, offset)])
+        self.metadata.commit_offset(group, topic, queue_id, offset)
     }
 
     fn check_within_queue(&self, topic: &str, queue_id: u32, offset: u64) -> Result<()> {
@@ -66,31 +57,22 @@ impl Consumers {
         if offset <= end {
             return Ok(());
         }
-        let reason = format!("offset {offset} lies beyond queue {queue_id} of topic {topic:?}, which ends at {end}");
-        Err(Error::invalid_request(reason))
+        Err(Error::offset_beyond_queue(topic, queue_id, offset, end))
     }
 
-    /// Durably moves `group`, in every queue of `topic`, to the first message stored at or after `unix_ms`.
-    pub fn reset(&self, group: &str, topic: &str, unix_ms: i64) -> Result<Vec<ConsumerOffset>> {
-        let mut offsets = Vec::new();
-        for queue in self.queue_view.live_queues_of(topic)? {
-            let offset = self
-                .reader
-                .offset_by_time(topic, queue.id(), unix_ms, TimeBound::Lower)?;
-            offsets.push((queue.id(), offset));
+    /// Commits for `group`, in every queue of `topic`, the first message stored at or after `unix_ms`.
+    pub fn reset(&self, group: &str, topic: &str, unix_ms: i64) -> Result<()> {
+        let queues = self.queue_view.live_queues_of(topic)?;
+        let offset_of = |queue: &Arc<Queue>| self.reader.offset_by_time(topic, queue.id(), unix_ms, TimeBound::Lower);
+        let offsets: Vec<u64> = queues.iter().map(offset_of).collect::<Result<_>>()?;
+        for (queue, offset) in queues.iter().zip(offsets) {
+            self.metadata.commit_offset(group, topic, queue.id(), offset)?;
         }
-        self.metadata.offsets().set(group, topic, &offsets)?;
-        self.metadata.offsets().save()?;
-        self.list(|commit| commit.group == group && commit.topic == topic)
-    }
-
-    /// Lowers the offsets that lie beyond their queues' ends.
-    pub fn pull_back_offsets(&self) -> Result<()> {
-        self.queue_view.pull_back_offsets(self.metadata.offsets()).map(drop)
+        Ok(())
     }
 
     pub fn list(&self, is_wanted: impl Fn(&CommittedOffset) -> bool) -> Result<Vec<ConsumerOffset>> {
-        let commits = self.metadata.offsets().all()?;
+        let commits = self.metadata.committed_offsets()?;
         commits
             .into_iter()
             .filter(is_wanted)
@@ -114,17 +96,5 @@ impl Consumers {
             offset,
             lag,
         })
-    }
-
-    /// The `offsets` thread: saves the offsets every `interval`, until the store stops.
-    pub fn run_saver(&self, health: &Health, interval: Duration) {
-        let last_error = LastError::default();
-        while !health.is_stopped() {
-            health.sleep(interval, Health::is_stopped);
-            let saved = self.metadata.offsets().save();
-            if let Change::BeganFailing(error) = last_error.record(saved.err()) {
-                log::warn!("consumer offsets are kept in memory for now: {error}");
-            }
-        }
     }
 }

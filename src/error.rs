@@ -165,6 +165,28 @@ pub enum Error {
         limit: u64,
     },
 
+    /// A queue does not end where [`Message::expect_offset`](crate::Message::expect_offset) said. Nothing was stored.
+    #[error("queue {queue_id} of topic {topic:?} ends at offset {actual}, and not at the expected {expected}")]
+    #[non_exhaustive]
+    QueueEndMismatch {
+        /// The topic.
+        topic: String,
+        /// The queue.
+        queue_id: u32,
+        /// The queue offset that the message expected.
+        expected: u64,
+        /// The queue offset that it would have got.
+        actual: u64,
+    },
+
+    /// The store remembers as many deduplication ids as it may. Nothing was stored; try again once some have expired.
+    #[error("the store is busy: it has had {limit} deduplication ids within its window (maxDedupIds)")]
+    #[non_exhaustive]
+    TooManyDedupIds {
+        /// The most ids that it remembers.
+        limit: u64,
+    },
+
     /// The store is a replica, or has yet to be given a role. Nothing was stored.
     #[error("the store is not a master")]
     #[non_exhaustive]
@@ -254,6 +276,12 @@ impl Error {
             peer: peer.to_string(),
             reason: reason.into(),
         }
+    }
+
+    pub(crate) fn offset_beyond_queue(topic: &str, queue_id: u32, offset: u64, end: u64) -> Self {
+        Self::invalid_request(format!(
+            "offset {offset} lies beyond queue {queue_id} of topic {topic:?}, which ends at {end}"
+        ))
     }
 
     pub(crate) fn invalid_message(reason: String) -> Self {

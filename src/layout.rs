@@ -132,6 +132,11 @@ impl Layout {
         self.root.join("mqstore")
     }
 
+    /// One of the two files of the deduplication journal.
+    pub fn dedup_journal(&self, file: u8) -> PathBuf {
+        self.mqstore_dir().join(format!("dedup.{file}"))
+    }
+
     /// One of the two files of the queue table. `file` is 0 or 1.
     pub fn queue_table(&self, file: u8) -> PathBuf {
         self.mqstore_dir().join(format!("queues.{file}"))

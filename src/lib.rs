@@ -52,6 +52,7 @@ mod compaction;
 mod config;
 mod consume_queue;
 mod consumers;
+mod dedup;
 mod disk;
 mod dispatch;
 mod error;
@@ -64,9 +65,11 @@ mod inline_vec;
 mod inspect;
 mod last_error;
 mod layout;
+mod logged_state;
 mod maintenance;
 mod message;
 mod metadata;
+mod metadata_log;
 mod metrics;
 mod positions;
 mod progress;
@@ -81,6 +84,7 @@ mod retention;
 mod store;
 mod topics;
 mod wait;
+mod write;
 
 pub use backup::{Backup, backup};
 pub use compaction::Compaction;
@@ -105,6 +109,7 @@ pub use replication::{ReplicaStatus, Role, Term};
 pub use retention::Cleaning;
 pub use store::{QueueStatus, Status, Store};
 pub use topics::Topic;
+pub use write::{Write, WriteReceipt};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

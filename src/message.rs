@@ -11,6 +11,7 @@ use crate::inline_vec::InlineVec;
 pub(crate) const TAGS: &str = "TAGS";
 pub(crate) const KEYS: &str = "KEYS";
 pub(crate) const UNIQUE_KEY: &str = "UNIQ_KEY";
+pub(crate) const DEDUP_ID: &str = "MQS_DEDUP_ID";
 pub(crate) const RECORD_CRC: &str = "__CRC32#";
 
 /// The bits of the system flag that have the [`Transaction`] state.
@@ -35,6 +36,7 @@ pub struct Message<'a> {
     pub(crate) keys: InlineVec<&'a str, 2>,
     /// The names and values of all properties but `TAGS`, `KEYS` and `__CRC32#`.
     pub(crate) properties: InlineVec<(&'a str, &'a str), 4>,
+    pub(crate) dedup_id: Option<&'a str>,
     pub(crate) fields: Fields,
 }
 
@@ -53,6 +55,8 @@ pub(crate) struct Fields {
     pub prepared_transaction_offset: i64,
     /// Whether the put waits for the disk and for replicas, where the store's mode calls for that.
     pub wait: bool,
+    /// The put fails unless the queue ends at this offset.
+    pub expected_offset: Option<u64>,
     /// The codec with which the put has yet to compress the body.
     pub compression: Option<Compression>,
 }
@@ -71,6 +75,7 @@ impl<'a> Message<'a> {
             key_list: "",
             keys: InlineVec::default(),
             properties: InlineVec::default(),
+            dedup_id: None,
             fields: Fields {
                 queue_id: 0,
                 flag: 0,
@@ -81,6 +86,7 @@ impl<'a> Message<'a> {
                 reconsume_times: 0,
                 prepared_transaction_offset: 0,
                 wait: true,
+                expected_offset: None,
                 compression: None,
             },
         }
@@ -112,13 +118,13 @@ impl<'a> Message<'a> {
     /// Adds a property. Neither name nor value may contain the bytes 1 or 2, which separate properties on disk.
     ///
     /// `TAGS` sets the tag, `KEYS` gives keys separated by spaces, and `UNIQ_KEY` is indexed as a
-    /// key. `__CRC32#` is dropped, since the store writes its own.
+    /// key. `__CRC32#` and `MQS_DEDUP_ID` are dropped, since the store writes its own.
     #[inline]
     pub fn property(mut self, name: &'a str, value: &'a str) -> Self {
         match name {
             TAGS => self.tag = value,
             KEYS => self.key_list = value,
-            RECORD_CRC => {}
+            RECORD_CRC | DEDUP_ID => {}
             _ => self.properties.push((name, value)),
         }
         self
@@ -186,6 +192,49 @@ impl<'a> Message<'a> {
     pub fn wait(mut self, wait: bool) -> Self {
         self.fields.wait = wait;
         self
+    }
+
+    /// Has the put fail with [`Error::QueueEndMismatch`] unless the message would get this queue offset, that is,
+    /// unless its queue ends there. Every earlier put counts, acknowledged or not, and so do the messages before this
+    /// one in a batch or a write. If one message of those is refused, none is stored.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// use mqstore::{Error, Message};
+    ///
+    /// store.put(&Message::new("account-7", "opened").expect_offset(0))?;
+    /// let late = store.put(&Message::new("account-7", "opened").expect_offset(0));
+    /// assert!(matches!(late, Err(Error::QueueEndMismatch { actual: 1, .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn expect_offset(mut self, queue_offset: u64) -> Self {
+        self.fields.expected_offset = Some(queue_offset);
+        self
+    }
+
+    /// Stores the message only if its topic has not had a put with this id within the
+    /// [`dedup_window`](crate::Config::dedup_window). Otherwise the put gets the first one's receipt, with
+    /// [`duplicate`](PutReceipt::duplicate) set. That holds across restarts and failovers, and comes before
+    /// [`Message::expect_offset`] is checked. The id is kept as the property `MQS_DEDUP_ID`.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// let message = mqstore::Message::new("orders", "paid").dedup_id("payment-7");
+    /// let (first, retry) = (store.put(&message)?, store.put(&message)?);
+    /// assert!(retry.duplicate && retry.queue_offset == first.queue_offset);
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
+    pub fn dedup_id(mut self, id: &'a str) -> Self {
+        self.dedup_id = Some(id);
+        self
+    }
+
+    /// Whether the message has a condition or an id, which must be judged before it is stored.
+    #[inline]
+    pub(crate) fn is_guarded(&self) -> bool {
+        self.dedup_id.is_some() || self.fields.expected_offset.is_some()
     }
 }
 
@@ -255,6 +304,9 @@ pub struct PutReceipt {
     pub size: u32,
     /// The store time, in Unix milliseconds.
     pub store_timestamp: i64,
+    /// Whether nothing was stored, because an earlier put had the same [`Message::dedup_id`]. The other fields are
+    /// then that put's.
+    pub duplicate: bool,
     pub(crate) store_host: SocketAddr,
 }
 

@@ -4,8 +4,12 @@
 //! In sync mode a commit includes the sync, so a record counts as committed, and goes to replicas, only once it is
 //! flushed. Each position moves only after the call that earns it has succeeded, and never moves back.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use crate::ack_policy::AckPolicy;
 use crate::error::{Error, Result};
@@ -35,6 +39,10 @@ pub(crate) struct Positions {
     ack_limit: Arc<Mark>,
     replicated: Arc<Mark>,
     dispatched: Arc<Mark>,
+    /// The high watermark as far as it has been confirmed since the open.
+    confirmed: Arc<Mark>,
+    /// The ends of the dispatcher's steps that the flushed position has yet to pass, oldest first.
+    step_ends: Mutex<VecDeque<u64>>,
     waits_for_replicas: bool,
     /// Recovery dispatches the whole log, though a new master may truncate its tail. Where puts wait for replicas,
     /// reads are therefore refused until the high watermark has reached this offset, the log's end at the open.
@@ -75,6 +83,8 @@ impl Positions {
             ack_limit,
             replicated: health.new_mark(0),
             dispatched: health.new_mark(start.dispatched),
+            confirmed: health.new_mark(0),
+            step_ends: Mutex::default(),
             waits_for_replicas,
             reads_blocked_below: AtomicU64::new(if waits_for_replicas { start.log_end } else { READS_OPEN }),
         }
@@ -136,8 +146,40 @@ impl Positions {
             return;
         }
         self.visible.raise(high_watermark);
+        self.confirmed.raise(high_watermark);
         let unblock = |blocked_below| (1..=high_watermark).contains(&blocked_below).then_some(READS_OPEN);
         _ = self.reads_blocked_below.fetch_update(SeqCst, SeqCst, unblock);
+    }
+
+    /// Waits until the in-sync set has the log up to `end`, if puts wait for replicas. Returns whether it has.
+    pub fn wait_until_confirmed(&self, end: u64, deadline: Option<Instant>, is_cancelled: impl Fn() -> bool) -> bool {
+        !self.waits_for_replicas || self.confirmed.wait(end, deadline, is_cancelled)
+    }
+
+    /// Has all who wait for the replicas check again whether the store is still a master.
+    pub fn interrupt_waits_for_replicas(&self) {
+        self.replicated.interrupt();
+        self.confirmed.interrupt();
+    }
+
+    /// Records that the dispatcher has ended a step at `log_offset`, which it never does inside an atomic write.
+    pub fn note_step_end(&self, log_offset: u64) {
+        self.step_ends.lock().push_back(log_offset);
+    }
+
+    /// The furthest log offset that is flushed, dispatched, and inside no record or atomic write. It is `None` if the
+    /// flushed position has passed no new one since the last call.
+    pub fn take_flushed_boundary(&self) -> Option<u64> {
+        let flushed = self.flushed.get();
+        let dispatched = self.dispatched.get();
+        let mut step_ends = self.step_ends.lock();
+        let passed_count = step_ends.partition_point(|&end| end <= flushed.min(dispatched));
+        let last_passed = step_ends.drain(..passed_count).next_back();
+        if flushed >= dispatched {
+            Some(dispatched)
+        } else {
+            last_passed
+        }
     }
 
     /// Lets the dispatcher pass the high watermark, since a close must leave queues that cover the whole log.

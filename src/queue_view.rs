@@ -1,6 +1,5 @@
 //! A queue as users see it: its entries, less what has expired or been purged, plus what compaction has kept.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -9,7 +8,6 @@ use crate::commit_log::LogFiles;
 use crate::compacted::{Compacted, CompactedQueue};
 use crate::consume_queue::{Queue, Queues};
 use crate::error::Result;
-use crate::metadata::{CommittedOffset, Offsets};
 use crate::removals::Removals;
 
 pub(crate) struct QueueView {
@@ -135,32 +133,5 @@ impl QueueView {
             }
         }
         Ok(live)
-    }
-
-    /// Lowers each consumer offset that lies beyond its queue's end to that end, and returns how many there were.
-    /// The group would otherwise skip the messages that are yet to get those offsets.
-    pub fn pull_back_offsets(&self, offsets: &Offsets) -> Result<usize> {
-        let mut ends_by_group_and_topic: BTreeMap<(String, String), Vec<(u32, u64)>> = BTreeMap::new();
-        let mut count = 0;
-        for CommittedOffset {
-            group,
-            topic,
-            queue_id,
-            offset,
-        } in offsets.all().unwrap_or_default()
-        {
-            let end = self.queues.end_of(&topic, queue_id);
-            if offset > end {
-                ends_by_group_and_topic
-                    .entry((group, topic))
-                    .or_default()
-                    .push((queue_id, end));
-                count += 1;
-            }
-        }
-        for ((group, topic), ends) in &ends_by_group_and_topic {
-            offsets.set(group, topic, ends)?;
-        }
-        Ok(count)
     }
 }

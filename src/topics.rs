@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::format::control::Control;
 use crate::format::topic;
 use crate::metadata::{Metadata, TopicOptions};
+use crate::metadata_log::MetadataLog;
 use crate::metrics::Event;
 use crate::queue_view::QueueView;
 use crate::read::Reader;
@@ -50,7 +51,7 @@ impl TopicAdmin {
     }
 
     pub fn get(&self, name: &str) -> Result<Option<Topic>> {
-        let settings = self.metadata.topics().get(name)?;
+        let settings = self.metadata.topic(name)?;
         let queues = match settings {
             Some(settings) => Some(settings.queues),
             None => self
@@ -77,22 +78,32 @@ impl TopicAdmin {
     }
 
     pub fn list(&self) -> Result<Vec<Topic>> {
-        let mut names: BTreeSet<String> = self.metadata.topics().all()?.into_keys().collect();
+        let mut names: BTreeSet<String> = self.metadata.topics()?.into_keys().collect();
         names.extend(self.queue_view.queues().topics());
         names.iter().filter_map(|name| self.get(name).transpose()).collect()
     }
 
-    pub fn set(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
+    pub fn set(&self, name: &str, options: &TopicOptions, metadata_log: &MetadataLog) -> Result<Topic> {
         topic::check_name(name)?;
-        let default_queues = self.get(name)?.map_or(DEFAULT_QUEUES, |topic| topic.queues);
-        self.metadata.topics().set(name, options, default_queues)?;
-        self.compacted_topics.update_disk_reserve();
+        let before = self.get(name)?;
+        let default_queues = before.as_ref().map_or(DEFAULT_QUEUES, |topic| topic.queues);
+        let edited = metadata_log.edit(|metadata| metadata.edits_to_set_topic(name, options, default_queues));
+        // The update looks at every topic, so it is left out where it can change nothing.
+        if before.is_some_and(|topic| topic.compact) != self.compacted_topics.contains(name)? {
+            self.compacted_topics.update_disk_reserve();
+        }
+        edited?;
         self.require(name)
     }
 
-    /// Purges or deletes a topic, as `control` says. The messages go before the settings and the consumer offsets, so
-    /// a crash in between leaves an empty topic, which can be deleted again.
-    pub fn remove(&self, control: Control<'_>, log: &CommitLog, appender: &Appender, reader: &Reader) -> Result<()> {
+    /// Removes a topic's messages, and with [`Control::Delete`] its queues too.
+    pub fn remove_messages(
+        &self,
+        control: Control<'_>,
+        log: &CommitLog,
+        appender: &Appender,
+        reader: &Reader,
+    ) -> Result<()> {
         let name = control.topic();
         appender.await_deferred()?;
         log.commit()?;
@@ -106,11 +117,6 @@ impl TopicAdmin {
             reader.catch_up()?;
             log.meters()
                 .log_event(Event::Deletion, format_args!("carried out: {}", control.body()));
-        }
-        if let Control::Delete(_) = control {
-            self.metadata.offsets().forget(|_, topic| topic == name)?;
-            self.metadata.offsets().save()?;
-            self.metadata.topics().remove(name)?;
         }
         Ok(())
     }

@@ -112,16 +112,27 @@ impl Acknowledger {
         if self.log.policy().waits_for_replicas() && !self.block_until_replicated(end) {
             self.log.health().check_not_halted()?;
             self.admission.check()?;
-            return Err(Error::replication(
-                "the in-sync set",
-                "it does not acknowledge in time (slaveTimeout)",
-            ));
+            return Err(replicas_timed_out());
         }
         // The set may shrink once it has the records, and that does not undo them.
-        match self.admission.check() {
-            Err(Error::NotMaster) => Err(Error::NotMaster),
-            _ => Ok(()),
+        self.admission.check_master()
+    }
+
+    /// Fails unless the in-sync set, if puts wait for it, gets the log up to `end` while this store is the master.
+    /// The set may be smaller than `minInSyncReplicas`, since only its members can become the master.
+    pub(super) fn require_confirmed(&self, end: u64) -> Result<()> {
+        let health = self.log.health();
+        let is_cancelled = || health.is_halted() || self.admission.check_master().is_err();
+        if self
+            .log
+            .positions()
+            .wait_until_confirmed(end, after(self.replica_timeout), is_cancelled)
+        {
+            return Ok(());
         }
+        health.check_not_halted()?;
+        self.admission.check_master()?;
+        Err(replicas_timed_out())
     }
 
     fn block_until_replicated(&self, end: u64) -> bool {
@@ -136,4 +147,8 @@ impl Acknowledger {
         let is_cancelled = || self.log.health().is_halted() || self.admission.check().is_err();
         self.log.positions().replicated().reached(end, is_cancelled)
     }
+}
+
+fn replicas_timed_out() -> Error {
+    Error::replication("the in-sync set", "it does not acknowledge in time (slaveTimeout)")
 }

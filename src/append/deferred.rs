@@ -6,12 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::Receipts;
+use super::owned::{OwnedCommit, OwnedMessage};
+use super::unit::{Placed, Unit, UnitKind};
 use crate::error::{Error, Result};
-use crate::format::draft::Draft;
 use crate::health::Health;
-use crate::message::{Fields, Message};
+use crate::message::Message;
 use crate::wait::Mark;
+use crate::write::OffsetCommit;
 
 /// Beyond this many bytes of deferred puts, the store answers that it is busy.
 const MAX_BYTES: usize = 64 << 20;
@@ -34,15 +35,17 @@ struct State {
 
 struct Put {
     messages: Vec<OwnedMessage>,
+    /// The commits of an atomic write, or `None` for a put or a batch.
+    commits: Option<Vec<OwnedCommit>>,
     bytes: usize,
-    result: Arc<OnceLock<Result<Receipts>>>,
+    result: Arc<OnceLock<Result<Placed>>>,
 }
 
 /// Where a deferred put's result will appear.
 pub(super) struct DeferredResult {
     /// The put's number among the deferred puts, from 1.
     number: u64,
-    result: Arc<OnceLock<Result<Receipts>>>,
+    result: Arc<OnceLock<Result<Placed>>>,
 }
 
 impl DeferredPuts {
@@ -65,8 +68,14 @@ impl DeferredPuts {
         self.placed.get()
     }
 
-    pub fn push(&self, drafts: &[Draft<'_>]) -> Result<DeferredResult> {
-        let bytes = drafts.iter().map(|draft| draft.size + size_of::<OwnedMessage>()).sum();
+    pub fn push(&self, unit: Unit<'_>) -> Result<DeferredResult> {
+        let drafts = unit.drafts;
+        let commits: Option<Vec<OwnedCommit>> = match unit.kind {
+            UnitKind::Batch => None,
+            UnitKind::Atomic(commits) => Some(commits.iter().map(OwnedCommit::copy_of).collect()),
+        };
+        let message_bytes: usize = drafts.iter().map(|draft| draft.size + size_of::<OwnedMessage>()).sum();
+        let bytes = message_bytes + commits.iter().flatten().map(OwnedCommit::size).sum::<usize>();
         let mut state = self.state.lock();
         if state.is_closed {
             return Err(Error::Closed);
@@ -84,6 +93,7 @@ impl DeferredPuts {
         let result = Arc::new(OnceLock::new());
         state.puts.push_back(Put {
             messages,
+            commits,
             bytes,
             result: result.clone(),
         });
@@ -92,7 +102,7 @@ impl DeferredPuts {
         Ok(DeferredResult { number, result })
     }
 
-    pub async fn await_result(&self, deferred: DeferredResult) -> Result<Receipts> {
+    pub async fn await_result(&self, deferred: DeferredResult) -> Result<Placed> {
         self.placed.reached(deferred.number, || self.health.is_halted()).await;
         if let Some(result) = deferred.result.get() {
             return result.clone();
@@ -107,7 +117,7 @@ impl DeferredPuts {
     }
 
     /// Hands each deferred put to `place`, in order, until the store halts.
-    pub fn run(&self, place: impl Fn(&[Message<'_>]) -> Result<Receipts>) {
+    pub fn run(&self, place: impl Fn(&[Message<'_>], UnitKind<'_>) -> Result<Placed>) {
         while self
             .pushed
             .wait(self.placed.get() + 1, None, || self.health.is_halted())
@@ -116,7 +126,12 @@ impl DeferredPuts {
                 continue;
             };
             let messages: Vec<Message<'_>> = put.messages.iter().map(OwnedMessage::as_message).collect();
-            put.result.get_or_init(|| place(&messages));
+            let commits: Option<Vec<OffsetCommit<'_>>> = put
+                .commits
+                .as_ref()
+                .map(|commits| commits.iter().map(OwnedCommit::as_commit).collect());
+            let kind = commits.as_deref().map_or(UnitKind::Batch, UnitKind::Atomic);
+            put.result.get_or_init(|| place(&messages, kind));
             self.state.lock().bytes -= put.bytes;
             self.placed.raise(self.placed.get() + 1);
         }
@@ -126,51 +141,5 @@ impl DeferredPuts {
     pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.wait_until_placed(self.pushed.get());
-    }
-}
-
-/// A copy of a [`Message`] that borrows nothing.
-struct OwnedMessage {
-    topic: String,
-    body: Vec<u8>,
-    tag: String,
-    key_list: String,
-    keys: Vec<String>,
-    properties: Vec<(String, String)>,
-    fields: Fields,
-}
-
-impl OwnedMessage {
-    fn copy_of(message: &Message<'_>) -> Self {
-        Self {
-            topic: message.topic.into(),
-            body: message.body.into(),
-            tag: message.tag.into(),
-            key_list: message.key_list.into(),
-            keys: message.keys.as_slice().iter().map(|&key| key.into()).collect(),
-            properties: message
-                .properties
-                .as_slice()
-                .iter()
-                .map(|&(name, value)| (name.into(), value.into()))
-                .collect(),
-            fields: message.fields,
-        }
-    }
-
-    fn as_message(&self) -> Message<'_> {
-        Message {
-            topic: &self.topic,
-            body: &self.body,
-            tag: &self.tag,
-            key_list: &self.key_list,
-            keys: self.keys.iter().map(String::as_str).collect(),
-            properties: self
-                .properties
-                .iter()
-                .map(|(name, value)| (name.as_str(), value.as_str()))
-                .collect(),
-            fields: self.fields,
-        }
     }
 }

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use super::backpressure::{Origin, Stall};
 use super::deferred::DeferredResult;
-use super::{Appender, Receipts, needs_compression, wants_wait};
+use super::unit::{Placed, Unit, UnitKind};
+use super::{Appender, Settled, needs_compression, wants_wait};
 use crate::error::Result;
 use crate::message::Message;
 
@@ -16,27 +17,28 @@ pub(crate) struct StartedPut {
 }
 
 enum Placing {
-    Done(Receipts),
+    Done(Placed),
     Deferred(DeferredResult),
 }
 
 impl Appender {
     /// Places the messages if that takes no waiting, and otherwise defers a copy of them.
-    pub fn start(&self, messages: &[Message<'_>]) -> Result<StartedPut> {
+    pub fn start(&self, messages: &[Message<'_>], kind: UnitKind<'_>) -> Result<StartedPut> {
         if needs_compression(messages) {
-            return self.with_compressed(messages, |compressed| self.start(compressed));
+            return self.with_compressed(messages, |compressed| self.start(compressed, kind));
         }
         let drafts = self.drafts(messages)?;
-        let mut receipts = Receipts::new();
-        let stall = self.try_place(&drafts, Origin::Caller, &mut |receipt| receipts.push(receipt))?;
-        let placing = match stall {
+        let unit = Unit { drafts: &drafts, kind };
+        let mut placed = Placed::default();
+        let placing = match self.try_place_unit(unit, Origin::Caller, &mut placed)? {
             None => {
-                self.request_commit(&receipts);
-                Placing::Done(receipts)
+                // A future may never be polled, so its commit is requested as soon as its records are placed.
+                self.acknowledger.request_commit(placed.end);
+                Placing::Done(placed)
             }
             Some(stall) => {
                 self.backpressure.check_disk_has_room(&stall)?;
-                Placing::Deferred(self.deferred.push(&drafts)?)
+                Placing::Deferred(self.deferred.push(unit)?)
             }
         };
         let commit_deadline = self.acknowledger.commit_deadline();
@@ -47,31 +49,25 @@ impl Appender {
         })
     }
 
-    pub async fn finish(&self, put: StartedPut) -> Result<Receipts> {
-        let mut receipts = match put.placing {
-            Placing::Done(receipts) => receipts,
+    pub async fn finish(&self, put: StartedPut) -> Result<Settled> {
+        let placed = match put.placing {
+            Placing::Done(placed) => placed,
             Placing::Deferred(result) => self.deferred.await_result(result).await?,
         };
-        if let Some(last) = receipts.last() {
-            let status = self
-                .acknowledger
-                .wait_async(last.end(), put.wants_wait, put.commit_deadline)
-                .await?;
-            for receipt in &mut receipts {
-                receipt.status = status;
-            }
-        }
-        Ok(receipts)
+        let status = self
+            .acknowledger
+            .wait_async(placed.end, put.wants_wait, put.commit_deadline)
+            .await?;
+        Ok(Settled::new(placed, status))
     }
 
     /// The `deferred-puts` thread: places the deferred puts in call order, until the store halts.
     pub fn run_deferred(&self) {
-        self.deferred.run(|messages| {
+        self.deferred.run(|messages, kind| {
             let drafts = self.drafts(messages)?;
-            let mut receipts = Receipts::new();
-            self.place(&drafts, Origin::Deferred, |receipt| receipts.push(receipt))?;
-            self.request_commit(&receipts);
-            Ok(receipts)
+            let placed = self.place_unit(Unit { drafts: &drafts, kind }, Origin::Deferred)?;
+            self.acknowledger.request_commit(placed.end);
+            Ok(placed)
         });
     }
 
@@ -80,12 +76,5 @@ impl Appender {
         self.backpressure.wait(Stall::DeferredPuts {
             count: self.deferred.pushed(),
         })
-    }
-
-    /// A future may never be polled, so its commit is requested as soon as its records are placed.
-    fn request_commit(&self, receipts: &Receipts) {
-        if let Some(last) = receipts.last() {
-            self.acknowledger.request_commit(last.end());
-        }
     }
 }

@@ -2,17 +2,22 @@
 
 mod acknowledge;
 mod backpressure;
+mod changes;
 mod deferred;
 mod futures;
+mod owned;
 mod place;
 mod replica;
+mod unit;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 pub(crate) use acknowledge::Acknowledger;
 pub(crate) use backpressure::Backpressure;
+pub(crate) use unit::UnitKind;
 
 use crate::admission::Admission;
 use crate::commit_log::CommitLog;
@@ -22,10 +27,14 @@ use crate::error::{Error, Result};
 use crate::format::compression;
 use crate::format::control::Control;
 use crate::format::draft::{Draft, Rules};
-use crate::message::{Message, PutReceipt};
+use crate::logged_state::{LoggedState, StateReplayer};
+use crate::message::{Message, PutReceipt, PutStatus};
 use crate::metrics::{Stopwatch, Timed};
+use crate::write::WriteReceipt;
 use backpressure::Origin;
+use changes::control_rules;
 use deferred::DeferredPuts;
+use unit::{Placed, Unit};
 
 pub(crate) type Receipts = SmallVec<[PutReceipt; 1]>;
 type Drafts<'a> = SmallVec<[Draft<'a>; 1]>;
@@ -38,7 +47,47 @@ pub(crate) struct Appender {
     backpressure: Backpressure,
     acknowledger: Acknowledger,
     deferred: Arc<DeferredPuts>,
+    state: LoggedState,
+    /// Applies the records that a replica copies. It is locked before the append lock.
+    replayer: Mutex<StateReplayer>,
     rules: Rules,
+    /// The size of a control record with an empty body.
+    empty_control_size: usize,
+}
+
+/// A unit whose wait for its acknowledgement is over.
+pub(crate) struct Settled {
+    placed: Placed,
+    status: PutStatus,
+}
+
+impl Settled {
+    #[inline]
+    fn new(mut placed: Placed, status: PutStatus) -> Self {
+        for receipt in &mut placed.receipts {
+            receipt.status = status;
+        }
+        Self { placed, status }
+    }
+
+    #[inline]
+    pub fn into_receipts(self) -> Receipts {
+        self.placed.receipts
+    }
+
+    pub fn into_write_receipt(self) -> WriteReceipt {
+        let Placed {
+            receipts,
+            duplicate_indices,
+            ..
+        } = self.placed;
+        WriteReceipt {
+            status: self.status,
+            duplicate: !duplicate_indices.is_empty(),
+            receipts: receipts.into_vec(),
+            duplicate_indices,
+        }
+    }
 }
 
 impl Appender {
@@ -46,6 +95,7 @@ impl Appender {
         config: &Config,
         log: Arc<CommitLog>,
         queues: Arc<Queues>,
+        state: LoggedState,
         admission: Arc<Admission>,
         backpressure: Backpressure,
         acknowledger: Acknowledger,
@@ -58,7 +108,10 @@ impl Appender {
             backpressure,
             acknowledger,
             deferred,
+            replayer: Mutex::new(state.replayer(0, 0)),
+            state,
             rules: config.rules(),
+            empty_control_size: Draft::unchecked(&Control::message(&[]), &control_rules(config.rules())).size,
         }
     }
 
@@ -84,8 +137,10 @@ impl Appender {
 
     #[inline]
     pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
-        if message.fields.compression.is_some() {
-            return self.with_compressed(std::slice::from_ref(message), |compressed| self.put(&compressed[0]));
+        if message.fields.compression.is_some() || message.is_guarded() {
+            return Ok(self
+                .put_unit(std::slice::from_ref(message), UnitKind::Batch)?
+                .into_receipts()[0]);
         }
         let drafts = [Draft::checked(message, &self.rules)?];
         let mut placed = None;
@@ -95,31 +150,24 @@ impl Appender {
         Ok(receipt)
     }
 
-    pub fn put_batch(&self, messages: &[Message<'_>]) -> Result<Vec<PutReceipt>> {
+    /// Places a batch or an atomic write, and waits for its acknowledgement.
+    #[inline(never)]
+    pub fn put_unit(&self, messages: &[Message<'_>], kind: UnitKind<'_>) -> Result<Settled> {
         if needs_compression(messages) {
-            return self.with_compressed(messages, |compressed| self.put_batch(compressed));
+            return self.with_compressed(messages, |compressed| self.put_unit(compressed, kind));
         }
         let drafts = self.drafts(messages)?;
-        let mut receipts = Vec::with_capacity(drafts.len());
-        self.place(&drafts, Origin::Caller, |receipt| receipts.push(receipt))?;
-        if let Some(last) = receipts.last() {
-            let status = self.acknowledger.wait_blocking(last.end(), wants_wait(messages))?;
-            for receipt in &mut receipts {
-                receipt.status = status;
-            }
-        }
-        Ok(receipts)
+        let placed = self.place_unit(Unit { drafts: &drafts, kind }, Origin::Caller)?;
+        let status = self.acknowledger.wait_blocking(placed.end, wants_wait(messages))?;
+        Ok(Settled::new(placed, status))
     }
 
     /// Appends a control record behind every put that was made so far.
     pub fn put_control(&self, control: &Control<'_>) -> Result<()> {
         self.await_deferred()?;
         let body = control.body();
-        let message = Control::message(&body);
-        let rules = Rules {
-            record_crc: true,
-            ..self.rules
-        };
+        let message = Control::message(body.as_bytes());
+        let rules = control_rules(self.rules);
         self.place(&[Draft::unchecked(&message, &rules)], Origin::Control, drop)
     }
 
@@ -176,7 +224,7 @@ fn needs_compression(messages: &[Message<'_>]) -> bool {
     messages.iter().any(|message| message.fields.compression.is_some())
 }
 
-/// A batch waits for its acknowledgement if any of its messages asks to.
+/// A batch waits for its acknowledgement if any of its messages asks to, and so does a write of offsets alone.
 fn wants_wait(messages: &[Message<'_>]) -> bool {
-    messages.iter().any(|message| message.fields.wait)
+    messages.is_empty() || messages.iter().any(|message| message.fields.wait)
 }

@@ -4,12 +4,15 @@ use std::time::Instant;
 
 use super::Appender;
 use super::backpressure::{Origin, Stall};
+use super::unit::{Placed, Unit};
 use crate::commit_log::LogWriter;
 use crate::error::{Error, Result};
 use crate::format::draft::{Draft, Placement, too_large};
 use crate::format::record::HEAD_LEN;
 use crate::message::{Message, PutReceipt, PutStatus};
 use crate::metrics::Timed;
+
+pub(super) const ONE_FILE_LIMIT: &str = "it must fit in one log file: mappedFileSizeCommitLog";
 
 impl Appender {
     /// Places `drafts` one after another in one log file, waiting out any back-pressure.
@@ -21,9 +24,22 @@ impl Appender {
         origin: Origin,
         mut on_placed: impl FnMut(PutReceipt),
     ) -> Result<()> {
+        self.retry_while_stalled(|| self.try_place(drafts, origin, &mut on_placed))
+    }
+
+    /// Places `unit`, waiting out any back-pressure.
+    #[inline]
+    pub(super) fn place_unit(&self, unit: Unit<'_>, origin: Origin) -> Result<Placed> {
+        let mut placed = Placed::default();
+        self.retry_while_stalled(|| self.try_place_unit(unit, origin, &mut placed))?;
+        Ok(placed)
+    }
+
+    #[inline(always)]
+    fn retry_while_stalled(&self, mut attempt: impl FnMut() -> Result<Option<Stall>>) -> Result<()> {
         let mut stalled_since = None;
         let mut last_cause = "";
-        while let Some(stall) = self.try_place(drafts, origin, &mut on_placed)? {
+        while let Some(stall) = attempt()? {
             stalled_since.get_or_insert_with(Instant::now);
             last_cause = stall.cause();
             self.backpressure.wait(stall)?;
@@ -58,8 +74,15 @@ impl Appender {
         }
         let start = writer.position();
         let store_timestamp = writer.stamp(log.files().disk().now_ms());
+        let is_batch = drafts.len() > 1;
+        if is_batch {
+            writer.withhold_next_head();
+        }
         for draft in drafts {
             on_placed(self.append(&mut writer, draft, store_timestamp));
+        }
+        if is_batch {
+            writer.store_withheld_head();
         }
         if origin != Origin::Control {
             writer.count_put(log, drafts.len(), start, store_timestamp);
@@ -68,25 +91,26 @@ impl Appender {
         Ok(None)
     }
 
+    /// The most bytes that can be placed together: a log file, less the blank record that closes it.
+    #[inline]
+    pub(super) fn max_unit_len(&self) -> usize {
+        (self.log.files().file_len() as usize - HEAD_LEN).min(i32::MAX as usize)
+    }
+
     /// The bytes that `drafts` take in the log, if they fit in one log file.
     #[inline]
-    fn checked_len(&self, drafts: &[Draft<'_>]) -> Result<usize> {
+    pub(super) fn checked_len(&self, drafts: &[Draft<'_>]) -> Result<usize> {
         let len: usize = drafts.iter().map(|draft| draft.size).sum();
-        let max_len = (self.log.files().file_len() as usize - HEAD_LEN).min(i32::MAX as usize);
+        let max_len = self.max_unit_len();
         if len > max_len {
             let what = if drafts.len() == 1 { "record" } else { "batch" };
-            return Err(too_large(
-                what,
-                len,
-                max_len,
-                "it must fit in one log file: mappedFileSizeCommitLog",
-            ));
+            return Err(too_large(what, len, max_len, ONE_FILE_LIMIT));
         }
         Ok(len)
     }
 
     #[inline(always)]
-    fn append(&self, writer: &mut LogWriter, draft: &Draft<'_>, store_timestamp: i64) -> PutReceipt {
+    pub(super) fn append(&self, writer: &mut LogWriter, draft: &Draft<'_>, store_timestamp: i64) -> PutReceipt {
         let queue_offset = if draft.is_queued() {
             self.take_queue_offset(writer, draft.message)
         } else {
@@ -107,6 +131,7 @@ impl Appender {
             log_offset,
             size: draft.size as u32,
             store_timestamp,
+            duplicate: false,
             store_host: draft.store_host,
         }
     }

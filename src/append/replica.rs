@@ -4,25 +4,31 @@ use super::Appender;
 use super::backpressure::{Origin, Stall};
 use crate::commit_log::{Check, Cursor, Step};
 use crate::error::Result;
+use crate::format::atomic_write::WriteHeader;
 use crate::format::record::Record;
 use crate::queue_map::QueueMap;
 
 impl Appender {
     /// Appends checked records from the master, the first of which starts at the log's end.
+    /// The log never ends between two of `records` that belong to one atomic write.
     pub fn copy(&self, mut records: &[Record<'_>]) -> Result<()> {
         let log = &*self.log;
         let written = log.positions().written();
+        let mut replayer = self.replayer.lock();
         while !records.is_empty() {
             log.health().check_not_halted()?;
             let mut stall = self.backpressure.stall(Origin::Master);
             let mut writer = log.lock_writer();
             writer.check_not_sealed()?;
-            while stall.is_none()
-                && let Some((record, rest)) = records.split_first()
-            {
-                stall = writer.make_room(log, record.as_bytes().len())?.map(Stall::Log);
+            while stall.is_none() && !records.is_empty() {
+                let (unit, rest) = records.split_at(first_unit_len(records));
+                let len = unit.iter().map(|record| record.as_bytes().len()).sum();
+                stall = writer.make_room(log, len)?.map(Stall::Log);
                 if stall.is_none() {
-                    writer.append_copy(record);
+                    for record in unit {
+                        writer.append_copy(record);
+                        replayer.replay(record);
+                    }
                     written.set(writer.position());
                     records = rest;
                 }
@@ -61,5 +67,14 @@ impl Appender {
         }
         *self.log.lock_writer().queue_ends() = ends;
         Ok(())
+    }
+}
+
+/// How many of `records`, which are not empty, go into the log together: a whole atomic write, or else one.
+#[inline]
+fn first_unit_len(records: &[Record<'_>]) -> usize {
+    match WriteHeader::of(&records[0]) {
+        Some(header) => records.partition_point(|record| record.end() <= header.end),
+        None => 1,
     }
 }

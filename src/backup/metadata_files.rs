@@ -4,6 +4,7 @@ use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format::{removals, sealed};
 use crate::layout::Layout;
+use crate::metadata::{Metadata, SnapshotText};
 use crate::removals::Removals;
 
 const MAX_CONFIG_FILE_LEN: u64 = 1 << 30;
@@ -45,6 +46,18 @@ pub(super) fn read_config_files(disk: &Disk, source: &Layout) -> Result<Vec<Conf
         files.push(ConfigFile { name, content });
     }
     Ok(files)
+}
+
+/// Replaces the snapshots among `files` by those of `metadata`, which match the log that is copied.
+pub(super) fn update_snapshots(files: &mut Vec<ConfigFile>, metadata: &Metadata) -> Result<()> {
+    for SnapshotText { file_name, text } in metadata.snapshot_texts()? {
+        files.retain(|file| file.name != file_name);
+        files.push(ConfigFile {
+            name: file_name.to_owned(),
+            content: text,
+        });
+    }
+    Ok(())
 }
 
 pub(super) fn write_config_files(disk: &Disk, dest: &Layout, files: &[ConfigFile]) -> Result<()> {

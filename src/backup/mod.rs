@@ -79,7 +79,7 @@ pub fn backup(
     let mut copied_bytes = 0;
     for _ in 0..MAX_ATTEMPTS {
         // `config/` is read before the log, so that its consumer offsets lie within the log that is copied.
-        let config_files = metadata_files::read_config_files(&config.disk, &source_layout)?;
+        let mut config_files = metadata_files::read_config_files(&config.disk, &source_layout)?;
         let source = recovery::open_read_only(config, &source_layout, Intent::ReadOnly)?;
         if let Some(damage) = source.report.damage.first() {
             return Err(damage.clone().into());
@@ -88,6 +88,7 @@ pub fn backup(
             return Err(error);
         }
         refuse_unfinished_backup(&config.disk, &source_layout)?;
+        metadata_files::update_snapshots(&mut config_files, source.state.metadata())?;
 
         let mut attempt = Attempt::new(&source, &dest_layout, &mut reporter);
         let outcome = attempt.run(&config_files)?;

@@ -12,6 +12,7 @@ mod view;
 pub(crate) mod warmer;
 mod writable_files;
 mod writer;
+mod writes;
 
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ pub(crate) use limits::{Limits, percent_used};
 pub(crate) use truncation::Truncation;
 pub(crate) use view::View;
 pub(crate) use writer::{LogWriter, NeedsRoom};
+pub(crate) use writes::WriteState;
 
 use crate::ack_policy::AckPolicy;
 use crate::config::Config;
@@ -92,6 +94,11 @@ impl CommitLog {
     #[inline]
     pub fn meters(&self) -> &Meters {
         &self.meters
+    }
+
+    /// Whether any record has been appended since the store was opened.
+    pub fn has_grown_since_open(&self) -> bool {
+        self.positions.written().get() > self.flusher.recovered_end()
     }
 
     /// Takes the append lock.

@@ -13,9 +13,12 @@ pub(super) struct PoolBuffer {
     records: u64,
     runs: Vec<RunStart>,
     end: u64,
+    /// Whether the next record starts a new run.
+    is_run_closed: bool,
 }
 
-/// The start of a *run*: bytes that are consecutive in the buffer and in one log file. A roll starts a new run.
+/// The start of a *run*: bytes that are consecutive in the buffer and in one log file. A commit writes
+/// each run with its first head last, so a kill keeps all of a run or none.
 struct RunStart {
     log_offset: u64,
     buffer_position: usize,
@@ -31,6 +34,7 @@ impl PoolBuffer {
             records: 0,
             runs: Vec::with_capacity(4),
             end: 0,
+            is_run_closed: false,
         })
     }
 
@@ -59,6 +63,13 @@ impl PoolBuffer {
         Ok(self.len + len <= self.buffer.len())
     }
 
+    /// Ends the current run if `len` more bytes would make it longer than `max_run_len`.
+    #[inline]
+    pub fn limit_run(&mut self, len: usize, max_run_len: usize) {
+        let run_start = self.runs.last().map_or(0, |run| run.buffer_position);
+        self.is_run_closed = self.len - run_start + len > max_run_len;
+    }
+
     /// Appends a record or blank of `len` bytes: `head`, and the rest as `fill` encodes it.
     /// `starts_file` says that `log_offset` is the base of a log file.
     #[inline]
@@ -70,7 +81,8 @@ impl PoolBuffer {
         head: [u8; HEAD_LEN],
         fill: impl FnOnce(&mut [u8]),
     ) {
-        if starts_file || self.len == 0 {
+        if starts_file || self.len == 0 || self.is_run_closed {
+            self.is_run_closed = false;
             self.runs.push(RunStart {
                 log_offset,
                 buffer_position: self.len,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::CommitLog;
+use super::flush::SYNC_GROUP_CAP;
 use super::pool_buffer::PoolBuffer;
 use super::writable_files::WritableFile;
 use crate::ack_policy::AckPolicy;
@@ -32,7 +33,18 @@ pub(crate) struct LogWriter {
     clock: StoreClock,
     queue_ends: QueueMap<u64>,
     tally: Tally,
+    /// In sync mode, the pool's runs end between two puts before they exceed this many bytes.
+    max_run_len: usize,
+    withheld_head: WithheldHead,
     is_sealed: bool,
+}
+
+/// The head of the first of several records that go straight into the mapping. Until that head is stored, no recovery
+/// sees any of them, so a kill keeps all or none.
+enum WithheldHead {
+    None,
+    Next,
+    At { file_position: usize, head: [u8; HEAD_LEN] },
 }
 
 impl LogWriter {
@@ -48,6 +60,12 @@ impl LogWriter {
             clock: StoreClock::after(last_store_time),
             queue_ends: QueueMap::default(),
             tally: Tally::new(),
+            max_run_len: if policy.flushes_each_commit() {
+                SYNC_GROUP_CAP as usize
+            } else {
+                usize::MAX
+            },
+            withheld_head: WithheldHead::None,
             is_sealed: false,
         })
     }
@@ -106,10 +124,11 @@ impl LogWriter {
     pub fn make_room(&mut self, log: &CommitLog, len: usize) -> Result<Option<NeedsRoom>> {
         // Every file keeps room for the blank record that closes it.
         let needed = len + HEAD_LEN;
-        if let Some(pool_buffer) = &mut self.pool_buffer
-            && !pool_buffer.make_room(needed)?
-        {
-            return Ok(Some(NeedsRoom::Pool));
+        if let Some(pool_buffer) = &mut self.pool_buffer {
+            if !pool_buffer.make_room(needed)? {
+                return Ok(Some(NeedsRoom::Pool));
+            }
+            pool_buffer.limit_run(needed, self.max_run_len);
         }
         if self.position + needed as u64 <= self.file_end {
             return Ok(None);
@@ -163,6 +182,20 @@ impl LogWriter {
         self.write(draft.size, draft.head(), |rest| draft.encode_rest(placement, rest));
     }
 
+    /// Makes the records from here to [`Self::store_withheld_head`] survive a kill together or not at all.
+    #[inline]
+    pub fn withhold_next_head(&mut self) {
+        self.withheld_head = WithheldHead::Next;
+    }
+
+    #[inline]
+    pub fn store_withheld_head(&mut self) {
+        let withheld = std::mem::replace(&mut self.withheld_head, WithheldHead::None);
+        if let (WithheldHead::At { file_position, head }, Some(file)) = (withheld, &self.file) {
+            file.map.append(file_position, HEAD_LEN, head, |_| ());
+        }
+    }
+
     /// Appends a record that a master has encoded. [`Self::make_room`] must have found room for it.
     pub fn append_copy(&mut self, record: &Record<'_>) {
         assert_eq!(
@@ -178,11 +211,18 @@ impl LogWriter {
 
     /// Writes `len` bytes: `head`, which is a record's size and magic, and the rest as `fill` encodes it.
     #[inline]
-    fn write(&mut self, len: usize, head: [u8; HEAD_LEN], fill: impl FnOnce(&mut [u8])) {
+    fn write(&mut self, len: usize, mut head: [u8; HEAD_LEN], fill: impl FnOnce(&mut [u8])) {
         let file = self.file.as_ref().expect("room was made");
         match &mut self.pool_buffer {
             Some(pool_buffer) => pool_buffer.append(self.position, self.position == file.base, len, head, fill),
-            None => file.map.append((self.position - file.base) as usize, len, head, fill),
+            None => {
+                let file_position = (self.position - file.base) as usize;
+                if let WithheldHead::Next = self.withheld_head {
+                    self.withheld_head = WithheldHead::At { file_position, head };
+                    head = [0; HEAD_LEN];
+                }
+                file.map.append(file_position, len, head, fill);
+            }
         }
         self.position += len as u64;
     }

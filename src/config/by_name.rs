@@ -111,6 +111,12 @@ const SETTINGS: Table<Setter<Config>> = Table(&[
     ("flushConsumerOffsetInterval", |config, text| {
         assign(&mut config.offset_flush_interval, period(text))
     }),
+    ("dedupWindow", |config, text| {
+        assign(&mut config.dedup_window, period(text))
+    }),
+    ("maxDedupIds", |config, text| {
+        assign(&mut config.max_dedup_ids, count(text))
+    }),
     ("retentionEnable", |config, text| {
         assign(&mut config.clean_in_background, boolean(text))
     }),

@@ -123,6 +123,8 @@ pub struct Config {
     pub(crate) tombstone_grace: Duration,
     pub(crate) compaction_memory: u64,
     pub(crate) offset_flush_interval: Duration,
+    pub(crate) dedup_window: Duration,
+    pub(crate) max_dedup_ids: u32,
     pub(crate) max_mapped_size: Option<u64>,
     pub(crate) max_mapped_files: Option<u32>,
     pub(crate) max_open_queue_files: Option<u32>,
@@ -185,6 +187,8 @@ impl Default for Config {
             tombstone_grace: Duration::from_secs(24 * 3600),
             compaction_memory: 16 * MIB,
             offset_flush_interval: Duration::from_millis(500),
+            dedup_window: Duration::from_secs(600),
+            max_dedup_ids: 2_000_000,
             max_mapped_size: None,
             max_mapped_files: None,
             max_open_queue_files: None,
@@ -307,6 +311,14 @@ impl Config {
         slow_threshold: Duration;
         /// How often committed consumer offsets are written (`flushConsumerOffsetInterval`), 500 ms by default.
         offset_flush_interval: Duration;
+        /// For how long a [`Message::dedup_id`] makes a later put with the same id a duplicate (`dedupWindow`),
+        /// 10 minutes by default.
+        dedup_window: Duration;
+        /// The most deduplication ids to remember (`maxDedupIds`), 2,000,000 by default. Each takes about 100 bytes of
+        /// memory. With that many in the window, a put with a new id fails with [`Error::TooManyDedupIds`].
+        ///
+        /// [`Error::TooManyDedupIds`]: crate::Error::TooManyDedupIds
+        max_dedup_ids: u32;
         /// The maximum bytes of queue and index entries that may wait in memory for the disk
         /// (`maxDispatchBacklogBytes`). Puts wait while there are more, so this bounds how far a
         /// burst can run ahead of the disk. The default is what the entries of 448 MiB of log take,

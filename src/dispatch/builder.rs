@@ -7,12 +7,14 @@ use crate::commit_log::{Check, CommitLog, Cursor, Step};
 use crate::config::Config;
 use crate::consume_queue::Queues;
 use crate::error::{Damage, Result};
+use crate::format::atomic_write::WriteHeader;
 use crate::format::control::Control;
 use crate::format::hash::JavaHash;
 use crate::format::index::Key;
 use crate::format::properties::Routing;
 use crate::format::record::Record;
 use crate::index::IndexHandle;
+use crate::logged_state::{LoggedState, StateReplayer};
 use crate::message::Transaction;
 use crate::removals::Removals;
 
@@ -26,10 +28,24 @@ pub(crate) struct Replay {
     pub queues_from: u64,
     /// Records from this log offset on get index keys; `u64::MAX` for none.
     pub index_from: u64,
+    /// Changes of metadata from this log offset on are applied; `u64::MAX` for none.
+    pub metadata_from: u64,
+    /// Deduplication ids from this log offset on are learnt; `u64::MAX` for none.
+    pub dedup_ids_from: u64,
     /// Records below this log offset have yet to have their checksums checked.
     pub unchecked_to: u64,
     /// Whether to step over damage, and have gets report it, instead of failing.
     pub tolerate_damage: bool,
+}
+
+impl Replay {
+    /// The log offset of the first record that anything is wanted from.
+    pub fn start(&self) -> u64 {
+        self.queues_from
+            .min(self.index_from)
+            .min(self.metadata_from)
+            .min(self.dedup_ids_from)
+    }
 }
 
 pub(crate) struct Builder {
@@ -39,6 +55,11 @@ pub(crate) struct Builder {
     indexes_tags: bool,
     replay: Replay,
     cursor: Cursor,
+    state_replayer: StateReplayer,
+    /// The log's end at the open. The logged state has had the later records since they were placed.
+    recovered_end: u64,
+    /// The end of the last atomic write whose header was dispatched. No step ends before it.
+    write_end: u64,
     entries: QueueEntries,
     /// The index keys of the current step.
     keys: Vec<Key>,
@@ -53,16 +74,20 @@ impl Builder {
         queues: Arc<Queues>,
         index: IndexHandle,
         removals: Arc<Removals>,
+        state: &LoggedState,
         replay: Replay,
     ) -> Self {
         Self {
+            state_replayer: state.replayer(replay.metadata_from, replay.dedup_ids_from),
+            recovered_end: log.positions().written().get(),
+            write_end: 0,
             entries: QueueEntries::new(log.files().clone(), queues, config.delay_levels_ms()),
             log,
             index,
             removals,
             indexes_tags: config.index_tags,
             replay,
-            cursor: Cursor::at(replay.queues_from.min(replay.index_from)),
+            cursor: Cursor::at(replay.start()),
             keys: Vec::new(),
             records: 0,
             damage: Vec::new(),
@@ -100,6 +125,7 @@ impl Builder {
     }
 
     /// Dispatches some of the records below the log offset `limit`, and returns the new position.
+    /// That position lies inside an atomic write only if `limit` does.
     pub fn step(&mut self, limit: u64) -> Result<u64> {
         let mut last_indexed = None;
         let walked = self.walk(limit, &mut last_indexed);
@@ -107,6 +133,7 @@ impl Builder {
         self.entries.publish();
         self.publish_keys(last_indexed)?;
         walked?;
+        self.log.positions().note_step_end(self.cursor.position());
         Ok(self.cursor.position())
     }
 
@@ -127,7 +154,9 @@ impl Builder {
 
     fn walk(&mut self, limit: u64, last_indexed: &mut Option<u64>) -> Result<()> {
         let files = &**self.log.files();
-        for _ in 0..RECORDS_PER_STEP {
+        let mut count = 0;
+        while count < RECORDS_PER_STEP || self.cursor.position() < self.write_end {
+            count += 1;
             let check = if self.cursor.position() < self.replay.unchecked_to {
                 Check::Checksums
             } else {
@@ -161,10 +190,15 @@ impl Builder {
                 }
             }
             // Control records carry the rollback flag, which makes RocketMQ ignore them.
-            if transaction == Transaction::Rollback
-                && let Some(control) = Control::of(&record)
-            {
-                self.removals.apply(control, record.end());
+            if transaction == Transaction::Rollback {
+                if let Some(header) = WriteHeader::of(&record) {
+                    self.write_end = header.end;
+                } else if let Some(control) = Control::of(&record) {
+                    self.removals.apply(control, record.end());
+                }
+            }
+            if log_offset < self.recovered_end {
+                self.state_replayer.replay(&record);
             }
             if log_offset >= self.replay.index_from {
                 *last_indexed = Some(log_offset);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use crate::commit_log::{Check, CommitLog, Cursor, Step};
 use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::format::atomic_write::WriteHeader;
 use crate::holds::LogHolds;
 use crate::hook::DispatchHook;
 use crate::wait::after;
@@ -52,16 +53,21 @@ impl HookRunner {
         let mut cursor = Cursor::at(self.holds.hooks_flushed());
         self.for_each_hook(|hook| hook.resume(cursor.position()))?;
         let mut flush_due = after(self.flush_interval);
+        // After a crash the hooks go on from their last flush, which must not lie inside an atomic write.
+        let mut write_end = 0;
         loop {
-            if self.is_finished_at(cursor.position()) {
+            let is_inside_write = cursor.position() < write_end.min(dispatched.get());
+            if !is_inside_write && self.is_finished_at(cursor.position()) {
                 return self.flush(cursor.position());
             }
-            if flush_due.is_some_and(|due| Instant::now() >= due) {
+            if !is_inside_write && flush_due.is_some_and(|due| Instant::now() >= due) {
                 self.flush(cursor.position())?;
                 flush_due = after(self.flush_interval);
             }
             match cursor.next(files, dispatched.get(), Check::Checksums)? {
-                Step::Record(record) if record.is_internal() => {}
+                Step::Record(record) if record.is_internal() => {
+                    write_end = WriteHeader::of(&record).map_or(0, |header| header.end);
+                }
                 Step::Record(record) => self.for_each_hook(|hook| hook.dispatch(&record))?,
                 Step::Invalid(flaw) => return Err(files.damage(cursor.position(), flaw).into()),
                 Step::End => {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(crate) use builder::{Builder, Replay};
-pub(crate) use checkpointer::{Checkpointer, Depth};
+pub(crate) use checkpointer::{Checkpointed, Checkpointer, Depth};
 pub(crate) use hooks::HookRunner;
 
 use crate::backlog::Backlog;

@@ -11,7 +11,9 @@ pub(crate) const SLOT_LEN: usize = 4096;
 pub(crate) const JAVA_LEN: usize = 4096;
 
 pub(crate) const MAGIC: [u8; 8] = *b"MQSTORE\n";
-const VERSION: u32 = 1;
+/// Version 2 has the fields from `metadata_mark` on. An earlier release must refuse such a store, since it would neither
+/// replay changes of metadata nor truncate an unfinished write.
+const VERSION: u32 = 2;
 /// The length of the magic and the version, which start a checkpoint slot.
 const HEAD_LEN: usize = 12;
 /// The length of the CRC that ends a checkpoint slot.
@@ -51,6 +53,13 @@ pub(crate) struct Checkpoint {
     pub hook_mark: u64,
     /// Whether `mqstore/removals` has been written. If so, a missing file means that its content was lost.
     pub has_removals: bool,
+    /// The files in `config/` have every change of metadata below this log offset.
+    pub metadata_mark: u64,
+    /// Whether the log is known to be no copy of another store's, so that a change of metadata may be appended to it.
+    pub owns_log: bool,
+    /// The deduplication journal has the ids below this log offset.
+    pub dedup_mark: u64,
+    pub dedup_journal: TableState,
 }
 
 /// Identifies a record well enough to tell it from one at the same log offset in a different log.
@@ -60,15 +69,25 @@ pub(crate) struct RecordId {
     pub store_timestamp: i64,
 }
 
-/// The valid part of the queue table.
+/// The valid part of a journal that alternates between two files: the queue table, or the deduplication journal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TableState {
-    /// Which of `queues.0` and `queues.1` is current.
+    /// Which of the two files, 0 or 1, is current.
     pub file: u8,
     /// How many bytes at the start of the current file are valid.
     pub len: u64,
     /// The CRC of the valid bytes.
     pub crc: u32,
+}
+
+impl TableState {
+    fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            file: reader.u8()?,
+            len: reader.u64()?,
+            crc: reader.u32()?,
+        })
+    }
 }
 
 /// The index as it was last published.
@@ -132,6 +151,12 @@ impl Checkpoint {
             &self.index.full_files_crc.to_be_bytes(),
             &self.hook_mark.to_be_bytes(),
             &[self.has_removals.into()],
+            &self.metadata_mark.to_be_bytes(),
+            &[self.owns_log.into()],
+            &self.dedup_mark.to_be_bytes(),
+            &[self.dedup_journal.file],
+            &self.dedup_journal.len.to_be_bytes(),
+            &self.dedup_journal.crc.to_be_bytes(),
         ];
         let mut slot = fields.concat();
         slot.resize(SLOT_LEN - CRC_LEN, 0);
@@ -153,7 +178,14 @@ impl Checkpoint {
             return CheckpointSlot::Newer;
         }
         match Self::decode_fields(&mut Reader(&content[HEAD_LEN..])) {
-            Some(checkpoint) if checkpoint.is_plausible() => CheckpointSlot::Valid(Box::new(checkpoint)),
+            Some(mut checkpoint) if checkpoint.is_plausible() => {
+                if version == 1 {
+                    // The later fields are zeros there. Its writer kept `config/` complete, and knew no ids.
+                    checkpoint.metadata_mark = u64::MAX;
+                    checkpoint.dedup_mark = checkpoint.queue_mark;
+                }
+                CheckpointSlot::Valid(Box::new(checkpoint))
+            }
             _ => CheckpointSlot::Invalid,
         }
     }
@@ -188,11 +220,7 @@ impl Checkpoint {
             crc_from: reader.u64()?,
             sync_group_cap: reader.u64()?,
             queue_mark: reader.u64()?,
-            table: TableState {
-                file: reader.u8()?,
-                len: reader.u64()?,
-                crc: reader.u32()?,
-            },
+            table: TableState::decode(reader)?,
             index: IndexState {
                 mark: reader.u64()?,
                 first_name: reader.u64()?,
@@ -202,12 +230,20 @@ impl Checkpoint {
             },
             hook_mark: reader.u64()?,
             has_removals: reader.u8()? != 0,
+            metadata_mark: reader.u64()?,
+            owns_log: reader.u8()? != 0,
+            dedup_mark: reader.u64()?,
+            dedup_journal: TableState::decode(reader)?,
         })
     }
 
-    /// Whether the file sizes and the queue table's number are ones that a store can have.
+    /// Whether the file sizes and the journals' file numbers are ones that a store can have.
     fn is_plausible(&self) -> bool {
-        self.log_file_len > 0 && self.queue_file_len > 0 && self.geometry.is_usable() && self.table.file < 2
+        self.log_file_len > 0
+            && self.queue_file_len > 0
+            && self.geometry.is_usable()
+            && self.table.file < 2
+            && self.dedup_journal.file < 2
     }
 }
 

@@ -1,6 +1,6 @@
 //! Control records, which carry a topic's purge or deletion through the log to recovery and to replicas.
 //!
-//! A control record has the rollback flag, so RocketMQ ignores it.
+//! A control record has the rollback flag, so RocketMQ ignores it. The header of an atomic write is one too.
 
 use super::record::{CONTROL_MARKER, Record};
 use super::topic;
@@ -18,7 +18,7 @@ pub(crate) enum Control<'a> {
 impl<'a> Control<'a> {
     /// The command in `record`, or `None` if the record is not a well-formed control record.
     pub fn of(record: &Record<'a>) -> Option<Self> {
-        if record.prepared_transaction_offset() != CONTROL_MARKER || record.topic_bytes() != topic::CONTROL.as_bytes() {
+        if !record.is_control() {
             return None;
         }
         let body = str::from_utf8(record.body()).ok()?;
@@ -47,8 +47,9 @@ impl<'a> Control<'a> {
         }
     }
 
-    /// The message to append for a `body` that [`Self::body`] returned.
-    pub fn message(body: &str) -> Message<'_> {
+    /// The control record for a `body` that [`Self::body`] returned, or for that of a write header.
+    #[inline]
+    pub fn message(body: &[u8]) -> Message<'_> {
         Message::new(topic::CONTROL, body)
             .transaction(Transaction::Rollback)
             .prepared_transaction_offset(CONTROL_MARKER)

@@ -5,11 +5,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::atomic_write::Member;
 use super::properties::{self, CRC_LEN, NAME_END, VALUE_END};
 use super::record::{self, BORN_HOST_V6, FIXED_LEN, HEAD_LEN, MAGIC_V1, MAGIC_V2, STORE_HOST_V6, V6_EXTRA_LEN};
 use super::{Writer, topic};
 use crate::error::{Error, Result};
-use crate::message::{KEYS, Message, TAGS, Transaction};
+use crate::message::{DEDUP_ID, KEYS, Message, TAGS, Transaction};
 
 /// The settings that decide how a message is validated and encoded.
 #[derive(Clone, Copy)]
@@ -100,6 +101,16 @@ impl<'a> Draft<'a> {
         Transaction::from_sys_flag(self.message.fields.sys_flag).is_queued()
     }
 
+    /// What a write header records of the message.
+    #[inline]
+    pub fn as_member(&self) -> Member {
+        Member {
+            size: self.size as u32,
+            body_crc: self.body_crc,
+            queue_id: self.message.fields.queue_id,
+        }
+    }
+
     /// The record's size and magic. The writer stores them last, so that no reader accepts half a record.
     #[inline]
     pub fn head(&self) -> [u8; HEAD_LEN] {
@@ -172,6 +183,12 @@ fn put_host(writer: &mut Writer<'_>, host: &SocketAddr) {
 /// Both measuring and writing use this function, so they cannot disagree.
 #[inline(always)]
 fn encode_properties(message: &Message<'_>, mut emit: impl FnMut(&[u8])) {
+    if let Some(id) = message.dedup_id {
+        emit(DEDUP_ID.as_bytes());
+        emit(&[NAME_END]);
+        emit(id.as_bytes());
+        emit(&[VALUE_END]);
+    }
     if !message.key_list.is_empty() || !message.keys.as_slice().is_empty() {
         emit(KEYS.as_bytes());
         emit(&[NAME_END]);
@@ -226,6 +243,12 @@ fn check_fields(message: &Message<'_>) -> Result<()> {
             "prepared transaction offset {} is negative",
             fields.prepared_transaction_offset
         )));
+    }
+    if let Some(id) = message.dedup_id {
+        if id.is_empty() {
+            return Err(invalid(format_args!("the deduplication id is empty")));
+        }
+        check_text("the deduplication id", id)?;
     }
     check_text("the tag", message.tag)?;
     check_text("the keys", message.key_list)?;

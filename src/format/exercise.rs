@@ -2,11 +2,15 @@
 
 use std::hint::black_box;
 
+use super::atomic_write::WriteTracker;
+use super::changes::Change;
 use super::checkpoint::{Checkpoint, CheckpointSlot, JavaCheckpoint, SLOT_LEN};
 use super::control::Control;
 use super::hash::JavaHash;
 use super::record::{self, HEAD_LEN, Record};
-use super::{backup_origin, compacted, epochs, field, index, loose_json, queue_entry, queue_table, removals, sealed};
+use super::{
+    backup_origin, compacted, dedup, epochs, field, index, loose_json, queue_entry, queue_table, removals, sealed,
+};
 
 /// Runs every decoder over `bytes`. Returns how many of the main validating decoders accepted them.
 pub fn decode_everything(bytes: &[u8]) -> usize {
@@ -28,6 +32,8 @@ fn decode_as_record(bytes: &[u8]) -> usize {
 
 fn call_accessors(record: &Record<'_>) {
     black_box(Control::of(record));
+    black_box(record.dedup_id());
+    black_box(WriteTracker::default().observe(record).is_some());
     black_box(record.decompressed_body(1 << 16).is_ok());
     let routing = record.routing();
     routing.for_each_key(|key| {
@@ -57,6 +63,8 @@ fn decode_as_checkpoint(bytes: &[u8]) -> usize {
 }
 
 fn decode_as_other_files(bytes: &[u8]) -> usize {
+    black_box(Change::decode_all(bytes).count());
+    black_box(dedup::Row::decode(bytes));
     black_box(queue_entry::Entry::decode(&field(bytes, 0)).end());
     black_box(epochs::Epochs::decode(bytes));
     black_box(backup_origin::Origin::decode(bytes));

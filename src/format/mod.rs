@@ -2,11 +2,14 @@
 //!
 //! Nothing in this module does I/O, and no input makes a decoder panic.
 
+pub(crate) mod atomic_write;
 pub(crate) mod backup_origin;
+pub(crate) mod changes;
 pub(crate) mod checkpoint;
 pub(crate) mod compacted;
 pub(crate) mod compression;
 pub(crate) mod control;
+pub(crate) mod dedup;
 pub(crate) mod draft;
 pub(crate) mod epochs;
 #[cfg(feature = "test-seam")]

@@ -2,7 +2,7 @@
 //!
 //! The last property may be `__CRC32#`, the checksum of everything before it in the record.
 
-use crate::message::{KEYS, RECORD_CRC, TAGS, UNIQUE_KEY};
+use crate::message::{DEDUP_ID, KEYS, RECORD_CRC, TAGS, UNIQUE_KEY};
 
 pub(super) const NAME_END: u8 = 1;
 pub(super) const VALUE_END: u8 = 2;
@@ -109,6 +109,13 @@ fn value_of<'a>(name: &str, pair: &'a [u8]) -> Option<&'a [u8]> {
     pair.strip_prefix(name.as_bytes())?
         .strip_prefix(&[NAME_END])
         .filter(|value| !value.is_empty())
+}
+
+/// The deduplication id. It counts only as the first property, so that finding it takes no search.
+#[inline]
+pub(super) fn dedup_id(properties: &[u8]) -> Option<&[u8]> {
+    let mut rest = value_of(DEDUP_ID, properties)?;
+    Some(take_until(VALUE_END, &mut rest))
 }
 
 /// Encodes the `__CRC32#` property. Its value is `crc` in ten decimal digits, the least significant first.

@@ -303,6 +303,18 @@ impl<'a> Record<'a> {
         matches!(self.prepared_transaction_offset(), PLACEHOLDER_MARKER | CONTROL_MARKER)
     }
 
+    /// Whether the record is a control record: a purge, a deletion, or the header of an atomic write.
+    #[inline]
+    pub(crate) fn is_control(&self) -> bool {
+        self.prepared_transaction_offset() == CONTROL_MARKER && self.topic == topic::CONTROL.as_bytes()
+    }
+
+    /// The id under which the message was deduplicated, if it has one.
+    #[inline]
+    pub(crate) fn dedup_id(&self) -> Option<&'a [u8]> {
+        properties::dedup_id(self.properties)
+    }
+
     /// The log offset just past the record.
     #[inline]
     pub(crate) fn end(&self) -> u64 {

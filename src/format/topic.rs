@@ -82,6 +82,19 @@ pub(crate) fn check_group(group: &str) -> Result<()> {
     )))
 }
 
+/// Checks the names and the queue id in a commit of a consumer offset.
+pub(crate) fn check_commit(group: &str, topic: &str, queue_id: u32) -> Result<()> {
+    check_group(group)?;
+    check_name(topic)?;
+    if queue_id > i32::MAX as u32 {
+        return Err(Error::invalid_request(format!(
+            "queue id {queue_id} is outside 0..={}",
+            i32::MAX
+        )));
+    }
+    Ok(())
+}
+
 /// Whether a name found on disk is safe as a directory name. This is looser than [`check`],
 /// because RocketMQ's store, unlike its broker, takes any name.
 pub(crate) fn is_path_safe(topic: &[u8]) -> bool {

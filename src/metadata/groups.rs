@@ -1,33 +1,49 @@
-//! The consumer groups, in RocketMQ's `subscriptionGroup.json`.
+//! The consumer groups, in RocketMQ's `subscriptionGroup.json`. The store uses only their names.
 
 use serde_json::{Value, json};
 
-use super::document::Document;
+use super::table::Row;
+use super::{Edit, Metadata};
 use crate::error::Result;
+use crate::format::changes::TableId;
 
-/// The consumer groups. Each change is durable when its call returns.
-pub(crate) struct Groups {
-    pub(super) document: Document,
+/// A row of the table of groups: the group as its file has it.
+pub(super) struct GroupRow(Value);
+
+impl Row for GroupRow {
+    fn from_json(json: Value) -> Self {
+        Self(json)
+    }
+
+    fn to_json(&self) -> Value {
+        self.0.clone()
+    }
 }
 
-impl Groups {
-    pub fn names(&self) -> Result<Vec<String>> {
-        self.document.read(|table| table.keys().cloned().collect())
+impl Metadata {
+    pub fn group_names(&self) -> Result<Vec<String>> {
+        Ok(self.tables.lock().groups.rows()?.keys().cloned().collect())
     }
 
-    /// Creates a group with RocketMQ's default settings, unless the group exists.
-    pub fn create(&self, name: &str) -> Result<()> {
-        self.document.change_durably(|table| {
-            table.entry(name).or_insert_with(|| default_group(name));
-            Ok(())
-        })
+    /// The edits that create a group with RocketMQ's default settings, unless the group exists.
+    pub fn edits_to_create_group(&self, name: &str) -> Result<Vec<Edit>> {
+        if self.has_group(name)? {
+            return Ok(Vec::new());
+        }
+        Ok(vec![Edit::put(TableId::Groups, name, default_group(name))])
     }
 
-    pub fn remove(&self, name: &str) -> Result<()> {
-        self.document.change_durably(|table| {
-            table.remove(name);
-            Ok(())
-        })
+    /// The edits that remove a group's consumer offsets, and then its settings.
+    pub fn edits_to_delete_group(&self, name: &str) -> Result<Vec<Edit>> {
+        let mut edits = self.edits_to_forget_offsets(|group, _| group == name)?;
+        if self.has_group(name)? {
+            edits.push(Edit::remove(TableId::Groups, name));
+        }
+        Ok(edits)
+    }
+
+    fn has_group(&self, name: &str) -> Result<bool> {
+        Ok(self.tables.lock().groups.rows()?.contains_key(name))
     }
 }
 

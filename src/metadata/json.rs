@@ -15,6 +15,14 @@ pub(super) fn ensure_object<'a>(parent: &'a mut Object, name: &str) -> &'a mut O
         .expect("it was just made so")
 }
 
+/// Removes the member `name` from `parent`, and returns it if it is an object. Otherwise the result is empty.
+pub(super) fn take_object(parent: &mut Object, name: &str) -> Object {
+    match parent.remove(name) {
+        Some(Value::Object(members)) => members,
+        _ => Object::new(),
+    }
+}
+
 /// Reads a whole number that is not negative. Like RocketMQ, it also accepts the forms `5.0` and `"5"`.
 pub(super) fn whole_number(value: &Value) -> Option<u64> {
     if let Some(number) = value.as_u64() {

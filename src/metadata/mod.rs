@@ -1,20 +1,42 @@
-//! Topics, consumer groups and consumer offsets, in RocketMQ's `config/*.json`.
+//! Topics, consumer groups and consumer offsets: three tables in memory, of which RocketMQ's `config/*.json` are
+//! *snapshots*.
+//!
+//! A change is *logged*: it is a record in the log, and is applied here when that record is placed. The snapshots follow
+//! later, and recovery replays the changes that they lack. A store that may not append makes a change *directly*
+//! instead, which is durable only with the next snapshot. `metadata_log.rs` chooses between the two.
+//!
+//! A plain commit of an offset is first only *pending*. Pending commits are gathered, and logged together.
 
-mod document;
+mod delay_offsets;
+mod edits;
 mod groups;
 mod json;
+mod json_file;
 mod offsets;
+mod snapshots;
+mod table;
+mod tables;
 mod topics;
+mod whole_state;
 
-pub(crate) use groups::Groups;
-pub(crate) use offsets::{CommittedOffset, Offsets};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+
+pub(crate) use edits::Edit;
+pub(crate) use offsets::CommittedOffset;
+pub(crate) use snapshots::SnapshotText;
 pub use topics::TopicOptions;
-pub(crate) use topics::Topics;
+pub(crate) use whole_state::WholeStateCursor;
 
 use crate::disk::Disk;
 use crate::error::{Error, Result};
+use crate::format::atomic_write::WholeWrite;
+use crate::format::changes::{Change, TableId};
 use crate::layout::Layout;
-use document::Document;
+use delay_offsets::DelayOffsets;
+use snapshots::SnapshotFiles;
+use tables::Tables;
 
 /// One of RocketMQ's files in `config/`, for [`Store::export_metadata`](crate::Store::export_metadata).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,88 +53,96 @@ pub enum MetadataFile {
     DelayOffsets,
 }
 
-/// The metadata files of an open store.
+impl MetadataFile {
+    /// The table of which the file is a snapshot, if it is one.
+    pub(crate) fn table(self) -> Option<TableId> {
+        match self {
+            Self::Topics => Some(TableId::Topics),
+            Self::Groups => Some(TableId::Groups),
+            Self::ConsumerOffsets => Some(TableId::Offsets),
+            Self::DelayOffsets => None,
+        }
+    }
+}
+
 pub(crate) struct Metadata {
-    topics: Topics,
-    groups: Groups,
-    offsets: Offsets,
-    /// The broker's file, which the store only imports and exports.
-    delay_offsets: Document,
+    disk: Disk,
+    /// This lock may be taken under the append lock, so nothing slow happens under it.
+    tables: Mutex<Tables>,
+    /// The snapshot lock, which comes before `tables`.
+    snapshots: Mutex<SnapshotFiles>,
+    delay_offsets: DelayOffsets,
+    version: AtomicU64,
 }
 
 impl Metadata {
     /// Loads every file. A file that cannot be read fails only the calls that need that file.
     /// A line is added to `notes` for each file that cannot be read, or whose backup is used.
     pub fn load(disk: &Disk, layout: &Layout, notes: &mut Vec<String>) -> Self {
-        let mut load =
-            |file_name: &str, table_name| Document::load(disk, layout.config_dir().join(file_name), table_name, notes);
+        let mut snapshots = SnapshotFiles::new(disk, layout);
+        let tables = Tables::new(|table| snapshots.load(table, notes));
         Self {
-            topics: Topics {
-                document: load("topics.json", "topicConfigTable"),
-            },
-            groups: Groups {
-                document: load("subscriptionGroup.json", "subscriptionGroupTable"),
-            },
-            offsets: Offsets {
-                document: load("consumerOffset.json", "offsetTable"),
-            },
-            delay_offsets: load("delayOffset.json", "offsetTable"),
+            disk: disk.clone(),
+            tables: Mutex::new(tables),
+            snapshots: Mutex::new(snapshots),
+            delay_offsets: DelayOffsets::load(disk, layout, notes),
+            version: AtomicU64::new(next_version()),
         }
     }
 
+    /// A number that rises whenever a topic or a group changes.
     #[inline]
-    pub fn topics(&self) -> &Topics {
-        &self.topics
+    pub fn version(&self) -> u64 {
+        self.version.load(SeqCst)
     }
 
-    #[inline]
-    pub fn groups(&self) -> &Groups {
-        &self.groups
+    /// Applies the changes of a write that has just been placed, copied or replayed.
+    pub fn apply_logged(&self, write: &WholeWrite<'_>) {
+        if write.changes.is_empty() {
+            return;
+        }
+        let mut tables = self.tables.lock();
+        for change in Change::decode_all(write.changes) {
+            tables.apply(change, write.store_timestamp);
+            self.note_change_of(change.table());
+        }
+        tables.note_logged(write.log_range.clone());
     }
 
-    #[inline]
-    pub fn offsets(&self) -> &Offsets {
-        &self.offsets
+    fn note_change_of(&self, table: TableId) {
+        if table != TableId::Offsets {
+            self.version.fetch_max(next_version(), SeqCst);
+        }
     }
 
-    /// The content of `file` as JSON text.
+    /// The content of `file` as JSON text, with every change so far.
     pub fn export(&self, file: MetadataFile) -> Result<String> {
-        self.document(file).export()
+        let root = match file.table() {
+            Some(table) => self.copy_with_pending(table)?,
+            None => self.delay_offsets.root()?,
+        };
+        Ok(serde_json::Value::Object(root).to_string())
     }
 
-    /// Durably replaces the content of `file` with the JSON in `text`.
-    pub fn import(&self, file: MetadataFile, text: &[u8]) -> Result<()> {
-        self.document(file).import(text)
+    /// Durably replaces `delayOffset.json` with the JSON in `text`.
+    pub fn import_delay_offsets(&self, text: &[u8]) -> Result<()> {
+        self.delay_offsets.import(text, self.disk.now_ms())
     }
 
-    /// Why a file that the store uses could not be read, or why the last attempt to save the offsets failed.
+    /// Why a file that the store uses could not be read, or else why the last snapshot failed.
     pub fn last_error(&self) -> Option<Error> {
-        self.documents_in_use().into_iter().find_map(Document::last_error)
+        self.tables.lock().last_error()
     }
 
-    /// Refuses all further changes, and saves those that are unsaved.
-    pub fn close(&self) -> Result<()> {
-        for document in self.documents_in_use() {
-            document.refuse_changes();
-        }
+    /// Makes every later commit and direct change fail with [`Error::Closed`]. Snapshots can still be written.
+    pub fn refuse_changes(&self) {
+        self.tables.lock().is_closed = true;
         self.delay_offsets.refuse_changes();
-        for document in self.documents_in_use() {
-            document.save()?;
-        }
-        Ok(())
     }
+}
 
-    fn document(&self, file: MetadataFile) -> &Document {
-        match file {
-            MetadataFile::Topics => &self.topics.document,
-            MetadataFile::Groups => &self.groups.document,
-            MetadataFile::ConsumerOffsets => &self.offsets.document,
-            MetadataFile::DelayOffsets => &self.delay_offsets,
-        }
-    }
-
-    /// The documents that the store itself uses.
-    fn documents_in_use(&self) -> [&Document; 3] {
-        [&self.topics.document, &self.groups.document, &self.offsets.document]
-    }
+/// Versions are counted across the process, so that they go on rising when a replica reopens its store.
+fn next_version() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, SeqCst) + 1
 }

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::document::Document;
 use super::json::{Object, ensure_object, whole_number};
+use super::table::Row;
+use super::{Edit, Metadata};
 use crate::error::{Error, Result};
+use crate::format::changes::TableId;
 
 const RETENTION_ATTRIBUTE: &str = "mqstore.retention.ms";
 /// The attribute that turns compaction on or off. Setting RocketMQ's `cleanup.policy` instead would make RocketMQ start
@@ -151,28 +153,43 @@ impl TopicSettings {
     }
 }
 
-/// The topics. Each change is durable when its call returns.
-pub(crate) struct Topics {
-    pub(super) document: Document,
+/// A row of the table of topics.
+pub(super) struct TopicRow {
+    settings: TopicSettings,
+    /// The topic as its file has it, with the members that only brokers use.
+    json: Value,
 }
 
-impl Topics {
-    pub fn all(&self) -> Result<BTreeMap<String, TopicSettings>> {
-        self.document.read(|table| {
-            table
-                .iter()
-                .map(|(name, topic)| (name.clone(), TopicSettings::from_json(topic)))
-                .collect()
-        })
+impl Row for TopicRow {
+    fn from_json(json: Value) -> Self {
+        Self {
+            settings: TopicSettings::from_json(&json),
+            json,
+        }
     }
 
-    pub fn get(&self, name: &str) -> Result<Option<TopicSettings>> {
-        self.document
-            .read(|table| table.get(name).map(TopicSettings::from_json))
+    fn to_json(&self) -> Value {
+        self.json.clone()
+    }
+}
+
+impl Metadata {
+    pub fn topics(&self) -> Result<BTreeMap<String, TopicSettings>> {
+        let tables = self.tables.lock();
+        Ok(tables
+            .topics
+            .rows()?
+            .iter()
+            .map(|(name, row)| (name.clone(), row.settings))
+            .collect())
     }
 
-    /// Creates or changes a topic. A new topic gets `default_queues` queues unless `options` says otherwise.
-    pub fn set(&self, name: &str, options: &TopicOptions, default_queues: u32) -> Result<()> {
+    pub fn topic(&self, name: &str) -> Result<Option<TopicSettings>> {
+        Ok(self.tables.lock().topics.rows()?.get(name).map(|row| row.settings))
+    }
+
+    /// The edits that create or change a topic. A new topic gets `default_queues` unless `options` says otherwise.
+    pub fn edits_to_set_topic(&self, name: &str, options: &TopicOptions, default_queues: u32) -> Result<Vec<Edit>> {
         if let Some(count) = options.queues
             && !(1..=MAX_QUEUES).contains(&count)
         {
@@ -180,25 +197,32 @@ impl Topics {
                 "a topic has 1 to {MAX_QUEUES} queues, not {count}"
             )));
         }
-        self.document.change_durably(|table| {
-            table.entry(name).or_insert_with(|| default_topic(name, default_queues));
-            options.apply_to(ensure_object(table, name));
-
-            let settings = TopicSettings::from_json(&table[name]);
-            if settings.retention.is_some() && settings.compact == Some(true) {
-                return Err(Error::invalid_request(format!(
-                    "topic {name:?} cannot both be compacted, which keeps each key for ever, and have a retention of its own"
-                )));
-            }
-            Ok(())
-        })
+        let old_json = self.tables.lock().topics.rows()?.get(name).map(Row::to_json);
+        let mut topic = match old_json.clone().unwrap_or_else(|| default_topic(name, default_queues)) {
+            Value::Object(members) => members,
+            _ => Object::new(),
+        };
+        options.apply_to(&mut topic);
+        let new_json = Value::Object(topic);
+        let settings = TopicSettings::from_json(&new_json);
+        if settings.retention.is_some() && settings.compact == Some(true) {
+            return Err(Error::invalid_request(format!(
+                "topic {name:?} cannot both be compacted, which keeps each key for ever, and have a retention of its own"
+            )));
+        }
+        if old_json.as_ref() == Some(&new_json) {
+            return Ok(Vec::new());
+        }
+        Ok(vec![Edit::put(TableId::Topics, name, new_json)])
     }
 
-    pub fn remove(&self, name: &str) -> Result<()> {
-        self.document.change_durably(|table| {
-            table.remove(name);
-            Ok(())
-        })
+    /// The edits that remove a topic's consumer offsets, and then its settings.
+    pub fn edits_to_delete_topic(&self, name: &str) -> Result<Vec<Edit>> {
+        let mut edits = self.edits_to_forget_offsets(|_, topic| topic == name)?;
+        if self.topic(name)?.is_some() {
+            edits.push(Edit::remove(TableId::Topics, name));
+        }
+        Ok(edits)
     }
 }
 

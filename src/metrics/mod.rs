@@ -176,11 +176,15 @@ impl Meters {
     pub fn count_failed_put(&self, error: &Error) {
         let counters = &self.failed_puts;
         let (counter, event) = match error {
-            Error::InvalidMessage { .. } | Error::TooLarge { .. } | Error::Codec { .. } => {
-                (&counters.invalid, Event::InvalidPut)
-            }
+            Error::InvalidMessage { .. }
+            | Error::InvalidRequest { .. }
+            | Error::QueueEndMismatch { .. }
+            | Error::TooLarge { .. }
+            | Error::Codec { .. } => (&counters.invalid, Event::InvalidPut),
             Error::DiskFull { .. } => (&counters.disk_full, Event::RefusedPut),
-            Error::Busy { .. } | Error::NotMaster | Error::TooFewInSync { .. } => (&counters.busy, Event::RefusedPut),
+            Error::Busy { .. } | Error::TooManyDedupIds { .. } | Error::NotMaster | Error::TooFewInSync { .. } => {
+                (&counters.busy, Event::RefusedPut)
+            }
             _ => (&counters.store_failed, Event::RefusedPut),
         };
         counter.fetch_add(1, Relaxed);

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::Reader;
 use crate::checkpoint;
-use crate::commit_log::{Check, Cursor, LogFiles, Step};
+use crate::commit_log::{Check, Cursor, LogFiles, Step, WriteState};
 use crate::error::Result;
+use crate::format::atomic_write::WriteHeader;
 use crate::format::record::{Flaw, Record};
 
 /// A walk along the log, from [`Store::scan`](crate::Store::scan).
@@ -49,7 +50,15 @@ impl Scan {
             let limit = scan_limit(files, visible_end);
             let flaw = match self.cursor.next(files, limit, Check::Checksums)? {
                 Step::Record(record) if reader.is_shown(&record) => break record.as_bytes().len(),
-                Step::Record(_) => continue,
+                Step::Record(record) => {
+                    let start = record.log_offset();
+                    let is_new_write = start >= visible_end && WriteHeader::of(&record).is_some();
+                    if is_new_write && is_being_written(files, start)? {
+                        self.cursor = Cursor::at(start);
+                        return Ok(None);
+                    }
+                    continue;
+                }
                 Step::End => None,
                 Step::Invalid(flaw) => Some(flaw),
             };
@@ -132,6 +141,11 @@ fn skip_and_report_damage(cursor: &mut Cursor, files: &LogFiles, flaw: Flaw, vis
     }
     cursor.skip_damage(files, visible_end.max(checkpointed_end))?;
     Err(files.damage(position, flaw).into())
+}
+
+/// Whether another process is still in the middle of the atomic write at `log_offset`.
+fn is_being_written(files: &LogFiles, log_offset: u64) -> Result<bool> {
+    Ok(files.write_state(log_offset)? == WriteState::Unfinished && files.has_writer()?)
 }
 
 /// Whether a fresh read finds no valid record at `log_offset`.

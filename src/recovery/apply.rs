@@ -14,7 +14,7 @@ use crate::commit_log::{LogFiles, Truncation};
 use crate::config::Config;
 use crate::consume_queue::table;
 use crate::disk::{DirLock, Disk};
-use crate::dispatch::{Checkpointer, Depth};
+use crate::dispatch::{Checkpointed, Checkpointer, Depth};
 use crate::error::Result;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::parse_offset_name;
@@ -195,15 +195,14 @@ fn can_write_through_mapping(config: &Config, layout: &Layout) -> Result<bool> {
 
 /// Durably makes `start` the store's checkpoint, and returns the checkpointer that goes on from it.
 fn start_checkpointer(state: &StoreState, start: Checkpoint) -> Result<Checkpointer> {
-    Checkpointer::start(
-        state.config.clone(),
-        state.log.clone(),
-        state.queues.clone(),
-        state.index.clone(),
-        state.removals.clone(),
-        state.holds.clone(),
-        start,
-    )
+    let checkpointed = Checkpointed {
+        queues: state.queues.clone(),
+        index: state.index.clone(),
+        removals: state.removals.clone(),
+        holds: state.holds.clone(),
+        logged_state: state.logged_state.clone(),
+    };
+    Checkpointer::start(state.config.clone(), state.log.clone(), checkpointed, start)
 }
 
 /// Dispatches the log from the marks in `start` to its end.

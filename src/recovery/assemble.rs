@@ -19,7 +19,7 @@ use crate::format::checkpoint::{Checkpoint, RecordId};
 use crate::holds::LogHolds;
 use crate::index::{Index, IndexHandle};
 use crate::layout::Layout;
-use crate::metadata::Metadata;
+use crate::logged_state::LoggedState;
 use crate::positions::StartPositions;
 use crate::queue_view::QueueView;
 
@@ -75,6 +75,8 @@ pub(super) fn assemble(
         mut report,
         queue_rebuild_reason,
         removals,
+        metadata,
+        dedup_ids,
         ..
     } = plan;
     let is_read_only = intent.is_read_only();
@@ -85,13 +87,12 @@ pub(super) fn assemble(
         return Err(damage.clone().into());
     }
     removals.lower_to(report.log_end);
-    let metadata = Metadata::load(&config.disk, layout, &mut report.notes);
 
     let Replays { at_open, index_replay } = Replays::choose(&start, &index, checked_from, &report, intent);
     let positions = StartPositions {
         log_end: report.log_end,
         flushed: flushed_position(&start, &report, intent),
-        dispatched: at_open.queues_from.min(at_open.index_from),
+        dispatched: at_open.start(),
     };
     let log = CommitLog::new(config, files.clone(), policy, positions, last_store_time)?;
     let queues = Arc::new(Queues::new(queue_files, &rows, start.untrimmed));
@@ -100,7 +101,6 @@ pub(super) fn assemble(
         IndexPlan::Unavailable(error) => IndexHandle::Unavailable(error),
     };
     let compacted = Arc::new(compacted);
-    let removals = Arc::new(removals);
     let metadata = Arc::new(metadata);
 
     let queue_view = QueueView::new(
@@ -121,6 +121,7 @@ pub(super) fn assemble(
         index,
         compacted,
         removals,
+        logged_state: LoggedState::new(metadata.clone(), dedup_ids),
         metadata,
         queue_view: Arc::new(queue_view),
         compacted_topics: Arc::new(compacted_topics),
@@ -172,6 +173,8 @@ impl Replays {
         let whole = Replay {
             queues_from: start.queue_mark,
             index_from,
+            metadata_from: start.metadata_mark,
+            dedup_ids_from: if is_read_only { u64::MAX } else { start.dedup_mark },
             unchecked_to,
             tolerate_damage: is_read_only,
         };
@@ -188,6 +191,7 @@ impl Replays {
             },
             index_replay: Some(Replay {
                 queues_from: u64::MAX,
+                metadata_from: u64::MAX,
                 ..whole
             }),
         }

@@ -10,10 +10,10 @@
 //! | 3 | Plan: list the log's files, and find the file sizes | `listing.rs`, `sizes.rs` |
 //! | 4 | Plan: find how far the queues are durable, or that they must be rebuilt | `plan/queues.rs` |
 //! | 5 | Plan: scan the log to its end, and tell a torn tail from damage | `plan/log.rs`, `tail.rs` |
-//! | 6 | Plan: choose the index files to keep | `plan/index.rs` |
+//! | 6 | Plan: choose the index files to keep; load the deduplication ids | `plan/index.rs`, `plan/logged_state.rs` |
 //! | 7 | Apply: create `abort`, prepare the directories, and truncate the torn tail | `apply.rs` |
 //! | 8 | Build the store's components, which together are the [`StoreState`] | `assemble.rs`, `state.rs` |
-//! | 9 | Apply: write a checkpoint, and replay the log into queues and index | `apply.rs` |
+//! | 9 | Apply: write a checkpoint, and replay the log into queues, index and metadata | `apply.rs` |
 //! | 10 | Bring compacted queues and consumer offsets in line with the log | `reconcile.rs` |
 //!
 //! A read-only open skips step 7, and in place of step 9 replays the log into queues that it keeps in memory.

@@ -169,6 +169,7 @@ pub(crate) fn open_writable(
         // Log directories that `apply` has created are not locked yet.
         lock.lock_dirs(&config.disk, layout.log_dirs())?;
         reconcile::run(&opened.state, &mut opened.report)?;
+        reconcile::save(&opened.state, &checkpointer)?;
         let mut allocator = Allocator::new(&opened.state.log, Limits::from_config(config), pending_truncation)?;
         allocator.run_once(&opened.state.log)?;
         opened.report.replayed_records = opened.builder.records();
@@ -187,7 +188,7 @@ pub(crate) fn open_writable(
 /// `abort` is removed only when every record is durable in log, queues and index.
 pub(crate) fn close(state: &StoreState, checkpointer: &Checkpointer, allocator: &mut Allocator) -> Result<()> {
     // A failure to save the metadata does not make the stop unclean, so it is returned last.
-    let metadata_result = state.metadata.close();
+    let metadata_result = state.close_metadata();
     state.log.flush()?;
     checkpointer.checkpoint(Depth::WithIndex)?;
     if allocator.has_pending_truncation() {

@@ -4,36 +4,45 @@
 
 use super::report::{RecoveryReport, Shutdown};
 use super::state::StoreState;
+use crate::dispatch::Checkpointer;
 use crate::error::Result;
 
-/// Makes the corrections, and saves them in a writable store. A read-only store gets them only in memory.
+/// Makes the corrections to consumer offsets in memory, and those to compacted queues on disk if the store is writable.
 pub(super) fn run(state: &StoreState, report: &mut RecoveryReport) -> Result<()> {
     let is_running = report.shutdown == Shutdown::Running;
     // A backup is about to bring the log up to its manifests, and gives the queues their ends itself.
     if !is_running && !state.config.is_for_backup {
         reconcile_compacted_queues(state, report)?;
     }
-    let pulled_back = state.queue_view.pull_back_offsets(state.metadata.offsets())?;
+    let pulled_back = state
+        .metadata
+        .pull_back_offsets(|topic, queue_id| state.queues.end_of(topic, queue_id));
     if pulled_back > 0 && !is_running {
         report.notes.push(format!(
             "{pulled_back} consumer offsets lay beyond their queues' ends, and are pulled back"
         ));
     }
-    if state.log.files().is_read_only() {
-        return Ok(());
-    }
+    Ok(())
+}
+
+/// Makes the corrections of a writable store durable.
+pub(super) fn save(state: &StoreState, checkpointer: &Checkpointer) -> Result<()> {
     state.compacted.remove_leftovers()?;
     state.compacted_topics.update_disk_reserve();
-    match save_removals_and_offsets(state) {
+    match save_removals_and_offsets(state, checkpointer) {
         // The background threads save both as soon as there is room.
         Err(error) if error.is_disk_full() => Ok(()),
         result => result,
     }
 }
 
-fn save_removals_and_offsets(state: &StoreState) -> Result<()> {
+fn save_removals_and_offsets(state: &StoreState, checkpointer: &Checkpointer) -> Result<()> {
     state.save_removals()?;
-    state.metadata.offsets().save()
+    if state.metadata.has_direct_changes() {
+        let covered_end = state.save_metadata()?;
+        checkpointer.raise_metadata_mark(covered_end)?;
+    }
+    Ok(())
 }
 
 /// Deals with each compacted queue whose manifest ends beyond the end of its consume queue. Either the consume queue

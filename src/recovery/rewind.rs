@@ -56,6 +56,8 @@ pub(crate) fn rewind(config: &Config, layout: &Layout, rewind: Rewind) -> Result
         mut allocator,
     } = writable;
     let state = &opened.state;
+    // The snapshots must not get changes that are about to be truncated. The next open replays those that stay.
+    state.metadata.suspend_snapshots();
     open::close(state, &checkpointer, &mut allocator)?;
     match rewind {
         Rewind::TruncateAt(offset) => truncate_at(state, &checkpointer, offset),
@@ -96,6 +98,8 @@ fn truncate_at(state: &StoreState, checkpointer: &Checkpointer, offset: u64) -> 
         checkpoint.log_mark = offset;
         checkpoint.queue_mark = offset;
         checkpoint.last_record = None;
+        checkpoint.metadata_mark = checkpoint.metadata_mark.min(offset);
+        checkpoint.dedup_mark = checkpoint.dedup_mark.min(offset);
         checkpoint.hook_mark = checkpoint.hook_mark.min(offset);
         // Good records that an interrupted erasure leaves behind must not count as evidence of damage.
         checkpoint.sync_group_cap = 0;

@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::holds::LogHolds;
 use crate::index::IndexHandle;
 use crate::layout::Layout;
+use crate::logged_state::LoggedState;
 use crate::metadata::Metadata;
 use crate::queue_view::QueueView;
 use crate::read::LazyIndex;
@@ -30,6 +31,7 @@ pub(crate) struct StoreState {
     pub(super) compacted: Arc<Compacted>,
     pub(super) removals: Arc<Removals>,
     pub(super) metadata: Arc<Metadata>,
+    pub(super) logged_state: LoggedState,
     pub(super) queue_view: Arc<QueueView>,
     pub(super) compacted_topics: Arc<CompactedTopics>,
     pub(super) backlog: Arc<Backlog>,
@@ -69,6 +71,10 @@ impl StoreState {
         &self.metadata
     }
 
+    pub fn logged_state(&self) -> &LoggedState {
+        &self.logged_state
+    }
+
     pub fn queue_view(&self) -> &Arc<QueueView> {
         &self.queue_view
     }
@@ -93,6 +99,7 @@ impl StoreState {
             self.queues.clone(),
             self.index.clone(),
             self.removals.clone(),
+            &self.logged_state,
             replay,
         )
     }
@@ -106,6 +113,22 @@ impl StoreState {
     /// Durably writes the removals, after flushing the log up to the highest log offset that they name.
     pub(super) fn save_removals(&self) -> Result<()> {
         self.removals.save(|end| self.log.flush_to(end))
+    }
+
+    /// Writes the snapshots of the metadata that has changed, once the log is flushed past those changes.
+    pub(super) fn save_metadata(&self) -> Result<u64> {
+        self.metadata.save_snapshots(|log_end| self.log.ensure_flushed(log_end))
+    }
+
+    /// Refuses all further changes of metadata, and makes its snapshots complete. No put may be under way.
+    pub fn close_metadata(&self) -> Result<()> {
+        self.metadata.refuse_changes();
+        if self.metadata.gather_commits() {
+            // An offset must never be durable before the puts that came before it.
+            self.log.ensure_flushed(self.log.positions().written().get())?;
+            self.metadata.enter_gathered_directly();
+        }
+        self.save_metadata().map(drop)
     }
 
     /// Closes every file that no reader keeps open.

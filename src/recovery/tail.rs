@@ -14,6 +14,7 @@ use super::sequence::Sequence;
 use crate::commit_log::{Check, Cursor, LogFiles, Step, Truncation};
 use crate::disk::Access;
 use crate::error::{Damage, Result};
+use crate::format::atomic_write::WriteTracker;
 use crate::format::record::Flaw;
 use crate::progress::ProgressReporter;
 
@@ -79,11 +80,13 @@ pub(super) fn scan(
 
     let mut cursor = Cursor::at(tail.end);
     let mut sequence = Sequence::default();
+    let mut writes = WriteTracker::default();
     loop {
         progress.reach(cursor.position());
         let flaw = match cursor.next(files, u64::MAX, Check::Checksums)? {
             Step::Record(record) => {
                 tail.last_store_time = Some(record.store_timestamp());
+                writes.observe(&record);
                 if let Some(damage) = sequence.check(files, &record)? {
                     tail.damage.push(damage);
                 }
@@ -100,17 +103,28 @@ pub(super) fn scan(
             continue;
         }
 
-        let is_plain_end = match beyond_end {
+        // The log ends before an atomic write that it has only a part of. Only a program that knows no such writes
+        // checkpoints inside one, and that write then stays.
+        let unfinished_write = writes.unfinished_at(tail.end).filter(|&start| start >= durable.end);
+        let whole_end = unfinished_write.unwrap_or(tail.end);
+        let needs_no_truncation = match beyond_end {
             BeyondEnd::RunningWriter => true,
-            BeyondEnd::Zeros => matches!(flaw, Flaw::Zeros | Flaw::Missing) && !has_file_after(tail.end),
+            BeyondEnd::Zeros => {
+                matches!(flaw, Flaw::Zeros | Flaw::Missing) && !has_file_after(tail.end) && unfinished_write.is_none()
+            }
             BeyondEnd::Anything => false,
         };
-        if is_plain_end {
+        if needs_no_truncation {
+            tail.end = whole_end;
             return Ok(tail);
         }
         let truncation = Truncation::survey(files, tail.end, bases)?;
         let Some(next_good) = proof_of_damage(files, &truncation, evidence, bases)? else {
-            tail.truncation = Some(truncation);
+            tail.end = whole_end;
+            tail.truncation = Some(match unfinished_write {
+                Some(start) => Truncation::survey(files, start, bases)?,
+                None => truncation,
+            });
             return Ok(tail);
         };
         tail.damage.push(files.damage(tail.end, flaw));
@@ -173,11 +187,14 @@ fn check_file(files: &LogFiles, start: u64) -> GoodRun {
     let file_end = files.base_of(start) + files.file_len();
     let mut cursor = Cursor::at(start);
     let mut last_store_time = None;
+    let mut writes = WriteTracker::default();
     while let Ok(Step::Record(record)) = cursor.next(files, file_end, Check::Checksums) {
         last_store_time = Some(record.store_timestamp());
+        writes.observe(&record);
     }
     GoodRun {
-        end: cursor.position(),
+        // The caller's scan must meet an unfinished write from its header on.
+        end: writes.unfinished_at(cursor.position()).unwrap_or(cursor.position()),
         last_store_time,
     }
 }

@@ -1,12 +1,14 @@
 //! Turns the bytes that a master sends into whole, checked records, and appends those to the replica's log.
 //!
-//! A frame may end anywhere, even inside a record. The replica's log only ever gets whole records.
+//! A frame may end anywhere, even inside a record. The replica's log only ever gets whole records, and whole
+//! atomic writes, so a replica that becomes the master has no part of one to truncate.
 
 use std::io::{self, BufRead};
 use std::mem;
 
 use super::ReplicationContext;
 use super::wire::protocol_error;
+use crate::format::atomic_write::WriteHeader;
 use crate::format::record::{self, Flaw, Frame, HEAD_LEN, PEEK_LEN, Record};
 
 pub(super) struct RecordAssembler {
@@ -19,6 +21,10 @@ pub(super) struct RecordAssembler {
     /// The replica's last record, while the master has yet to send it again; otherwise empty. Comparing the two copies
     /// shows whether the logs are the same.
     overlap: Vec<u8>,
+    /// The log offset at which the atomic write ends that `pending` starts with, or 0 if it starts with none.
+    awaited_write_end: u64,
+    /// No atomic write that starts below this log offset is waited for.
+    void_below: u64,
 }
 
 /// What some received bytes start with.
@@ -42,12 +48,35 @@ impl RecordAssembler {
             log_offset,
             blank_remaining: 0,
             overlap: last_record,
+            awaited_write_end: 0,
+            void_below: 0,
         }
     }
 
     /// The log offset of the next byte to be received.
     pub fn next_offset(&self) -> u64 {
         self.log_offset + self.pending.len() as u64
+    }
+
+    /// Whether the replica's last record has been received again, and was the same.
+    pub fn has_matched_overlap(&self) -> bool {
+        self.overlap.is_empty()
+    }
+
+    /// Whether the rest of an atomic write that starts below `log_offset` is being waited for.
+    pub fn is_awaiting_write_from_below(&self, log_offset: u64) -> bool {
+        self.awaited_write_end > 0 && self.log_offset < log_offset
+    }
+
+    /// Appends the part of an atomic write that has been received, since the rest will never come. The master then
+    /// knows no atomic writes, and was elected with just that part.
+    pub fn accept_void_write(&mut self, context: &ReplicationContext) -> io::Result<()> {
+        if self.awaited_write_end == 0 {
+            return Ok(());
+        }
+        self.awaited_write_end = 0;
+        self.void_below = self.next_offset();
+        self.push(context, &[])
     }
 
     /// Reads `len` bytes from `input`, and appends the records that they complete.
@@ -75,8 +104,11 @@ impl RecordAssembler {
             pending.extend(&bytes[consumed..]);
         } else {
             pending.extend(bytes);
-            let consumed = self.append_whole_records(context, &pending)?;
-            pending.drain(..consumed);
+            if self.log_offset + pending.len() as u64 >= self.awaited_write_end {
+                self.awaited_write_end = 0;
+                let consumed = self.append_whole_records(context, &pending)?;
+                pending.drain(..consumed);
+            }
         }
         self.pending = pending;
         Ok(())
@@ -87,7 +119,12 @@ impl RecordAssembler {
         let start = self.log_offset;
         let mut batch = Vec::new();
         let scan_result = self.scan(context, bytes, &mut batch);
-        // The good records that precede a bad one are appended too.
+        // The good records that precede a bad one are appended too, except for a part of an atomic write.
+        if scan_result.is_err() {
+            let is_unfinished =
+                |record: &Record<'_>| WriteHeader::of(record).is_some_and(|header| header.end > self.log_offset);
+            batch.truncate(batch.iter().position(is_unfinished).unwrap_or(batch.len()));
+        }
         context.appender.copy(&batch).map_err(io::Error::other)?;
         scan_result?;
         Ok((self.log_offset - start) as usize)
@@ -123,6 +160,14 @@ impl RecordAssembler {
                     )));
                 }
                 Ok(Parsed::Record(record)) => {
+                    let received_end = log_offset + rest.len() as u64;
+                    if let Some(header) = WriteHeader::of(&record)
+                        && (received_end + 1..=log_offset + left_in_file).contains(&header.end)
+                        && log_offset >= self.void_below
+                    {
+                        self.awaited_write_end = header.end;
+                        return Ok(());
+                    }
                     self.log_offset = record.end();
                     batch.push(record);
                 }

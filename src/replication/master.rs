@@ -57,13 +57,17 @@ impl Master {
         });
         state.refresh();
         context.prepare_to_lead()?;
-        let thread = spawn(&state, "ha-master", move |state| Acceptor::new(state, listener).run())?;
-        state.start_serving();
-        Ok(Self {
+        // If its thread cannot be started, the master steps down as it is dropped.
+        let mut master = Self {
             state,
             address: bound_address,
-            thread: Some(thread),
-        })
+            thread: None,
+        };
+        master.state.start_serving();
+        master.thread = Some(spawn(&master.state, "ha-master", move |state| {
+            Acceptor::new(state, listener).run()
+        })?);
+        Ok(master)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -94,6 +98,8 @@ impl Master {
     /// even where puts do not wait for replicas.
     pub fn await_replicas_for_close(&self, context: &ReplicationContext) {
         let deadline = after(self.state.options().ack_timeout);
+        // What cannot be logged now is saved by the close.
+        _ = context.metadata_log.persist_commits();
         let deferred_puts = context.appender.await_deferred();
         if deferred_puts.is_ok() {
             _ = context.log.commit();

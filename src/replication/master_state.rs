@@ -14,7 +14,9 @@ use super::{ReplicaStatus, ReplicationContext, Term};
 use crate::admission::{Admission, AdmissionState};
 use crate::commit_log::CommitLog;
 use crate::config::Replication;
+use crate::error;
 use crate::format::epochs::Epochs;
+use crate::metadata_log::MetadataLog;
 use crate::rate_limit::RateLimit;
 use crate::wait::Sleeper;
 
@@ -23,6 +25,7 @@ const DISCONNECT_WARNING_PERIOD: Duration = Duration::from_secs(30);
 pub(super) struct MasterState {
     log: Arc<CommitLog>,
     admission: Arc<Admission>,
+    metadata_log: Arc<MetadataLog>,
     options: Replication,
     /// This is `None` in the classic protocol.
     epoch_state: Option<EpochState>,
@@ -76,6 +79,7 @@ impl MasterState {
         Self {
             log: context.log.clone(),
             admission: context.admission.clone(),
+            metadata_log: context.metadata_log.clone(),
             options: options.clone(),
             epoch_state,
             in_sync: Mutex::new(in_sync),
@@ -151,6 +155,13 @@ impl MasterState {
         Ok(high_watermark)
     }
 
+    /// Sees to it that a replica which copies the log from the offset `from` on gets all topics, groups and offsets.
+    pub fn offer_whole_state(&self, from: u64) -> error::Result<()> {
+        // After a failover, a replica's snapshots may have changes from the part of its log that it has truncated.
+        let has_failed_over = self.epoch_state.as_ref().is_some_and(|state| state.epochs.0.len() > 1);
+        self.metadata_log.offer_whole_state(from, has_failed_over)
+    }
+
     pub fn connect(&self, connection: Connection) {
         self.update(|in_sync| in_sync.connect(connection));
     }
@@ -195,7 +206,7 @@ impl MasterState {
         let is_serving = self.is_serving.load(SeqCst);
         let has_admission_changed = self.admission.set(self.admission_state(is_serving, counts));
         if has_admission_changed {
-            positions.replicated().interrupt();
+            positions.interrupt_waits_for_replicas();
         }
 
         // Records become readable before their puts are acknowledged, because an acknowledged message must be readable.

@@ -69,9 +69,9 @@ pub(crate) use replica::Replica;
 use crate::admission::Admission;
 use crate::append::Appender;
 use crate::commit_log::CommitLog;
-use crate::consumers::Consumers;
 use crate::dispatch::{Checkpointer, Dispatcher};
 use crate::error::{Error, Result};
+use crate::metadata_log::MetadataLog;
 use crate::recovery::Rewind;
 
 /// What an election has decided, for [`Store::lead_with_epochs`](crate::Store::lead_with_epochs).
@@ -141,7 +141,7 @@ pub(crate) struct ReplicationContext {
     appender: Arc<Appender>,
     checkpointer: Arc<Checkpointer>,
     dispatcher: Arc<Dispatcher>,
-    consumers: Arc<Consumers>,
+    metadata_log: Arc<MetadataLog>,
 }
 
 /// The store, as a replica's thread sees it. The log's positions only rise, so a rewind closes the store's components
@@ -161,7 +161,7 @@ impl ReplicationContext {
         appender: Arc<Appender>,
         checkpointer: Arc<Checkpointer>,
         dispatcher: Arc<Dispatcher>,
-        consumers: Arc<Consumers>,
+        metadata_log: Arc<MetadataLog>,
     ) -> Self {
         Self {
             log,
@@ -169,7 +169,7 @@ impl ReplicationContext {
             appender,
             checkpointer,
             dispatcher,
-            consumers,
+            metadata_log,
         }
     }
 
@@ -177,8 +177,8 @@ impl ReplicationContext {
     fn prepare_to_lead(&self) -> Result<()> {
         self.dispatcher.catch_up()?;
         self.appender.learn_queue_ends()?;
-        // The consumer offsets were copied from a master that may have had more messages.
-        self.consumers.pull_back_offsets()
+        // The consumer offsets may have been copied from a master that had more messages.
+        self.metadata_log.pull_back_offsets()
     }
 
     /// Readies the store to append a master's records.

@@ -96,9 +96,9 @@ impl<'a> MasterConnection<'a> {
         }
     }
 
-    /// Whether the whole overlap has been received.
+    /// Whether the whole overlap has been received, and is the same as the replica's last record.
     fn is_past_overlap(&self) -> bool {
-        self.assembler.next_offset() >= self.initial_log_end
+        self.assembler.next_offset() >= self.initial_log_end && self.assembler.has_matched_overlap()
     }
 
     /// Exchanges handshakes with the master, and returns the log offset up to which the two logs agree.
@@ -157,15 +157,19 @@ impl<'a> MasterConnection<'a> {
         let overlap_left = self.initial_log_end.saturating_sub(header.log_offset);
         let overlap_len = overlap_left.min(header.len.into()) as usize;
         self.assembler.receive(self.context, &mut self.input, overlap_len)?;
+        let new_len = header.len as usize - overlap_len;
         if !self.is_past_overlap() {
-            // The whole frame was overlap, and more of that is to come.
-            return Ok(());
+            // More of the overlap is to come, or the master has a longer record there, which the assembler refuses.
+            return self.assembler.receive(self.context, &mut self.input, new_len);
+        }
+        if header.len == 0 {
+            // An empty frame says that the master's log ends here.
+            self.assembler.accept_void_write(self.context)?;
         }
         if !self.is_following && self.protocol() == Protocol::WithEpochs {
             self.save_epochs()?;
         }
         self.begin_epoch_if_reached(header)?;
-        let new_len = header.len as usize - overlap_len;
         self.assembler.receive(self.context, &mut self.input, new_len)?;
         // RocketMQ's last frame of an epoch may already name the next epoch, which starts at the frame's end.
         self.begin_epoch_if_reached(header)
@@ -178,6 +182,10 @@ impl<'a> MasterConnection<'a> {
         {
             let is_new = self.epochs.begin(fields.epoch);
             if is_new {
+                // No write that an earlier master began is finished by a later one.
+                if self.assembler.is_awaiting_write_from_below(fields.epoch.start) {
+                    self.assembler.accept_void_write(self.context)?;
+                }
                 self.save_epochs()?;
             }
         }

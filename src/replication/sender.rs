@@ -83,6 +83,7 @@ fn run_connection(master: &MasterState, socket: &TcpStream, address: SocketAddr,
     };
     let acked = protocol.read_ack(&mut input)?;
     let start = choose_start(master.log(), address, acked)?;
+    master.offer_whole_state(start).map_err(io::Error::other)?;
     let id = ConnectionId {
         replica_id: replica.id,
         number,

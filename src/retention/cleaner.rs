@@ -15,6 +15,7 @@ use crate::dispatch::{Checkpointer, Depth};
 use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::last_error::{Change, LastError};
+use crate::metadata_log::MetadataLog;
 use crate::read::Reader;
 use crate::wait::after;
 
@@ -22,6 +23,7 @@ pub(crate) struct Cleaner {
     log: Arc<CommitLog>,
     policy: Arc<RetentionPolicy>,
     compactor: Arc<Compactor>,
+    metadata_log: Arc<MetadataLog>,
     appender: Arc<Appender>,
     checkpointer: Arc<Checkpointer>,
     reader: Arc<Reader>,
@@ -41,7 +43,7 @@ impl Cleaner {
         log: Arc<CommitLog>,
         policy: Arc<RetentionPolicy>,
         expiry: Expiry,
-        compactor: Arc<Compactor>,
+        metadata_log: Arc<MetadataLog>,
         appender: Arc<Appender>,
         checkpointer: Arc<Checkpointer>,
         reader: Arc<Reader>,
@@ -52,8 +54,9 @@ impl Cleaner {
         });
         Self {
             log,
+            compactor: policy.compactor().clone(),
             policy,
-            compactor,
+            metadata_log,
             appender,
             checkpointer,
             reader,
@@ -221,10 +224,36 @@ impl Cleaner {
                 result => result?,
             }
         }
+        self.save_metadata_below(&mut allowed)?;
         self.policy.respect_hook_hold(&mut allowed);
         let limit = allowed.log_start.min(self.checkpointer.queue_mark());
         allowed.log_start = files.base_of(limit).max(files.start());
         Ok(allowed)
+    }
+
+    /// Has the snapshots take the changes of metadata below the allowed start, or else lowers that start.
+    fn save_metadata_below(&self, allowed: &mut AllowedStart) -> Result<()> {
+        let wanted = allowed.log_start.min(self.checkpointer.queue_mark());
+        if self.checkpointer.metadata_mark() >= wanted {
+            return Ok(());
+        }
+        let cause = match self
+            .metadata_log
+            .save_confirmed_snapshots()
+            .and_then(|()| self.checkpoint_everything())
+        {
+            Ok(()) => "the replicas have yet to confirm them".to_owned(),
+            Err(error) if error.is_disk_full() => error.to_string(),
+            Err(error) => return Err(error),
+        };
+        let mark = self.checkpointer.metadata_mark();
+        if mark < wanted {
+            allowed.log_start = mark;
+            allowed.held_back = Some(format!(
+                "topics, groups and offsets are saved only to log offset {mark}: {cause}"
+            ));
+        }
+        Ok(())
     }
 
     fn checkpoint_everything(&self) -> Result<()> {

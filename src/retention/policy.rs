@@ -80,6 +80,10 @@ impl RetentionPolicy {
         }
     }
 
+    pub(super) fn compactor(&self) -> &Arc<Compactor> {
+        &self.compactor
+    }
+
     /// What a manual cleaning would do now, short of what the hooks hold.
     pub fn preview(&self) -> Result<Cleaning> {
         let plan = self.plan_log(&mut FileAges::default(), Trigger::Manual, 0)?;
@@ -99,7 +103,7 @@ impl RetentionPolicy {
     /// How long the `clean` thread waits between cleanings: at most a quarter of the shortest retention.
     pub(super) fn clean_period(&self) -> Duration {
         let config = &self.config;
-        let topics = self.metadata.topics().all().unwrap_or_default();
+        let topics = self.metadata.topics().unwrap_or_default();
         let topic_retentions = topics.into_values().filter_map(|topic| topic.retention);
         let mut period = config.clean_interval;
         for retention in topic_retentions.chain(config.retention).chain(config.roll_interval) {
@@ -227,7 +231,7 @@ impl RetentionPolicy {
         let now = self.config.disk.now_ms();
         let log_end = self.log.positions().dispatched().get();
         let mut floors = Vec::new();
-        for (topic, settings) in self.metadata.topics().all()? {
+        for (topic, settings) in self.metadata.topics()? {
             let Some(retention) = settings.retention else { continue };
             let oldest = self.oldest_log_offset_of(&topic)?;
             if oldest >= log_end || self.compactor.topics().contains(&topic)? {

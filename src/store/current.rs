@@ -76,6 +76,8 @@ impl Reopen for CurrentEngine {
         let layout = old.state().layout();
         let mut config = Config::clone(old.state().config());
         config.keep_from = old.state().holds().of_embedder();
+        // The snapshots must not get changes that are about to be truncated.
+        old.state().metadata().suspend_snapshots();
         let rewound = old.close().and_then(|()| recovery::rewind(&config, layout, rewind));
         // The store is reopened even if the rewind failed, so that it can serve reads and try again.
         match Engine::open(&config, layout) {

@@ -15,6 +15,7 @@ use crate::disk::DirLock;
 use crate::dispatch::{Checkpointer, Dispatcher, HookRunner};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
+use crate::metadata_log::MetadataLog;
 use crate::progress::ProgressReporter;
 use crate::read::Reader;
 use crate::recovery::{self, Intent, Opened, RecoveryReport, Shutdown, StoreState, Writable};
@@ -29,7 +30,7 @@ pub(super) struct Engine {
     dispatcher: Arc<Dispatcher>,
     reader: Arc<Reader>,
     topics: TopicAdmin,
-    consumers: Arc<Consumers>,
+    consumers: Consumers,
     retention: Arc<RetentionPolicy>,
     /// Absent in a read-only store.
     writers: Option<Writers>,
@@ -42,6 +43,7 @@ pub(super) struct Writers {
     pub admission: Arc<Admission>,
     pub appender: Arc<Appender>,
     pub checkpointer: Arc<Checkpointer>,
+    pub metadata_log: Arc<MetadataLog>,
     pub cleaner: Arc<Cleaner>,
     pub hooks: Option<Arc<HookRunner>>,
 }
@@ -117,7 +119,7 @@ impl Engine {
             state.metadata().clone(),
             queue_view.clone(),
             state.holds().clone(),
-            compactor.clone(),
+            compactor,
         ));
         let mut engine = Self {
             topics: TopicAdmin::new(
@@ -125,11 +127,7 @@ impl Engine {
                 queue_view.clone(),
                 state.compacted_topics().clone(),
             ),
-            consumers: Arc::new(Consumers::new(
-                state.metadata().clone(),
-                queue_view.clone(),
-                reader.clone(),
-            )),
+            consumers: Consumers::new(state.metadata().clone(), queue_view.clone(), reader.clone()),
             state,
             timer,
             dispatcher,
@@ -149,7 +147,7 @@ impl Engine {
                 allocator: Arc::new(Mutex::new(allocator)),
                 _dir_lock: lock,
             });
-            engine.writers = Some(engine.wire_writers(checkpointer, compactor));
+            engine.writers = Some(engine.wire_writers(checkpointer));
         }
         let mut threads = Threads::new(engine.state.log().health().clone());
         if let Err(error) = engine.spawn_threads(&mut threads, access.as_ref()) {
@@ -160,7 +158,7 @@ impl Engine {
         Ok(Started { engine, report })
     }
 
-    fn wire_writers(&self, checkpointer: Checkpointer, compactor: Arc<Compactor>) -> Writers {
+    fn wire_writers(&self, checkpointer: Checkpointer) -> Writers {
         let state = &self.state;
         let (config, log) = (state.config(), state.log());
         // A store that replicates takes no puts until it is told to lead.
@@ -174,16 +172,24 @@ impl Engine {
             config,
             log.clone(),
             state.queues().clone(),
+            state.logged_state().clone(),
             admission.clone(),
             Backpressure::new(log.clone(), state.backlog().clone(), self.dispatcher.clone()),
             Acknowledger::new(config, log.clone(), admission.clone(), self.timer.clone()),
         ));
         let checkpointer = Arc::new(checkpointer);
+        let metadata_log = Arc::new(MetadataLog::new(
+            config,
+            state.metadata().clone(),
+            log.clone(),
+            appender.clone(),
+            checkpointer.clone(),
+        ));
         let cleaner = Arc::new(Cleaner::new(
             log.clone(),
             self.retention.clone(),
             Expiry::new(log.clone(), state.queue_view().clone(), config.delete_interval),
-            compactor,
+            metadata_log.clone(),
             appender.clone(),
             checkpointer.clone(),
             self.reader.clone(),
@@ -193,6 +199,7 @@ impl Engine {
             admission,
             appender,
             checkpointer,
+            metadata_log,
             cleaner,
             hooks,
         }
@@ -208,7 +215,7 @@ impl Engine {
         threads.spawn_allocator(&access.allocator, log)?;
         threads.spawn_dispatch(&self.dispatcher, &writers.checkpointer, self.state.backlog())?;
         threads.spawn_deferred_puts(&writers.appender)?;
-        threads.spawn_offset_saver(&self.consumers, config)?;
+        threads.spawn_offset_saver(&writers.metadata_log, config)?;
         if config.clean_in_background {
             threads.spawn_cleaner(&writers.cleaner)?;
         }
@@ -259,6 +266,10 @@ impl Engine {
         Ok(&self.writers()?.appender)
     }
 
+    pub fn metadata_log(&self) -> Result<&MetadataLog> {
+        Ok(&self.writers()?.metadata_log)
+    }
+
     pub fn replication_context(&self) -> Result<ReplicationContext> {
         let writers = self.writers()?;
         Ok(ReplicationContext::new(
@@ -267,7 +278,7 @@ impl Engine {
             writers.appender.clone(),
             writers.checkpointer.clone(),
             self.dispatcher.clone(),
-            self.consumers.clone(),
+            writers.metadata_log.clone(),
         ))
     }
 
@@ -298,8 +309,8 @@ impl Engine {
         self.stop_threads(threads);
         let closed =
             flushed.and_then(|()| recovery::close(&self.state, &writers.checkpointer, &mut access.allocator.lock()));
-        // The consumer offsets can be saved even after a failure of the log, and nothing may be once the lock is gone.
-        let saved = self.state.metadata().close();
+        // After a failure, the metadata is still saved if the log is durable as far as it reaches.
+        let saved = self.state.close_metadata();
         closed?;
         saved
     }

@@ -32,6 +32,7 @@ impl Store {
     }
 
     /// Durably changes a topic's settings, creating it if need be. A put needs no such step first.
+    /// On a master whose puts wait for replicas, this waits for them as [`Store::flush_offsets`] does.
     ///
     /// ```
     /// # let scratch = tempfile::tempdir().unwrap();
@@ -53,7 +54,7 @@ impl Store {
         self.with(|engine| {
             engine.check_writable()?;
             engine.reader().catch_up()?;
-            engine.topics().set(name, options)
+            engine.topics().set(name, options, engine.metadata_log()?)
         })
     }
 
@@ -81,9 +82,21 @@ impl Store {
             let writers = engine.writers()?;
             engine
                 .topics()
-                .remove(control, engine.state().log(), &writers.appender, engine.reader())?;
+                .remove_messages(control, engine.state().log(), &writers.appender, engine.reader())?;
+            // A crash before this leaves an empty topic, which can be deleted again.
+            if let Control::Delete(name) = control {
+                writers
+                    .metadata_log
+                    .edit(|metadata| metadata.edits_to_delete_topic(name))?;
+            }
             writers.cleaner.remove_purged()
         })
+    }
+
+    /// A number that rises whenever a topic's or a group's settings change, as they do on a replica when its master's
+    /// do. Whoever keeps a copy of those settings can tell by it, at the cost of one load, that the copy is stale.
+    pub fn metadata_version(&self) -> u64 {
+        self.0.engine.get().state().metadata().version()
     }
 
     /// A file of `config/` as JSON, with the members that only RocketMQ uses. Brokers hand these to their replicas.
@@ -102,8 +115,7 @@ impl Store {
     /// [`Store::create_group`].
     pub fn import_metadata(&self, file: MetadataFile, json: impl AsRef<[u8]>) -> Result<()> {
         self.with(|engine| {
-            engine.check_writable()?;
-            engine.state().metadata().import(file, json.as_ref())?;
+            engine.metadata_log()?.import(file, json.as_ref())?;
             engine.state().compacted_topics().update_disk_reserve();
             Ok(())
         })

@@ -8,6 +8,7 @@ mod offsets;
 mod roles;
 mod status;
 mod threads;
+mod writes;
 
 use std::fmt;
 use std::ops::Range;
@@ -18,7 +19,7 @@ use parking_lot::Mutex;
 
 pub use status::{QueueStatus, Status};
 
-use crate::append::{Appender, Receipts};
+use crate::append::{Appender, Settled, UnitKind};
 use crate::config::Config;
 use crate::dispatch::Depth;
 #[cfg(doc)]
@@ -114,7 +115,8 @@ impl Store {
     ///
     /// # Errors
     /// After [`Error::InvalidMessage`], [`Error::TooLarge`], [`Error::Codec`], [`Error::DiskFull`], [`Error::NotMaster`],
-    /// [`Error::TooFewInSync`], [`Error::ReadOnly`] and [`Error::Closed`], nothing was stored. After [`Error::Failed`],
+    /// [`Error::TooFewInSync`], [`Error::QueueEndMismatch`], [`Error::TooManyDedupIds`], [`Error::ReadOnly`] and
+    /// [`Error::Closed`], nothing was stored. After [`Error::Failed`],
     /// the message may be there when the store is reopened.
     #[inline]
     pub fn put(&self, message: &Message<'_>) -> Result<PutReceipt> {
@@ -122,7 +124,8 @@ impl Store {
     }
 
     /// Appends messages one after another in one log file, with one store time and one wait.
-    /// They may be for any queues. A crash can keep part of a batch that was not acknowledged.
+    /// They may be for any queues. A kill keeps all of a batch or none, but a power cut or a failover can keep a part,
+    /// which [`Store::write`] rules out. Messages that are [duplicates](Message::dedup_id) are left out.
     ///
     /// ```
     /// # let scratch = tempfile::tempdir().unwrap();
@@ -137,7 +140,8 @@ impl Store {
     /// # Errors
     /// As for [`Store::put`]. If one message is refused, none is stored.
     pub fn put_batch(&self, messages: &[Message<'_>]) -> Result<Vec<PutReceipt>> {
-        self.measured_put(|appender| appender.put_batch(messages))
+        let settled = self.measured_put(|appender| appender.put_unit(messages, UnitKind::Batch))?;
+        Ok(settled.into_receipts().into_vec())
     }
 
     /// Like [`Store::put`], but never blocks. The message takes its turn during this call, so puts
@@ -162,8 +166,8 @@ impl Store {
         &self,
         message: &Message<'_>,
     ) -> impl Future<Output = Result<PutReceipt>> + Send + 'static + use<> {
-        let receipts = self.start_put(std::slice::from_ref(message));
-        async move { Ok(receipts.await?[0]) }
+        let settled = self.start_put(std::slice::from_ref(message), UnitKind::Batch);
+        async move { Ok(settled.await?.into_receipts()[0]) }
     }
 
     /// Like [`Store::put_batch`], in the manner of [`Store::put_async`].
@@ -174,23 +178,27 @@ impl Store {
         &self,
         messages: &[Message<'_>],
     ) -> impl Future<Output = Result<Vec<PutReceipt>>> + Send + 'static + use<> {
-        let receipts = self.start_put(messages);
-        async move { Ok(receipts.await?.into_vec()) }
+        let settled = self.start_put(messages, UnitKind::Batch);
+        async move { Ok(settled.await?.into_receipts().into_vec()) }
     }
 
-    fn start_put(&self, messages: &[Message<'_>]) -> impl Future<Output = Result<Receipts>> + Send + 'static + use<> {
+    fn start_put(
+        &self,
+        messages: &[Message<'_>],
+        kind: UnitKind<'_>,
+    ) -> impl Future<Output = Result<Settled>> + Send + 'static + use<> {
         let started = self.with(|engine| {
             let appender = engine.appender()?;
             let watch = appender.start_timing();
-            let started = appender.start(messages);
+            let started = appender.start(messages, kind);
             appender.record_outcome(None, &started);
             Ok((appender.clone(), watch, started?))
         });
         async move {
             let (appender, watch, started) = started?;
-            let receipts = appender.finish(started).await;
-            appender.record_outcome(watch, &receipts);
-            receipts
+            let settled = appender.finish(started).await;
+            appender.record_outcome(watch, &settled);
+            settled
         }
     }
 

@@ -9,7 +9,8 @@ use crate::format::topic;
 
 impl Store {
     /// Records that `group` will next read `offset` of a queue. It is durable within a second, or
-    /// once [`Store::flush_offsets`] returns.
+    /// once [`Store::flush_offsets`] returns, and never before the puts that were made before this call.
+    /// [`Store::write`] commits an offset together with puts.
     ///
     /// ```
     /// # let scratch = tempfile::tempdir().unwrap();
@@ -33,15 +34,15 @@ impl Store {
         })
     }
 
-    /// Waits until every offset committed so far is on disk.
+    /// Waits until every offset committed so far is on disk. On a master whose puts wait for replicas, it also waits
+    /// until the in-sync set has them, so that no failover loses them.
     ///
     /// # Errors
     /// [`Error::ReadOnly`](crate::Error::ReadOnly), [`Error::DiskFull`](crate::Error::DiskFull), or an I/O error.
+    /// After [`Error::Replication`](crate::Error::Replication) or [`Error::NotMaster`](crate::Error::NotMaster) the
+    /// change is made here, but perhaps not on the replicas.
     pub fn flush_offsets(&self) -> Result<()> {
-        self.with(|engine| {
-            engine.check_writable()?;
-            engine.state().metadata().offsets().save()
-        })
+        self.with(|engine| engine.metadata_log()?.flush_offsets())
     }
 
     /// The offset that `group` last committed for a queue.
@@ -49,7 +50,7 @@ impl Store {
     /// # Errors
     /// [`Error::BadMetadata`](crate::Error::BadMetadata).
     pub fn committed_offset(&self, group: &str, topic: &str, queue_id: u32) -> Result<Option<u64>> {
-        self.with(|engine| engine.state().metadata().offsets().get(group, topic, queue_id))
+        self.with(|engine| engine.state().metadata().committed_offset(group, topic, queue_id))
     }
 
     /// Every committed offset with its lag, sorted by group, topic and queue.
@@ -74,7 +75,11 @@ impl Store {
             topic::check_group(group)?;
             engine.reader().catch_up()?;
             engine.topics().require(topic)?;
-            engine.consumers().reset(group, topic, unix_ms)
+            engine.consumers().reset(group, topic, unix_ms)?;
+            engine.metadata_log()?.flush_offsets()?;
+            engine
+                .consumers()
+                .list(|commit| commit.group == group && commit.topic == topic)
         })
     }
 
@@ -86,12 +91,11 @@ impl Store {
         self.with(|engine| {
             let metadata = engine.state().metadata();
             let mut groups: BTreeSet<String> = metadata
-                .offsets()
-                .all()?
+                .committed_offsets()?
                 .into_iter()
                 .map(|commit| commit.group)
                 .collect();
-            groups.extend(metadata.groups().names()?);
+            groups.extend(metadata.group_names()?);
             Ok(groups.into_iter().collect())
         })
     }
@@ -104,7 +108,9 @@ impl Store {
         self.with(|engine| {
             engine.check_writable()?;
             topic::check_group(group)?;
-            engine.state().metadata().groups().create(group)
+            engine
+                .metadata_log()?
+                .edit(|metadata| metadata.edits_to_create_group(group))
         })
     }
 
@@ -114,10 +120,9 @@ impl Store {
     /// As for [`Store::create_group`].
     pub fn delete_group(&self, group: &str) -> Result<()> {
         self.with(|engine| {
-            engine.check_writable()?;
-            engine.state().metadata().offsets().forget(|other, _| other == group)?;
-            self.flush_offsets()?;
-            engine.state().metadata().groups().remove(group)
+            engine
+                .metadata_log()?
+                .edit(|metadata| metadata.edits_to_delete_group(group))
         })
     }
 }

@@ -12,10 +12,10 @@ use crate::backlog::Backlog;
 use crate::commit_log::flush::{commit_real_time, flush_real_time, group_commit};
 use crate::commit_log::{Allocator, CommitLog, warmer};
 use crate::config::Config;
-use crate::consumers::Consumers;
 use crate::dispatch::{Checkpointer, Dispatcher, HookRunner};
 use crate::error::Result;
 use crate::health::Health;
+use crate::metadata_log::MetadataLog;
 use crate::retention::Cleaner;
 use crate::wait::Timer;
 
@@ -64,11 +64,10 @@ impl Threads {
         self.spawn_infallible("deferred-puts", move || appender.run_deferred())
     }
 
-    pub fn spawn_offset_saver(&mut self, consumers: &Arc<Consumers>, config: &Config) -> Result<()> {
-        let consumers = consumers.clone();
-        let health = self.health.clone();
+    pub fn spawn_offset_saver(&mut self, metadata_log: &Arc<MetadataLog>, config: &Config) -> Result<()> {
+        let metadata_log = metadata_log.clone();
         let interval = config.offset_flush_interval;
-        self.spawn_infallible("offsets", move || consumers.run_saver(&health, interval))
+        self.spawn_infallible("offsets", move || metadata_log.run(interval))
     }
 
     pub fn spawn_cleaner(&mut self, cleaner: &Arc<Cleaner>) -> Result<()> {

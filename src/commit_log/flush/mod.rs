@@ -63,6 +63,10 @@ impl Flusher {
         })
     }
 
+    pub fn recovered_end(&self) -> u64 {
+        self.recovered_end
+    }
+
     /// Whether the `appended` bytes have just taken the pool, which now has `pooled`, over the size for a commit.
     #[inline]
     pub fn is_worth_committing(&self, pooled: usize, appended: usize) -> bool {
@@ -91,6 +95,15 @@ impl CommitLog {
         let target = self.positions.written().get();
         self.commit()?;
         self.flush_to(target)
+    }
+
+    /// Makes the log durable up to `target`. If it is already, this succeeds even after a failure.
+    pub fn ensure_flushed(&self, target: u64) -> Result<()> {
+        if self.positions.flushed().get() < target {
+            self.commit()?;
+            self.flush_to(target)?;
+        }
+        Ok(())
     }
 
     /// Makes the log durable up to `target`, which must be committed.

@@ -18,6 +18,7 @@ use crate::error::Result;
 use crate::format::checkpoint::{Checkpoint, JavaCheckpoint, TableState};
 use crate::holds::LogHolds;
 use crate::index::{IndexHandle, Snapshot, survey};
+use crate::logged_state::LoggedState;
 use crate::removals::Removals;
 
 /// What a checkpoint makes durable.
@@ -29,6 +30,15 @@ pub(crate) enum Depth {
     WithIndex,
 }
 
+/// The components whose progress a checkpoint records.
+pub(crate) struct Checkpointed {
+    pub queues: Arc<Queues>,
+    pub index: IndexHandle,
+    pub removals: Arc<Removals>,
+    pub holds: Arc<LogHolds>,
+    pub logged_state: LoggedState,
+}
+
 pub(crate) struct Checkpointer {
     config: Arc<Config>,
     log: Arc<CommitLog>,
@@ -36,6 +46,7 @@ pub(crate) struct Checkpointer {
     index: IndexHandle,
     removals: Arc<Removals>,
     holds: Arc<LogHolds>,
+    logged_state: LoggedState,
     /// The checkpoint lock. Queue files and the checkpoint files are written only under it.
     state: Mutex<State>,
 }
@@ -45,11 +56,9 @@ struct State {
     /// The last checkpoint that was written.
     current: Checkpoint,
     queue_writer: QueueWriter,
-    /// A record boundary below which the log is flushed, and every queue entry is written to its file.
+    /// A log offset inside no record and no atomic write, below which the log is flushed and dispatched.
+    /// A drain writes out the queue entries up to here.
     boundary: u64,
-    /// An earlier value of the dispatched position, which becomes `boundary` once the log is flushed past it.
-    /// The flushed position itself cannot serve, since it may lie inside a record.
-    next_boundary: u64,
     /// A snapshot of the index, which is published once the log is flushed past it.
     index_snapshot: Option<Snapshot>,
     /// The end time of the newest full index file that is durable.
@@ -63,18 +72,21 @@ impl Checkpointer {
     pub fn start(
         config: Arc<Config>,
         log: Arc<CommitLog>,
-        queues: Arc<Queues>,
-        index: IndexHandle,
-        removals: Arc<Removals>,
-        holds: Arc<LogHolds>,
+        checkpointed: Checkpointed,
         start: Checkpoint,
     ) -> Result<Self> {
+        let Checkpointed {
+            queues,
+            index,
+            removals,
+            holds,
+            logged_state,
+        } = checkpointed;
         let mut state = State {
             files: CheckpointFiles::prepare(&config.disk, log.files().layout())?,
             current: start,
             queue_writer: QueueWriter::default(),
             boundary: 0,
-            next_boundary: 0,
             index_snapshot: None,
             index_full_until: index
                 .get()
@@ -90,6 +102,7 @@ impl Checkpointer {
             index,
             removals,
             holds,
+            logged_state,
             state: Mutex::new(state),
         })
     }
@@ -134,6 +147,26 @@ impl Checkpointer {
     /// further, but expired records need no keys.
     pub fn queue_mark(&self) -> u64 {
         self.state.lock().current.queue_mark
+    }
+
+    /// The snapshots of the metadata cover the log up to this offset, so retention may delete the log below it.
+    pub fn metadata_mark(&self) -> u64 {
+        self.state.lock().current.metadata_mark
+    }
+
+    /// Durably records that the snapshots of the metadata cover the flushed log up to `mark`.
+    pub fn raise_metadata_mark(&self, mark: u64) -> Result<()> {
+        let state = &mut *self.state.lock();
+        if state.current.metadata_mark >= mark {
+            return Ok(());
+        }
+        state.current.metadata_mark = mark;
+        state.write_both_slots().map_err(|error| self.log.health().fail(error))
+    }
+
+    /// Whether the log is known to be no copy of another store's.
+    pub fn owns_log(&self) -> bool {
+        self.state.lock().current.owns_log
     }
 
     /// Takes the index files whose keys all lie below `log_start` out of the checkpoint, and returns their paths.

@@ -19,6 +19,7 @@ impl Checkpointer {
         let mut next = state.current.clone();
         let synced = self
             .sync_queues(state, &mut next)
+            .and_then(|()| self.sync_dedup_ids(state.boundary, &mut next))
             .and_then(|()| self.sync_index(state, &mut next, depth));
         // A full disk stops queues and index, but the checkpoint can still record how far the log is durable.
         if synced.as_ref().is_err_and(|error| !error.is_disk_full()) {
@@ -26,6 +27,9 @@ impl Checkpointer {
         }
         next.log_mark = next.log_mark.max(state.boundary);
         next.hook_mark = self.holds.hooks_flushed().min(next.log_mark);
+        let first_unsaved = self.logged_state.metadata().first_unsaved().unwrap_or(u64::MAX);
+        next.metadata_mark = next.metadata_mark.max(first_unsaved.min(state.boundary));
+        next.owns_log |= self.config.replication.is_none() && self.log.has_grown_since_open();
         if next != state.current {
             state.current = next;
             state.files.write(&mut state.current)?;
@@ -39,22 +43,22 @@ impl Checkpointer {
     /// Writes out the queue entries that the flushed position has passed. On success the queue files cover the log up
     /// to `state.boundary`, though they are yet to be synced.
     pub(super) fn drain_queues(&self, state: &mut State) -> Result<()> {
-        let flushed = self.log.positions().flushed().get();
-        let dispatched = self.log.positions().dispatched().get();
-        if flushed >= state.next_boundary {
-            let passed = if flushed >= dispatched {
-                dispatched
-            } else {
-                state.next_boundary
-            };
-            state.boundary = state.boundary.max(passed);
-            state.next_boundary = dispatched;
+        if let Some(boundary) = self.log.positions().take_flushed_boundary() {
+            state.boundary = state.boundary.max(boundary);
         }
-        let drained = state.queue_writer.drain(&self.queues, flushed.min(dispatched));
-        if let Some(newest) = state.queue_writer.newest() {
-            state.boundary = state.boundary.max(newest.end());
-        }
-        drained
+        state.queue_writer.drain(&self.queues, state.boundary)
+    }
+
+    /// Writes the new deduplication ids to their journal, and enters that in `next`.
+    fn sync_dedup_ids(&self, boundary: u64, next: &mut Checkpoint) -> Result<()> {
+        let new_log = next.dedup_mark..next.dedup_mark.max(boundary);
+        let layout = self.log.files().layout();
+        next.dedup_journal =
+            self.logged_state
+                .dedup_ids()
+                .update_journal(layout, next.dedup_journal, new_log.clone())?;
+        next.dedup_mark = new_log.end;
+        Ok(())
     }
 
     /// Makes the queue files, the removals and the queue table durable, and enters that in `next`.

@@ -7,6 +7,7 @@
 mod adopt;
 mod index;
 mod log;
+mod logged_state;
 mod queue_start;
 mod queues;
 mod root_files;
@@ -24,11 +25,13 @@ use super::{preflight, sizes};
 use crate::commit_log::{LogFiles, Truncation};
 use crate::config::Config;
 use crate::consume_queue::QueueFiles;
+use crate::dedup::DedupIds;
 use crate::disk::Access;
 use crate::error::Result;
 use crate::format::checkpoint::{Checkpoint, JavaCheckpoint};
 use crate::format::queue_table::Row;
 use crate::layout::Layout;
+use crate::metadata::Metadata;
 use crate::progress::ProgressReporter;
 use crate::removals::Removals;
 
@@ -51,7 +54,11 @@ pub(super) struct Plan {
     pub truncation: Option<Truncation>,
     /// Why the queues must be rebuilt from the whole log, if they must.
     pub queue_rebuild_reason: Option<String>,
-    pub removals: Removals,
+    pub removals: Arc<Removals>,
+    /// The metadata as its snapshots have it.
+    pub metadata: Metadata,
+    /// The deduplication ids below `start.dedup_mark`.
+    pub dedup_ids: DedupIds,
     pub report: RecoveryReport,
 }
 
@@ -66,6 +73,8 @@ pub(super) fn plan(
     preflight::refuse_unsupported(disk, layout)?;
     let root = RootFiles::read(disk, layout, intent)?;
     let mut report = RecoveryReport::default();
+    // Beside a running writer, the snapshots are thus no older than the checkpoint says, and no newer than the log.
+    let metadata = Metadata::load(disk, layout, &mut report.notes);
 
     let Listing { files: listed, rescued } = listing::list_log_files(disk, layout, root.own_checkpoint(), &mut report)?;
     let files = log::log_files(config, layout, intent, &root, &listed, rescued, &mut report)?;
@@ -88,7 +97,7 @@ pub(super) fn plan(
     let queue_file_len = sizes::queue_file_len(config, layout, trusted, root.stored.as_ref())?;
     let queue_files = queue_files(config, layout, intent, queue_file_len);
     let expects_removals = root.stored.as_ref().is_some_and(|stored| stored.has_removals);
-    let removals = Removals::load(disk, layout, expects_removals)?;
+    let removals = Arc::new(Removals::load(disk, layout, expects_removals)?);
 
     let mut planner = Planner {
         config,
@@ -107,9 +116,12 @@ pub(super) fn plan(
     let index = planner.plan_index(tail.end)?;
     planner.start.hook_mark = planner.hook_mark(tail.end)?;
 
+    planner.start.queue_mark = queues.start.mark.max(files.start());
+    planner.plan_metadata(tail.end);
+    let dedup_ids = planner.plan_dedup_ids(&removals, tail.end)?;
+
     let Planner { mut start, report, .. } = planner;
     start.queue_file_len = queue_file_len;
-    start.queue_mark = queues.start.mark.max(files.start());
     start.log_file_len = files.file_len();
     start.log_start = files.start();
     let checkpointed_time = start.last_record.map(|record| record.store_timestamp);
@@ -125,6 +137,8 @@ pub(super) fn plan(
         truncation: tail.truncation,
         queue_rebuild_reason: queues.start.rebuild_reason,
         removals,
+        metadata,
+        dedup_ids,
         report,
     })
 }
@@ -172,8 +186,8 @@ fn queue_files(config: &Config, layout: &Layout, intent: Intent, file_len: u64) 
     )
 }
 
-/// Fills in `start` and `report`, for one kind of file after another. Its steps are in `queues.rs`, `log.rs` and
-/// `index.rs`.
+/// Fills in `start` and `report`, for one kind of file after another. Its steps are in `queues.rs`, `log.rs`,
+/// `index.rs` and `logged_state.rs`.
 struct Planner<'a> {
     config: &'a Config,
     intent: Intent,

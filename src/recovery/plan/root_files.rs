@@ -88,6 +88,11 @@ impl RootFiles {
             index: IndexState::default(),
             hook_mark: stale.map_or(0, |stale| stale.hook_mark),
             has_removals: stale.is_some_and(|stale| stale.has_removals),
+            // Whoever wrote `config/` last has the say, so no change is replayed over it.
+            metadata_mark: u64::MAX,
+            owns_log: false,
+            dedup_mark: u64::MAX,
+            dedup_journal: TableState::default(),
         }
     }
 }

@@ -1,0 +1,85 @@
+//! An atomic write, and its receipt.
+
+use crate::message::{Message, PutReceipt, PutStatus};
+
+/// Puts to any topics, and commits of consumer offsets, that [`Store::write`](crate::Store::write) stores all together
+/// or not at all. It borrows its parts, as a [`Message`] does.
+#[derive(Clone, Debug, Default)]
+pub struct Write<'a> {
+    pub(crate) messages: Vec<Message<'a>>,
+    pub(crate) commits: Vec<OffsetCommit<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OffsetCommit<'a> {
+    pub group: &'a str,
+    pub topic: &'a str,
+    pub queue_id: u32,
+    pub offset: u64,
+}
+
+impl<'a> Write<'a> {
+    /// An empty write.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a message. Messages are stored in the order in which they are added.
+    pub fn put(&mut self, message: Message<'a>) -> &mut Self {
+        self.messages.push(message);
+        self
+    }
+
+    /// Adds the commit that `group` will next read `offset` of a queue. The offset must not lie beyond the queue's end
+    /// as it is before the write.
+    pub fn commit_offset(&mut self, group: &'a str, topic: &'a str, queue_id: u32, offset: u64) -> &mut Self {
+        self.commits.push(OffsetCommit {
+            group,
+            topic,
+            queue_id,
+            offset,
+        });
+        self
+    }
+}
+
+impl<'a> FromIterator<Message<'a>> for Write<'a> {
+    fn from_iter<I: IntoIterator<Item = Message<'a>>>(messages: I) -> Self {
+        Self {
+            messages: messages.into_iter().collect(),
+            commits: Vec::new(),
+        }
+    }
+}
+
+/// What became of a [`Write`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WriteReceipt {
+    /// Whether the write is acknowledged. For a duplicate, this is about the earlier puts.
+    pub status: PutStatus,
+    /// Whether the write was dropped whole, because one of its messages has a
+    /// [deduplication id](Message::dedup_id) that its topic has seen.
+    pub duplicate: bool,
+    pub(crate) receipts: Vec<PutReceipt>,
+    /// In a duplicate, the index of the message that each of `receipts` belongs to.
+    pub(crate) duplicate_indices: Vec<usize>,
+}
+
+impl WriteReceipt {
+    /// The receipt of the message that was added as number `index`, from 0. In a duplicate write, only the messages
+    /// whose ids had been seen have one, which is that of their first put.
+    pub fn receipt(&self, index: usize) -> Option<PutReceipt> {
+        let position = if self.duplicate {
+            self.duplicate_indices.binary_search(&index).ok()?
+        } else {
+            index
+        };
+        self.receipts.get(position).copied()
+    }
+
+    /// Every receipt that [`WriteReceipt::receipt`] gives, in order.
+    pub fn receipts(&self) -> &[PutReceipt] {
+        &self.receipts
+    }
+}
