@@ -104,6 +104,8 @@ impl<'a> CompactedSnapshot<'a> {
             })?;
             copied_bytes += segment.file_len();
         }
+        // A key lookup is not copied. If the copy has been opened and has built one, that is for the earlier segments.
+        copy.remove_lookup(&queue.topic, queue.queue_id)?;
         copy.commit(&queue.topic, queue.queue_id, &queue.manifest)?;
         Ok(Done(copied_bytes))
     }

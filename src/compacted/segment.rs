@@ -88,6 +88,14 @@ impl OpenSegment {
         first_later_block.saturating_sub(1)..self.block_list.len()
     }
 
+    /// The numbers of the blocks that may contain records with one of `queue_offsets`.
+    pub(super) fn blocks_within(&self, queue_offsets: &Range<u64>) -> Range<usize> {
+        let end = self
+            .block_list
+            .partition_point(|block| block.queue_offset < queue_offsets.end);
+        self.blocks_from(queue_offsets.start).start..end
+    }
+
     /// The file positions of the block `number`.
     pub fn block_range(&self, number: usize) -> Range<u64> {
         let start = self.block_list[number].position;

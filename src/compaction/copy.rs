@@ -1,5 +1,6 @@
 //! Copying a compacted queue's records from the log to new segments, before their log files expire.
 
+use super::lookup::Scrutiny;
 use super::{Compactor, SEGMENT_LEN};
 use crate::compacted::SegmentWriter;
 use crate::consume_queue::Queue;
@@ -8,9 +9,18 @@ use crate::format::compacted::{Manifest, compaction_key};
 use crate::read::{GetOptions, GetStatus};
 
 impl Compactor {
+    /// Copies the records of `queue` that are about to expire, as [`Self::copy_records`] does, and adds their keys to the
+    /// queue's lookup while the key index still has them.
+    pub fn copy_from_log(&self, queue: &Queue, log_end: u64, expiring_below: u64) -> Result<()> {
+        self.copy_records(queue, log_end, expiring_below)?;
+        // A failed update must not hold retention up. It is tried again, and reported, with the merges that are due.
+        _ = self.update_lookup(queue.topic(), queue.id(), Scrutiny::Head);
+        Ok(())
+    }
+
     /// Copies the records of `queue` below the log offset `log_end` that no segment has yet. A record without a key
     /// lives only as long as its log file, and so is left out if it lies below `expiring_below`.
-    pub fn copy_from_log(&self, queue: &Queue, log_end: u64, expiring_below: u64) -> Result<()> {
+    pub(super) fn copy_records(&self, queue: &Queue, log_end: u64, expiring_below: u64) -> Result<()> {
         let compacted = self.queue_view.compacted();
         let extent = self.queue_view.extent(queue)?;
         let mut manifest = match &extent.compacted {

@@ -62,18 +62,27 @@ impl Compactor {
         };
         let log_start = self.log.files().start();
         let mut has_new_tombstones = false;
+        // Most rounds have no tombstone that is due, and so need no siblings.
+        let mut siblings = None;
         let should_keep = |record: &Record<'_>| {
             // A record without a key lives as long as its log file.
             let Some(key) = compaction_key(record) else {
-                return record.log_offset() >= log_start;
+                return Ok(record.log_offset() >= log_start);
             };
             let offset = record.queue_offset();
             let is_tombstone = record.body().is_empty();
-            if keys.table.has_newer(key, offset) || (is_tombstone && offset < due_below) {
-                return false;
+            if keys.table.has_newer(key, offset) {
+                return Ok(false);
+            }
+            if is_tombstone && offset < due_below {
+                let siblings = match &siblings {
+                    Some(siblings) => siblings,
+                    None => siblings.insert(self.siblings_of(queue)?),
+                };
+                return siblings.may_have_value_before(key, record.log_offset());
             }
             has_new_tombstones |= is_tombstone && newly_merged.contains(&offset);
-            true
+            Ok(true)
         };
         let segments = &queue.manifest.segments;
         let count = segments
@@ -92,7 +101,7 @@ impl Compactor {
         self.queue_view
             .compacted()
             .commit(&queue.topic, queue.queue_id, &manifest)?;
-        Ok(record_count(&queue.manifest) - record_count(&manifest))
+        Ok(queue.manifest.records() - manifest.records())
     }
 
     /// Reads keys from the end of the merged part on, until the table is full.
@@ -126,8 +135,4 @@ impl Compactor {
     fn segments_of<'a>(&'a self, queue: &'a CompactedQueue) -> Segments<'a> {
         Segments::new(self.queue_view.compacted(), self.log.health(), queue)
     }
-}
-
-fn record_count(manifest: &Manifest) -> u64 {
-    manifest.segments.iter().map(|segment| segment.records).sum()
 }

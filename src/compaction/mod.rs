@@ -1,12 +1,15 @@
 //! Compaction: keeping the newest message of each key, beyond the log's retention.
 //!
 //! A queue's records are first *copied* from the log to segments. A *merge* then rewrites the segments without the
-//! records that newer ones supersede.
+//! records that newer ones supersede. Both are followed by an update of the queue's key lookup.
 
 mod copy;
 mod keys;
+mod lookup;
 mod merge;
 mod segments;
+mod siblings;
+mod sort;
 
 use std::sync::Arc;
 
@@ -21,6 +24,7 @@ use crate::error::Result;
 use crate::format::compacted::{Manifest, Segment};
 use crate::queue_view::QueueView;
 use crate::read::Reader;
+use lookup::Scrutiny;
 
 /// The size that segments aim at. A merge needs room on the disk for about two, and a get reads a whole one if its
 /// list of blocks is damaged.
@@ -84,9 +88,21 @@ impl Compactor {
     /// Compacts every compacted queue up to `log_end`, a record boundary that is flushed and dispatched.
     pub fn compact_all(&self, log_end: u64) -> Result<Compaction> {
         let mut report = Compaction::default();
-        for queue in self.queues()? {
-            self.copy_from_log(&queue, log_end, 0)?;
+        let queues = self.queues()?;
+        for topic_queues in queues.chunk_by(|one, next| one.topic() == next.topic()) {
+            self.compact_topic(topic_queues, log_end, &mut report)?;
+        }
+        Ok(report)
+    }
+
+    fn compact_topic(&self, queues: &[Arc<Queue>], log_end: u64, report: &mut Compaction) -> Result<()> {
+        // A merge can drop a tombstone only once the topic's other queues have been copied up to it.
+        for queue in queues {
+            self.copy_records(queue, log_end, 0)?;
+        }
+        for queue in queues {
             report.removed_messages += self.merge(queue.topic(), queue.id())?;
+            self.update_lookup(queue.topic(), queue.id(), Scrutiny::Whole)?;
             report.queues += 1;
             let Some(compacted) = self.queue_view.compacted().get(queue.topic(), queue.id()) else {
                 continue;
@@ -96,15 +112,19 @@ impl Compactor {
                 report.kept_bytes += segment.file_len();
             }
         }
-        Ok(report)
+        Ok(())
     }
 
-    /// Merges each queue whose merge is due. A damaged queue stops no other, and the first error is returned.
+    /// Merges each queue whose merge is due, and updates every lookup that is out of date.
+    /// A damaged queue stops no other, and the first error is returned.
     pub fn merge_due_queues(&self) -> Result<()> {
         let mut first_error = None;
         for queue in self.queue_view.compacted().all() {
             let should_merge = self.is_merge_due(&queue.manifest) && self.topics.contains(&queue.topic)?;
             if should_merge && let Err(error) = self.merge(&queue.topic, queue.queue_id) {
+                first_error.get_or_insert(error);
+            }
+            if let Err(error) = self.update_lookup(&queue.topic, queue.queue_id, Scrutiny::Head) {
                 first_error.get_or_insert(error);
             }
         }
@@ -124,11 +144,14 @@ impl Compactor {
     }
 
     /// The queues whose topics are no longer compacted, and whose compacted data lies wholly below `log_start`.
+    /// A topic's queues go together, so that a key's older value in one does not outlast its latest in another.
     pub fn abandoned_queues(&self, log_start: u64) -> Result<Vec<Arc<CompactedQueue>>> {
         let mut abandoned = Vec::new();
-        for queue in self.queue_view.compacted().all() {
-            if queue.manifest.log_end <= log_start && !self.topics.contains(&queue.topic)? {
-                abandoned.push(queue);
+        let queues = self.queue_view.compacted().all();
+        for topic_queues in queues.chunk_by(|one, next| one.topic == next.topic) {
+            let has_expired = topic_queues.iter().all(|queue| queue.manifest.log_end <= log_start);
+            if has_expired && !self.topics.contains(&topic_queues[0].topic)? {
+                abandoned.extend_from_slice(topic_queues);
             }
         }
         Ok(abandoned)

@@ -84,7 +84,7 @@ impl<'a> Segments<'a> {
 
     /// Rewrites the segments with every record that can still be read.
     pub fn salvage(&self) -> Result<()> {
-        let manifest = self.rewrite(self.queue.manifest.segments.len(), |_| true, |_| Ok(()))?;
+        let manifest = self.rewrite(self.queue.manifest.segments.len(), |_| Ok(true), |_| Ok(()))?;
         self.compacted.commit(&self.queue.topic, self.queue.queue_id, &manifest)
     }
 
@@ -93,7 +93,7 @@ impl<'a> Segments<'a> {
     pub(super) fn rewrite(
         &self,
         count: usize,
-        mut should_keep: impl FnMut(&Record<'_>) -> bool,
+        mut should_keep: impl FnMut(&Record<'_>) -> Result<bool>,
         mut on_damage: impl FnMut(Damage) -> Result<()>,
     ) -> Result<Manifest> {
         let old_segments = &self.queue.manifest.segments;
@@ -103,7 +103,7 @@ impl<'a> Segments<'a> {
         for (number, segment) in old_segments[..count].iter().enumerate() {
             _ = self.walk(segment, 0, |found| {
                 match found {
-                    Ok(record) if should_keep(&record) => self.append(&record, &mut writer, &mut new_segments)?,
+                    Ok(record) if should_keep(&record)? => self.append(&record, &mut writer, &mut new_segments)?,
                     Ok(_) => {}
                     Err(damage) => on_damage(damage)?,
                 }

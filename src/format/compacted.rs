@@ -59,6 +59,11 @@ impl Segment {
 }
 
 impl Manifest {
+    /// The number of records in all the segments.
+    pub fn records(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.records).sum()
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = [self.start, self.end, self.log_end, self.clean_end]
             .map(u64::to_be_bytes)

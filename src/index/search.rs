@@ -14,12 +14,16 @@ struct Query<'a> {
     key_hash: u32,
     slot: u32,
     times: &'a RangeInclusive<i64>,
+    /// The wanted records lie below this log offset.
+    before: u64,
 }
 
 impl Query<'_> {
     /// Whether the record of the entry `number`, in a file with `header`, may have the key and a wanted store time.
     fn matches(&self, header: &Header, number: u32, entry: &Entry) -> bool {
-        entry.key_hash == self.key_hash && header.may_be_within(number, entry, *self.times.start(), *self.times.end())
+        entry.key_hash == self.key_hash
+            && entry.log_offset < self.before
+            && header.may_be_within(number, entry, *self.times.start(), *self.times.end())
     }
 }
 
@@ -39,8 +43,8 @@ struct ChainStart {
 }
 
 impl Index {
-    /// Calls `visit` with the log offset of each record that may have the key and a store time in `times`,
-    /// newest first.
+    /// Calls `visit` with the log offset of each record below `before` that may have the key and a store time in
+    /// `times`, newest first.
     ///
     /// A file that has just been deleted ends the search if `log_start` has passed the file's records.
     /// The search never leaves a file or a chain early because of its times, since the clock may have stepped back.
@@ -48,6 +52,7 @@ impl Index {
         &self,
         key_hash: u32,
         times: &RangeInclusive<i64>,
+        before: u64,
         log_start: impl Fn() -> Result<u64>,
         mut visit: impl FnMut(u64) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
@@ -56,10 +61,14 @@ impl Index {
             key_hash,
             slot: geometry.slot_of(key_hash),
             times,
+            before,
         };
         let mut last_searched_name = u64::MAX;
         while let Some(chain) = self.start_chain(&query, last_searched_name) {
             last_searched_name = chain.name;
+            if chain.header.begin_offset >= before {
+                continue;
+            }
             for log_offset in chain.matches_in_memory {
                 if visit(log_offset)?.is_break() {
                     return Ok(());

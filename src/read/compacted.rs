@@ -168,7 +168,7 @@ impl Reader {
 
 /// The made-up log offset of a segment's first byte. A [`View`] goes by log offsets, so each segment gets a range of
 /// its own, beyond all real log offsets.
-fn virtual_base(segment: &Segment) -> u64 {
+pub(super) fn virtual_base(segment: &Segment) -> u64 {
     (1 << 63) | ((segment.id % (1 << 30)) << 32)
 }
 

@@ -130,6 +130,7 @@ pub struct QueryOptions {
     pub(super) max_count: usize,
     pub(super) begin: i64,
     pub(super) end: i64,
+    pub(super) before: u64,
 }
 
 impl Default for QueryOptions {
@@ -138,6 +139,7 @@ impl Default for QueryOptions {
             max_count: 64,
             begin: i64::MIN,
             end: i64::MAX,
+            before: u64::MAX,
         }
     }
 }
@@ -159,6 +161,13 @@ impl QueryOptions {
     /// Leaves out the messages stored after this time, in Unix milliseconds.
     pub fn end(mut self, unix_ms: i64) -> Self {
         self.end = unix_ms;
+        self
+    }
+
+    /// Leaves out the messages at or after this log offset. The log offset of a page's oldest message gives the next
+    /// page, as [`Hits::next_page`](crate::Hits::next_page) does.
+    pub fn before(mut self, log_offset: u64) -> Self {
+        self.before = log_offset;
         self
     }
 }

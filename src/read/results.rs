@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Iter, Records};
+use super::{Iter, QueryOptions, Records};
 use crate::error::Damage;
 use crate::format::record::Record;
 
@@ -54,19 +54,41 @@ impl Batch {
 #[derive(Clone, Debug)]
 pub struct Hits {
     pub(super) records: Records,
-    pub(super) has_more: bool,
+    pub(super) next_page: Option<QueryOptions>,
     pub(super) damage: Vec<Damage>,
 }
 
 impl Hits {
-    /// The places where the index has the key, but the log has no valid record. Damage hides no other hit.
+    /// The places in the log or in compacted data that may have the key, but have no valid record.
+    /// Damage hides no other hit.
     pub fn damage(&self) -> &[Damage] {
         &self.damage
     }
 
     /// Whether older messages match too, beyond the count that was asked for.
     pub fn has_more(&self) -> bool {
-        self.has_more
+        self.next_page.is_some()
+    }
+
+    /// The options that ask for the next older messages, if there are any. Pages neither miss nor repeat a message,
+    /// whatever the store times are and whatever is put in the meantime.
+    ///
+    /// ```
+    /// # let scratch = tempfile::tempdir().unwrap();
+    /// # let store = mqstore::Store::open(scratch.path(), mqstore::Config::default().log_file_size(1 << 20))?;
+    /// # for _ in 0..200 { store.put(&mqstore::Message::new("orders", "changed").key("order-7"))?; }
+    /// let mut page = Some(mqstore::QueryOptions::default());
+    /// let mut count = 0;
+    /// while let Some(options) = page {
+    ///     let hits = store.query("orders", "order-7", &options)?;
+    ///     count += hits.len();
+    ///     page = hits.next_page();
+    /// }
+    /// assert_eq!(count, 200);
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
+    pub fn next_page(&self) -> Option<QueryOptions> {
+        self.next_page.clone()
     }
 }
 

@@ -6,7 +6,7 @@ use crate::disk::File;
 use crate::error::Result;
 use crate::format::checkpoint::{self, JAVA_LEN, SLOT_LEN};
 use crate::format::queue_entry::{ENTRY_LEN, Entry};
-use crate::format::{backup_origin, compacted, index, parse_number_name, queue_table, removals};
+use crate::format::{backup_origin, compacted, index, key_lookup, parse_number_name, queue_table, removals};
 
 /// A kind of file in a store. `store-layout/` describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +34,8 @@ pub enum FileKind {
     BackupOrigin,
     /// `lock`, `abort`, the epochs, the broker's id, or a JSON file.
     Text,
+    /// A compacted queue's `keys`.
+    KeyLookup,
 }
 
 /// Detects the kind of `file`, which has `len` bytes. The tests run from the most reliable to the least.
@@ -80,6 +82,8 @@ fn detect_by_magic(start: &[u8], middle: &[u8]) -> Option<FileKind> {
     }
     if start.starts_with(&compacted::SEGMENT_HEAD[..8]) {
         Some(FileKind::Segment)
+    } else if start.starts_with(&key_lookup::MAGIC_AND_VERSION[..8]) {
+        Some(FileKind::KeyLookup)
     } else if record::has_magic(start) {
         Some(FileKind::CommitLog)
     } else {
@@ -90,6 +94,8 @@ fn detect_by_magic(start: &[u8], middle: &[u8]) -> Option<FileKind> {
 fn detect_by_name(name: &str) -> Option<FileKind> {
     if name == "checkpoint" {
         Some(FileKind::RocketMqCheckpoint)
+    } else if name == "keys" {
+        Some(FileKind::KeyLookup)
     } else if name.starts_with("queues.") {
         Some(FileKind::QueueTable)
     } else if parse_number_name(name, index::NAME_DIGITS).is_some() {
