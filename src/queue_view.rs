@@ -80,18 +80,34 @@ impl QueueView {
     #[inline]
     pub fn extent(&self, queue: &Queue) -> Result<Extent> {
         let floor = self.removals.of(queue.topic()).floor;
-        // The log's start is read before the manifest, since it moves only after compaction has copied what is below it.
-        let log_start = self.log_files.start();
-        if log_start > self.manifests_read_at.load(SeqCst) {
-            self.compacted.load()?;
-            self.manifests_read_at.fetch_max(log_start, SeqCst);
-        }
+        let log_start = self.refresh_manifests()?;
         let log = queue.range(self.queues.files(), log_start.max(floor))?;
         let compacted = self
             .compacted
             .get(queue.topic(), queue.id())
             .filter(|found| found.manifest.log_end > floor);
         Ok(Extent { compacted, log })
+    }
+
+    /// The compacted parts of a topic's queues, less those that have been purged.
+    pub fn compacted_queues_of(&self, topic: &str) -> Result<Vec<Arc<CompactedQueue>>> {
+        let floor = self.removals.of(topic).floor;
+        self.refresh_manifests()?;
+        let mut queues = self.compacted.of_topic(topic);
+        queues.retain(|queue| queue.manifest.log_end > floor);
+        Ok(queues)
+    }
+
+    /// Returns the log's start, with the manifests in memory covering what has expired below it.
+    #[inline]
+    fn refresh_manifests(&self) -> Result<u64> {
+        // The log's start is read before the manifest, since it moves only after compaction has copied what is below it.
+        let log_start = self.log_files.start();
+        if log_start > self.manifests_read_at.load(SeqCst) {
+            self.compacted.load()?;
+            self.manifests_read_at.fetch_max(log_start, SeqCst);
+        }
+        Ok(log_start)
     }
 
     /// A queue's minimum and maximum offsets; `0..0` if it does not exist.

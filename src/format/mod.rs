@@ -16,6 +16,7 @@ pub(crate) mod epochs;
 pub(crate) mod exercise;
 pub(crate) mod hash;
 pub(crate) mod index;
+pub(crate) mod key_lookup;
 pub(crate) mod loose_json;
 pub(crate) mod properties;
 pub(crate) mod queue_entry;

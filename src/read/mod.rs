@@ -4,6 +4,7 @@ mod by_key;
 mod by_log_offset;
 mod by_time;
 mod compacted;
+mod compacted_keys;
 mod entry_windows;
 mod from_log;
 mod get;

@@ -134,8 +134,8 @@ impl Records {
         }
     }
 
-    pub(super) fn sort_by_log_offset(&mut self) {
-        self.locations.sort_by_key(|location| location.log_offset);
+    pub(super) fn reverse(&mut self) {
+        self.locations.reverse();
     }
 }
 

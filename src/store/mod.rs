@@ -3,6 +3,7 @@
 mod current;
 mod engine;
 mod inspection;
+mod keys;
 mod lifecycle;
 mod offsets;
 mod roles;
@@ -301,6 +302,7 @@ impl Store {
     }
 
     /// The newest messages of `topic` that have `key` among their keys or as their `UNIQ_KEY`, each once.
+    /// They come from the log, and from what compaction has kept beyond it. [`Hits::next_page`] leads to older ones.
     ///
     /// ```
     /// # let scratch = tempfile::tempdir().unwrap();

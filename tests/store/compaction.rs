@@ -55,7 +55,7 @@ fn segments(dir: &Path) -> Vec<PathBuf> {
     let dir = dir.join("mqstore/compacted/t/0");
     names_in(&dir)
         .iter()
-        .filter(|name| *name != "manifest")
+        .filter(|name| !["keys", "manifest"].contains(&name.as_str()))
         .map(|name| dir.join(name))
         .collect()
 }

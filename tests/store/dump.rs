@@ -104,6 +104,7 @@ fn every_kind_of_file_is_recognised_without_its_name_and_no_damage_makes_a_dump_
         Removals,
         Manifest,
         Segment,
+        KeyLookup,
         BackupOrigin,
         Text,
     ];

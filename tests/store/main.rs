@@ -14,6 +14,7 @@ mod flush_modes;
 mod futures;
 mod hooks;
 mod java_stores;
+mod latest;
 mod metrics;
 mod model;
 mod offsets;

@@ -5,6 +5,7 @@
 mod decoder;
 mod index;
 mod item;
+mod key_lookup;
 mod kind;
 mod log;
 mod metadata_files;
@@ -99,6 +100,7 @@ impl Dump {
             }
             FileKind::CommitLog => log::visit_items(self, from, &mut visit),
             FileKind::Segment => segment::visit_items(self, from, &mut visit),
+            FileKind::KeyLookup => key_lookup::visit_items(self, from, &mut visit),
             FileKind::ConsumeQueue => queue::visit_items(self, from, &mut visit),
             FileKind::Index => index::visit_items(self, from, &mut visit),
             _ => metadata_files::visit_items(self, &mut visit),

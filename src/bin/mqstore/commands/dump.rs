@@ -61,6 +61,7 @@ enum Kind {
     Removals,
     Manifest,
     Segment,
+    Keys,
     Backup,
     Text,
 }
@@ -77,6 +78,7 @@ impl From<Kind> for FileKind {
             Kind::Removals => Self::Removals,
             Kind::Manifest => Self::Manifest,
             Kind::Segment => Self::Segment,
+            Kind::Keys => Self::KeyLookup,
             Kind::Backup => Self::BackupOrigin,
             Kind::Text => Self::Text,
         }
