@@ -157,6 +157,12 @@ fn check_content(store: &Store) -> BTreeMap<String, String> {
         table,
         replay((0..store.queue_range("table", 0).unwrap().end).map(row).collect())
     );
+    let keys = (0..store.queue_range("table", 0).unwrap().end).map(|offset| row(offset).0);
+    for key in keys.collect::<BTreeSet<_>>() {
+        let latest = store.get_latest("table", &key).unwrap();
+        let body = latest.as_ref().map(|found| found.record().body());
+        assert_eq!(body, table.get(&key).map(String::as_bytes), "{key}");
+    }
     table
 }
 
@@ -220,7 +226,7 @@ fn check(root: &Path, config: &Config, ledger: &Ledger) {
     };
     let segment_bytes = segments
         .iter()
-        .filter(|(path, _)| !path.to_string_lossy().contains("manifest"))
+        .filter(|(path, _)| !path.to_string_lossy().contains("manifest") && !path.ends_with("keys"))
         .map(|(_, bytes)| bytes.len() as u64);
     assert_eq!(
         (kept.kept_messages, kept.kept_bytes),
