@@ -7,28 +7,35 @@
 //! A *filler* is an entry without a message. Fillers pad a file up to the first entry of a queue that starts above 0,
 //! and stand in for lost messages. A *trim* removes from a queue's files what lies outside its range of entries.
 
+mod creation;
 mod files;
 mod queue;
 pub(crate) mod survey;
 pub(crate) mod table;
 mod tail;
+mod watch;
 mod writer;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use parking_lot::{Mutex, RwLock};
 
 pub(crate) use files::QueueFiles;
 pub(crate) use queue::Queue;
+pub(crate) use watch::TopicWatch;
 pub(crate) use writer::QueueWriter;
 
 use crate::error::Result;
 use crate::format::queue_entry::ENTRY_LEN;
 use crate::format::queue_table::Row;
 use crate::queue_map::QueueMap;
-use crate::wait::Mark;
+use creation::AwaitedQueues;
+use watch::Watches;
 
 /// A tail of this many bytes makes a large enough write.
 const LONG_TAIL_BYTES: u64 = 64 << 10;
@@ -37,7 +44,11 @@ const LONG_TAIL_BYTES: u64 = 64 << 10;
 pub(crate) struct Queues {
     files: QueueFiles,
     by_name: RwLock<QueueMap<Arc<Queue>>>,
-    created: Mark,
+    /// The number of queues. It changes only under the write lock of `by_name`.
+    count: AtomicU64,
+    /// The readers that wait for one queue to be created. Their lock is taken before that of `by_name`.
+    awaited: AwaitedQueues,
+    watches: Arc<Watches>,
     /// The queues whose files are behind their state in memory. A queue's own lock is taken before this one.
     dirty: Mutex<Vec<Arc<Queue>>>,
     /// How many entries the tails of all queues contain.
@@ -50,7 +61,9 @@ impl Queues {
         let queues = Self {
             files,
             by_name: RwLock::default(),
-            created: Mark::new(0),
+            count: AtomicU64::new(0),
+            awaited: AwaitedQueues::default(),
+            watches: Arc::default(),
             dirty: Mutex::default(),
             entries_in_memory: AtomicU64::new(0),
         };
@@ -71,10 +84,10 @@ impl Queues {
         &self.files
     }
 
-    /// The number of queues. A reader waits on this mark for a queue that does not exist yet.
+    /// The number of queues.
     #[inline]
-    pub fn created(&self) -> &Mark {
-        &self.created
+    pub fn count(&self) -> u64 {
+        self.count.load(SeqCst)
     }
 
     #[inline]
@@ -89,14 +102,15 @@ impl Queues {
 
     pub fn get_or_create(&self, topic: &str, queue_id: u32) -> Arc<Queue> {
         let mut by_name = self.by_name.write();
-        let create = || {
-            let serial = self.created.get() + 1;
-            self.created.set(serial);
-            Arc::new(Queue::new(topic, queue_id, serial))
-        };
-        let queue = by_name.get_or_insert_with(topic.as_bytes(), queue_id, create).clone();
+        if let Some(queue) = by_name.get(topic.as_bytes(), queue_id) {
+            return queue.clone();
+        }
+        let serial = self.count.fetch_add(1, SeqCst) + 1;
+        let queue = Arc::new(Queue::new(topic, queue_id, serial));
+        by_name.get_or_insert_with(topic.as_bytes(), queue_id, || queue.clone());
         drop(by_name);
-        self.created.notify(queue.serial());
+        self.awaited.announce(&queue);
+        self.watches.announce(&queue);
         queue
     }
 
@@ -141,7 +155,8 @@ impl Queues {
 
     /// Wakes every reader that waits for a message or for a queue, so that it sees that the store is closed.
     pub fn interrupt(&self) {
-        self.created.interrupt();
+        self.awaited.interrupt();
+        self.watches.interrupt();
         for queue in self.all() {
             queue.interrupt();
         }

@@ -47,7 +47,7 @@ pub(crate) fn update(
     if changed.is_empty() {
         return Ok(state);
     }
-    let rewritten_len = queues.created.get() * (ROW_OVERHEAD as u64 + TYPICAL_TOPIC_LEN);
+    let rewritten_len = queues.count() * (ROW_OVERHEAD as u64 + TYPICAL_TOPIC_LEN);
     let max_journal_len = SHORT_JOURNAL_LEN.max(2 * rewritten_len);
     if state.len > max_journal_len {
         rewrite(queues, layout, state)

@@ -18,7 +18,30 @@ impl Queue {
         }
     }
 
-    /// Wakes every reader that waits for this queue, so that it checks whether its wait is cancelled.
+    /// If the queue ends at `queue_offset`, leaves `waker` to be woken by the next entry or restart, and returns true.
+    /// The waker takes the place of the one that `ticket` may name.
+    pub(in crate::consume_queue) fn wait_if_ends_at(
+        &self,
+        queue_offset: u64,
+        ticket: &mut Option<Ticket>,
+        waker: &Waker,
+    ) -> bool {
+        let mut state = self.state.lock();
+        let is_at_end = state.end() == queue_offset;
+        if is_at_end {
+            state.waiters.enter(ticket, queue_offset + 1, waker);
+        }
+        is_at_end
+    }
+
+    /// Removes the waker that `ticket` names, if it is still there.
+    pub(in crate::consume_queue) fn leave_waiters(&self, ticket: Option<Ticket>) {
+        if ticket.is_some() {
+            self.state.lock().waiters.leave(ticket);
+        }
+    }
+
+    /// Wakes every reader that waits for this queue, so that it looks at the queue and at its own cancellation again.
     pub(in crate::consume_queue) fn interrupt(&self) {
         let wakers: Vec<Waker> = self.state.lock().waiters.take_due(u64::MAX).collect();
         for waker in wakers {
@@ -54,8 +77,6 @@ impl<F: Fn() -> bool + Unpin> Future for Arrival<'_, F> {
 
 impl<F> Drop for Arrival<'_, F> {
     fn drop(&mut self) {
-        if self.ticket.is_some() {
-            self.queue.state.lock().waiters.leave(self.ticket);
-        }
+        self.queue.leave_waiters(self.ticket);
     }
 }

@@ -50,6 +50,18 @@ impl Queue {
         }
     }
 
+    /// Like [`Self::range`], but returns `None` rather than search the queue's entries.
+    #[inline]
+    pub fn known_range(&self, log_start: u64) -> Option<Range<u64>> {
+        let state = self.state.lock();
+        let entries = state.first..state.end();
+        if log_start == 0 || entries.is_empty() {
+            return Some(entries);
+        }
+        let cached = state.min_offset.filter(|cached| cached.log_start == log_start)?;
+        Some(cached.queue_offset.max(entries.start)..entries.end)
+    }
+
     /// The first queue offset in `range` whose record is at or after `log_start`, or else the end of `range`.
     #[cold]
     fn search_min_offset(&self, files: &QueueFiles, mut range: Range<u64>, log_start: u64) -> Result<u64> {

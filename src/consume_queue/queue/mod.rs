@@ -43,6 +43,15 @@ pub(super) struct State {
     min_offset: Option<CachedMinOffset>,
     /// The readers that wait for a message. The target of each is the end that the queue must reach.
     waiters: Waiters,
+    last_restart: Restart,
+}
+
+/// The latest call of [`Queue::restart_at`], after which queue offsets may stand for other messages than before.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Restart {
+    /// How many restarts the queue has had since the store was opened.
+    pub count: u64,
+    pub queue_offset: u64,
 }
 
 impl State {
@@ -204,6 +213,16 @@ impl Queue {
         self.revision.fetch_add(1, SeqCst);
         queues.count_released((old_tail_len - new_tail_len) as u64);
         self.add_to_dirty_list(&mut state, queues);
+        state.last_restart = Restart {
+            count: state.last_restart.count + 1,
+            queue_offset,
+        };
+        drop(state);
+        self.interrupt();
+    }
+
+    pub fn last_restart(&self) -> Restart {
+        self.state.lock().last_restart
     }
 
     /// Replaces the damaged entry that the files have at `queue_offset`. Reads see the new entry at once.
