@@ -68,7 +68,7 @@ impl Backlog {
     /// The cap also lets each queue gather a page of entries, since a smaller write costs no less.
     pub fn fit_default_cap(&self, records: u64, log_bytes: u64) {
         let for_burst = BURST_LEN * records / log_bytes.max(1) * ENTRY_LEN as u64;
-        let for_pages = self.queues.created().get() * PAGE_LEN;
+        let for_pages = self.queues.count() * PAGE_LEN;
         self.default_cap.store(
             for_burst.max(for_pages).clamp(MIN_DEFAULT_CAP, MAX_DEFAULT_CAP),
             Relaxed,

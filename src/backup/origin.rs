@@ -104,7 +104,7 @@ fn is_same_store(copy: &Opened, source: &Opened, origin: Origin) -> Result<bool>
         // With no record in common only the token can tell, and each run of RocketMQ changes the token.
         // A copy that has neither records nor queues can follow any store.
         _ => {
-            let is_copy_empty = copy_end == copy.log_start && copy.state.queues().created().get() == 0;
+            let is_copy_empty = copy_end == copy.log_start && copy.state.queues().count() == 0;
             Ok(has_same_token || is_copy_empty)
         }
     }
