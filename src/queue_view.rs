@@ -89,11 +89,29 @@ impl QueueView {
             self.manifests_read_at.fetch_max(log_start, SeqCst);
         }
         let log = queue.range(self.queues.files(), log_start.max(floor))?;
+        Ok(self.with_compacted_part(queue, log, floor))
+    }
+
+    /// Like [`Self::extent`], but returns `None` rather than read a file.
+    #[inline]
+    pub fn known_extent(&self, queue: &Queue) -> Option<Extent> {
+        let floor = self.removals.of(queue.topic()).floor;
+        let log_start = self.log_files.start();
+        if log_start > self.manifests_read_at.load(SeqCst) {
+            return None;
+        }
+        let log = queue.known_range(log_start.max(floor))?;
+        Some(self.with_compacted_part(queue, log, floor))
+    }
+
+    /// The extent of a queue that has the queue offsets `log` in the log, and is purged below the log offset `floor`.
+    #[inline]
+    fn with_compacted_part(&self, queue: &Queue, log: Range<u64>, floor: u64) -> Extent {
         let compacted = self
             .compacted
             .get(queue.topic(), queue.id())
             .filter(|found| found.manifest.log_end > floor);
-        Ok(Extent { compacted, log })
+        Extent { compacted, log }
     }
 
     /// A queue's minimum and maximum offsets; `0..0` if it does not exist.
