@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::engine::Engine;
 use crate::config::Config;
@@ -19,6 +19,17 @@ pub(super) struct CurrentEngine {
     is_closed: AtomicBool,
     /// Why the store could not be reopened after a rewind.
     reopen_error: OnceLock<Arc<Error>>,
+    /// The log's end at each reopen, oldest first. This lock is taken before that of `replaceable`.
+    cuts: Mutex<Vec<u64>>,
+}
+
+/// What one or more rewinds have left.
+pub(super) struct Reopened {
+    pub engine: Arc<Engine>,
+    /// The log offset below which none of the rewinds has changed the log.
+    pub lowest_cut: u64,
+    /// How often the store has been reopened in all.
+    pub count: usize,
 }
 
 impl CurrentEngine {
@@ -30,6 +41,7 @@ impl CurrentEngine {
             fixed,
             is_closed: false.into(),
             reopen_error: OnceLock::new(),
+            cuts: Mutex::default(),
         }
     }
 
@@ -39,6 +51,24 @@ impl CurrentEngine {
             Some(engine) => Cow::Borrowed(engine),
             None => Cow::Owned(self.replaceable.read().clone()),
         }
+    }
+
+    pub fn reopen_count(&self) -> usize {
+        self.cuts.lock().len()
+    }
+
+    /// What the reopens after the first `count` have left, if there were any.
+    pub fn reopened_since(&self, count: usize) -> Option<Reopened> {
+        if self.fixed.is_some() {
+            return None;
+        }
+        let cuts = self.cuts.lock();
+        let lowest_cut = cuts[count..].iter().copied().min()?;
+        Some(Reopened {
+            engine: self.replaceable.read().clone(),
+            lowest_cut,
+            count: cuts.len(),
+        })
     }
 
     pub fn is_closed(&self) -> bool {
@@ -79,7 +109,11 @@ impl Reopen for CurrentEngine {
         let rewound = old.close().and_then(|()| recovery::rewind(&config, layout, rewind));
         // The store is reopened even if the rewind failed, so that it can serve reads and try again.
         match Engine::open(&config, layout) {
-            Ok(started) => *self.replaceable.write() = Arc::new(started.engine),
+            Ok(started) => {
+                let mut cuts = self.cuts.lock();
+                cuts.push(started.engine.state().log().positions().written().get());
+                *self.replaceable.write() = Arc::new(started.engine);
+            }
             Err(error) => {
                 let cause = self.reopen_error.get_or_init(|| Arc::new(error));
                 return Err(Error::Failed { cause: cause.clone() });
