@@ -86,6 +86,12 @@ impl<'a> Message<'a> {
         }
     }
 
+    /// Chooses another topic, as for a message that was made from a [`Record`](crate::Record).
+    pub fn topic(mut self, topic: &'a str) -> Self {
+        self.topic = topic;
+        self
+    }
+
     /// Chooses the queue, from 0 to `i32::MAX`. A queue is created by its first message.
     #[inline]
     pub fn queue(mut self, queue_id: u32) -> Self {
