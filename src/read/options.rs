@@ -53,6 +53,8 @@ impl GetOptions {
     }
 
     /// At the end of the queue, waits up to this long for a message that passes the filter.
+    /// In a read-only store no message can come, so a get that would wait fails with
+    /// [`Error::InvalidRequest`](crate::Error::InvalidRequest).
     pub fn wait(mut self, max_wait: Duration) -> Self {
         self.wait = max_wait;
         self
@@ -66,6 +68,9 @@ impl GetOptions {
 
     /// Stops at the first record that is not in the page cache, so that the get never waits for the disk.
     /// If the get has found no message by then, its status is [`NotCached`](crate::GetStatus::NotCached).
+    ///
+    /// That is also the status where the get would have to mend a damaged queue, or find where the queue starts after
+    /// retention or a purge. Until some other call has found that start, the batch's queue range may start too low.
     pub fn cached_only(mut self, cached_only: bool) -> Self {
         self.cached_only = cached_only;
         self

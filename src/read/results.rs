@@ -1,4 +1,4 @@
-//! The results of a get, of a query by key, and of a lookup by log offset.
+//! The results of a get and of a query by key.
 
 use std::ops::Range;
 
@@ -20,7 +20,7 @@ pub enum GetStatus {
     Expired,
     /// The offset lies beyond the queue's end.
     BeyondEnd,
-    /// The next message is not in the page cache, and the get was not to wait for the disk.
+    /// Finding or reading the next message may need the disk, and the get was not to wait for it.
     NotCached,
 }
 
@@ -109,17 +109,3 @@ macro_rules! impl_message_collection {
 }
 impl_message_collection!(Batch);
 impl_message_collection!(Hits);
-
-/// One record, which keeps the file that it lies in open and mapped.
-#[derive(Clone, Debug)]
-pub struct OwnedRecord(pub(super) Records);
-
-impl OwnedRecord {
-    /// The record.
-    ///
-    /// # Panics
-    /// If another program has overwritten the record's lengths since it was read.
-    pub fn record(&self) -> Record<'_> {
-        self.0.iter().next().expect("the record was checked when it was read")
-    }
-}
