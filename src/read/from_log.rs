@@ -270,6 +270,11 @@ impl LogPass<'_> {
         if !batch.records.is_empty() {
             return Ok(ControlFlow::Break(Filled::Done));
         }
+        // Telling expiry from damage may read the queue's files, and healing walks the log.
+        if self.options.cached_only {
+            batch.status = GetStatus::NotCached;
+            return Ok(ControlFlow::Break(Filled::Done));
+        }
         if self.reader.has_extent_changed(self.queue, self.extent)? {
             return Ok(ControlFlow::Break(Filled::Stale));
         }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::refresh::Recheck;
 use super::{Batch, Filled, GetOptions, GetStatus, Reader, Records};
 use crate::consume_queue::Queue;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::metrics::Timed;
 use crate::queue_view::Extent;
 use crate::wait::{after, block_on};
@@ -25,6 +26,7 @@ impl Reader {
             }
             let batch = self.read_batch(topic, queue_id, from, options)?;
             if should_wait(&batch, options) {
+                self.check_can_wait()?;
                 from = batch.next_offset;
                 let arrived = block_on(self.wait_for_entry(topic, queue_id, from), deadline);
                 if arrived.is_some() {
@@ -46,12 +48,11 @@ impl Reader {
         let mut from = requested_offset;
         loop {
             if self.needs_dispatch(topic, queue_id, from, options) {
-                // Dispatch takes this long only when a full disk keeps the transient pool from being committed.
-                let dispatch_deadline = after(self.config.sync_flush_timeout);
-                self.timer.until(dispatch_deadline, self.dispatcher.caught_up()).await;
+                self.wait_for_dispatch().await;
             }
             let batch = self.read_batch(topic, queue_id, from, options)?;
             if should_wait(&batch, options) {
+                self.check_can_wait()?;
                 from = batch.next_offset;
                 let arrived = self
                     .timer
@@ -79,45 +80,50 @@ impl Reader {
         options.tags.is_active() || queue.entries().end < wanted_end
     }
 
+    /// Resolves when every acknowledged message is readable.
+    pub(super) async fn wait_for_dispatch(&self) {
+        // Dispatch takes this long only when a full disk keeps the transient pool from being committed.
+        let deadline = after(self.config.sync_flush_timeout);
+        self.timer.until(deadline, self.dispatcher.caught_up()).await;
+    }
+
+    /// Fails in a read-only store, whose queues never get a message that could end a wait.
+    pub(super) fn check_can_wait(&self) -> Result<()> {
+        if self.log.files().is_read_only() {
+            return Err(Error::invalid_request(
+                "cannot wait for messages: a read-only store's queues do not see the puts that follow its open; \
+                 open it again, or follow the log with `Store::scan`",
+            ));
+        }
+        Ok(())
+    }
+
     /// Resolves when the queue exists and has an entry at `queue_offset`, or when the store is closed.
     async fn wait_for_entry(&self, topic: &str, queue_id: u32, queue_offset: u64) {
         let queues = self.queue_view.queues();
         let health = self.log.health();
         let is_stopped = || health.is_stopped();
         let _waiting = self.dispatcher.register_waiting_reader();
-        loop {
-            let created_count = queues.created().get();
-            if let Some(queue) = queues.get(topic, queue_id) {
-                return queue.arrival(queue_offset, is_stopped).await;
-            }
-            let has_new_queue = queues.created().reached(created_count + 1, is_stopped).await;
-            if !has_new_queue {
-                return;
-            }
+        let queue = match queues.get(topic, queue_id) {
+            Some(queue) => Some(queue),
+            None => queues.creation(topic, queue_id, is_stopped).await,
+        };
+        if let Some(queue) = queue {
+            queue.arrival(queue_offset, is_stopped).await;
         }
     }
 
     /// Reads what the queue has from the queue offset `from` on, without waiting for new messages.
-    fn read_batch(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
+    pub(super) fn read_batch(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
         self.check_open()?;
         let stopwatch = self.log.meters().sample(Timed::Get);
         let queue = self.queue_view.queues().get(topic, queue_id);
         loop {
-            let extent = match &queue {
-                Some(queue) => self.queue_view.extent(queue)?,
-                None => Extent::default(),
+            let batch = match &queue {
+                Some(queue) => self.try_read_batch(queue, from, options)?,
+                None => Some(empty_batch(from, 0..0)),
             };
-            let mut batch = empty_batch(from, extent.whole());
-            let is_stale = match &queue {
-                Some(queue) if batch.queue_range.contains(&from) => {
-                    self.fill(&mut batch, queue, &extent, options)? == Filled::Stale
-                }
-                Some(queue) if from < batch.queue_range.start => self.has_extent_changed(queue, &extent)?,
-                _ => false,
-            };
-            if is_stale {
-                continue;
-            }
+            let Some(mut batch) = batch else { continue };
             if !batch.records.is_empty() {
                 batch.status = GetStatus::Found;
             }
@@ -125,6 +131,66 @@ impl Reader {
             self.log.positions().check_confirmed()?;
             return Ok(batch);
         }
+    }
+
+    /// Makes one attempt at a batch. Returns `None` if the queue's messages have moved meanwhile.
+    #[inline(always)]
+    fn try_read_batch(&self, queue: &Arc<Queue>, from: u64, options: &GetOptions) -> Result<Option<Batch>> {
+        let extent = if options.cached_only {
+            self.queue_view.known_extent(queue)
+        } else {
+            Some(self.queue_view.extent(queue)?)
+        };
+        let Some(extent) = extent else {
+            return Ok(Some(self.batch_without_extent(queue, from)));
+        };
+        let mut batch = empty_batch(from, extent.whole());
+        let filled = if batch.queue_range.contains(&from) {
+            self.fill(&mut batch, queue, &extent, options)?
+        } else if from < batch.queue_range.start {
+            batch.next_offset = from;
+            self.pass_expired(&mut batch, extent.whole().start, queue, &extent, options)?
+        } else {
+            Filled::Done
+        };
+        Ok((filled != Filled::Stale).then_some(batch))
+    }
+
+    /// The result of a `cached_only` get from a queue whose min offset is known only to its files.
+    /// A get at or beyond the queue's end does not depend on that offset, so a tailing reader is not sent to the disk.
+    #[cold]
+    fn batch_without_extent(&self, queue: &Queue, from: u64) -> Batch {
+        let entries = queue.entries();
+        // In a read-only store, a manifest that has yet to be read may move the end too.
+        let needs_files = from < entries.end || self.log.files().is_read_only();
+        let mut batch = empty_batch(from, entries);
+        if needs_files {
+            batch.status = GetStatus::NotCached;
+            batch.next_offset = from;
+        }
+        batch
+    }
+
+    /// Ends a get that has come to messages that `extent` shows as expired, up to the queue offset `resume_at`.
+    #[cold]
+    fn pass_expired(
+        &self,
+        batch: &mut Batch,
+        resume_at: u64,
+        queue: &Queue,
+        extent: &Extent,
+        options: &GetOptions,
+    ) -> Result<Filled> {
+        match self.recheck_extent(queue, extent, options)? {
+            Recheck::Changed => return Ok(Filled::Stale),
+            Recheck::NeedsFiles => batch.status = GetStatus::NotCached,
+            Recheck::Unchanged if batch.is_empty() => {
+                batch.status = GetStatus::Expired;
+                batch.next_offset = resume_at;
+            }
+            Recheck::Unchanged => {}
+        }
+        Ok(Filled::Done)
     }
 
     /// Fills `batch` from its next offset on: first from the queue's compacted part, and then from the log.
@@ -141,15 +207,8 @@ impl Reader {
         if batch.next_offset >= extent.log.start {
             return self.fill_from_log(batch, queue, extent, options);
         }
-        if self.has_extent_changed(queue, extent)? {
-            return Ok(Filled::Stale);
-        }
         // The log has expired beyond the compacted part's end, as happens under RocketMQ or with compaction turned off.
-        if batch.is_empty() {
-            batch.status = GetStatus::Expired;
-            batch.next_offset = extent.log.start;
-        }
-        Ok(Filled::Done)
+        self.pass_expired(batch, extent.log.start, queue, extent, options)
     }
 }
 

@@ -1,12 +1,37 @@
 //! Finding out whether retention or compaction has moved a queue's messages while a get was reading them.
 
-use super::Reader;
+use super::{GetOptions, Reader};
 use crate::consume_queue::Queue;
 use crate::error::Result;
 use crate::format::queue_entry::ENTRY_LEN;
 use crate::queue_view::Extent;
 
+/// The outcome of [`Reader::recheck_extent`].
+pub(super) enum Recheck {
+    Unchanged,
+    Changed,
+    /// Only the files can tell, and the get is not to wait for the disk.
+    NeedsFiles,
+}
+
 impl Reader {
+    /// Like [`Self::has_extent_changed`], but reads no file for a get that is `cached_only`.
+    pub(super) fn recheck_extent(&self, queue: &Queue, extent: &Extent, options: &GetOptions) -> Result<Recheck> {
+        let has_changed = if options.cached_only {
+            match self.queue_view.known_extent(queue) {
+                Some(current) if !self.log.files().is_read_only() => has_moved(extent, &current),
+                _ => return Ok(Recheck::NeedsFiles),
+            }
+        } else {
+            self.has_extent_changed(queue, extent)?
+        };
+        Ok(if has_changed {
+            Recheck::Changed
+        } else {
+            Recheck::Unchanged
+        })
+    }
+
     /// Whether the queue's messages are no longer where `extent` has them.
     ///
     /// Another process does not announce what it deletes, so a read-only store first looks at the files again.
@@ -17,7 +42,7 @@ impl Reader {
             self.reload_queue(queue)?;
         }
         let current = self.queue_view.extent(queue)?;
-        Ok(current.log.start != extent.log.start || compacted_end(&current) != compacted_end(extent))
+        Ok(has_moved(extent, &current))
     }
 
     /// Whether another process's retention may have deleted queue files since the open.
@@ -40,6 +65,11 @@ impl Reader {
         self.queue_view.compacted().reload(queue.topic(), queue.id())?;
         Ok(())
     }
+}
+
+/// Whether some messages are not where they were. New messages at the queue's end make no difference.
+fn has_moved(earlier: &Extent, current: &Extent) -> bool {
+    current.log.start != earlier.log.start || compacted_end(current) != compacted_end(earlier)
 }
 
 /// The queue offset at which the compacted part ends, if the queue has one.
