@@ -1,8 +1,8 @@
-//! A producer in sync mode, and a consumer that waits for its messages: `cargo run --example consumer`.
+//! A producer in sync mode, and a consumer of all its queues: `cargo run --example consumer`.
 
 use std::time::Duration;
 
-use mqstore::{Config, FlushMode, GetOptions, Message, Store, TagFilter};
+use mqstore::{Config, FlushMode, GetOptions, Message, StartAt, Store, TagFilter};
 
 const PAYMENTS: usize = 5;
 
@@ -19,7 +19,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     // Each future has its place in the log once it is made, so one sync can serve them all.
     let puts: Vec<_> = (0..2 * PAYMENTS)
-        .map(|n| store.put_async(&Message::new("orders", &format!("order {}", n / 2)).tag(["created", "paid"][n % 2])))
+        .map(|n| {
+            let order = n / 2;
+            let body = format!("order {order}");
+            let tag = ["created", "paid"][n % 2];
+            store.put_async(&Message::new("orders", &body).queue(order as u32 % 3).tag(tag))
+        })
         .collect();
     for put in puts {
         pollster::block_on(put)?;
@@ -32,13 +37,17 @@ fn consume(store: &Store) -> mqstore::Result<()> {
     let options = GetOptions::default()
         .tags(TagFilter::any_of(["paid"]))
         .wait(Duration::from_secs(10));
-    let (mut from, mut seen) = (0, 0);
-    while seen < PAYMENTS {
-        let batch = store.get("orders", 0, from, &options)?;
+    let mut reader = store.read_topic("orders", "billing", StartAt::Earliest)?;
+    let mut seen = 0;
+    while seen < PAYMENTS
+        && let Some(batch) = reader.next_batch(&options)?
+    {
         for record in &batch {
-            println!("paid: {}", String::from_utf8_lossy(record.body()));
+            let order = String::from_utf8_lossy(record.body());
+            println!("paid: {order}, in queue {}", batch.queue_id());
         }
-        (from, seen) = (batch.next_offset(), seen + batch.len());
+        reader.commit()?;
+        seen += batch.len();
     }
     Ok(())
 }

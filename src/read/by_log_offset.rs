@@ -29,7 +29,7 @@ impl Reader {
         match self.add_record_at(&mut records, log_offset, |_| true)? {
             Lookup::Added => {
                 self.log.positions().check_confirmed()?;
-                Ok(Some(OwnedRecord(records)))
+                Ok(Some(OwnedRecord::in_file(records)))
             }
             Lookup::Invalid(flaw @ (Flaw::BodyCrc | Flaw::RecordCrc | Flaw::NoRecordCrc | Flaw::Properties)) => {
                 Err(self.log.files().damage(log_offset, flaw).into())

@@ -10,20 +10,25 @@ mod get;
 mod heal;
 mod index;
 mod options;
+mod owned;
 mod read_ahead;
 mod records;
 mod refresh;
 mod results;
 mod scan;
+mod topic;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use index::LazyIndex;
 pub use options::{GetOptions, QueryOptions, TagFilter, TimeBound};
+pub use owned::OwnedRecord;
 pub use records::{FileRange, Iter, Records};
-pub use results::{Batch, GetStatus, Hits, OwnedRecord};
+pub use results::{Batch, GetStatus, Hits};
 pub use scan::Scan;
+pub(crate) use topic::TopicCursor;
+pub use topic::{StartAt, TopicBatch};
 
 use crate::commit_log::CommitLog;
 use crate::config::Config;
