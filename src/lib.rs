@@ -98,16 +98,18 @@ pub use metadata::{MetadataFile, TopicOptions};
 pub use metrics::{FailedPuts, Histogram};
 pub use progress::Progress;
 pub use read::{
-    Batch, FileRange, GetOptions, GetStatus, Hits, Iter, OwnedRecord, QueryOptions, Records, Scan, TagFilter, TimeBound,
+    Batch, FileRange, GetOptions, GetStatus, Hits, Iter, OwnedRecord, QueryOptions, Records, Scan, StartAt, TagFilter,
+    TimeBound, TopicBatch,
 };
 pub use recovery::{RecoveryReport, Shutdown, TornTail};
 pub use replication::{ReplicaStatus, Role, Term};
 pub use retention::Cleaning;
-pub use store::{QueueStatus, Status, Store};
+pub use store::{QueueStatus, Status, Store, TopicReader};
 pub use topics::Topic;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/consuming.md")]
 #[doc = include_str!("../docs/embedding.md")]
 struct ManualExamples;
 

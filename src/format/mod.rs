@@ -20,6 +20,7 @@ pub(crate) mod queue_table;
 pub(crate) mod record;
 pub(crate) mod removals;
 pub(crate) mod sealed;
+mod to_message;
 pub(crate) mod topic;
 
 /// The name of a log or queue file: the byte `offset` at which the file starts, in 20 digits.

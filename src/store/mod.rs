@@ -8,6 +8,7 @@ mod offsets;
 mod roles;
 mod status;
 mod threads;
+mod topic_reader;
 
 use std::fmt;
 use std::ops::Range;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use status::{QueueStatus, Status};
+pub use topic_reader::TopicReader;
 
 use crate::append::{Appender, Receipts};
 use crate::config::Config;
@@ -230,7 +232,8 @@ impl Store {
     ///
     /// # Errors
     /// [`Error::Damaged`] if the message at `from` is damaged, with the offset to go on from;
-    /// [`Error::CatchingUp`] in a replicated store; [`Error::Closed`]; or an I/O error.
+    /// [`Error::CatchingUp`] in a replicated store; [`Error::InvalidRequest`] if it would wait in a read-only store;
+    /// [`Error::Closed`]; or an I/O error.
     pub fn get(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
         self.with(|engine| engine.reader().get(topic, queue_id, from, options))
     }

@@ -24,4 +24,5 @@ mod replication;
 mod resources;
 mod retention;
 mod start_and_stop;
+mod topic_reader;
 mod topics;
