@@ -10,6 +10,7 @@ mod roles;
 mod status;
 mod threads;
 mod writes;
+mod topic_reader;
 
 use std::fmt;
 use std::ops::Range;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use status::{QueueStatus, Status};
+pub use topic_reader::TopicReader;
 
 use crate::append::{Appender, Settled, UnitKind};
 use crate::config::Config;
@@ -239,7 +241,8 @@ impl Store {
     ///
     /// # Errors
     /// [`Error::Damaged`] if the message at `from` is damaged, with the offset to go on from;
-    /// [`Error::CatchingUp`] in a replicated store; [`Error::Closed`]; or an I/O error.
+    /// [`Error::CatchingUp`] in a replicated store; [`Error::InvalidRequest`] if it would wait in a read-only store;
+    /// [`Error::Closed`]; or an I/O error.
     pub fn get(&self, topic: &str, queue_id: u32, from: u64, options: &GetOptions) -> Result<Batch> {
         self.with(|engine| engine.reader().get(topic, queue_id, from, options))
     }
