@@ -9,7 +9,8 @@ use super::control::Control;
 use super::hash::JavaHash;
 use super::record::{self, HEAD_LEN, Record};
 use super::{
-    backup_origin, compacted, dedup, epochs, field, index, key_lookup, loose_json, queue_entry, queue_table, removals, sealed,
+    backup_origin, compacted, dedup, epochs, field, index, key_lookup, loose_json, queue_entry, queue_table, removals,
+    sealed,
 };
 
 /// Runs every decoder over `bytes`. Returns how many of the main validating decoders accepted them.

@@ -120,7 +120,7 @@ impl Reader {
         }
         self.log.positions().check_confirmed()?;
         let has_value = records.iter().any(|record| !record.body().is_empty());
-        Ok(has_value.then_some(OwnedRecord(records)))
+        Ok(has_value.then_some(OwnedRecord::in_file(records)))
     }
 
     /// Calls `visit` with each log offset below `before` that the index has for the key and the times, newest first.

@@ -9,8 +9,8 @@ mod offsets;
 mod roles;
 mod status;
 mod threads;
-mod writes;
 mod topic_reader;
+mod writes;
 
 use std::fmt;
 use std::ops::Range;

@@ -251,10 +251,8 @@ fn a_get_can_decline_to_wait_for_the_disk() {
     let store = Store::open_read_only(dir.path(), Config::default()).unwrap();
     let log = File::open(log_place(dir.path(), 0).0).unwrap();
     // SAFETY: the descriptor is open, and no memory is passed.
-    assert_eq!(
-        unsafe { libc::posix_fadvise(log.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) },
-        0
-    );
+    let evicted = unsafe { libc::posix_fadvise(log.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    assert_eq!(evicted, 0);
 
     let cached_only = GetOptions::default().cached_only(true).max_count(3);
     let batch = store.get("t", 0, 0, &cached_only).unwrap();
