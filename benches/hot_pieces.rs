@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use mqstore::{Config, GetOptions, Message, QueryOptions, Store, TagFilter};
+use mqstore::{Config, GetOptions, Message, QueryOptions, Store, TagFilter, Write};
 
 const STORED: u32 = 200_000;
 
@@ -37,6 +37,33 @@ fn puts(criterion: &mut Criterion) {
     });
 }
 
+/// Ten messages in one call, until they are dispatched: as a batch, and as an atomic write.
+fn units_of_ten(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("ten messages");
+    group.sample_size(10).throughput(Throughput::Elements(10));
+    let body = [7; 128];
+    let messages: Vec<_> = (0..10)
+        .map(|number| message(&body, number, "order-1234567890"))
+        .collect();
+    let plain = Write::from_iter(messages.clone());
+    let mut with_commit = plain.clone();
+    with_commit.commit_offset("group", "input", 0, 0);
+    let mut measure = |name: &str, call: &dyn Fn(&Store)| {
+        group.bench_function(name, |bencher| {
+            bencher.iter_custom(|count| {
+                let (store, _dir) = open();
+                let started = Instant::now();
+                (0..count).for_each(|_| call(&store));
+                store.queue_range("bench", 0).unwrap();
+                started.elapsed()
+            });
+        });
+    };
+    measure("put_batch", &|store| _ = store.put_batch(&messages).unwrap());
+    measure("write", &|store| _ = store.write(&plain).unwrap());
+    measure("write with a commit", &|store| _ = store.write(&with_commit).unwrap());
+}
+
 fn reads(criterion: &mut Criterion) {
     let (store, _dir) = open();
     (0..STORED).for_each(|number| _ = store.put(&message(&[7; 128], number, &number.to_string())).unwrap());
@@ -66,5 +93,5 @@ fn reads(criterion: &mut Criterion) {
         });
 }
 
-criterion_group!(benches, puts, reads);
+criterion_group!(benches, puts, units_of_ten, reads);
 criterion_main!(benches);

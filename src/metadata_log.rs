@@ -89,6 +89,16 @@ impl MetadataLog {
         )
     }
 
+    /// Removes a topic's settings and offsets, and writes the snapshots at once where there is room. The topic then stays
+    /// deleted even in a recovery that replays no changes: after RocketMQ, or without a checkpoint.
+    pub fn delete_topic(&self, name: &str) -> Result<()> {
+        self.edit(|metadata| metadata.edits_to_delete_topic(name))?;
+        match self.save_confirmed_snapshots() {
+            Err(error) if error.is_disk_full() => Ok(()),
+            result => result,
+        }
+    }
+
     /// Durably replaces a file of `config/` with the JSON in `text`.
     pub fn import(&self, file: MetadataFile, text: &[u8]) -> Result<()> {
         match file.table() {

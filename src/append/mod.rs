@@ -5,6 +5,7 @@ mod backpressure;
 mod changes;
 mod deferred;
 mod futures;
+mod guarded;
 mod owned;
 mod place;
 mod replica;

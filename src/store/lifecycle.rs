@@ -85,9 +85,7 @@ impl Store {
                 .remove_messages(control, engine.state().log(), &writers.appender, engine.reader())?;
             // A crash before this leaves an empty topic, which can be deleted again.
             if let Control::Delete(name) = control {
-                writers
-                    .metadata_log
-                    .edit(|metadata| metadata.edits_to_delete_topic(name))?;
+                writers.metadata_log.delete_topic(name)?;
             }
             writers.cleaner.remove_purged()
         })

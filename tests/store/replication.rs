@@ -1,5 +1,7 @@
 //! Masters and replicas in one process, over loopback. Rows 21, 26 and 27 of the known faults are here.
 
+mod logged_state;
+
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -86,9 +88,10 @@ impl Node {
 
     #[track_caller]
     fn await_copy_of(&self, master: &Self) {
-        let end = master.store.status().written;
         wait_until("it has caught up", || {
             let is_following = matches!(self.store.role(), Role::Replica { is_following: true, .. });
+            // A master may log its whole state when a replica connects.
+            let end = master.store.status().written;
             let status = self.store.status();
             is_following
                 && (status.written, status.dispatched) == (end, end)

@@ -41,6 +41,7 @@ fn settings_are_durable_and_members_that_we_do_not_know_are_kept() {
             ("old".into(), 3, Some(HOUR), false)
         ]
     );
+    store.close().unwrap();
     let written: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     let old = &written["topicConfigTable"]["old"];
     assert_eq!(
