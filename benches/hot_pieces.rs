@@ -52,6 +52,8 @@ fn units_of_ten(criterion: &mut Criterion) {
         group.bench_function(name, |bencher| {
             bencher.iter_custom(|count| {
                 let (store, _dir) = open();
+                // The first call waits for the log's first file.
+                call(&store);
                 let started = Instant::now();
                 (0..count).for_each(|_| call(&store));
                 store.queue_range("bench", 0).unwrap();

@@ -65,24 +65,27 @@ pub fn integer<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Resul
 /// Parses a number of bytes, such as `65536`, `64MiB` or `1.5g`. Every unit is a power of 1024, `KB` included.
 pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let invalid = || invalid_value(text, "a size, such as 65536 or 64MiB");
-    if overflows_when_rounded(text) {
-        return Err(invalid());
-    }
-    // parse-size allows spaces before the unit, but no other white space.
-    let spaced = text.replace(char::is_whitespace, " ");
-    let bytes = parse_size::Config::new()
-        .with_binary()
-        .parse_size(spaced)
-        .map_err(|_| invalid())?;
+    let mut plain = text.to_ascii_lowercase();
+    plain.retain(|letter| !letter.is_whitespace() && letter != '_');
+    let (number, unit) = split_unit(&plain);
+    let bytes = match number.parse::<u64>() {
+        Ok(count) => u128::from(count) * unit,
+        Err(_) => {
+            let count = number.parse::<f64>().ok().filter(|count| *count >= 0.0);
+            (count.ok_or_else(invalid)? * unit as f64).round() as u128
+        }
+    };
+    let bytes = u64::try_from(bytes).map_err(|_| invalid())?;
     T::try_from(bytes).map_err(|_| invalid())
 }
 
-/// Whether the digits of `text` are those of `u64::MAX` and then one that rounds up. parse-size overflows on such a
-/// number: it panics in a debug build, and returns 0 in a release build.
-fn overflows_when_rounded(text: &str) -> bool {
-    let digits: String = text.chars().filter(char::is_ascii_digit).collect();
-    let excess = digits.trim_start_matches('0').strip_prefix(&u64::MAX.to_string());
-    excess.is_some_and(|excess| excess.starts_with(|digit| digit >= '5'))
+/// Splits a size in lower case into its number, and the bytes that its unit stands for.
+fn split_unit(size: &str) -> (&str, u128) {
+    let size = size.strip_suffix('b').unwrap_or(size);
+    let without_i = size.strip_suffix('i').unwrap_or(size);
+    let mut units = "kmgtpe".chars().zip(1..);
+    let split = units.find_map(|(letter, power)| Some((without_i.strip_suffix(letter)?, 1024u128.pow(power))));
+    split.unwrap_or((size, 1))
 }
 
 /// Parses a period, such as `500` or `2s`. A number without a unit is milliseconds.
@@ -145,6 +148,8 @@ mod tests {
             ("64\tmib", 64 << 20),
             ("1.5GiB", 3 << 29),
             ("2t", 2 << 40),
+            ("1e3", 1000),
+            ("1_000Ki", 1_024_000),
         ];
         for (text, bytes) in sizes {
             assert_eq!(size::<u64>(text), Ok(bytes), "{text}");
@@ -155,6 +160,9 @@ mod tests {
             "-1",
             "MiB",
             "1 mile",
+            "1i",
+            "nan",
+            "inf",
             "16EiB",
             "18446744073709551616",
             "184467440737095516155",

@@ -3,24 +3,29 @@
 use std::hash::Hasher;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use siphasher::sip128::{Hasher128, SipHasher24};
-
 use super::Reader;
 
 pub(crate) const ROW_LEN: usize = 64;
 
-/// A topic and a deduplication id, as their 128-bit SipHash-2-4 with a key of zeros.
+/// A topic and a deduplication id, as two SipHash-2-4 values in big-endian order, with the keys (0, 0) and (0, 1).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct IdHash(pub [u8; 16]);
 
 impl IdHash {
     pub fn of(topic: &[u8], id: &[u8]) -> Self {
-        let mut hasher = SipHasher24::new();
-        hasher.write(topic);
-        // No topic contains a zero.
-        hasher.write(&[0]);
-        hasher.write(id);
-        Self(hasher.finish128().as_bytes())
+        let [high, low] = [0, 1].map(|key| {
+            #[expect(
+                deprecated,
+                reason = "its successor does not promise an algorithm, which a file format needs"
+            )]
+            let mut hasher = std::hash::SipHasher::new_with_keys(0, key);
+            hasher.write(topic);
+            // No topic contains a zero.
+            hasher.write(&[0]);
+            hasher.write(id);
+            u128::from(hasher.finish())
+        });
+        Self((high << 64 | low).to_be_bytes())
     }
 }
 
