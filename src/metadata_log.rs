@@ -19,6 +19,7 @@ use crate::commit_log::CommitLog;
 use crate::config::Config;
 use crate::dispatch::Checkpointer;
 use crate::error::{Error, Result};
+use crate::format::atomic_write::WholeWrite;
 use crate::health::Health;
 use crate::last_error::{Change, LastError};
 use crate::metadata::{Edit, Metadata, MetadataFile, WholeStateCursor};
@@ -45,6 +46,8 @@ pub(crate) struct MetadataLog {
     last_edit_end: AtomicU64,
     /// One thread at a time gathers commits, so that none returns while another is still logging its commit.
     gather_lock: Mutex<()>,
+    /// One thread at a time saves direct changes, so that none returns while another is still saving its change.
+    direct_lock: Mutex<()>,
     /// The log offset from which the log has the whole state, if this open has logged it.
     whole_state_at: Mutex<Option<u64>>,
     /// Whether replicas lack changes that were made directly, or that there was no room to log for them.
@@ -69,6 +72,7 @@ impl MetadataLog {
             edit_lock: Mutex::new(()),
             last_edit_end: AtomicU64::new(0),
             gather_lock: Mutex::new(()),
+            direct_lock: Mutex::new(()),
             whole_state_at: Mutex::new(None),
             owes_whole_state: AtomicBool::new(false),
         }
@@ -76,17 +80,16 @@ impl MetadataLog {
 
     /// Makes the edits that `work_out` returns, and waits until they are on disk and with the in-sync set.
     pub fn edit(&self, work_out: impl FnOnce(&Metadata) -> Result<Vec<Edit>>) -> Result<()> {
+        self.appender.await_deferred_commits()?;
         let edit_lock = self.edit_lock.lock();
+        let was_master = self.appender.is_master();
         self.log.health().check_not_stopped()?;
         let edits = work_out(&self.metadata)?;
         let logged_count = self.log_edits(&edits)?;
         self.edit_directly(&edits[logged_count..])?;
         // Edits share their syncs. A call that changed nothing may repeat one whose wait failed, and so waits too.
         drop(edit_lock);
-        self.await_safe(
-            self.last_edit_end.load(SeqCst),
-            logged_count > 0 || self.appender.is_master(),
-        )
+        self.await_safe(self.last_edit_end.load(SeqCst), logged_count > 0 || was_master)
     }
 
     /// Removes a topic's settings and offsets, and writes the snapshots at once where there is room. The topic then stays
@@ -110,8 +113,9 @@ impl MetadataLog {
     /// Waits until every offset committed so far is on disk and with the in-sync set.
     pub fn flush_offsets(&self) -> Result<()> {
         if self.log.health().is_stopped() {
-            // The close has saved the offsets, or has said why it could not.
-            return self.metadata.last_error().map_or(Ok(()), Err);
+            // The close saves the offsets, unless it fails.
+            let unsaved = self.metadata.has_unsaved_commits().then_some(Error::Closed);
+            return self.metadata.last_error().or(unsaved).map_or(Ok(()), Err);
         }
         let was_master = self.appender.is_master();
         self.persist_commits()?;
@@ -137,8 +141,8 @@ impl MetadataLog {
     fn do_routine_work(&self) -> Result<()> {
         self.log.health().check_not_stopped()?;
         self.persist_commits()?;
-        if self.may_log() && self.owes_whole_state.load(SeqCst) {
-            self.log_whole_state(&mut self.whole_state_at.lock())?;
+        if self.may_log() {
+            self.log_whole_state_if_owed()?;
         }
         if self.is_snapshot_due() {
             self.save_confirmed_snapshots()?;
@@ -220,19 +224,43 @@ impl MetadataLog {
     }
 
     fn save_direct_changes(&self) -> Result<()> {
-        if !self.metadata.has_direct_changes() {
-            return Ok(());
+        let _saving = self.direct_lock.lock();
+        self.metadata.save_direct_changes_with(|| {
+            // The log no longer leads to the whole state, so the replicas need that again.
+            *self.whole_state_at.lock() = None;
+            if self.is_replicated && self.appender.is_master() {
+                self.owes_whole_state.store(true, SeqCst);
+            }
+            let covered_end = self.save_flushed_snapshots()?;
+            if self.metadata.are_snapshots_suspended() {
+                return Err(Error::CatchingUp);
+            }
+            // Recovery must not replay older changes over the direct ones.
+            self.checkpointer.raise_metadata_mark(covered_end)
+        })
+    }
+
+    /// Writes the snapshots once the log is flushed past their changes, and returns the log offset that they cover.
+    fn save_flushed_snapshots(&self) -> Result<u64> {
+        self.metadata.save_snapshots(|log_end| self.log.ensure_flushed(log_end))
+    }
+
+    /// Writes the snapshots, so that retention can delete the log that has their changes. A replica does not wait for
+    /// a confirmation, since one with a full disk gets none. A master's whole state undoes what a truncation leaves over.
+    pub fn save_for_retention(&self) -> Result<()> {
+        if self.appender.is_master() {
+            self.save_confirmed_snapshots()
+        } else {
+            self.save_flushed_snapshots().map(drop)
         }
-        // The log no longer leads to the whole state, so the replicas need that again.
-        *self.whole_state_at.lock() = None;
-        if self.is_replicated && self.appender.is_master() {
-            self.owes_whole_state.store(true, SeqCst);
+    }
+
+    /// Why changes may be in no snapshot after [`Self::save_for_retention`] has succeeded.
+    pub fn cause_of_unsaved_changes(&self) -> String {
+        match self.metadata.last_error() {
+            Some(error) => error.to_string(),
+            None => "the replicas have yet to confirm them".to_owned(),
         }
-        let covered_end = self
-            .metadata
-            .save_snapshots(|log_end| self.log.ensure_flushed(log_end))?;
-        // Recovery must not replay older changes over the direct ones.
-        self.checkpointer.raise_metadata_mark(covered_end)
     }
 
     fn is_snapshot_due(&self) -> bool {
@@ -248,7 +276,7 @@ impl MetadataLog {
     }
 
     /// Writes the snapshots, unless the in-sync set is slow to confirm their changes, which a new master could undo.
-    pub fn save_confirmed_snapshots(&self) -> Result<()> {
+    fn save_confirmed_snapshots(&self) -> Result<()> {
         let await_confirmed = |log_end| {
             self.log.ensure_flushed(log_end)?;
             let is_cancelled = || self.log.health().is_halted();
@@ -283,6 +311,19 @@ impl MetadataLog {
         }
     }
 
+    /// Returns whether the whole state was owed.
+    fn log_whole_state_if_owed(&self) -> Result<bool> {
+        if !self.owes_whole_state.load(SeqCst) {
+            return Ok(false);
+        }
+        let mut whole_state_at = self.whole_state_at.lock();
+        // Another thread may have logged it meanwhile.
+        if self.owes_whole_state.load(SeqCst) {
+            self.log_whole_state(&mut whole_state_at)?;
+        }
+        Ok(true)
+    }
+
     fn log_whole_state(&self, whole_state_at: &mut Option<u64>) -> Result<()> {
         let limits = self.appender.change_limits();
         let start = self.log.positions().written().get();
@@ -295,7 +336,8 @@ impl MetadataLog {
                 self.metadata
                     .encode_whole_state(&mut next, limits.target_len, limits.max_len)
             };
-            if self.appender.log_changes(encode, |_| ())?.is_none() {
+            let on_placed = |write: &WholeWrite<'_>| self.metadata.note_stated(write);
+            if self.appender.log_changes(encode, on_placed)?.is_none() {
                 break;
             }
             cursor = next;
@@ -324,12 +366,21 @@ impl MetadataLog {
 
     /// Waits until the log up to `log_end` is on disk, and with the in-sync set if the caller acted `as_master`.
     fn await_safe(&self, log_end: u64, as_master: bool) -> Result<()> {
-        self.log.ensure_flushed(log_end)?;
-        if as_master {
-            self.appender.await_confirmed(log_end)
-        } else {
-            Ok(())
+        if !as_master || !self.log.policy().waits_for_replicas() {
+            return self.log.ensure_flushed(log_end);
         }
+        // A direct change reaches the replicas only with the whole state.
+        let log_end = match self.log_whole_state_if_owed() {
+            Ok(true) => self.metadata.last_logged_end(),
+            Ok(false) => log_end,
+            Err(error) if error.is_disk_full() => {
+                let reason = format!("only this store has the change, since {error}");
+                return Err(Error::replication("the in-sync set", reason));
+            }
+            Err(error) => return Err(error),
+        };
+        self.log.ensure_flushed(log_end)?;
+        self.appender.await_confirmed(log_end)
     }
 }
 

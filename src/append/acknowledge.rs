@@ -128,7 +128,8 @@ impl Acknowledger {
             .positions()
             .wait_until_confirmed(end, after(self.replica_timeout), is_cancelled)
         {
-            return Ok(());
+            // A change that was made while the store stepped down is not in the log.
+            return self.admission.check_master();
         }
         health.check_not_halted()?;
         self.admission.check_master()?;

@@ -2,6 +2,7 @@
 //! order, for the `deferred-puts` thread.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -24,6 +25,8 @@ pub(super) struct DeferredPuts {
     pushed: Arc<Mark>,
     /// Counts the deferred puts that have been placed, or have failed.
     placed: Arc<Mark>,
+    /// The number of the last deferred write that commits offsets, or 0.
+    last_with_commits: AtomicU64,
 }
 
 #[derive(Default)]
@@ -54,6 +57,7 @@ impl DeferredPuts {
             state: Mutex::default(),
             pushed: health.new_mark(0),
             placed: health.new_mark(0),
+            last_with_commits: AtomicU64::new(0),
             health,
         }
     }
@@ -66,6 +70,11 @@ impl DeferredPuts {
     #[inline]
     pub fn placed(&self) -> u64 {
         self.placed.get()
+    }
+
+    /// Whether a write that commits offsets has yet to be placed.
+    pub fn has_commits(&self) -> bool {
+        self.last_with_commits.load(SeqCst) > self.placed()
     }
 
     pub fn push(&self, unit: Unit<'_>) -> Result<DeferredResult> {
@@ -90,6 +99,9 @@ impl DeferredPuts {
             .map(|draft| OwnedMessage::copy_of(draft.message))
             .collect();
         let number = self.pushed.get() + 1;
+        if commits.as_ref().is_some_and(|commits| !commits.is_empty()) {
+            self.last_with_commits.store(number, SeqCst);
+        }
         let result = Arc::new(OnceLock::new());
         state.puts.push_back(Put {
             messages,

@@ -71,6 +71,14 @@ impl Appender {
         });
     }
 
+    /// Waits until no deferred write could overwrite a change of consumer offsets that is made from now on.
+    pub fn await_deferred_commits(&self) -> Result<()> {
+        if self.deferred.has_commits() {
+            self.await_deferred()?;
+        }
+        Ok(())
+    }
+
     /// Waits until the puts that have been deferred so far are placed.
     pub fn await_deferred(&self) -> Result<()> {
         self.backpressure.wait(Stall::DeferredPuts {

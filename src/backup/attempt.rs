@@ -169,6 +169,7 @@ fn config_for_copy(source: &Opened) -> Config {
         .index_enabled(source.index_enabled)
         .index_tags(state.config().index_tags)
         .delay_levels(&state.config().delay_levels)
+        .dedup_window(state.logged_state().dedup_ids().period())
         // Some of the source's records may lack the whole-record checksum, so the copy must not require it.
         .record_crc(false)
         .delete_interval(Duration::ZERO);

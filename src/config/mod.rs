@@ -123,7 +123,7 @@ pub struct Config {
     pub(crate) tombstone_grace: Duration,
     pub(crate) compaction_memory: u64,
     pub(crate) offset_flush_interval: Duration,
-    pub(crate) dedup_window: Duration,
+    pub(crate) dedup_window: Option<Duration>,
     pub(crate) max_dedup_ids: u32,
     pub(crate) max_mapped_size: Option<u64>,
     pub(crate) max_mapped_files: Option<u32>,
@@ -187,7 +187,7 @@ impl Default for Config {
             tombstone_grace: Duration::from_secs(24 * 3600),
             compaction_memory: 16 * MIB,
             offset_flush_interval: Duration::from_millis(500),
-            dedup_window: Duration::from_secs(600),
+            dedup_window: None,
             max_dedup_ids: 2_000_000,
             max_mapped_size: None,
             max_mapped_files: None,
@@ -312,7 +312,7 @@ impl Config {
         /// How often committed consumer offsets are written (`flushConsumerOffsetInterval`), 500 ms by default.
         offset_flush_interval: Duration;
         /// For how long a [`Message::dedup_id`] makes a later put with the same id a duplicate (`dedupWindow`),
-        /// 10 minutes by default.
+        /// 10 minutes by default. The store remembers it for later opens that name none.
         dedup_window: Duration;
         /// The most deduplication ids to remember (`maxDedupIds`), 2,000,000 by default. Each takes about 100 bytes of
         /// memory. With that many in the window, a put with a new id fails with [`Error::TooManyDedupIds`].

@@ -38,7 +38,9 @@ impl Config {
         check_ms("flushIntervalIndex", self.index_checkpoint_interval, 1..=WEEK_MS)?;
         check_ms("flushConsumerOffsetInterval", self.offset_flush_interval, 1..=WEEK_MS)?;
 
-        check_ms("dedupWindow", self.dedup_window, 1..=52 * WEEK_MS)?;
+        if let Some(window) = self.dedup_window {
+            check_ms("dedupWindow", window, 1..=52 * WEEK_MS)?;
+        }
         check_ms("cleanResourceInterval", self.clean_interval, 1..=WEEK_MS)?;
         check_ms("deleteCommitLogFilesInterval", self.delete_interval, 0..=60_000)?;
         let latest_delete_hour = self.delete_hours.iter().max().copied();

@@ -38,16 +38,21 @@ pub(crate) struct DedupIds {
 }
 
 impl DedupIds {
-    pub fn new(config: &Config, removals: Arc<Removals>) -> Self {
+    pub fn new(config: &Config, period: Duration, removals: Arc<Removals>) -> Self {
         Self {
             disk: config.disk.clone(),
             removals,
-            period: config.dedup_window,
+            period,
             max_ids: config.max_dedup_ids as usize,
             opened_at: Instant::now(),
             window: Mutex::default(),
             is_journal_stale: Mutex::new(false),
         }
+    }
+
+    /// How long an id counts.
+    pub fn period(&self) -> Duration {
+        self.period
     }
 
     /// The receipt of the put to `topic` that first had `id` within the window. A deleted topic's ids go with it.

@@ -60,6 +60,8 @@ pub(crate) struct Checkpoint {
     /// The deduplication journal has the ids below this log offset.
     pub dedup_mark: u64,
     pub dedup_journal: TableState,
+    /// The deduplication window that an open last named, in milliseconds, or 0 if none has.
+    pub dedup_window_ms: u64,
 }
 
 /// Identifies a record well enough to tell it from one at the same log offset in a different log.
@@ -157,6 +159,7 @@ impl Checkpoint {
             &[self.dedup_journal.file],
             &self.dedup_journal.len.to_be_bytes(),
             &self.dedup_journal.crc.to_be_bytes(),
+            &self.dedup_window_ms.to_be_bytes(),
         ];
         let mut slot = fields.concat();
         slot.resize(SLOT_LEN - CRC_LEN, 0);
@@ -234,6 +237,7 @@ impl Checkpoint {
             owns_log: reader.u8()? != 0,
             dedup_mark: reader.u64()?,
             dedup_journal: TableState::decode(reader)?,
+            dedup_window_ms: reader.u64()?,
         })
     }
 

@@ -103,10 +103,18 @@ impl Metadata {
         }
         let mut tables = self.tables.lock();
         for change in Change::decode_all(write.changes) {
+            if tables.table(change.table()).head().load_error.is_some() {
+                tables.first_dropped.get_or_insert(write.log_range.start);
+            }
             tables.apply(change, write.store_timestamp);
             self.note_change_of(change.table());
         }
         tables.note_logged(write.log_range.clone());
+    }
+
+    /// Records that `write` states rows which the tables have already. A recovery would apply it like any change.
+    pub fn note_stated(&self, write: &WholeWrite<'_>) {
+        self.tables.lock().note_logged(write.log_range.clone());
     }
 
     fn note_change_of(&self, table: TableId) {

@@ -84,7 +84,7 @@ struct Snapshot {
 impl Metadata {
     /// The log offset of the first logged change that the snapshots may lack. Recovery needs the log from there on.
     pub fn first_unsaved(&self) -> Option<u64> {
-        self.tables.lock().first_unsaved
+        self.tables.lock().replay_start()
     }
 
     /// The log offset at which the last logged change ends, or 0 if there has been none since the snapshots were loaded.
@@ -92,8 +92,20 @@ impl Metadata {
         self.tables.lock().last_logged_end
     }
 
-    pub fn has_direct_changes(&self) -> bool {
-        self.tables.lock().has_direct_changes
+    /// Calls `save` if there are direct changes. They count as saved only if it succeeds. Calls must not overlap.
+    pub fn save_direct_changes_with(&self, save: impl FnOnce() -> Result<()>) -> Result<()> {
+        let has_direct_changes = std::mem::take(&mut self.tables.lock().has_direct_changes);
+        if !has_direct_changes {
+            return Ok(());
+        }
+        save().inspect_err(|_| self.tables.lock().has_direct_changes = true)
+    }
+
+    /// Whether some committed offset is in no snapshot.
+    pub fn has_unsaved_commits(&self) -> bool {
+        let tables = self.tables.lock();
+        let has_changed_rows = tables.table(TableId::Offsets).head().has_unsaved_changes();
+        has_changed_rows || !tables.pending.is_empty() || !tables.gathered.is_empty()
     }
 
     /// How many rows the three tables have.
@@ -121,6 +133,10 @@ impl Metadata {
         self.snapshots.lock().is_suspended = true;
     }
 
+    pub fn are_snapshots_suspended(&self) -> bool {
+        self.snapshots.lock().is_suspended
+    }
+
     /// Writes the snapshots of the tables that have changed. `secure_log_to` first gets the log offset up to which the
     /// log must be safe for that, and can prevent the writing with an error.
     ///
@@ -131,20 +147,16 @@ impl Metadata {
             return Ok(0);
         }
         let mut tables = self.tables.lock();
-        let covered_end = tables.last_logged_end;
-        let had_direct_changes = std::mem::take(&mut tables.has_direct_changes);
+        let covered_end = tables.first_still_dropped().unwrap_or(tables.last_logged_end);
         tables.first_since_snapshot = None;
         let mut changed = TableId::ALL.to_vec();
         changed.retain(|&id| tables.table(id).head().has_unsaved_changes());
         drop(tables);
 
-        let result = self.write_snapshots(&mut files, &changed, secure_log_to);
+        self.write_snapshots(&mut files, &changed, secure_log_to)?;
         let mut tables = self.tables.lock();
-        match result {
-            Ok(()) => tables.first_unsaved = tables.first_since_snapshot,
-            Err(_) => tables.has_direct_changes |= had_direct_changes,
-        }
-        result.map(|()| covered_end)
+        tables.first_unsaved = tables.first_since_snapshot;
+        Ok(covered_end)
     }
 
     fn write_snapshots(

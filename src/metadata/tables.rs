@@ -27,9 +27,11 @@ pub(super) struct Tables {
     pub first_unsaved: Option<u64>,
     /// The log offset of the first change that was logged after the latest snapshot began.
     pub first_since_snapshot: Option<u64>,
+    /// The log offset of the first logged change that was dropped, because its table could not be loaded.
+    pub first_dropped: Option<u64>,
     /// The log offset at which the last logged change ends.
     pub last_logged_end: u64,
-    /// Whether there are direct changes that no snapshot has.
+    /// Whether there are direct changes whose saving has yet to begin.
     pub has_direct_changes: bool,
     pub save_error: Option<Error>,
     pub is_closed: bool,
@@ -45,6 +47,7 @@ impl Tables {
             gathered: Commits::new(),
             first_unsaved: None,
             first_since_snapshot: None,
+            first_dropped: None,
             last_logged_end: 0,
             has_direct_changes: false,
             save_error: None,
@@ -73,10 +76,13 @@ impl Tables {
     }
 
     pub fn last_error(&self) -> Option<Error> {
-        let load_error = TableId::ALL
+        self.load_error().or_else(|| self.save_error.clone())
+    }
+
+    fn load_error(&self) -> Option<Error> {
+        TableId::ALL
             .into_iter()
-            .find_map(|id| self.table(id).head().load_error.clone());
-        load_error.or_else(|| self.save_error.clone())
+            .find_map(|id| self.table(id).head().load_error.clone())
     }
 
     /// Applies a change that was made at `time`. It overrides the earlier commits that are not yet in the table.
@@ -90,7 +96,12 @@ impl Tables {
             Change::Remove { table, key } => self.set_row(table, key, None, time),
             Change::RemoveBetween { table, after, before } => {
                 for key in self.table(table).keys_between(after, before) {
-                    self.set_row(table, &key, None, time);
+                    // A master may never have learned of a topic, if it was once the replica of an earlier release.
+                    // Without its row, a compacted topic would lose its data.
+                    let must_stay = table == TableId::Topics && self.is_compacted(&key);
+                    if !must_stay {
+                        self.set_row(table, &key, None, time);
+                    }
                 }
             }
             Change::Commit { key, queue_id, offset } => {
@@ -98,6 +109,21 @@ impl Tables {
                 self.enter_commit(key, queue_id, offset, time);
             }
         }
+    }
+
+    fn is_compacted(&self, topic: &str) -> bool {
+        let row = self.topics.rows().ok().and_then(|rows| rows.get(topic));
+        row.is_some_and(TopicRow::is_compacted)
+    }
+
+    /// The log offset from which recovery must replay changes.
+    pub fn replay_start(&self) -> Option<u64> {
+        self.first_unsaved.into_iter().chain(self.first_still_dropped()).min()
+    }
+
+    /// The log offset of the first change to a table that still cannot be loaded.
+    pub fn first_still_dropped(&self) -> Option<u64> {
+        self.first_dropped.filter(|_| self.load_error().is_some())
     }
 
     /// Replaces a row, or with `None` removes it.

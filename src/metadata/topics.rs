@@ -160,6 +160,12 @@ pub(super) struct TopicRow {
     json: Value,
 }
 
+impl TopicRow {
+    pub fn is_compacted(&self) -> bool {
+        self.settings.compact == Some(true)
+    }
+}
+
 impl Row for TopicRow {
     fn from_json(json: Value) -> Self {
         Self {

@@ -38,11 +38,10 @@ pub(super) fn save(state: &StoreState, checkpointer: &Checkpointer) -> Result<()
 
 fn save_removals_and_offsets(state: &StoreState, checkpointer: &Checkpointer) -> Result<()> {
     state.save_removals()?;
-    if state.metadata.has_direct_changes() {
+    state.metadata.save_direct_changes_with(|| {
         let covered_end = state.save_metadata()?;
-        checkpointer.raise_metadata_mark(covered_end)?;
-    }
-    Ok(())
+        checkpointer.raise_metadata_mark(covered_end)
+    })
 }
 
 /// Deals with each compacted queue whose manifest ends beyond the end of its consume queue. Either the consume queue

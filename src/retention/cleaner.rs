@@ -239,10 +239,10 @@ impl Cleaner {
         }
         let cause = match self
             .metadata_log
-            .save_confirmed_snapshots()
+            .save_for_retention()
             .and_then(|()| self.checkpoint_everything())
         {
-            Ok(()) => "the replicas have yet to confirm them".to_owned(),
+            Ok(()) => self.metadata_log.cause_of_unsaved_changes(),
             Err(error) if error.is_disk_full() => error.to_string(),
             Err(error) => return Err(error),
         };

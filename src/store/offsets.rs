@@ -29,7 +29,7 @@ impl Store {
     /// [`Error::Closed`](crate::Error::Closed).
     pub fn commit_offset(&self, group: &str, topic: &str, queue_id: u32, offset: u64) -> Result<()> {
         self.with(|engine| {
-            engine.check_writable()?;
+            engine.appender()?.await_deferred_commits()?;
             engine.consumers().commit(group, topic, queue_id, offset)
         })
     }
@@ -71,7 +71,7 @@ impl Store {
     /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), and otherwise as for [`Store::commit_offset`].
     pub fn reset_offsets(&self, group: &str, topic: &str, unix_ms: i64) -> Result<Vec<ConsumerOffset>> {
         self.with(|engine| {
-            engine.check_writable()?;
+            engine.appender()?.await_deferred_commits()?;
             topic::check_group(group)?;
             engine.reader().catch_up()?;
             engine.topics().require(topic)?;

@@ -164,3 +164,17 @@ fn a_forwarded_record_is_stored_anew() {
     let is_duplicate = |store: &Store| store.put(&Message::new("u", "x").dedup_id("a")).unwrap().duplicate;
     assert_eq!(is_duplicate(&store), is_duplicate(&recovered));
 }
+
+#[test]
+fn an_open_that_names_no_window_keeps_the_last_one_and_so_does_a_backup() {
+    let (dir, copy, seam) = (scratch(), scratch(), Steered::at(NOON));
+    let config = tiny().seam(seam.clone());
+    let store = Store::open(dir.path(), config.clone().dedup_window(24 * HOUR)).unwrap();
+    let first = put_once(&store, "a").unwrap();
+    store.close().unwrap();
+    seam.set_time(NOON + HOUR_MS);
+    mqstore::backup(dir.path(), copy.path(), &config, |_| ()).unwrap();
+    for dir in [dir, copy] {
+        assert_is_duplicate_of(&Store::open(dir.path(), config.clone()).unwrap(), "a", first);
+    }
+}

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use mqstore::seam::Op;
-use mqstore::{Config, Message, Store, TopicOptions};
+use mqstore::{Config, Message, Store, TopicOptions, Write};
 use serde_json::Value;
 
 use crate::support::seams::Steered;
@@ -185,4 +185,42 @@ fn a_deleted_topic_and_group_stay_deleted_through_a_kill() {
         assert!(store.topics().unwrap().is_empty());
         assert!(store.groups().unwrap().is_empty());
     }
+}
+
+#[test]
+fn a_deferred_write_does_not_overwrite_a_later_commit() {
+    let (dir, seam) = (scratch(), Steered::new());
+    let store = Store::open(dir.path(), quiet().seam(seam.clone())).unwrap();
+    put_numbered(&store, 0..2);
+    seam.hold(|call| call.op == Op::Reserve);
+    for _ in 0..4 {
+        drop(store.put_async(&Message::new("filler", &[7; 5000])));
+    }
+    let deferred = store.write_async(Write::new().commit_offset("g", "t", 0, 1));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            wait_until("the next log file is held back", || seam.held() > 0);
+            seam.release();
+        });
+        store.commit_offset("g", "t", 0, 2).unwrap();
+    });
+    pollster::block_on(deferred).unwrap();
+    assert_eq!(store.committed_offset("g", "t", 0).unwrap(), Some(2));
+}
+
+#[test]
+fn changes_to_a_table_that_cannot_be_read_wait_in_the_log() {
+    let dir = scratch();
+    let store = Store::open(dir.path(), quiet()).unwrap();
+    change_state(&store);
+    let killed = copy_of(dir.path());
+    let offsets = killed.path().join("config/consumerOffset.json");
+    std::fs::create_dir_all(offsets.parent().unwrap()).unwrap();
+    std::fs::write(&offsets, "junk").unwrap();
+    let store = Store::open(killed.path(), quiet()).unwrap();
+    store.committed_offset("g", "t", 0).unwrap_err();
+    store.close().unwrap();
+
+    std::fs::remove_file(&offsets).unwrap();
+    assert_has_state(&Store::open(killed.path(), quiet()).unwrap());
 }

@@ -93,6 +93,7 @@ impl RootFiles {
             owns_log: false,
             dedup_mark: u64::MAX,
             dedup_journal: TableState::default(),
+            dedup_window_ms: stale.map_or(0, |stale| stale.dedup_window_ms),
         }
     }
 }

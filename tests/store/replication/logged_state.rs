@@ -128,3 +128,46 @@ fn a_replica_stores_whole_writes_that_are_larger_than_a_transfer() {
     }
     assert!(log_records(&replica.store) == log_records(&master.store));
 }
+
+#[test]
+fn a_master_that_never_knew_a_compacted_topic_does_not_remove_it() {
+    let (master, replica) = (Node::new(), Node::new());
+    create(&master, "known", 1);
+    let compacted = TopicOptions::default().compact(true);
+    replica.store.set_topic("compacted", &compacted).unwrap();
+    replica.store.follow(&master.lead()).unwrap();
+    master.await_in_sync(1);
+    replica.await_copy_of(&master);
+    assert_eq!(queues_of(&replica, "known"), Some(1));
+    assert!(replica.store.topic("compacted").unwrap().unwrap().compact);
+}
+
+#[test]
+fn recovery_replays_no_whole_state_over_a_later_direct_change() {
+    let (master, replica) = (Node::with(untimed(tiny()), Replication::default()), Node::new());
+    create(&master, "made", 1);
+    replica.store.follow(&master.lead()).unwrap();
+    wait_until("the replica has the topic", || queues_of(&replica, "made").is_some());
+    master.store.stand_by();
+    create(&master, "made", 2);
+    let killed = copy_of(master.dir.path());
+    let store = Store::open(killed.path(), tiny()).unwrap();
+    assert_eq!(store.topic("made").unwrap().unwrap().queues, 2);
+}
+
+#[test]
+fn a_master_with_a_full_disk_says_that_its_replicas_lack_a_change() {
+    let seam = seams::Steered::new();
+    let options = Replication::default().ack_timeout(PATIENCE);
+    let (master, replica) = (Node::with(tiny().seam(seam.clone()), options), Node::new());
+    replica.store.follow(&master.lead()).unwrap();
+    master.await_in_sync(1);
+    put_numbered(&master.store, 0..1);
+    seam.fail(usize::MAX, libc::ENOSPC, |call| call.op == mqstore::seam::Op::Reserve);
+    while master.store.put(&Message::new("t", "x")).is_ok() {}
+
+    let error = master.store.set_topic("made", &TopicOptions::default()).unwrap_err();
+    assert!(error.to_string().contains("only this store has the change"), "{error}");
+    seam.fail(0, 0, |_| false);
+    wait_until("the replica has the topic", || queues_of(&replica, "made").is_some());
+}
