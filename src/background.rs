@@ -4,6 +4,8 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{Builder, JoinHandle};
 
+use parking_lot::Mutex;
+
 use crate::error::{Error, Result};
 
 /// Runs `work` on a new thread called `thread`. If `work` fails or panics, that thread calls `on_error`.
@@ -22,6 +24,35 @@ pub(crate) fn spawn(
         thread,
         reason: error.to_string(),
     })
+}
+
+/// A thread that is started only when its work first comes up. Unless it has been armed, it does nothing.
+#[derive(Default)]
+pub(crate) struct OnDemand(Mutex<OnDemandState>);
+
+#[derive(Default)]
+struct OnDemandState {
+    spawn: Option<Box<dyn FnOnce() -> Option<JoinHandle<()>> + Send>>,
+    handle: Option<JoinHandle<()>>,
+}
+
+impl OnDemand {
+    /// Has the first [`Self::demand`] call `spawn`.
+    pub fn arm(&self, spawn: impl FnOnce() -> Option<JoinHandle<()>> + Send + 'static) {
+        self.0.lock().spawn = Some(Box::new(spawn));
+    }
+
+    pub fn demand(&self) {
+        let mut state = self.0.lock();
+        if let Some(spawn) = state.spawn.take() {
+            state.handle = spawn();
+        }
+    }
+
+    /// Keeps the thread from starting, or returns its handle if it has started.
+    pub fn disarm(&self) -> Option<JoinHandle<()>> {
+        std::mem::take(&mut *self.0.lock()).handle
+    }
 }
 
 /// Runs `work` on the current thread, and turns its panic into an error that names `thread`.

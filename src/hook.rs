@@ -1,16 +1,29 @@
 //! The embedder's place in dispatch.
 
 use std::io;
+use std::ops::Range;
 
 use crate::format::record::Record;
 
-/// Sees every record in log order, prepared and rolled-back ones too, after it has become readable.
+/// Where a [named hook](crate::Config::named_hook) starts when the store has no position for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum HookStart {
+    /// At the oldest record that the log has.
+    Beginning,
+    /// At the first record that is put after this open.
+    End,
+}
+
+/// Sees every record in log order, prepared and rolled-back ones too, after it has become readable. Messages that have
+/// been purged or deleted by then are left out.
 ///
 /// Hooks run on a thread of their own, so a slow one delays neither puts nor gets, and a hook may
 /// put or get. Closing the store waits until they have seen what was put before the close.
-/// The first hook a store ever has starts at the beginning of the log. Across a crash a record is
+/// The first unnamed hook a store ever has starts at the beginning of the log. Across a crash a record is
 /// seen at least once. An error or a panic ends all writing until the store is reopened.
 /// A hook that holds a [`Store`](crate::Store) keeps it open, so that it must be [closed](crate::Store::close).
+/// A hook must not change the store's role.
 ///
 /// ```
 /// # let scratch = tempfile::tempdir().unwrap();
@@ -46,6 +59,16 @@ pub trait DispatchHook: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Follows [`resume`](Self::resume) if the log in `log_range` has expired before the hook saw it, as it can while
+    /// the store is open without the hook.
+    ///
+    /// # Errors
+    /// Whatever keeps the hook from going on without those records. It is told again after a reopen.
+    fn missed(&self, log_range: Range<u64>) -> io::Result<()> {
+        let _ = log_range;
+        Ok(())
+    }
+
     /// Handles one record.
     ///
     /// # Errors
@@ -53,6 +76,7 @@ pub trait DispatchHook: Send + Sync + 'static {
     fn dispatch(&self, record: &Record<'_>) -> io::Result<()>;
 
     /// Makes the hook's own work durable. Records seen before this returns may never be offered again.
+    /// It never comes between two messages of one [atomic write](crate::Store::write).
     ///
     /// # Errors
     /// Whatever keeps the hook from doing so.

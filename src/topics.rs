@@ -31,6 +31,9 @@ pub struct Topic {
     pub queues: u32,
     /// Its own retention, if it has one.
     pub retention: Option<Duration>,
+    /// How long its messages are really kept: the shorter of its own retention and the log's, or `None` for ever.
+    /// For a compacted topic, that is how long every version of a key is kept.
+    pub effective_retention: Option<Duration>,
     /// Whether the newest message of each key is kept for ever.
     pub compact: bool,
 }
@@ -39,14 +42,21 @@ pub(crate) struct TopicAdmin {
     metadata: Arc<Metadata>,
     queue_view: Arc<QueueView>,
     compacted_topics: Arc<CompactedTopics>,
+    log_retention: Option<Duration>,
 }
 
 impl TopicAdmin {
-    pub fn new(metadata: Arc<Metadata>, queue_view: Arc<QueueView>, compacted_topics: Arc<CompactedTopics>) -> Self {
+    pub fn new(
+        metadata: Arc<Metadata>,
+        queue_view: Arc<QueueView>,
+        compacted_topics: Arc<CompactedTopics>,
+        log_retention: Option<Duration>,
+    ) -> Self {
         Self {
             metadata,
             queue_view,
             compacted_topics,
+            log_retention,
         }
     }
 
@@ -67,6 +77,7 @@ impl TopicAdmin {
             name: name.to_owned(),
             queues,
             retention,
+            effective_retention: retention.into_iter().chain(self.log_retention).min(),
             compact,
         }))
     }
@@ -87,13 +98,25 @@ impl TopicAdmin {
         topic::check_name(name)?;
         let before = self.get(name)?;
         let default_queues = before.as_ref().map_or(DEFAULT_QUEUES, |topic| topic.queues);
+        let retention_before = before.as_ref().and_then(|topic| topic.retention);
         let edited = metadata_log.edit(|metadata| metadata.edits_to_set_topic(name, options, default_queues));
         // The update looks at every topic, so it is left out where it can change nothing.
         if before.is_some_and(|topic| topic.compact) != self.compacted_topics.contains(name)? {
             self.compacted_topics.update_disk_reserve();
         }
         edited?;
-        self.require(name)
+        let topic = self.require(name)?;
+        if let (Some(own), Some(effective)) = (topic.retention, topic.effective_retention)
+            && effective < own
+            && topic.retention != retention_before
+        {
+            log::warn!(
+                "topic {name:?} is kept for {} seconds and not for {}: no topic is kept for longer than the log (fileReservedTime)",
+                effective.as_secs_f64(),
+                own.as_secs_f64()
+            );
+        }
+        Ok(topic)
     }
 
     /// Removes a topic's messages, and with [`Control::Delete`] its queues too.

@@ -20,7 +20,8 @@ const WINDOW_TIME: Duration = Duration::from_millis(250);
 
 /// Whether the warmer thread has anything to do under these settings.
 pub(crate) fn is_needed(policy: AckPolicy, config: &Config) -> bool {
-    !policy.uses_pool() || config.warm_whole_file || config.mlock
+    let wants_window = !policy.uses_pool() && !config.saves_threads;
+    wants_window || config.warm_whole_file || config.mlock
 }
 
 /// The warmer thread's loop, which runs until the store halts.

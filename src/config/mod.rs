@@ -1,9 +1,10 @@
 //! The store's settings: [`Config`], its defaults and its builder methods.
 //!
-//! `retention` and `resources` add more builder methods, `by_name` sets fields by their `broker.conf` names, and
+//! `hooks`, `retention` and `resources` add more builder methods, `by_name` sets fields by their `broker.conf` names, and
 //! `validate` checks ranges.
 
 mod by_name;
+mod hooks;
 pub(crate) mod parser;
 mod replication;
 mod resources;
@@ -11,10 +12,8 @@ mod retention;
 mod validate;
 mod values;
 
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use parser::period;
@@ -24,8 +23,8 @@ use crate::disk::Disk;
 use crate::error::Result;
 use crate::format::draft::{Draft, Rules};
 use crate::format::queue_entry::ENTRY_LEN;
-use crate::hook::DispatchHook;
 use crate::message::Message;
+use hooks::Hooks;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -33,6 +32,7 @@ const GIB: u64 = 1 << 30;
 
 pub(crate) const DEFAULT_LOG_FILE_LEN: u64 = GIB;
 pub(crate) const DEFAULT_QUEUE_FILE_LEN: u64 = 6_000_000;
+pub(crate) const DEFAULT_RETENTION: Duration = Duration::from_secs(72 * 3600);
 /// The lengths that a log file may have.
 pub(crate) const LOG_FILE_LENS: std::ops::RangeInclusive<u64> = KIB..=4 * GIB;
 /// The unit of the `least_pages` settings.
@@ -108,6 +108,8 @@ pub struct Config {
     pub(crate) max_backlog_size: Option<u64>,
     pub(crate) clean_in_background: bool,
     pub(crate) retention: Option<Duration>,
+    /// Whether `retention` was set, and is not just the default.
+    pub(crate) names_retention: bool,
     pub(crate) keep_from: Option<u64>,
     pub(crate) retention_size: Option<u64>,
     pub(crate) delete_hours: Vec<u8>,
@@ -130,6 +132,8 @@ pub struct Config {
     pub(crate) max_open_queue_files: Option<u32>,
     pub(crate) metrics: bool,
     pub(crate) slow_threshold: Duration,
+    /// Whether to do without the warmer's window, and start the threads that only futures need on demand.
+    pub(crate) saves_threads: bool,
     /// Whether a backup is opening the copy that it writes.
     pub(crate) is_for_backup: bool,
     pub(crate) replication: Option<Replication>,
@@ -171,7 +175,8 @@ impl Default for Config {
             index_checkpoint_interval: Duration::from_secs(30),
             max_backlog_size: None,
             clean_in_background: true,
-            retention: Some(Duration::from_secs(72 * 3600)),
+            retention: Some(DEFAULT_RETENTION),
+            names_retention: false,
             keep_from: None,
             retention_size: None,
             delete_hours: Vec::new(),
@@ -194,6 +199,7 @@ impl Default for Config {
             max_open_queue_files: None,
             metrics: true,
             slow_threshold: Duration::from_millis(500),
+            saves_threads: false,
             is_for_backup: false,
             replication: None,
             hooks: Hooks::default(),
@@ -216,6 +222,31 @@ macro_rules! setters {
 use setters;
 
 impl Config {
+    /// Settings for tests: a new store takes under 2 MiB of disk, and runs five threads where the default has nine.
+    ///
+    /// Log files have 256 KiB, so a message or a batch must be smaller than that. Retention runs only in
+    /// [`Store::clean`](crate::Store::clean), unless [`Config::clean_in_background`] is turned on again.
+    ///
+    /// ```
+    /// let dir = tempfile::tempdir().unwrap();
+    /// let store = mqstore::Store::open(dir.path(), mqstore::Config::small())?;
+    /// store.put(&mqstore::Message::new("orders", "paid"))?;
+    /// # Ok::<(), mqstore::Error>(())
+    /// ```
+    pub fn small() -> Self {
+        Self {
+            log_file_size: Some(256 * KIB),
+            queue_file_size: Some(1000 * ENTRY_LEN as u64),
+            index_slots: Some(1024),
+            index_entries: Some(8192),
+            pool_size: MIB,
+            clean_in_background: false,
+            delete_interval: Duration::ZERO,
+            saves_threads: true,
+            ..Self::default()
+        }
+    }
+
     /// Chooses when a put is acknowledged (`flushDiskType`, `transientStorePoolEnable`).
     pub fn flush_mode(mut self, mode: FlushMode) -> Self {
         self.sync_flush = mode == FlushMode::Sync;
@@ -232,12 +263,6 @@ impl Config {
     /// Directories whose log files are read and expire, but which get no new ones (`readOnlyCommitLogStorePaths`).
     pub fn read_only_log_dirs(mut self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.read_only_log_dirs = dirs.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// Adds a hook that sees every record, in log order.
-    pub fn hook(mut self, hook: impl DispatchHook) -> Self {
-        self.hooks.0.push(Arc::new(hook));
         self
     }
 
@@ -337,7 +362,7 @@ impl Config {
     /// Routes the store's system calls through `seam`.
     #[cfg(feature = "test-seam")]
     #[doc(hidden)]
-    pub fn seam(mut self, seam: Arc<dyn crate::disk::Seam>) -> Self {
+    pub fn seam(mut self, seam: std::sync::Arc<dyn crate::disk::Seam>) -> Self {
         self.disk = Disk::through(seam);
         self
     }
@@ -370,15 +395,5 @@ impl Config {
             .iter()
             .map(|delay| delay.as_millis().try_into().unwrap_or(i64::MAX))
             .collect()
-    }
-}
-
-/// The embedder's dispatch hooks, in a wrapper that lets [`Config`] derive `Debug`.
-#[derive(Clone, Default)]
-pub(crate) struct Hooks(pub Vec<Arc<dyn DispatchHook>>);
-
-impl fmt::Debug for Hooks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} hooks", self.0.len())
     }
 }

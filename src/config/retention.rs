@@ -5,13 +5,21 @@ use std::time::Duration;
 use super::{Config, setters};
 
 impl Config {
+    /// How long messages are kept (`fileReservedTime`): 72 hours by default, and for ever with `None`.
+    /// A log file is deleted once its newest record is this old.
+    ///
+    /// The store remembers a period beyond the default, and keeps to it in later opens that name none. Only an open
+    /// that [cleans in the background](Config::clean_in_background) shortens what is remembered.
+    pub fn retention(mut self, retention: impl Into<Option<Duration>>) -> Self {
+        self.retention = retention.into();
+        self.names_retention = true;
+        self
+    }
+
     setters! {
         /// Whether retention and compaction run in the background (`retentionEnable`). On by default.
         /// [`Store::clean`](crate::Store::clean) works either way.
         clean_in_background: bool;
-        /// How long messages are kept (`fileReservedTime`): 72 hours by default, and for ever with `None`.
-        /// A log file is deleted once its newest record is this old.
-        retention: impl Into<Option<Duration>>;
         /// Keeps the log from this log offset on, until [`Store::keep_from`](crate::Store::keep_from) says otherwise.
         keep_from: u64;
         /// Deletes the oldest log files, whatever their age, while the log has more bytes than this

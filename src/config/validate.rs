@@ -13,6 +13,7 @@ const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
 impl Config {
     /// Fails for the first setting that is out of range. The error has the setting's `broker.conf` name.
     pub(crate) fn check(&self) -> Result<()> {
+        self.hooks.check_names()?;
         check_bytes("mappedFileSizeCommitLog", self.log_file_size, LOG_FILE_LENS)?;
         check_bytes("mappedFileSizeConsumeQueue", self.queue_file_size, 20..=2_000_000_000)?;
         check_count("maxHashSlotNum", self.index_slots, 1..=JAVA_INT_MAX / 4)?;

@@ -4,9 +4,14 @@
 use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
+
 use super::sys::{self, LockAction};
 use super::{Access, Disk, File, Op};
 use crate::error::{Error, Result};
+
+/// The resolved paths that this process has locked, by which an error can say whose a lock is.
+static LOCKED_HERE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// The exclusive lock on a store and its log directories. Dropping it unlocks them.
 pub(crate) struct DirLock {
@@ -14,6 +19,8 @@ pub(crate) struct DirLock {
     /// The log directories, which another store's settings could name too. Each directory is itself locked, because
     /// RocketMQ would not cope with a lock file among its log files.
     dirs: Vec<File>,
+    /// This lock's entries in [`LOCKED_HERE`].
+    resolved_paths: Vec<PathBuf>,
 }
 
 impl DirLock {
@@ -22,9 +29,20 @@ impl DirLock {
         let file = disk.open(path, Access::Create)?;
         let is_acquired = file.call(Op::Lock, |file| sys::set_lock(file, LockAction::Lock))?;
         if !is_acquired {
-            return Err(Error::Locked { path: path.to_owned() });
+            return Err(locked_error(disk, path));
         }
-        Ok(Self { file, dirs: Vec::new() })
+        let mut lock = Self {
+            file,
+            dirs: Vec::new(),
+            resolved_paths: Vec::new(),
+        };
+        lock.register(disk.resolve(path));
+        Ok(lock)
+    }
+
+    fn register(&mut self, resolved_path: PathBuf) {
+        LOCKED_HERE.lock().push(resolved_path.clone());
+        self.resolved_paths.push(resolved_path);
     }
 
     /// Also locks each of `dirs` that exists and is not yet part of this lock.
@@ -39,9 +57,10 @@ impl DirLock {
             let attempt = opened.call(Op::Lock, |dir| Ok(dir.try_lock()))?;
             // Any other failure means that directories cannot be locked here, and the store's lock file must suffice.
             if matches!(attempt, Err(TryLockError::WouldBlock)) {
-                return Err(Error::Locked { path: dir.clone() });
+                return Err(locked_error(disk, dir));
             }
             self.dirs.push(opened);
+            self.register(disk.resolve(dir));
         }
         Ok(())
     }
@@ -70,5 +89,20 @@ impl Drop for DirLock {
         if let Err(error) = self.file.call(Op::Lock, |file| sys::set_lock(file, LockAction::Unlock)) {
             log::warn!("{error}");
         }
+        let mut locked_here = LOCKED_HERE.lock();
+        for path in &self.resolved_paths {
+            // Another open may have locked the same path by now, and its entry stays.
+            if let Some(at) = locked_here.iter().position(|locked| locked == path) {
+                locked_here.swap_remove(at);
+            }
+        }
+    }
+}
+
+fn locked_error(disk: &Disk, path: &Path) -> Error {
+    let resolved_path = disk.resolve(path);
+    Error::Locked {
+        path: path.to_owned(),
+        is_in_this_process: LOCKED_HERE.lock().contains(&resolved_path),
     }
 }

@@ -42,6 +42,8 @@ pub(crate) enum Access {
 #[derive(Clone, Default)]
 pub(crate) struct Disk {
     seam: Option<Arc<dyn Seam>>,
+    /// The directory of an open store. Once someone has removed it, no call creates it again.
+    never_created: Option<Arc<Path>>,
 }
 
 impl std::fmt::Debug for Disk {
@@ -53,7 +55,18 @@ impl std::fmt::Debug for Disk {
 impl Disk {
     #[cfg(feature = "test-seam")]
     pub fn through(seam: Arc<dyn Seam>) -> Self {
-        Self { seam: Some(seam) }
+        Self {
+            seam: Some(seam),
+            never_created: None,
+        }
+    }
+
+    /// The same disk, except that it fails where it would have to create `dir`.
+    pub fn never_creating(&self, dir: &Path) -> Self {
+        Self {
+            seam: self.seam.clone(),
+            never_created: Some(dir.into()),
+        }
     }
 
     /// The wall clock, in Unix milliseconds.
@@ -137,7 +150,12 @@ impl Disk {
 
     /// Creates a directory and its missing parents. None of them is durable until its parent is synced.
     pub fn create_dir(&self, dir: &Path) -> Result<()> {
-        self.call(Op::CreateDir, dir, None, || fs::create_dir_all(dir))
+        self.call(Op::CreateDir, dir, None, || match &self.never_created {
+            Some(base) if dir.starts_with(base) => create_dirs_below(base, dir),
+            // Creating a missing ancestor would be the first step towards creating `base`.
+            Some(base) if base.starts_with(dir) => fs::metadata(dir).map(drop),
+            _ => fs::create_dir_all(dir),
+        })
     }
 
     /// Creates a directory and its missing parents, durably.
@@ -278,6 +296,18 @@ fn call_through_seam<T>(seam: &dyn Seam, call: &Call<'_>, mut run: impl FnMut() 
         Ok(())
     })?;
     value.ok_or_else(|| io::Error::other("the seam skipped the call"))
+}
+
+/// Creates `dir` and its missing parents below `base`, which must exist.
+fn create_dirs_below(base: &Path, dir: &Path) -> io::Result<()> {
+    let Some(parent) = dir.parent().filter(|_| dir != base) else {
+        return fs::metadata(base).map(drop);
+    };
+    create_dirs_below(base, parent)?;
+    match fs::create_dir(dir) {
+        Err(_) if dir.is_dir() => Ok(()),
+        result => result,
+    }
 }
 
 fn read_names(dir: &Path) -> io::Result<Vec<String>> {

@@ -1,81 +1,182 @@
-//! The thread that offers dispatched records to the embedder's hooks.
+//! The threads that offer dispatched records to the embedder's hooks: one for each named hook, and one for all the
+//! unnamed ones.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use crate::commit_log::{Check, CommitLog, Cursor, Step};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::format::atomic_write::WriteHeader;
-use crate::holds::LogHolds;
+use crate::holds::HookHold;
 use crate::hook::DispatchHook;
-use crate::wait::after;
+use crate::removals::Removals;
+use crate::wait::{Mark, after};
+
+const NOT_FINISHING: u64 = u64::MAX;
 
 pub(crate) struct HookRunner {
     hooks: Vec<Arc<dyn DispatchHook>>,
     log: Arc<CommitLog>,
-    holds: Arc<LogHolds>,
+    removals: Arc<Removals>,
+    hold: Arc<HookHold>,
     flush_interval: Duration,
+    /// The log's end at the open.
+    recovered_end: u64,
+    /// The hooks have handled the log below this offset, which lies inside no atomic write.
+    handled: Arc<Mark>,
     /// The thread ends at this log offset, which a close sets.
     finish_at: AtomicU64,
+    thread: OnceLock<ThreadId>,
 }
 
 impl HookRunner {
     pub const THREAD: &str = "dispatch-hooks";
 
-    /// `None` if the store has no hooks.
-    pub fn new(config: &Config, log: Arc<CommitLog>, holds: Arc<LogHolds>) -> Option<Self> {
-        let hooks = config.hooks.0.clone();
-        if hooks.is_empty() {
-            return None;
-        }
-        Some(Self {
-            hooks,
-            log,
-            holds,
+    /// Makes the runner for those hooks of `config` that `hold` belongs to.
+    pub fn new(config: &Config, log: Arc<CommitLog>, removals: Arc<Removals>, hold: Arc<HookHold>) -> Self {
+        Self {
+            hooks: config.hooks.called(hold.name()),
             flush_interval: config.checkpoint_interval,
-            finish_at: u64::MAX.into(),
-        })
+            recovered_end: log.positions().written().get(),
+            handled: log.health().new_mark(hold.flushed()),
+            finish_at: NOT_FINISHING.into(),
+            thread: OnceLock::new(),
+            log,
+            removals,
+            hold,
+        }
     }
 
-    /// Has the thread end once it has offered every record that is dispatched now.
+    pub fn name(&self) -> Option<&str> {
+        self.hold.name()
+    }
+
+    pub fn handled(&self) -> u64 {
+        self.handled.get()
+    }
+
+    /// Whether the caller runs on this runner's thread, and so inside one of its hooks.
+    pub fn is_current_thread(&self) -> bool {
+        self.thread.get() == Some(&thread::current().id())
+    }
+
+    /// Waits until the hooks have handled every record that is dispatched now. Returns false at the deadline.
+    pub fn await_dispatched(&self, deadline: Option<Instant>) -> Result<bool> {
+        let health = self.log.health();
+        let target = self.log.positions().dispatched().get();
+        let has_arrived = self.handled.wait(target, deadline, || health.is_halted());
+        if !has_arrived {
+            health.check_not_halted()?;
+        }
+        Ok(has_arrived)
+    }
+
+    /// Has the thread end once it has offered every record that is dispatched and confirmed now.
     pub fn finish(&self) {
-        let dispatched = self.log.positions().dispatched();
-        self.finish_at.store(dispatched.get(), SeqCst);
-        dispatched.interrupt();
+        let positions = self.log.positions();
+        self.finish_at.store(positions.dispatched().get(), SeqCst);
+        positions.dispatched().interrupt();
+        positions.interrupt_waits_for_replicas();
     }
 
     pub fn run(&self) -> Result<()> {
+        self.thread.get_or_init(|| thread::current().id());
+        let start = self.resume()?;
+        if self.await_recovered_log_confirmed() {
+            self.offer_records_from(start)
+        } else {
+            self.flush(start)
+        }
+    }
+
+    /// Tells the hooks where they go on, and what has expired before they saw it. Returns that log offset.
+    fn resume(&self) -> Result<u64> {
+        let flushed = self.hold.flushed();
+        let start = flushed.max(self.log.files().start());
+        self.for_each_hook(|hook| hook.resume(start))?;
+        if flushed < start {
+            log::warn!(
+                "the log has expired from offset {flushed} to {start}, which {} had yet to see",
+                self.hold.describe()
+            );
+            self.for_each_hook(|hook| hook.missed(flushed..start))?;
+        }
+        self.handled.raise(start);
+        Ok(start)
+    }
+
+    /// Recovery dispatches the whole log, though a failover may still truncate its tail. This waits until the in-sync
+    /// set has that log; later records are dispatched only once it has them. Returns false if the store closes first.
+    fn await_recovered_log_confirmed(&self) -> bool {
+        let positions = self.log.positions();
+        let is_closing = || self.finish_at.load(SeqCst) != NOT_FINISHING || self.log.health().is_stopped();
+        while positions.check_confirmed().is_err() {
+            if is_closing() {
+                return false;
+            }
+            positions.wait_until_confirmed(self.recovered_end, None, is_closing);
+        }
+        true
+    }
+
+    fn offer_records_from(&self, start: u64) -> Result<()> {
         let files = self.log.files();
-        let dispatched = self.log.positions().dispatched();
-        let mut cursor = Cursor::at(self.holds.hooks_flushed());
-        self.for_each_hook(|hook| hook.resume(cursor.position()))?;
+        let positions = self.log.positions();
+        let mut cursor = Cursor::at(start);
         let mut flush_due = after(self.flush_interval);
         // After a crash the hooks go on from their last flush, which must not lie inside an atomic write.
         let mut write_end = 0;
         loop {
-            let is_inside_write = cursor.position() < write_end.min(dispatched.get());
-            if !is_inside_write && self.is_finished_at(cursor.position()) {
-                return self.flush(cursor.position());
+            let position = cursor.position();
+            let limit = positions.dispatched().get();
+            let is_inside_write = position < write_end.min(limit);
+            if !is_inside_write {
+                self.handled.raise(position);
+                if self.is_finished_at(position) {
+                    return self.flush(position);
+                }
+                if flush_due.is_some_and(|due| Instant::now() >= due) {
+                    self.flush(position)?;
+                    flush_due = after(self.flush_interval);
+                }
             }
-            if !is_inside_write && flush_due.is_some_and(|due| Instant::now() >= due) {
-                self.flush(cursor.position())?;
-                flush_due = after(self.flush_interval);
-            }
-            match cursor.next(files, dispatched.get(), Check::Checksums)? {
+            match cursor.next(files, limit, Check::Checksums)? {
                 Step::Record(record) if record.is_internal() => {
                     write_end = WriteHeader::of(&record).map_or(0, |header| header.end);
+                    // A replica of another release can confirm a part of a write. A write whose end is not even
+                    // written is void, and its end may never come.
+                    let is_partly_dispatched = limit < write_end && write_end <= positions.written().get();
+                    if is_partly_dispatched {
+                        cursor = Cursor::at(position);
+                        if !self.await_whole_write(std::mem::take(&mut write_end), flush_due) {
+                            return self.flush(position);
+                        }
+                    }
                 }
+                Step::Record(record) if record.log_offset() < self.removals.of(record.topic()).floor => {}
                 Step::Record(record) => self.for_each_hook(|hook| hook.dispatch(&record))?,
                 Step::Invalid(flaw) => return Err(files.damage(cursor.position(), flaw).into()),
                 Step::End => {
-                    let position = cursor.position();
-                    dispatched.wait(position + 1, flush_due, || self.is_finished_at(position));
+                    let has_passed_blank = cursor.position() > position;
+                    if !has_passed_blank {
+                        let is_finished = || self.is_finished_at(position);
+                        positions.dispatched().wait(position + 1, flush_due, is_finished);
+                    }
                 }
             }
         }
+    }
+
+    /// Waits until the deadline for the write that ends at `write_end` to be dispatched. Returns false if the store
+    /// closes without it.
+    fn await_whole_write(&self, write_end: u64, deadline: Option<Instant>) -> bool {
+        let is_closing = || self.is_finished_at(write_end - 1);
+        let dispatched = self.log.positions().dispatched();
+        dispatched.wait(write_end, deadline, is_closing) || !is_closing()
     }
 
     fn is_finished_at(&self, position: u64) -> bool {
@@ -84,9 +185,9 @@ impl HookRunner {
 
     /// Has the hooks make their work on the log below `position` durable, and releases their hold on that part.
     fn flush(&self, position: u64) -> Result<()> {
-        if position > self.holds.hooks_flushed() {
+        if position > self.hold.flushed() {
             self.for_each_hook(|hook| hook.flush())?;
-            self.holds.set_hooks_flushed(position);
+            self.hold.set_flushed(position);
         }
         Ok(())
     }
@@ -95,7 +196,10 @@ impl HookRunner {
         for hook in &self.hooks {
             call(&**hook).map_err(|error| Error::Background {
                 thread: Self::THREAD,
-                reason: error.to_string(),
+                reason: match self.name() {
+                    Some(name) => format!("the hook {name:?} failed: {error}"),
+                    None => error.to_string(),
+                },
             })?;
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::claims::Claims;
 use super::file_ages::FileAges;
 use super::policy::{AllowedStart, Trigger, topics_of};
 use super::{Cleaning, Expiry, RetentionPolicy};
@@ -157,7 +158,7 @@ impl Cleaner {
         self.compactor.topics().update_disk_reserve();
 
         let mut report = Cleaning::default();
-        for trimmed in self.policy.topic_floors()? {
+        for trimmed in self.policy.topic_floors(Claims::of_holds_and_hooks)? {
             state.expiry.expire_topic_below(&trimmed.topic, trimmed.floor);
             report.trimmed_topics.push(trimmed.topic);
         }
@@ -225,9 +226,11 @@ impl Cleaner {
             }
         }
         self.save_metadata_below(&mut allowed)?;
-        self.policy.respect_hook_hold(&mut allowed);
         let limit = allowed.log_start.min(self.checkpointer.queue_mark());
         allowed.log_start = files.base_of(limit).max(files.start());
+        // The claims come after the queue mark, so that a group's claim covers every message below that mark.
+        let claims = self.policy.claims().of_holds_and_hooks()?;
+        self.policy.respect_claims(&mut allowed, &claims);
         Ok(allowed)
     }
 

@@ -1,5 +1,6 @@
 //! Retention: deciding what has expired, and having it deleted.
 
+mod claims;
 mod cleaner;
 mod expiry;
 mod file_ages;
@@ -7,6 +8,7 @@ mod policy;
 
 use std::path::PathBuf;
 
+pub use claims::HoldStatus;
 pub(crate) use cleaner::Cleaner;
 pub(crate) use expiry::Expiry;
 pub(crate) use policy::RetentionPolicy;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Cleaning;
+use super::claims::{Claim, Claims};
 use super::file_ages::{FileAges, time_before};
 use crate::commit_log::{CommitLog, Limits, percent_used};
 use crate::compacted::CompactedQueue;
@@ -58,6 +59,7 @@ pub(crate) struct RetentionPolicy {
     metadata: Arc<Metadata>,
     queue_view: Arc<QueueView>,
     holds: Arc<LogHolds>,
+    claims: Claims,
     compactor: Arc<Compactor>,
 }
 
@@ -71,6 +73,7 @@ impl RetentionPolicy {
         compactor: Arc<Compactor>,
     ) -> Self {
         Self {
+            claims: Claims::new(holds.clone(), metadata.clone(), queue_view.clone()),
             config,
             log,
             metadata,
@@ -84,12 +87,23 @@ impl RetentionPolicy {
         &self.compactor
     }
 
+    pub fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
     /// What a manual cleaning would do now, short of what the hooks hold.
     pub fn preview(&self) -> Result<Cleaning> {
         let plan = self.plan_log(&mut FileAges::default(), Trigger::Manual, 0)?;
-        let AllowedStart { log_start, held_back } = self.respect_embedder_hold(plan.log_start);
+        let claims = self.claims.of_named_holds()?;
+        let mut allowed = self.respect_embedder_hold(plan.log_start);
+        self.respect_claims(&mut allowed, &claims);
+        let AllowedStart { log_start, held_back } = allowed;
         let log_files = self.log_files_below(log_start)?;
-        let trimmed_topics = self.topic_floors()?.into_iter().map(|trimmed| trimmed.topic).collect();
+        let trimmed_topics = self
+            .topic_floors(Claims::of_named_holds)?
+            .into_iter()
+            .map(|trimmed| trimmed.topic)
+            .collect();
         Ok(Cleaning {
             log_bytes: log_files.len() as u64 * self.log.files().file_len(),
             log_files,
@@ -211,13 +225,16 @@ impl RetentionPolicy {
         }
     }
 
-    /// Lowers `allowed` so that it leaves the dispatch hooks what they have yet to flush.
-    pub(super) fn respect_hook_hold(&self, allowed: &mut AllowedStart) {
-        if let Some(held_from) = self.holds.of_hooks()
-            && held_from < allowed.log_start
-        {
-            allowed.log_start = held_from;
-            allowed.held_back = Some(format!("the dispatch hooks have come only to log offset {held_from}"));
+    /// Lowers `allowed` so that it leaves what `claims` need.
+    pub(super) fn respect_claims(&self, allowed: &mut AllowedStart, claims: &[Claim]) {
+        let files = self.log.files();
+        let Some(Claim { log_offset, holder, .. }) = claims.iter().min_by_key(|claim| claim.log_offset) else {
+            return;
+        };
+        let latest_start = files.base_of(*log_offset).max(files.start());
+        if latest_start < allowed.log_start {
+            allowed.log_start = latest_start;
+            allowed.held_back = Some(format!("the log is still needed from offset {log_offset}, by {holder}"));
         }
     }
 
@@ -227,9 +244,12 @@ impl RetentionPolicy {
         Ok(expired_bases.map(|base| files.path(base)).collect())
     }
 
-    pub(super) fn topic_floors(&self) -> Result<Vec<TopicFloor>> {
+    /// The topics' own retentions wait for the claims that `find_claims` returns.
+    pub(super) fn topic_floors(&self, find_claims: fn(&Claims) -> Result<Vec<Claim>>) -> Result<Vec<TopicFloor>> {
         let now = self.config.disk.now_ms();
         let log_end = self.log.positions().dispatched().get();
+        // The claims are worked out after `log_end` is read, so that they cover every message below it.
+        let claims = find_claims(&self.claims)?;
         let mut floors = Vec::new();
         for (topic, settings) in self.metadata.topics()? {
             let Some(retention) = settings.retention else { continue };
@@ -238,7 +258,11 @@ impl RetentionPolicy {
                 continue;
             }
             let oldest_kept_time = time_before(now, retention).saturating_add(1);
-            let floor = self.log.files().first_stored_since(oldest_kept_time, oldest..log_end)?;
+            let first_young = self.log.files().first_stored_since(oldest_kept_time, oldest..log_end)?;
+            let floor = claims
+                .iter()
+                .filter(|claim| claim.topic.as_ref().is_none_or(|claimed| *claimed == topic))
+                .fold(first_young, |floor, claim| floor.min(claim.log_offset));
             if floor > oldest {
                 floors.push(TopicFloor { topic, floor });
             }

@@ -21,6 +21,8 @@ pub(super) struct CurrentEngine {
     reopen_error: OnceLock<Arc<Error>>,
     /// The log's end at each reopen, oldest first. This lock is taken before that of `replaceable`.
     cuts: Mutex<Vec<u64>>,
+    /// The embedder's hold, which outlives each engine. This lock is taken before that of `cuts`.
+    keep_from: Mutex<Option<u64>>,
 }
 
 /// What one or more rewinds have left.
@@ -37,6 +39,7 @@ impl CurrentEngine {
         let engine = Arc::new(engine);
         let fixed = engine.state().config().replication.is_none().then(|| engine.clone());
         Self {
+            keep_from: Mutex::new(engine.state().config().keep_from),
             replaceable: RwLock::new(engine),
             fixed,
             is_closed: false.into(),
@@ -51,6 +54,12 @@ impl CurrentEngine {
             Some(engine) => Cow::Borrowed(engine),
             None => Cow::Owned(self.replaceable.read().clone()),
         }
+    }
+
+    pub fn keep_from(&self, log_offset: Option<u64>) {
+        let mut keep_from = self.keep_from.lock();
+        *keep_from = log_offset;
+        self.get().state().holds().set_of_embedder(log_offset);
     }
 
     pub fn reopen_count(&self) -> usize {
@@ -105,13 +114,16 @@ impl Reopen for CurrentEngine {
         let old = self.get();
         let layout = old.state().layout();
         let mut config = Config::clone(old.state().config());
-        config.keep_from = old.state().holds().of_embedder();
+        // The embedder may move its hold at any moment, so the new engine keeps the whole log until it is the current one.
+        config.keep_from = Some(0);
         // The snapshots must not get changes that are about to be truncated.
         old.state().metadata().suspend_snapshots();
         let rewound = old.close().and_then(|()| recovery::rewind(&config, layout, rewind));
         // The store is reopened even if the rewind failed, so that it can serve reads and try again.
         match Engine::open(&config, layout) {
             Ok(started) => {
+                let keep_from = self.keep_from.lock();
+                started.engine.state().holds().set_of_embedder(*keep_from);
                 let mut cuts = self.cuts.lock();
                 cuts.push(started.engine.state().log().positions().written().get());
                 *self.replaceable.write() = Arc::new(started.engine);

@@ -45,7 +45,7 @@ pub(super) struct Writers {
     pub checkpointer: Arc<Checkpointer>,
     pub metadata_log: Arc<MetadataLog>,
     pub cleaner: Arc<Cleaner>,
-    pub hooks: Option<Arc<HookRunner>>,
+    pub hooks: Vec<Arc<HookRunner>>,
 }
 
 /// The descriptors that a writable store has until its close, and no longer.
@@ -72,8 +72,13 @@ pub(super) struct Started {
 impl Engine {
     pub fn open(config: &Config, layout: &Layout) -> Result<Started> {
         let lock = recovery::lock(config, layout)?;
+        let config = &Config {
+            disk: config.disk.never_creating(layout.root()),
+            ..config.clone()
+        };
         let progress = &mut ProgressReporter::new(None);
         let (opened, writable) = recovery::open_writable(config, layout, lock, Intent::Write, progress)?;
+        opened.state.holds().remember(config)?;
         Self::start(opened, Some(writable))
     }
 
@@ -126,6 +131,7 @@ impl Engine {
                 state.metadata().clone(),
                 queue_view.clone(),
                 state.compacted_topics().clone(),
+                config.retention,
             ),
             consumers: Consumers::new(state.metadata().clone(), queue_view.clone(), reader.clone()),
             state,
@@ -149,7 +155,7 @@ impl Engine {
             });
             engine.writers = Some(engine.wire_writers(checkpointer));
         }
-        let mut threads = Threads::new(engine.state.log().health().clone());
+        let mut threads = Threads::new(engine.state.log().health().clone(), engine.state.config());
         if let Err(error) = engine.spawn_threads(&mut threads, access.as_ref()) {
             engine.stop_threads(threads);
             return Err(error);
@@ -194,7 +200,11 @@ impl Engine {
             checkpointer.clone(),
             self.reader.clone(),
         ));
-        let hooks = HookRunner::new(config, log.clone(), state.holds().clone()).map(Arc::new);
+        let mut hooks = Vec::new();
+        for hold in state.holds().running_hooks() {
+            let runner = HookRunner::new(config, log.clone(), state.removals().clone(), hold.clone());
+            hooks.push(Arc::new(runner));
+        }
         Writers {
             admission,
             appender,
@@ -220,7 +230,7 @@ impl Engine {
             threads.spawn_cleaner(&writers.cleaner)?;
         }
         threads.spawn_log_services(log, config)?;
-        if let Some(hooks) = &writers.hooks {
+        for hooks in &writers.hooks {
             threads.spawn_hooks(hooks)?;
         }
         Ok(())
@@ -257,6 +267,20 @@ impl Engine {
         }
     }
 
+    fn hook_runners(&self) -> impl Iterator<Item = &Arc<HookRunner>> {
+        self.writers.iter().flat_map(|writers| &writers.hooks)
+    }
+
+    /// The runner of the hook called `name`, if that hook is running.
+    pub fn named_hook(&self, name: &str) -> Option<&Arc<HookRunner>> {
+        self.hook_runners().find(|runner| runner.name() == Some(name))
+    }
+
+    /// Whether the caller is one of this engine's hooks.
+    pub fn is_called_by_hook(&self) -> bool {
+        self.hook_runners().any(|runner| runner.is_current_thread())
+    }
+
     pub fn check_writable(&self) -> Result<()> {
         self.writers().map(drop)
     }
@@ -289,6 +313,7 @@ impl Engine {
             Lifecycle::Closed(earlier_result) => earlier_result,
             Lifecycle::Running { threads, access } => {
                 let result = self.shut_down(threads, access.as_ref());
+                self.state.holds().file().close();
                 self.dispatcher.release();
                 self.state.release_files();
                 drop(access);
@@ -317,7 +342,9 @@ impl Engine {
 
     /// The hooks finish first, while they can still put and get. Later records are offered after the next open.
     fn finish_hooks(&self, writers: &Writers, threads: &mut Threads) {
-        let Some(hooks) = &writers.hooks else { return };
+        if writers.hooks.is_empty() {
+            return;
+        }
         let dispatch_everything = || {
             writers.appender.await_deferred()?;
             self.state.log().commit()?;
@@ -326,7 +353,9 @@ impl Engine {
         if let Err(error) = dispatch_everything() {
             log::warn!("closing before the hooks have seen everything: {error}");
         }
-        hooks.finish();
+        for hooks in &writers.hooks {
+            hooks.finish();
+        }
         threads.join_hooks();
     }
 

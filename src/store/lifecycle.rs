@@ -121,8 +121,9 @@ impl Store {
 
     /// Keeps retention from deleting the log from this offset on, as a broker does for the messages
     /// that it has yet to deliver. `None` lifts that. [`Config::keep_from`](crate::Config::keep_from) does so from the open.
+    /// Unlike [`Store::set_hold`], this is not saved, and a topic's own retention does not wait for it.
     pub fn keep_from(&self, log_offset: Option<u64>) {
-        self.0.engine.get().state().holds().set_of_embedder(log_offset);
+        self.0.engine.keep_from(log_offset);
     }
 
     /// Runs retention now, at whatever hour. Records that readers hold stay valid.

@@ -2,6 +2,8 @@
 
 mod current;
 mod engine;
+mod holds;
+mod hooks;
 mod inspection;
 mod keys;
 mod lifecycle;
@@ -16,13 +18,16 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
+pub use hooks::HookStatus;
 pub use status::{QueueStatus, Status};
 pub use topic_reader::TopicReader;
 
 use crate::append::{Appender, Settled, UnitKind};
+use crate::background;
 use crate::config::Config;
 use crate::dispatch::Depth;
 #[cfg(doc)]
@@ -42,8 +47,11 @@ pub struct Store(Arc<Inner>);
 
 struct Inner {
     engine: Arc<CurrentEngine>,
-    /// The role lock.
+    /// The role lock, which makes changes of role take turns.
+    role_change: Mutex<()>,
+    /// Hooks may ask for the role, so this is never locked during a wait for them.
     role: Mutex<ActiveRole>,
+    is_closing: AtomicBool,
     report: RecoveryReport,
 }
 
@@ -91,7 +99,9 @@ impl Store {
         let engine = Arc::new(CurrentEngine::new(engine));
         Self(Arc::new(Inner {
             engine,
+            role_change: Mutex::new(()),
             role: Mutex::new(ActiveRole::None),
+            is_closing: false.into(),
             report,
         }))
     }
@@ -386,10 +396,22 @@ impl Store {
     /// Makes everything durable, stops the threads and releases the directory, for every clone.
     /// Waiting gets end with [`Error::Closed`]; records that were read stay valid.
     ///
+    /// A close waits for the hooks. Called by one of them, this therefore only starts the close, on another thread.
+    ///
     /// # Errors
     /// Whatever kept the stop from being clean. The next open then recovers as after a crash.
     pub fn close(&self) -> Result<()> {
-        self.0.close()
+        let was_closing = self.0.is_closing.swap(true, SeqCst);
+        if !self.0.engine.get().is_called_by_hook() {
+            return self.0.close();
+        }
+        if !was_closing {
+            let inner = self.0.clone();
+            let log_error = |error| log::error!("the close that a hook asked for was not clean: {error}");
+            background::spawn("close", move || inner.close(), log_error)
+                .inspect_err(|_| self.0.is_closing.store(false, SeqCst))?;
+        }
+        Ok(())
     }
 
     /// Runs `work` on the current engine.
@@ -401,14 +423,22 @@ impl Store {
 
 impl Inner {
     fn close(&self) -> Result<()> {
-        let mut role = self.role.lock();
-        if let ActiveRole::Master(master) = &*role
+        let role_change = self.role_change.lock();
+        if let ActiveRole::Master(master) = &*self.role.lock()
             && let Ok(context) = self.engine.get().replication_context()
         {
             master.await_replicas_for_close(&context);
         }
-        *role = ActiveRole::None;
+        self.drop_role();
+        drop(role_change);
         self.engine.close()
+    }
+
+    /// Ends the current role and its threads. The caller has the role lock.
+    fn drop_role(&self) {
+        let role = std::mem::replace(&mut *self.role.lock(), ActiveRole::None);
+        // A replica's thread may be in a rewind, and so waiting for the hooks.
+        drop(role);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::MutexGuard;
 
@@ -59,10 +60,10 @@ impl Store {
     }
 
     fn become_master(&self, address: SocketAddr, term: Option<&Term>) -> Result<SocketAddr> {
-        let (mut role, options) = self.end_role()?;
+        let (_role_change, options) = self.end_role()?;
         let master = self.with(|engine| Master::start(&engine.replication_context()?, &options, address, term))?;
         let address = master.address();
-        *role = ActiveRole::Master(master);
+        *self.0.role.lock() = ActiveRole::Master(master);
         Ok(address)
     }
 
@@ -90,27 +91,32 @@ impl Store {
     }
 
     fn become_replica(&self, master: &str, own_id: Option<u64>) -> Result<()> {
-        let (mut role, options) = self.end_role()?;
-        *role = ActiveRole::Replica(Replica::start(self.0.engine.clone(), &options, master, own_id)?);
+        let (_role_change, options) = self.end_role()?;
+        let replica = Replica::start(self.0.engine.clone(), &options, master, own_id)?;
+        *self.0.role.lock() = ActiveRole::Replica(replica);
         Ok(())
     }
 
     /// Stops leading or following. Puts are refused from now on, and those that wait for replicas return as accepted.
     pub fn stand_by(&self) {
-        *self.0.role.lock() = ActiveRole::None;
+        let _role_change = self.0.role_change.lock();
+        self.0.drop_role();
     }
 
     /// Ends the current role. Returns the role lock and the settings, for the caller to start another.
-    fn end_role(&self) -> Result<(MutexGuard<'_, ActiveRole>, Replication)> {
-        let mut role = self.0.role.lock();
-        *role = ActiveRole::None;
+    fn end_role(&self) -> Result<(MutexGuard<'_, ()>, Replication)> {
+        let role_change = self.0.role_change.lock();
+        if self.0.is_closing.load(SeqCst) {
+            return Err(Error::Closed);
+        }
+        self.0.drop_role();
         let options = self.with(|engine| {
             engine.check_writable()?;
             engine.state().log().health().check_not_halted()?;
             let not_replicated = || Error::invalid_request("the store was opened without Config::replication");
             engine.state().config().replication.clone().ok_or_else(not_replicated)
         })?;
-        Ok((role, options))
+        Ok((role_change, options))
     }
 
     /// Whether the store leads or follows, and how that goes.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::ack_policy::FlushService;
 use crate::append::Appender;
-use crate::background;
+use crate::background::{self, OnDemand};
 use crate::backlog::Backlog;
 use crate::commit_log::flush::{commit_real_time, flush_real_time, group_commit};
 use crate::commit_log::{Allocator, CommitLog, warmer};
@@ -22,22 +22,28 @@ use crate::wait::Timer;
 pub(super) struct Threads {
     health: Arc<Health>,
     handles: Vec<JoinHandle<()>>,
-    /// The hooks' thread is joined before the others.
-    hooks: Option<JoinHandle<()>>,
+    /// The hooks' threads are joined before the others.
+    hooks: Vec<JoinHandle<()>>,
+    /// Whether the threads that only futures need are started on demand.
+    saves_threads: bool,
+    on_demand: Vec<Arc<OnDemand>>,
 }
 
 impl Threads {
-    pub fn new(health: Arc<Health>) -> Self {
+    pub fn new(health: Arc<Health>, config: &Config) -> Self {
         Self {
             health,
             handles: Vec::new(),
-            hooks: None,
+            hooks: Vec::new(),
+            saves_threads: config.saves_threads,
+            on_demand: Vec::new(),
         }
     }
 
     pub fn spawn_timer(&mut self, timer: &Arc<Timer>) -> Result<()> {
+        let thread = timer.thread();
         let timer = timer.clone();
-        self.spawn_infallible("timer", move || timer.run())
+        self.spawn_for_futures("timer", thread, move || timer.run())
     }
 
     pub fn spawn_allocator(&mut self, allocator: &Arc<Mutex<Allocator>>, log: &Arc<CommitLog>) -> Result<()> {
@@ -60,8 +66,9 @@ impl Threads {
     }
 
     pub fn spawn_deferred_puts(&mut self, appender: &Arc<Appender>) -> Result<()> {
+        let thread = appender.deferred_thread();
         let appender = appender.clone();
-        self.spawn_infallible("deferred-puts", move || appender.run_deferred())
+        self.spawn_for_futures("deferred-puts", thread, move || appender.run_deferred())
     }
 
     pub fn spawn_offset_saver(&mut self, metadata_log: &Arc<MetadataLog>, config: &Config) -> Result<()> {
@@ -97,21 +104,42 @@ impl Threads {
 
     pub fn spawn_hooks(&mut self, hooks: &Arc<HookRunner>) -> Result<()> {
         let hooks = hooks.clone();
-        self.hooks = Some(self.start(HookRunner::THREAD, move || hooks.run())?);
+        let handle = start(&self.health, HookRunner::THREAD, move || hooks.run())?;
+        self.hooks.push(handle);
         Ok(())
     }
 
-    /// Waits for the hooks' thread, which must have been told to finish.
+    /// Waits for the hooks' threads, which must have been told to finish.
     pub fn join_hooks(&mut self) {
-        if let Some(handle) = self.hooks.take() {
-            join(handle);
-        }
+        self.hooks.drain(..).for_each(join);
     }
 
     /// Waits for every thread. The store must have been stopped.
     pub fn join_all(mut self) {
         self.join_hooks();
+        self.handles
+            .extend(self.on_demand.iter().filter_map(|thread| thread.disarm()));
         self.handles.into_iter().for_each(join);
+    }
+
+    /// Starts a thread that only futures need, or has `thread` start it on demand if threads are to be saved.
+    fn spawn_for_futures(
+        &mut self,
+        name: &'static str,
+        thread: &Arc<OnDemand>,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        if !self.saves_threads {
+            return self.spawn_infallible(name, work);
+        }
+        let health = self.health.clone();
+        let work = move || {
+            work();
+            Ok(())
+        };
+        thread.arm(move || start(&health, name, work).map_err(|error| health.fail(error)).ok());
+        self.on_demand.push(thread.clone());
+        Ok(())
     }
 
     fn spawn_infallible(&mut self, name: &'static str, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -122,16 +150,20 @@ impl Threads {
     }
 
     fn spawn(&mut self, name: &'static str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-        let handle = self.start(name, work)?;
+        let handle = start(&self.health, name, work)?;
         self.handles.push(handle);
         Ok(())
     }
+}
 
-    /// Runs `work` on a new thread. An error or a panic there ends all writing, as a failed sync does.
-    fn start(&self, name: &'static str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<JoinHandle<()>> {
-        let health = self.health.clone();
-        background::spawn(name, work, move |error| drop(health.fail(error)))
-    }
+/// Runs `work` on a new thread. An error or a panic there ends all writing, as a failed sync does.
+fn start(
+    health: &Arc<Health>,
+    name: &'static str,
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let health = health.clone();
+    background::spawn(name, work, move |error| drop(health.fail(error)))
 }
 
 fn join(handle: JoinHandle<()>) {

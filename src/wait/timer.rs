@@ -2,18 +2,21 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Ticket, Waiters};
+use crate::background::OnDemand;
 
 /// One thread, in [`Timer::run`], wakes each future at its deadline.
 pub(crate) struct Timer {
     epoch: Instant,
     state: Mutex<State>,
     changed: Condvar,
+    thread: Arc<OnDemand>,
 }
 
 #[derive(Default)]
@@ -45,7 +48,13 @@ impl Timer {
             epoch: Instant::now(),
             state: Mutex::default(),
             changed: Condvar::new(),
+            thread: Arc::default(),
         }
+    }
+
+    /// The `timer` thread, which is demanded whenever a future waits for a deadline.
+    pub fn thread(&self) -> &Arc<OnDemand> {
+        &self.thread
     }
 
     /// The output of `future`, or `None` if the deadline passes first.
@@ -63,6 +72,7 @@ impl Timer {
             if Instant::now() >= deadline {
                 return Poll::Ready(None);
             }
+            self.thread.demand();
             let due = self.micros(deadline).saturating_add(1);
             let mut state = self.state.lock();
             state.waiters.enter(&mut entry.ticket, due, context.waker());
