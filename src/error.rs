@@ -85,7 +85,8 @@ pub enum Error {
         topic: String,
     },
 
-    /// Neither a file in `config/` nor its `.bak` can be read. The file is left as it is, and puts and gets go on.
+    /// Neither a file in `config/` nor its `.bak` can be read, or `mqstore/holds` is damaged.
+    /// The file is left as it is, and puts and gets go on.
     #[error("cannot use {}: {reason}; mend or remove it, and open the store again", path.display())]
     #[non_exhaustive]
     BadMetadata {
@@ -130,11 +131,17 @@ pub enum Error {
     },
 
     /// Another process, or another `Store` in this one, has the directory open for writing.
-    #[error("the store is in use: another process holds {}", path.display())]
+    #[error(
+        "the store is in use: {} holds {}",
+        if *is_in_this_process { "an earlier open in this process" } else { "another process" },
+        path.display()
+    )]
     #[non_exhaustive]
     Locked {
         /// The lock file.
         path: PathBuf,
+        /// Whether this process has the lock, as when a clone of an earlier `Store` is still alive.
+        is_in_this_process: bool,
     },
 
     /// The directory uses something that this release cannot serve. The directory was left untouched.

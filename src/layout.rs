@@ -160,6 +160,10 @@ impl Layout {
         self.mqstore_dir().join("removals")
     }
 
+    pub fn holds(&self) -> PathBuf {
+        self.mqstore_dir().join("holds")
+    }
+
     pub fn compacted_dir(&self) -> PathBuf {
         self.mqstore_dir().join("compacted")
     }

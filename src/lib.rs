@@ -91,8 +91,9 @@ pub use compaction::Compaction;
 pub use config::{Acks, Config, FlushMode, Replication};
 pub use consumers::ConsumerOffset;
 pub use error::{Damage, Error, Result};
+pub use format::holds::Hold;
 pub use format::record::Record;
-pub use hook::DispatchHook;
+pub use hook::{DispatchHook, HookStart};
 pub use inspect::{
     DiskUse, Dump, DumpFault, DumpField, DumpItem, DumpValue, Durable, FileKind, Lag, Metrics, Overview, TopicUse,
 };
@@ -107,8 +108,8 @@ pub use read::{
 };
 pub use recovery::{RecoveryReport, Shutdown, TornTail};
 pub use replication::{ReplicaStatus, Role, Term};
-pub use retention::Cleaning;
-pub use store::{QueueStatus, Status, Store, TopicReader};
+pub use retention::{Cleaning, HoldStatus};
+pub use store::{HookStatus, QueueStatus, Status, Store, TopicReader};
 pub use topics::Topic;
 pub use write::{Write, WriteReceipt};
 
@@ -116,6 +117,7 @@ pub use write::{Write, WriteReceipt};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/consuming.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/hooks.md")]
 struct ManualExamples;
 
 /// For this package's own tests. Not a stable interface.

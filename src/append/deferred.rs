@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::owned::{OwnedCommit, OwnedMessage};
 use super::unit::{Placed, Unit, UnitKind};
+use crate::background::OnDemand;
 use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::message::Message;
@@ -27,6 +28,7 @@ pub(super) struct DeferredPuts {
     placed: Arc<Mark>,
     /// The number of the last deferred write that commits offsets, or 0.
     last_with_commits: AtomicU64,
+    thread: Arc<OnDemand>,
 }
 
 #[derive(Default)]
@@ -58,8 +60,13 @@ impl DeferredPuts {
             pushed: health.new_mark(0),
             placed: health.new_mark(0),
             last_with_commits: AtomicU64::new(0),
+            thread: Arc::default(),
             health,
         }
+    }
+
+    pub fn thread(&self) -> &Arc<OnDemand> {
+        &self.thread
     }
 
     #[inline]
@@ -78,6 +85,7 @@ impl DeferredPuts {
     }
 
     pub fn push(&self, unit: Unit<'_>) -> Result<DeferredResult> {
+        self.thread.demand();
         let drafts = unit.drafts;
         let commits: Option<Vec<OwnedCommit>> = match unit.kind {
             UnitKind::Batch => None,

@@ -1,11 +1,13 @@
 //! Puts as futures. The call places the records or defers them, and never blocks; the future waits for the rest.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::backpressure::{Origin, Stall};
 use super::deferred::DeferredResult;
 use super::unit::{Placed, Unit, UnitKind};
 use super::{Appender, Settled, needs_compression, wants_wait};
+use crate::background::OnDemand;
 use crate::error::Result;
 use crate::message::Message;
 
@@ -59,6 +61,11 @@ impl Appender {
             .wait_async(placed.end, put.wants_wait, put.commit_deadline)
             .await?;
         Ok(Settled::new(placed, status))
+    }
+
+    /// The `deferred-puts` thread, which is demanded whenever a put is deferred.
+    pub fn deferred_thread(&self) -> &Arc<OnDemand> {
+        self.deferred.thread()
     }
 
     /// The `deferred-puts` thread: places the deferred puts in call order, until the store halts.

@@ -88,6 +88,7 @@ impl<'a, 'b> Attempt<'a, 'b> {
         let _lock = self.recover_copy(lock, &log_range)?;
         // `config/` is written last, since an open would lower the consumer offsets of queues that lack their ends.
         metadata_files::write_config_files(disk, dest, config_files)?;
+        source.holds().file().copy_to(dest)?;
         disk.remove_durably(&dest.backup_marker())?;
         Ok(Done(log_range))
     }

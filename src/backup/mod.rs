@@ -1,7 +1,7 @@
 //! Backups. A backup is a second store, which each run of [`backup`] brings up to date with its source.
 //!
-//! Only what cannot be derived is copied: the log, compacted data, removals and `config/`. The copy then recovers as
-//! after a crash, and so builds queues and an index that match its own log.
+//! Only what cannot be derived is copied: the log, compacted data, removals, holds and `config/`. The copy then
+//! recovers as after a crash, and so builds queues and an index that match its own log.
 //!
 //! The source may be running. If its retention or compaction deletes a file before the file is copied, the backup has
 //! been *overtaken*, and makes another attempt.

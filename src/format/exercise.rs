@@ -9,8 +9,8 @@ use super::control::Control;
 use super::hash::JavaHash;
 use super::record::{self, HEAD_LEN, Record};
 use super::{
-    backup_origin, compacted, dedup, epochs, field, index, key_lookup, loose_json, queue_entry, queue_table, removals,
-    sealed,
+    backup_origin, compacted, dedup, epochs, field, holds, index, key_lookup, loose_json, queue_entry, queue_table,
+    removals, sealed,
 };
 
 /// Runs every decoder over `bytes`. Returns how many of the main validating decoders accepted them.
@@ -70,6 +70,7 @@ fn decode_as_other_files(bytes: &[u8]) -> usize {
     black_box(epochs::Epochs::decode(bytes));
     black_box(backup_origin::Origin::decode(bytes));
     black_box(sealed::open(removals::MAGIC, bytes).is_ok());
+    black_box(holds::HoldRows::decode(bytes));
     black_box(compacted::decode_blocks(bytes));
     black_box(key_lookup::Head::decode(bytes).map(|head| head.file_len()));
     black_box(key_lookup::decode_bucket(0, bytes));

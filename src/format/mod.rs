@@ -15,6 +15,7 @@ pub(crate) mod epochs;
 #[cfg(feature = "test-seam")]
 pub(crate) mod exercise;
 pub(crate) mod hash;
+pub(crate) mod holds;
 pub(crate) mod index;
 pub(crate) mod key_lookup;
 pub(crate) mod loose_json;

@@ -85,6 +85,8 @@ pub(super) fn apply(
     if policy.flushes_each_commit() {
         state.log.flush_to(log_end)?;
     }
+    // The plan has fitted the hooks' positions to this log, and an open that trusts the new checkpoint will not.
+    state.holds.file().save_if_possible()?;
     if !table_is_current {
         start.table = table::rewrite(&state.queues, layout, start.table)?;
     }

@@ -75,6 +75,7 @@ pub(super) fn assemble(
         mut report,
         queue_rebuild_reason,
         removals,
+        holds,
         metadata,
         dedup_ids,
         ..
@@ -112,10 +113,11 @@ pub(super) fn assemble(
     );
     let compacted_topics = CompactedTopics::new(metadata.clone(), compacted.clone(), removals.clone(), files);
     let backlog = Backlog::new(queues.clone(), index.clone(), config.max_backlog_size, log.health());
-    let has_hooks = !config.hooks.0.is_empty();
-    let holds = LogHolds::new(config.keep_from, start.hook_mark, has_hooks);
+    let holds = LogHolds::new(config, holds, start.hook_mark, start.log_start..report.log_end);
+    let mut config = config.clone();
+    config.retention = holds.retention_for(&config);
     let state = StoreState {
-        config: Arc::new(config.clone()),
+        config: Arc::new(config),
         log: Arc::new(log),
         queues,
         index,

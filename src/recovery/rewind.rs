@@ -8,7 +8,7 @@
 //! | 1. Open the store and close it cleanly, keeping the lock | This is an ordinary open and close |
 //! | 2. If readers have the file open, replace it with a copy | The next open removes an unfinished copy |
 //! | 3. Truncate the queues | This changes only memory |
-//! | 4. Undo the removals that lie beyond the offset | Their file is replaced atomically, and no record is lost |
+//! | 4. Undo the removals beyond the offset; lower holds and hooks to it | Their files are replaced atomically, and no record is lost |
 //! | 5. Work out the index's earlier state | This only reads |
 //! | 6. Write the shorter queue table | It goes to the file that the checkpoint does not name |
 //! | 7. Create `abort`, and lower the checkpoint | The log is whole, so the next open replays the tail again |
@@ -87,6 +87,7 @@ fn truncate_at(state: &StoreState, checkpointer: &Checkpointer, offset: u64) -> 
     files.detach_readers(offset, log_end)?;
     truncate_queues(&state.queues, offset)?;
     undo_removals(state, offset)?;
+    state.holds.file().lower_to(offset)?;
     let index = index_state_before(state, offset)?;
     let table = table::rewrite(&state.queues, state.layout(), checkpointer.table())?;
 

@@ -35,6 +35,7 @@ impl Checkpointer {
             state.files.write(&mut state.current)?;
             state.write_java_checkpoint()?;
         }
+        self.holds.save_hook_positions(state.current.log_mark)?;
         synced?;
         // The open may have had no room for the `abort` file.
         checkpoint::mark_running(&self.config.disk, self.log.files().layout())

@@ -30,6 +30,7 @@ use crate::disk::Access;
 use crate::error::Result;
 use crate::format::checkpoint::{Checkpoint, JavaCheckpoint};
 use crate::format::queue_table::Row;
+use crate::holds::HoldsFile;
 use crate::layout::Layout;
 use crate::metadata::Metadata;
 use crate::progress::ProgressReporter;
@@ -55,6 +56,7 @@ pub(super) struct Plan {
     /// Why the queues must be rebuilt from the whole log, if they must.
     pub queue_rebuild_reason: Option<String>,
     pub removals: Arc<Removals>,
+    pub holds: HoldsFile,
     /// The metadata as its snapshots have it.
     pub metadata: Metadata,
     /// The deduplication ids below `start.dedup_mark`.
@@ -114,7 +116,9 @@ pub(super) fn plan(
     let queues = planner.plan_queues(&queue_files, &removals)?;
     let tail = planner.find_log_end(queues.checked_from, progress)?;
     let index = planner.plan_index(tail.end)?;
-    planner.start.hook_mark = planner.hook_mark(tail.end)?;
+    planner.start.hook_mark = planner.fit_hook_position(planner.start.hook_mark, tail.end)?;
+    let holds = HoldsFile::load(&config.disk, layout)?;
+    holds.fit_to_log(tail.end, |position| planner.fit_hook_position(position, tail.end))?;
 
     planner.start.queue_mark = queues.start.mark.max(files.start());
     planner.plan_metadata(tail.end);
@@ -137,6 +141,7 @@ pub(super) fn plan(
         truncation: tail.truncation,
         queue_rebuild_reason: queues.start.rebuild_reason,
         removals,
+        holds,
         metadata,
         dedup_ids,
         report,
@@ -211,11 +216,12 @@ impl<'a> Planner<'a> {
         self.crashed.then_some(&self.root.java)
     }
 
-    /// The log offset from which the dispatch hooks go on, which must be a record boundary.
-    fn hook_mark(&self, log_end: u64) -> Result<u64> {
+    /// The log offset from which a hook that was at `mark` goes on, which must be a record boundary or have expired.
+    fn fit_hook_position(&self, mark: u64, log_end: u64) -> Result<u64> {
         let files = self.files;
-        let mark = self.start.hook_mark.max(files.start());
-        if self.trusted.is_none() {
+        if mark < files.start() {
+            Ok(mark)
+        } else if self.trusted.is_none() {
             // The mark comes from an outdated checkpoint, which may have described another log.
             let is_boundary = mark == log_end || files.with_record(mark, log_end, |_| ())?.is_ok();
             Ok(if is_boundary { mark } else { files.start() })
@@ -223,7 +229,7 @@ impl<'a> Planner<'a> {
             // The mark may lie inside a record with which the repair has filled a hole.
             Ok(files.next_good_record(mark, log_end)?.unwrap_or(log_end))
         } else {
-            Ok(mark)
+            Ok(mark.min(log_end))
         }
     }
 }
