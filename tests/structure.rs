@@ -249,6 +249,7 @@ fn the_table_of_threads_is_complete() {
             "spawn(\"",
             "spawn_infallible(\"",
             "spawn_thread(\"",
+            "spawn_for_futures(\"",
             "THREAD:&str=\"",
             ".name(\"",
         ] {

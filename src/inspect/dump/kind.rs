@@ -6,7 +6,7 @@ use crate::disk::File;
 use crate::error::Result;
 use crate::format::checkpoint::{self, JAVA_LEN, SLOT_LEN};
 use crate::format::queue_entry::{ENTRY_LEN, Entry};
-use crate::format::{backup_origin, compacted, index, key_lookup, parse_number_name, queue_table, removals};
+use crate::format::{backup_origin, compacted, holds, index, key_lookup, parse_number_name, queue_table, removals};
 
 /// A kind of file in a store. `store-layout/` describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +36,8 @@ pub enum FileKind {
     Text,
     /// A compacted queue's `keys`.
     KeyLookup,
+    /// `mqstore/holds`.
+    Holds,
 }
 
 /// Detects the kind of `file`, which has `len` bytes. The tests run from the most reliable to the least.
@@ -71,6 +73,7 @@ fn detect_by_magic(start: &[u8], middle: &[u8]) -> Option<FileKind> {
     // These files have two halves that both start with the magic, so one damaged magic does not hide the kind.
     let files_with_two_halves = [
         (checkpoint::MAGIC, FileKind::Checkpoint),
+        (holds::MAGIC, FileKind::Holds),
         (removals::MAGIC, FileKind::Removals),
         (compacted::MANIFEST_MAGIC, FileKind::Manifest),
         (backup_origin::MAGIC, FileKind::BackupOrigin),

@@ -6,7 +6,7 @@ use super::{Dump, FileKind, Visit};
 use crate::error::{Error, Result};
 use crate::format::checkpoint::SLOT_LEN;
 use crate::format::queue_table::ROW_OVERHEAD;
-use crate::format::{loose_json, sealed};
+use crate::format::{holds, loose_json, sealed};
 
 const MAX_FILE_LEN: u64 = 256 << 20;
 /// The length of the CRC that ends a checkpoint slot, or a copy in a sealed file.
@@ -146,7 +146,7 @@ fn decode_queue_table(file: &[u8]) -> Vec<DumpItem> {
     rows
 }
 
-/// Decodes copy 0 or 1 of a sealed file: a backup's origin, a manifest, or the removals.
+/// Decodes copy 0 or 1 of a sealed file: a backup's origin, a manifest, the holds, or the removals.
 fn decode_sealed_copy(kind: FileKind, copy: usize, file: &[u8]) -> DumpItem {
     let start = copy * (file.len() / 2);
     let end = (copy + 1) * file.len() / 2;
@@ -161,6 +161,7 @@ fn decode_sealed_copy(kind: FileKind, copy: usize, file: &[u8]) -> DumpItem {
     while decoder.at() < content_end && !decoder.is_incomplete() {
         match kind {
             FileKind::Manifest => decode_manifest_segment(&mut decoder),
+            FileKind::Holds => decode_hold_row(&mut decoder),
             _ => decode_removal(&mut decoder),
         }
     }
@@ -194,6 +195,21 @@ fn decode_manifest_segment(decoder: &mut Decoder) {
     decoder.number("records_end", 4);
     decoder.number("blocks", 4);
     decoder.hex("blocks_crc", 4);
+}
+
+fn decode_hold_row(decoder: &mut Decoder) {
+    let kind = decoder.number("kind", 1) as u8;
+    let name_len = decoder.number("name_length", 1);
+    decoder.text("name", name_len as usize);
+    match kind {
+        holds::GROUP_HOLD => {
+            let group_len = decoder.number("group_length", 1);
+            decoder.text("group", group_len as usize);
+        }
+        holds::HOOK => _ = decoder.number("hook_position", 8),
+        holds::RETENTION => _ = decoder.number("retention_ms", 8),
+        _ => _ = decoder.number("held_from", 8),
+    }
 }
 
 fn decode_removal(decoder: &mut Decoder) {
