@@ -29,11 +29,9 @@ pub struct Topic {
     pub name: String,
     /// The number of queues that it was given, or else one more than its highest queue id.
     pub queues: u32,
-    /// Its own retention, if it has one.
+    /// Its own retention, if it has one. [`Store::effective_retention`](crate::Store::effective_retention) has the
+    /// period that counts.
     pub retention: Option<Duration>,
-    /// How long its messages are really kept: the shorter of its own retention and the log's, or `None` for ever.
-    /// For a compacted topic, that is how long every version of a key is kept.
-    pub effective_retention: Option<Duration>,
     /// Whether the newest message of each key is kept for ever.
     pub compact: bool,
 }
@@ -77,7 +75,6 @@ impl TopicAdmin {
             name: name.to_owned(),
             queues,
             retention,
-            effective_retention: retention.into_iter().chain(self.log_retention).min(),
             compact,
         }))
     }
@@ -86,6 +83,11 @@ impl TopicAdmin {
         self.get(name)?.ok_or_else(|| Error::UnknownTopic {
             topic: name.chars().take(MAX_ECHOED_CHARS).collect(),
         })
+    }
+
+    /// The shorter of the topic's own retention and the log's, or `None` for ever.
+    pub fn effective_retention(&self, topic: &Topic) -> Option<Duration> {
+        topic.retention.into_iter().chain(self.log_retention).min()
     }
 
     pub fn list(&self) -> Result<Vec<Topic>> {
@@ -106,7 +108,7 @@ impl TopicAdmin {
         }
         edited?;
         let topic = self.require(name)?;
-        if let (Some(own), Some(effective)) = (topic.retention, topic.effective_retention)
+        if let (Some(own), Some(effective)) = (topic.retention, self.effective_retention(&topic))
             && effective < own
             && topic.retention != retention_before
         {

@@ -1,5 +1,7 @@
 //! The part of [`Store`] that deals with topics, retention and compaction.
 
+use std::time::Duration;
+
 use super::Store;
 use crate::compaction::Compaction;
 use crate::error::Result;
@@ -28,6 +30,19 @@ impl Store {
         self.with(|engine| {
             engine.reader().catch_up()?;
             engine.topics().get(name)
+        })
+    }
+
+    /// How long a topic's messages are really kept: the shorter of its own retention and the log's, or `None` for ever.
+    /// For a compacted topic, that is how long every version of a key is kept.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), and otherwise as for [`Store::topics`].
+    pub fn effective_retention(&self, topic: &str) -> Result<Option<Duration>> {
+        self.with(|engine| {
+            engine.reader().catch_up()?;
+            let topic = engine.topics().require(topic)?;
+            Ok(engine.topics().effective_retention(&topic))
         })
     }
 

@@ -1,7 +1,6 @@
 //! Named holds on retention, and the retention period that a store remembers.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use mqstore::seam::Op;
 use mqstore::{Config, Dump, Error, FileKind, Hold, Message, Store, TopicOptions};
@@ -189,11 +188,11 @@ fn a_topic_retention_beyond_the_logs_is_warned_of_and_the_real_one_is_reported()
     for (name, own, effective) in [("brief", HOUR / 2, HOUR / 2), ("lasting", 2 * HOUR, HOUR)] {
         let topic = store.set_topic(name, &TopicOptions::default().retention(own)).unwrap();
         assert_eq!(
-            (topic.retention, topic.effective_retention),
+            (topic.retention, store.effective_retention(name).unwrap()),
             (Some(own), Some(effective))
         );
         assert_eq!(was_logged(&[name, "longer than the log"]), effective < own);
     }
-    let topic = store.set_topic("plain", &TopicOptions::default()).unwrap();
-    assert_eq!(topic.effective_retention, Some(Duration::from_secs(3600)));
+    store.set_topic("plain", &TopicOptions::default()).unwrap();
+    assert_eq!(store.effective_retention("plain").unwrap(), Some(HOUR));
 }
