@@ -131,15 +131,34 @@ fn the_pages_show_what_is_in_the_sample() {
     assert!(read("config.md").contains(&read("sample/config/consumerOffset.json")));
 }
 
+/// A store whose `mqstore/holds` has a row of each kind. The sample has no such file.
+fn store_with_holds() -> tempfile::TempDir {
+    struct Idle;
+    impl mqstore::DispatchHook for Idle {
+        fn dispatch(&self, _: &mqstore::Record<'_>) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let dir = scratch();
+    let config = Config::small()
+        .retention(None)
+        .named_hook("audit", mqstore::HookStart::End, Idle);
+    let store = Store::open(dir.path(), config).unwrap();
+    store.set_hold("export", mqstore::Hold::From(0)).unwrap();
+    store.set_hold("bills", mqstore::Hold::Group("billing".into())).unwrap();
+    dir
+}
+
 /// A row of a byte table is `| At | Bytes | Field | …`. Where it gives numbers, some item must have them.
 #[test]
 fn the_byte_tables_have_every_field_where_it_is() {
     let (sample, copy) = (layout_dir().join("sample"), scratch());
     mqstore::backup(&sample, copy.path(), &Config::default(), |_| ()).unwrap();
+    let holding = store_with_holds();
     let paths = contents(&sample)
         .into_keys()
         .map(|path| sample.join(path))
-        .chain([copy.path().join("mqstore/backup")]);
+        .chain([copy.path().join("mqstore/backup"), holding.path().join("mqstore/holds")]);
     let fields: Vec<_> = paths
         .flat_map(|path| items(&path))
         .flat_map(|item| item.fields)
