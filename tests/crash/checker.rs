@@ -10,6 +10,8 @@ use crate::workload::{Event, Id, Place, Producer};
 
 /// Beyond this many messages, the keys of old ones are sampled; `verify` still checks them all.
 const KEYS_QUERIED: usize = 400;
+/// Room for the numbered promises of any one suite.
+const PROMISES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -26,7 +28,7 @@ pub struct Ledger {
     survives_kill: u64,
     survives_power_cut: u64,
     producers: u32,
-    pub promised: [u64; crate::lifecycle::PROMISES],
+    pub promised: [u64; PROMISES],
 }
 
 pub struct Outcome {

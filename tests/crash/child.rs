@@ -14,6 +14,7 @@ use mqstore::seam::{Call, Seam};
 use mqstore::{Config, Store};
 use serde_json::{Value, json};
 
+use crate::bank::Work;
 use crate::checker::Ledger;
 use crate::lifecycle;
 use crate::workload::{Event, Id, Place, Producer, hurried, with_write_path};
@@ -54,6 +55,15 @@ impl Child {
     /// It takes the steps of the life cycle until it kills itself.
     pub fn start_lifecycle(root: &Path, write_path: u64, SelfKill { phase, nth }: SelfKill) -> Self {
         Self::with_job(&json!({"root": root, "path": write_path, "phase": phase, "nth": nth}))
+    }
+
+    /// Each of its workers takes `steps` steps of `work`, and then it closes the store.
+    pub fn start_work(dir: &Path, work: Work, write_path: u64, steps: u64, self_kill: Option<SelfKill>) -> Self {
+        let (phase, nth) = self_kill.map_or(("never", 0), |kill| (kill.phase, kill.nth));
+        let work = format!("{work:?}");
+        Self::with_job(
+            &json!({"dir": dir, "work": work, "path": write_path, "steps": steps, "phase": phase, "nth": nth}),
+        )
     }
 
     fn with_job(job: &Value) -> Self {
@@ -186,19 +196,26 @@ pub fn take_over() {
         lifecycle::work(&store, root, &config, number("path"), u64::MAX, enter, tell)
             .unwrap_or_else(|error| or_exit(error));
     }
-    let config = config(number("path")).seam(countdown.clone());
+    let work = job["work"].as_str().map(Work::named);
+    let config = work.map_or(config(number("path")), |work| work.config(number("path")));
+    let config = config.seam(countdown.clone());
     let store = Store::open(job["dir"].as_str().unwrap(), config).unwrap_or_else(|error| or_exit(error));
     enter("puts");
-    thread::scope(|scope| {
-        for producer in 0..PRODUCERS {
-            let (mut producer, store) = (Producer::new(number("producers") as u32 + producer), &store);
-            scope.spawn(move || {
-                (0..number("puts"))
-                    .try_for_each(|_| producer.put(store, tell))
-                    .unwrap_or_else(|error| or_exit(error))
-            });
-        }
-    });
+    if let Some(work) = work {
+        work.run(&store, number("steps"), &tell)
+            .unwrap_or_else(|error| or_exit(error));
+    } else {
+        thread::scope(|scope| {
+            for producer in 0..PRODUCERS {
+                let (mut producer, store) = (Producer::new(number("producers") as u32 + producer), &store);
+                scope.spawn(move || {
+                    (0..number("puts"))
+                        .try_for_each(|_| producer.put(store, tell))
+                        .unwrap_or_else(|error| or_exit(error))
+                });
+            }
+        });
+    }
     enter("close");
     store.close().unwrap_or_else(|error| or_exit(error));
     process::exit(0);

@@ -31,8 +31,6 @@ pub enum Promise {
     BackedUp,
 }
 
-pub const PROMISES: usize = 6;
-
 pub fn config(write_path: u64) -> Config {
     let config = with_write_path(on_demand(untimed(tiny())), write_path)
         .log_file_size(FILE)

@@ -11,6 +11,7 @@ mod child;
 mod simulator;
 mod workload;
 
+mod bank;
 mod damage;
 mod decoders;
 mod io_errors;

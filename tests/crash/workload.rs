@@ -87,7 +87,7 @@ pub enum Event {
     /// The mode's promise, or a mark, says that a kill spares the log up to here.
     SurvivesKill(u64),
     SurvivesPowerCut(u64),
-    /// One of the life cycle's promises, and its new value.
+    /// One of a suite's numbered promises, and its new value.
     Promised(usize, u64),
 }
 
