@@ -16,6 +16,7 @@ use crate::checker::{Fault, Ledger};
 use crate::power_cuts::Session;
 use crate::simulator::Simulator;
 use crate::support::{PATIENCE, SetOnDrop, assert_verifies, scratch, wait_until};
+use crate::workload::Event;
 use crate::{from_env, with_seeds};
 
 const EPOCHS: u32 = 8;
@@ -172,7 +173,13 @@ fn while_following(master: &Node, address: SocketAddr, replica: &Node, act: impl
 
 /// Has the tellers work until `link` has carried `budget` bytes, and then deposes the master.
 fn work_until_the_link_breaks(master: &Node, link: &Link, budget: usize, ledger: &Mutex<Ledger>) {
-    let tell = |event| ledger.lock().unwrap().note(event);
+    let tell = |event| {
+        let is_declaration = matches!(event, Event::Promised(which, _) if which >= Promise::Declared.index(0));
+        // A deposed master still takes changes to its own tables, which is no promise about the next master's.
+        if !is_declaration || matches!(master.store().role(), Role::Master { .. }) {
+            ledger.lock().unwrap().note(event);
+        }
+    };
     // The retries with which the tellers start show that the last master's ids and queue ends hold here.
     WORK.run(master.store(), 1, &tell).unwrap();
     link.budget.store(budget, SeqCst);
