@@ -49,3 +49,42 @@ impl Store {
         async move { Ok(settled.await?.into_write_receipt()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+    use std::time::{Duration, Instant};
+
+    use crate::{Config, FlushMode, Message, Store};
+
+    const LOG_FILE: u64 = 8192;
+
+    /// The tables know a write's end before the written position does, so a flush may be asked to go that far.
+    #[test]
+    fn a_flush_to_the_end_of_what_is_being_placed_commits_it_first() {
+        let dir = tempfile::tempdir().unwrap();
+        let config = Config::default().log_file_size(LOG_FILE).flush_mode(FlushMode::Pool);
+        let store = Store::open(dir.path(), config).unwrap();
+        store.put(&Message::new("t", "m")).unwrap();
+        store.flush().unwrap();
+        let log = store.with(|engine| Ok(engine.state().log().clone())).unwrap();
+        log.wait_for_files(2 * LOG_FILE).unwrap();
+
+        let mut writer = log.lock_writer();
+        assert!(writer.end_file(&log, 0).unwrap().is_none());
+        let end = writer.position();
+        thread::scope(|scope| {
+            let flush = scope.spawn(|| {
+                log.ensure_flushed(end).unwrap();
+                log.positions().committed().get()
+            });
+            // Nothing shows that a thread waits for a lock, so a flush that would not wait gets some time to end.
+            let deadline = Instant::now() + Duration::from_millis(100);
+            log.positions().flushed().wait(end, Some(deadline), || false);
+            let flushed_meanwhile = log.positions().flushed().get();
+            log.publish_written(writer, 0);
+            assert!(flushed_meanwhile < end, "what is still in the pool counts as flushed");
+            assert_eq!(flush.join().unwrap(), end);
+        });
+    }
+}

@@ -100,6 +100,11 @@ impl CommitLog {
     /// Makes the log durable up to `target`. If it is already, this succeeds even after a failure.
     pub fn ensure_flushed(&self, target: u64) -> Result<()> {
         if self.positions.flushed().get() < target {
+            // The tables learn a write's end under the append lock, before the written position moves. A commit would
+            // leave such a write in the pool, and the flush would then pass over it.
+            if self.positions.written().get() < target {
+                drop(self.lock_writer());
+            }
             self.commit()?;
             self.flush_to(target)?;
         }
