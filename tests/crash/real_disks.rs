@@ -62,8 +62,8 @@ impl Volume {
         const SHUTDOWN: u32 = 0x8004_587D;
         const NO_LOG_FLUSH: u32 = 2;
         let root = File::open(&self.mounted).unwrap();
-        // SAFETY: the descriptor is open, and the flag outlives the call.
         assert_eq!(
+            // SAFETY: the descriptor is open, and the flag outlives the call.
             unsafe { libc::ioctl(root.as_raw_fd(), SHUTDOWN as _, &NO_LOG_FLUSH) },
             0
         );
