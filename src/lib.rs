@@ -96,7 +96,9 @@ pub use hook::DispatchHook;
 pub use inspect::{
     DiskUse, Dump, DumpFault, DumpField, DumpItem, DumpValue, Durable, FileKind, Lag, Metrics, Overview, TopicUse,
 };
-pub use maintenance::{Hole, LostMessages, Mismatch, Repair, Verification, plan_repair, rebuild, repair, verify};
+pub use maintenance::{
+    Hole, LostMessages, Mismatch, PartialWrite, Repair, Verification, plan_repair, rebuild, repair, verify,
+};
 pub use message::{Compression, Message, MessageId, PutReceipt, PutStatus, Transaction};
 pub use metadata::{MetadataFile, TopicOptions};
 pub use metrics::{FailedPuts, Histogram};
