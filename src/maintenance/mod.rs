@@ -7,6 +7,7 @@ mod index_check;
 mod live_check;
 mod log_walk;
 mod losses;
+mod partial_writes;
 mod placeholders;
 mod queue_check;
 mod repair;
@@ -16,6 +17,7 @@ mod verify;
 use std::path::{Path, PathBuf};
 
 pub use losses::LostMessages;
+pub use partial_writes::PartialWrite;
 pub use repair_plan::{Hole, Repair};
 pub use verify::Verification;
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::log_walk::{LogItem, walk_log};
 use super::losses::{self, GapFinder, LostMessages};
+use super::partial_writes::{PartialWrite, PartialWriteFinder};
 use super::placeholders::{FillPlan, HoleToFill};
 use crate::commit_log::{CommitLog, LogFiles};
 use crate::compacted::Compacted;
@@ -27,6 +28,9 @@ pub struct Repair {
     /// The messages that are lost, sorted. Prepared and rolled-back ones have no queue offset, and are not listed.
     /// In compacted data, a range may include offsets that compaction had removed.
     pub lost: Vec<LostMessages>,
+    /// The atomic writes that have lost some of their parts and keep others, in log order. A write whose header is
+    /// damaged beyond parsing is not listed.
+    pub partial_writes: Vec<PartialWrite>,
     /// The bytes that a crash has left beyond the last whole record, none of which are known to have been durable.
     /// Like any open, a repair saves them and truncates the log.
     pub torn_tail: Option<TornTail>,
@@ -81,6 +85,7 @@ pub(super) fn plan(opened: &Opened, reporter: &mut ProgressReporter<'_>) -> Resu
         damage: report.damage.clone(),
         holes: Vec::new(),
         lost: lost_before_log_start(state.queues(), &report.damage, files.start())?,
+        partial_writes: Vec::new(),
         torn_tail: report.torn_tail.clone(),
         intact_records: 0,
     };
@@ -134,7 +139,7 @@ fn lost_before_log_start(queues: &Queues, damage: &[Damage], log_start: u64) -> 
     Ok(lost)
 }
 
-/// Walks the log, shows all of it to `gap_finder`, adds its damage and its records to `repair`, and returns its holes.
+/// Walks the log, shows all of it to `gap_finder`, adds what it finds to `repair`, and returns its holes.
 ///
 /// If an earlier repair `was_interrupted`, it has reported nothing, so each placeholder is listed as a lost message.
 fn check_log(
@@ -146,10 +151,12 @@ fn check_log(
 ) -> Result<Vec<FoundHole>> {
     let mut holes: Vec<FoundHole> = Vec::new();
     let mut last_timestamp = None;
+    let mut write_finder = PartialWriteFinder::default();
     walk_log(log, reporter, |item| {
         match item {
             LogItem::Record(record) => {
                 gap_finder.add_record(&record);
+                write_finder.add_record(&record);
                 last_timestamp = Some(record.store_timestamp());
                 // Only the first hole can be without a good record before it.
                 if let Some(first_hole) = holes.first_mut() {
@@ -158,6 +165,7 @@ fn check_log(
                 if !record.is_placeholder() {
                     repair.intact_records += 1;
                 } else if was_interrupted && record.transaction().is_queued() {
+                    write_finder.add_loss(record.log_offset());
                     repair.lost.push(LostMessages {
                         topic: record.topic().to_owned(),
                         queue_id: record.queue_id(),
@@ -167,6 +175,7 @@ fn check_log(
             }
             LogItem::Hole { log_range, damage } => {
                 gap_finder.add_hole(&log_range)?;
+                write_finder.add_hole(log.files(), &log_range)?;
                 repair.damage.push(damage);
                 holes.push(FoundHole {
                     log_range,
@@ -176,6 +185,7 @@ fn check_log(
         }
         Ok(())
     })?;
+    repair.partial_writes = write_finder.finish();
     Ok(holes)
 }
 

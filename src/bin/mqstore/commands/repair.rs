@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use mqstore::{Hole, LostMessages, Repair};
+use mqstore::{Hole, LostMessages, PartialWrite, Repair};
 use serde_json::{Value, json};
 
 use super::recovery_report::{Mode, damage_json, describe_torn_tail, torn_tail_json};
@@ -48,6 +48,7 @@ fn print_json(repair: &Repair, mode: Mode, out: &mut Output) -> io::Result<()> {
         "damage": repair.damage.iter().map(damage_json).collect::<Vec<_>>(),
         "holes": repair.holes.iter().map(hole_json).collect::<Vec<_>>(),
         "lost": repair.lost.iter().map(lost_json).collect::<Vec<_>>(),
+        "partial_writes": repair.partial_writes.iter().map(partial_write_json).collect::<Vec<_>>(),
     }))
 }
 
@@ -65,6 +66,15 @@ fn lost_json(lost: &LostMessages) -> Value {
         "queue_id": lost.queue_id,
         "min_offset": lost.offsets.start,
         "max_offset": lost.offsets.end,
+    })
+}
+
+fn partial_write_json(write: &PartialWrite) -> Value {
+    json!({
+        "physical_offset": write.log_range.start,
+        "bytes": write.log_range.end - write.log_range.start,
+        "messages": write.messages,
+        "intact_messages": write.intact_messages,
     })
 }
 
@@ -86,6 +96,9 @@ fn print_text(repair: &Repair, mode: Mode, out: &mut Output) -> io::Result<()> {
     }
     for lost in &repair.lost {
         out.fact("lost", describe_lost(lost))?;
+    }
+    for write in &repair.partial_writes {
+        out.fact("partial", describe_partial_write(write))?;
     }
     let lost_count = repair
         .lost
@@ -112,6 +125,19 @@ fn describe_hole(hole: &Hole, mode: Mode) -> String {
         counted(range.end - range.start, "byte"),
         range.start
     )
+}
+
+fn describe_partial_write(write: &PartialWrite) -> String {
+    let outcome = if write.intact_messages < write.messages {
+        format!(
+            "{} of its {}",
+            write.intact_messages,
+            counted(write.messages, "message")
+        )
+    } else {
+        "its messages, but perhaps not its offset commits".to_owned()
+    };
+    format!("the atomic write at offset {} keeps {outcome}", write.log_range.start)
 }
 
 fn describe_lost(lost: &LostMessages) -> String {
