@@ -143,7 +143,10 @@ pub struct Client {
 
 impl Client {
     pub fn to(address: &str) -> Self {
-        let socket = TcpStream::connect(address).unwrap();
+        Self::over(TcpStream::connect(address).unwrap())
+    }
+
+    pub fn over(socket: TcpStream) -> Self {
         socket
             .set_read_timeout(Some(PATIENCE))
             .and_then(|()| socket.set_nodelay(true))

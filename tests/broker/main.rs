@@ -16,3 +16,4 @@ mod limits;
 mod operating;
 mod producing;
 mod releases;
+mod replicas;

@@ -172,3 +172,18 @@ fn a_deleted_topic_has_no_route_until_a_message_creates_it_again() {
     client.ask(105, json!({"topic": "t"})).ok();
     assert_eq!(client.await_messages("t", 1)[0].body, "new");
 }
+
+#[test]
+fn a_client_cannot_set_the_stores_deduplication_id() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--set maxDedupIds=1");
+    let mut client = server.client();
+    for id in ["a", "a", "b"] {
+        client.send("t", &format!("MQS_DEDUP_ID={id};kept=yes"), id).ok();
+    }
+    let records = client.await_messages("t", 3);
+    assert_eq!(records.len(), 3);
+    for record in records {
+        assert!(record.properties.contains_key("kept") && !record.properties.contains_key("MQS_DEDUP_ID"));
+    }
+}

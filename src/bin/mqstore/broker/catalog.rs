@@ -1,8 +1,13 @@
-//! The topics and groups that clients may use, at hand in memory. Changes go to the store's files first.
+//! The topics and groups that clients may use, at hand in memory.
+//!
+//! This is a copy of the store's tables that a socket's worker can read without waiting, with the topics and groups
+//! added that clients are about to create. On a master every change passes through it. A replica's tables change with
+//! its log, so there it is refreshed.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use mqstore::{Config, Message, MetadataFile, Store, TopicOptions};
+use mqstore::{Config, Error, Message, MetadataFile, Store, TopicOptions};
 use parking_lot::{Mutex, RwLock};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -70,7 +75,9 @@ pub struct Catalog {
     deleted: Mutex<HashSet<String>>,
     /// Rises when the topics may have changed.
     pub version: watch::Sender<u64>,
-    /// Held during a change to the files.
+    /// The store's `metadata_version` when its tables were last loaded whole.
+    loaded_version: AtomicU64,
+    /// Held during a change to the store's tables, which may wait for the replicas.
     changing: Mutex<()>,
     new_topic_queues: Option<u32>,
     creates_groups: bool,
@@ -87,21 +94,42 @@ impl Catalog {
             groups: RwLock::default(),
             deleted: Mutex::default(),
             version: watch::Sender::default(),
+            loaded_version: AtomicU64::default(),
             changing: Mutex::default(),
             new_topic_queues: settings.creates_topics.then_some(settings.new_topic_queues),
             creates_groups: settings.creates_groups,
             most_created: settings.most_created,
             rules: Config::default(),
         };
-        catalog.change(|_| Ok(())).map(|()| catalog)
+        catalog.refresh().map(|()| catalog)
+    }
+
+    /// Whether the store's tables have changed since they were last loaded whole.
+    pub fn is_stale(&self) -> bool {
+        self.loaded_version.load(SeqCst) != self.store.metadata_version()
+    }
+
+    pub fn refresh(&self) -> mqstore::Result<()> {
+        let _turn = self.changing.lock();
+        self.load()
     }
 
     /// Has `change` change the store's topics or groups, and learns what it did.
     pub fn change<T>(&self, change: impl FnOnce(&Store) -> mqstore::Result<T>) -> mqstore::Result<T> {
         let _turn = self.changing.lock();
-        let changed = change(&self.store)?;
+        let changed = change(&self.store);
+        // A change that the replicas did not confirm has failed, but is made here all the same.
+        let loaded = self.load();
+        let changed = changed?;
+        loaded.map(|()| changed)
+    }
+
+    fn load(&self) -> mqstore::Result<()> {
+        let version = self.store.metadata_version();
         self.load_topics()?;
-        self.load_groups().map(|()| changed)
+        self.load_groups()?;
+        self.loaded_version.store(version, SeqCst);
+        Ok(())
     }
 
     fn load_topics(&self) -> mqstore::Result<()> {
@@ -224,19 +252,48 @@ impl Catalog {
 
     /// Creates the topic unless it is there.
     pub fn create_topic(&self, name: &str, queues: u32) -> mqstore::Result<()> {
+        // A request for an existing topic must not wait for another's change.
+        if self.existing_topic(name).is_ok() {
+            return Ok(());
+        }
         let _turn = self.changing.lock();
         if self.existing_topic(name).is_err() {
-            self.store.set_topic(name, &TopicOptions::default().queues(queues))?;
-            self.topics.write().insert(name.to_owned(), Topic::with(queues, true));
-            self.version.send_modify(|version| *version += 1);
+            let created = self.store.set_topic(name, &TopicOptions::default().queues(queues));
+            allow_unconfirmed(created.map(drop))?;
+            self.enter_topic(name, Topic::with(queues, true));
         }
         Ok(())
     }
 
+    /// Gives a topic the queues and the permission of `topic`, and the other `options`.
+    pub fn set_topic(&self, name: &str, topic: Topic, options: TopicOptions) -> mqstore::Result<()> {
+        let options = options
+            .queues(topic.read_queues)
+            .write_queues(topic.write_queues)
+            .permission(topic.permission);
+        let _turn = self.changing.lock();
+        let changed = self.store.set_topic(name, &options);
+        if changed.is_ok() && name != TEMPLATE_TOPIC {
+            self.enter_topic(name, topic);
+            return Ok(());
+        }
+        let loaded = self.load();
+        changed.and(loaded)
+    }
+
+    fn enter_topic(&self, name: &str, topic: Topic) {
+        self.topics.write().insert(name.to_owned(), topic);
+        self.version.send_modify(|version| *version += 1);
+    }
+
     pub fn delete_topic(&self, name: &str) -> mqstore::Result<()> {
         self.change(|store| match store.delete_topic(name) {
-            Err(mqstore::Error::UnknownTopic { .. }) => Ok(()),
-            result => result.map(|()| _ = self.deleted.lock().insert(name.to_owned())),
+            Err(Error::UnknownTopic { .. }) => Ok(()),
+            result @ (Ok(()) | Err(Error::Replication { .. })) => {
+                self.deleted.lock().insert(name.to_owned());
+                result
+            }
+            Err(error) => Err(error),
         })
     }
 
@@ -267,8 +324,11 @@ impl Catalog {
     }
 
     pub fn create_group(&self, name: &str) -> mqstore::Result<()> {
+        if self.groups.read().get(name).is_some_and(|group| group.is_stored) {
+            return Ok(());
+        }
         let _turn = self.changing.lock();
-        self.store.create_group(name)?;
+        allow_unconfirmed(self.store.create_group(name))?;
         self.groups
             .write()
             .entry(name.to_owned())
@@ -280,11 +340,20 @@ impl Catalog {
     /// `settings` is the group's entry in `subscriptionGroup.json`.
     pub fn set_group(&self, name: &str, settings: Value) -> mqstore::Result<()> {
         self.change(|store| {
-            store.create_group(name)?;
+            allow_unconfirmed(store.create_group(name))?;
             let mut file = self.exported(MetadataFile::Groups)?;
             file[GROUP_TABLE][name] = settings;
             store.import_metadata(MetadataFile::Groups, file.to_string())
         })
+    }
+}
+
+/// Counts a creation as done even if the replicas have yet to confirm it. It is in the log, so they get it with
+/// the messages, and if a failover loses it, the client's next request makes it again.
+fn allow_unconfirmed(created: mqstore::Result<()>) -> mqstore::Result<()> {
+    match created {
+        Err(Error::Replication { .. }) => Ok(()),
+        result => result,
     }
 }
 

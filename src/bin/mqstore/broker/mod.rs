@@ -71,6 +71,8 @@ struct Broker {
     keys: Option<Keys>,
     cluster: Cluster,
     catalog: Catalog,
+    /// Requests take this in turn to change topics, groups or offsets durably, which may wait for the replicas.
+    change_turn: tokio::sync::Mutex<()>,
     clients: Clients,
     locks: Locks,
     resets: Resets,
@@ -105,6 +107,7 @@ impl Broker {
             catalog: Catalog::open(&store, &settings)?,
             held: Held::new(&store),
             cluster: Cluster::new(ha_address, settings.cluster.waits()),
+            change_turn: tokio::sync::Mutex::default(),
             clients: Clients::default(),
             locks: Locks::default(),
             resets: Resets::default(),

@@ -1,5 +1,9 @@
-//! A replica's copies of what is not in the log: topics, groups, offsets, and how far held messages are delivered.
+//! A replica's copies of what is not in its master's log.
+//!
+//! That is always how far held messages are delivered. Behind Apache's broker, or an mqstore that logs no metadata, it
+//! is also the topics, groups and offsets. Where the log has those, a copy could be older than the log, so none is made.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,15 +16,25 @@ use super::{PATIENCE, Standing, Trouble, blocking};
 use crate::broker::client::Client;
 use crate::broker::wire::Frame;
 use crate::broker::wire::codes::{request, response};
-use crate::broker::{Broker, held};
+use crate::broker::{Broker, held, names};
 
 const CATCH_UP_STEP: Duration = Duration::from_millis(200);
-const FILES: [(i32, MetadataFile); 4] = [
+const TABLES: [(i32, MetadataFile); 3] = [
     (request::ALL_TOPICS, MetadataFile::Topics),
     (request::ALL_GROUPS, MetadataFile::Groups),
     (request::ALL_OFFSETS, MetadataFile::ConsumerOffsets),
-    (request::ALL_DELAY_OFFSETS, MetadataFile::DelayOffsets),
 ];
+
+/// What the rounds so far have learnt of one master.
+#[derive(Default)]
+struct Copies {
+    /// Whether the master's last status lacked the word that its log carries the tables.
+    needs_tables: bool,
+    /// The files as they were last imported.
+    imported: HashMap<MetadataFile, Vec<u8>>,
+    /// The store's `metadata_version` after the last import of topics and groups.
+    metadata_version: u64,
+}
 
 pub async fn run(broker: Arc<Broker>) {
     let mut standings = broker.cluster.standing.subscribe();
@@ -35,43 +49,73 @@ pub async fn run(broker: Arc<Broker>) {
 
 async fn keep_copying(broker: &Arc<Broker>, standing: &Standing) -> Option<()> {
     let mut client = Client::new(standing.master.as_deref()?, PATIENCE);
-    let (mut last, mut trouble) = (Default::default(), Trouble::default());
+    let (mut copies, mut trouble) = (Copies::default(), Trouble::default());
     loop {
         trouble.note(
             "copying the master's topics and offsets",
-            copy(broker, standing, &mut client, &mut last).await,
+            copy(broker, standing, &mut client, &mut copies).await,
         );
         sleep(broker.settings.cluster.copy_period).await;
     }
 }
 
-async fn copy(broker: &Arc<Broker>, standing: &Standing, client: &mut Client, last: &mut [Vec<u8>; 4]) -> Result<()> {
+async fn copy(broker: &Arc<Broker>, standing: &Standing, client: &mut Client, copies: &mut Copies) -> Result<()> {
     let signed = |code| {
         broker
             .keys
             .iter()
             .fold(Frame::new(code), |frame, keys| keys.sign(frame))
     };
-    let mut bodies = Vec::new();
-    for (code, _) in FILES {
-        bodies.push(client.ask_ok(&signed(code)).await?.body.into_owned());
+    // The status must be younger than the files, so a round that finds it has fetched too little starts again.
+    let (tables, delays, status) = loop {
+        let mut tables = Vec::new();
+        for (code, file) in TABLES.into_iter().filter(|_| copies.needs_tables) {
+            tables.push((file, client.ask_ok(&signed(code)).await?.body.into_owned()));
+        }
+        let delays = client
+            .ask_ok(&signed(request::ALL_DELAY_OFFSETS))
+            .await?
+            .body
+            .into_owned();
+        let timers = client.ask(&signed(request::TIMER_CHECKPOINT)).await?;
+        let timers = Some(&*timers.body).filter(|_| timers.code == response::OK);
+        let status: Value = client.ask_ok(&signed(request::STATUS)).await?.json()?;
+        let needs_tables = status["table"][names::LOGS_METADATA] != "true";
+        if std::mem::replace(&mut copies.needs_tables, needs_tables) == needs_tables {
+            break (tables, held::with_timer_checkpoint(delays, timers), status);
+        }
+    };
+    // Changes that an earlier master logged, or a truncation, may have overwritten the copies.
+    if copies.metadata_version != broker.store.metadata_version() {
+        copies.imported.retain(|file, _| *file == MetadataFile::DelayOffsets);
     }
-    let timers = client.ask(&signed(request::TIMER_CHECKPOINT)).await?;
-    let timers = Some(&*timers.body).filter(|_| timers.code == response::OK);
-    let status: Value = client.ask_ok(&signed(request::STATUS)).await?.json()?;
-    for (((_, file), mut body), last) in FILES.into_iter().zip(bodies).zip(last) {
-        match file {
-            MetadataFile::ConsumerOffsets => catch_up(broker, &status["table"]).await?,
-            MetadataFile::DelayOffsets => body = held::with_timer_checkpoint(body, timers),
-            _ => {}
-        }
-        if body != *last {
-            let standing = standing.clone();
-            *last = blocking(broker, move |broker| {
-                import(broker, &standing, file, &body).map(|()| body)
-            })
-            .await?;
-        }
+    let (offsets, settings): (Vec<_>, Vec<_>) = tables
+        .into_iter()
+        .partition(|(file, _)| *file == MetadataFile::ConsumerOffsets);
+    for (file, body) in settings {
+        import_if_changed(broker, standing, file, body, copies).await?;
+    }
+    copies.metadata_version = broker.store.metadata_version();
+    catch_up(broker, &status["table"]).await?;
+    for (file, body) in offsets {
+        import_if_changed(broker, standing, file, body, copies).await?;
+    }
+    import_if_changed(broker, standing, MetadataFile::DelayOffsets, delays, copies).await
+}
+
+async fn import_if_changed(
+    broker: &Arc<Broker>,
+    standing: &Standing,
+    file: MetadataFile,
+    body: Vec<u8>,
+    copies: &mut Copies,
+) -> Result<()> {
+    if copies.imported.get(&file) != Some(&body) {
+        let standing = standing.clone();
+        let imported = blocking(broker, move |broker| {
+            import(broker, &standing, file, &body).map(|()| body)
+        });
+        copies.imported.insert(file, imported.await?);
     }
     Ok(())
 }

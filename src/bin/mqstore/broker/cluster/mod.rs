@@ -17,6 +17,7 @@ use mqstore::Term;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use super::Broker;
 use super::wire::codes::response;
@@ -26,6 +27,8 @@ pub use suspicion::forget_leading;
 
 /// How long another server may take to answer.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// How often a replica looks whether its log has changed a topic or a group.
+const REFRESH_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Standing {
@@ -123,7 +126,8 @@ pub(super) fn assume_fixed_role(broker: &Broker) -> Result<()> {
             );
             if settings.name_servers.is_empty() {
                 log::warn!(
-                    "without namesrvAddr this replica copies only the log: no topic settings, groups or consumer offsets"
+                    "without namesrvAddr this replica copies only the log, which does not say what delayed messages \
+                     are delivered. The log of Apache's broker has no topic settings, groups or consumer offsets either"
                 );
             }
             settings
@@ -143,9 +147,25 @@ pub(super) fn start(broker: &Arc<Broker>, tasks: &mut JoinSet<()>) {
     }
     if broker.cluster.ha_address().is_some() {
         tasks.spawn(until_stopped(broker.clone(), copier::run(broker.clone())));
+        tasks.spawn(until_stopped(broker.clone(), keep_catalog_fresh(broker.clone())));
     }
     if settings.has_controller {
         tasks.spawn(until_stopped(broker.clone(), controller::run(broker.clone())));
+    }
+}
+
+/// Has a replica's catalog follow the topics and groups that its log brings, or that a truncation takes back.
+async fn keep_catalog_fresh(broker: Arc<Broker>) {
+    let mut trouble = Trouble::default();
+    loop {
+        if !broker.cluster.is_master() && broker.catalog.is_stale() {
+            let refreshed = blocking(&broker, |broker| match broker.catalog.refresh() {
+                Err(mqstore::Error::CatchingUp) => Ok(()),
+                result => Ok(result?),
+            });
+            trouble.note("loading the topics and groups", refreshed.await);
+        }
+        sleep(REFRESH_PERIOD).await;
     }
 }
 
@@ -174,7 +194,7 @@ fn promote(broker: &Broker, epoch: u32, term: Option<&Term>) -> Result<()> {
             *cluster.ha_address.lock() = Some(bound);
         }
         super::held::pull_back(&broker.store)?;
-        broker.catalog.change(|_| Ok(()))
+        broker.catalog.refresh()
     })?;
     cluster.publish(Standing {
         route_id: Some(0),

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Context;
 use crate::broker::Broker;
-use crate::broker::catalog::{GROUP_TABLE, TOPIC_TABLE};
+use crate::broker::catalog::{GROUP_TABLE, TOPIC_TABLE, Topic};
 use crate::broker::names;
 use crate::broker::wire::codes::{request as code, response};
 use crate::broker::wire::{Frame, Outcome, Refusal, Request};
@@ -30,17 +30,19 @@ pub fn set_topic(broker: &Broker, request: &Request<'_>) -> Outcome {
     if read_queues.max(write_queues) > MOST_QUEUES {
         return Err(Refusal::error(format!("a topic has at most {MOST_QUEUES} queues")));
     }
-    let options = TopicOptions::default()
-        .queues(read_queues)
-        .write_queues(write_queues)
-        .permission(permission);
+    let topic = Topic {
+        read_queues,
+        write_queues,
+        permission,
+        exists: true,
+    };
     let mut changes = request
         .field("attributes")
         .unwrap_or_default()
         .split(',')
         .filter(|change| !change.is_empty());
-    let options = changes.try_fold(options.ordered(request.is_set("order")), with_attribute)?;
-    broker.catalog.change(|store| store.set_topic(name, &options))?;
+    let options = changes.try_fold(TopicOptions::default().ordered(request.is_set("order")), with_attribute)?;
+    broker.catalog.set_topic(name, topic, options)?;
     Ok(Frame::ok())
 }
 

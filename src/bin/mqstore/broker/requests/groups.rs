@@ -6,7 +6,7 @@ use mqstore::TagFilter;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Answer, Answered, Context, blocking};
+use super::{Answer, Answered, Context, changing};
 use crate::broker::clients::{Member, Subscription};
 use crate::broker::names;
 use crate::broker::wire::codes::response;
@@ -133,11 +133,12 @@ pub fn heartbeat(context: &Context<'_>, request: &Request<'_>) -> Answered {
     if to_create.is_empty() || !broker.cluster.is_master() {
         return Ok(Answer::Now(Frame::ok()));
     }
-    Ok(Answer::Later(Box::pin(blocking(
+    Ok(Answer::Later(Box::pin(changing(
         broker,
         context.room_to_wait(request.size())?,
         move |broker| {
-            for name in to_create {
+            // The broker may have become a replica meanwhile, and then has only its master's groups.
+            for name in to_create.into_iter().take_while(|_| broker.cluster.is_master()) {
                 broker.catalog.create_group(&name)?;
                 broker.catalog.create_topic(&names::retry_topic(&name), 1)?;
             }

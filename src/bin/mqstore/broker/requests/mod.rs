@@ -11,8 +11,12 @@ mod send;
 mod stats;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use super::Broker;
 use super::access::Need;
@@ -25,6 +29,8 @@ use super::wire::{Frame, Outcome, Refusal, Request};
 const MOST_WAITING: usize = 16_384;
 /// About what a request that waits takes, beside its own bytes.
 const WAITING_LEN: usize = 1024;
+/// A change that has waited this long for its turn is refused. Its client has given up by then.
+const MOST_TURN_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Context<'a> {
     pub broker: &'a Arc<Broker>,
@@ -50,12 +56,14 @@ enum Handler {
     Quick(fn(&Context<'_>, &Request<'_>) -> Outcome),
     /// It may wait for the disk, so it runs on a thread of its own.
     Blocking(fn(&Broker, &Request<'_>) -> Outcome),
+    /// It may also wait for the replicas, so it runs on such a thread only in its turn.
+    Changing(fn(&Broker, &Request<'_>) -> Outcome),
     /// It decides for itself.
     Either(fn(&Context<'_>, &Request<'_>) -> Answered),
 }
 
 fn handler(code: i32) -> Option<(Need, Handler)> {
-    use Handler::{Blocking, Either, Quick};
+    use Handler::{Blocking, Changing, Either, Quick};
     use Need::{AdminKey, Key, Nothing};
     Some(match code {
         code::SEND | code::SEND_V1 | code::SEND_BATCH => (Key, Either(send::send)),
@@ -92,11 +100,11 @@ fn handler(code: i32) -> Option<(Need, Handler)> {
         code::ALL_TOPICS | code::ALL_GROUPS | code::ALL_OFFSETS | code::ALL_DELAY_OFFSETS => {
             (Key, Blocking(admin::export))
         }
-        code::SET_TOPIC => (AdminKey, Blocking(admin::set_topic)),
-        code::DELETE_TOPIC => (AdminKey, Blocking(admin::delete_topic)),
-        code::SET_GROUP => (AdminKey, Blocking(admin::set_group)),
-        code::DELETE_GROUP => (AdminKey, Blocking(admin::delete_group)),
-        code::RESET_OFFSETS => (AdminKey, Blocking(offsets::reset)),
+        code::SET_TOPIC => (AdminKey, Changing(admin::set_topic)),
+        code::DELETE_TOPIC => (AdminKey, Changing(admin::delete_topic)),
+        code::SET_GROUP => (AdminKey, Changing(admin::set_group)),
+        code::DELETE_GROUP => (AdminKey, Changing(admin::delete_group)),
+        code::RESET_OFFSETS => (AdminKey, Changing(offsets::reset)),
         _ => return None,
     })
 }
@@ -111,6 +119,11 @@ pub fn answer(context: &Context<'_>, request: &Request<'_>) -> Answered {
     match handler {
         Handler::Quick(handle) => handle(context, request).map(Answer::Now),
         Handler::Either(handle) => handle(context, request),
+        Handler::Changing(handle) => {
+            let (charge, request) = (context.room_to_wait(request.size())?, request.to_owned());
+            let handled = changing(context.broker, charge, move |broker| handle(broker, &request));
+            Ok(Answer::Later(Box::pin(handled)))
+        }
         Handler::Blocking(handle) => {
             let (charge, request) = (context.room_to_wait(request.size())?, request.to_owned());
             let unread = context.peer.unread.clone();
@@ -156,13 +169,44 @@ fn blocking<T: Send + 'static, W: FnOnce(&Broker) -> Result<T, Refusal> + Send +
     work: W,
 ) -> impl Future<Output = Result<T, Refusal>> + Send + use<T, W> {
     let broker = broker.clone();
-    let task = tokio::task::spawn_blocking(move || (work(&broker), charge));
-    async move {
-        task.await.map_or_else(
-            |failure| Err(Refusal::error(failure.to_string())),
-            |(done, _charge)| done,
-        )
-    }
+    result_of(tokio::task::spawn_blocking(move || (work(&broker), charge)))
+}
+
+/// Like [`blocking`], for `work` that may wait for the replicas. Such work runs one at a time, and waits for its turn
+/// without a thread, so that a silent replica leaves the other threads to the requests that only read.
+fn changing<T: Send + 'static, W: FnOnce(&Broker) -> Result<T, Refusal> + Send + 'static>(
+    broker: &Arc<Broker>,
+    charge: Charge,
+    work: W,
+) -> impl Future<Output = Result<T, Refusal>> + Send + use<T, W> {
+    let broker = broker.clone();
+    result_of(tokio::spawn(async move {
+        let done = match timeout(MOST_TURN_WAIT, broker.change_turn.lock()).await {
+            Ok(_turn) => blocking(&broker, broker.client_memory.nothing(), work).await,
+            Err(_) => Err(Refusal::busy("too many changes of topics and groups are waiting")),
+        };
+        (done, charge)
+    }))
+}
+
+/// Starts to create the topic of a message that has its place in the log.
+fn create_topic(broker: &Arc<Broker>, topic: String, queues: u32) -> BoxFuture<'static, Result<(), Refusal>> {
+    broker.catalog.expect_topic(&topic, queues);
+    let create = move |broker: &Broker| {
+        // The broker may have become a replica meanwhile, and then has only its master's topics.
+        if broker.cluster.is_master() {
+            broker.catalog.create_topic(&topic, queues)?;
+        }
+        Ok(())
+    };
+    changing(broker, broker.client_memory.nothing(), create).boxed()
+}
+
+async fn result_of<T>(task: JoinHandle<(Result<T, Refusal>, Charge)>) -> Result<T, Refusal> {
+    task.await.map_or_else(
+        |failure| Err(Refusal::error(failure.to_string())),
+        |(done, _charge)| done,
+    )
 }
 
 pub(super) fn not_served(code: i32) -> Refusal {

@@ -2,9 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use std::sync::Arc;
+
 use mqstore::{PutReceipt, PutStatus};
 
-use super::{Answer, Answered, Context, blocking};
+use super::{Answer, Answered, Context, blocking, create_topic};
 use crate::broker::envelope::Envelope;
 use crate::broker::names::{self, DELAY_LEVEL, RETRY_PREFIX};
 use crate::broker::records::record_at;
@@ -22,8 +24,9 @@ pub fn send_back(context: &Context<'_>, request: &Request<'_>) -> Answered {
         context.room_to_wait(request.size())?,
         request.to_owned(),
     );
-    let started = blocking(broker, broker.client_memory.nothing(), move |broker| {
-        start_copy(broker, &request)
+    let shared_broker = broker.clone();
+    let started = blocking(broker, broker.client_memory.nothing(), move |_| {
+        start_copy(&shared_broker, &request)
     });
     Ok(Answer::Later(Box::pin(async move {
         let _charge = charge;
@@ -39,9 +42,9 @@ pub fn send_back(context: &Context<'_>, request: &Request<'_>) -> Answered {
 }
 
 fn start_copy(
-    broker: &Broker,
+    broker: &Arc<Broker>,
     request: &Request<'_>,
-) -> Result<impl Future<Output = mqstore::Result<PutReceipt>> + Send + use<>, Refusal> {
+) -> Result<impl Future<Output = Result<PutReceipt, Refusal>> + Send + use<>, Refusal> {
     broker
         .cluster
         .require_master()
@@ -75,7 +78,8 @@ fn start_copy(
             envelope.set(name, first);
         }
     }
-    broker.catalog.create_topic(&envelope.topic, 1)?;
+    let is_new = broker.catalog.existing_topic(&envelope.topic).is_err();
+    let created = is_new.then(|| create_topic(broker, envelope.topic.to_string(), 1));
     if is_dead {
         bury(broker, &mut envelope);
     } else {
@@ -90,7 +94,14 @@ fn start_copy(
         );
         held::divert_if_delayed(broker, &mut envelope)?;
     }
-    Ok(broker.store.put_async(&envelope.message()))
+    let put = broker.store.put_async(&envelope.message());
+    Ok(async move {
+        let receipt = put.await?;
+        if let Some(created) = created {
+            created.await?;
+        }
+        Ok(receipt)
+    })
 }
 
 /// Turns a message that a client itself sends to a retry topic into a dead letter, if it has had its

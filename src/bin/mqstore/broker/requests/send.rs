@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use mqstore::{Message, PutReceipt, PutStatus};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Answer, Answered, Context, blocking, retry};
+use super::{Answer, Answered, Context, create_topic, retry};
 use crate::broker::catalog::{TEMPLATE_QUEUES, WRITE};
 use crate::broker::envelope::Envelope;
 use crate::broker::names::{self, IS_TRANSACTION, PRODUCER_GROUP};
@@ -75,15 +75,8 @@ pub fn send(context: &Context<'_>, request: &Request<'_>) -> Answered {
         return Ok(Answer::Now(acknowledge(broker, receipts, queue_id, waits)));
     }
     // The message has its place before its topic is created, so that sends to a new topic keep their order.
-    let create = |(topic, queues): (String, u32)| {
-        blocking(broker, broker.client_memory.nothing(), move |broker| {
-            Ok(broker.catalog.create_topic(&topic, queues)?)
-        })
-    };
-    to_create
-        .iter()
-        .for_each(|(topic, queues)| broker.catalog.expect_topic(topic, *queues));
-    let (created, broker) = (to_create.map(create), broker.clone());
+    let created = to_create.map(|(topic, queues)| create_topic(broker, topic, queues));
+    let broker = broker.clone();
     Ok(Answer::Later(Box::pin(async move {
         let _charge = charge;
         let receipts = if let Some(receipts) = receipts {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Context;
 use crate::broker::Broker;
 use crate::broker::clients::ConsumerGroup;
+use crate::broker::names;
 use crate::broker::records::first_from;
 use crate::broker::wire::codes::response;
 use crate::broker::wire::{Frame, Outcome, Refusal, Request, VERSION, queue_table};
@@ -29,6 +30,7 @@ pub fn broker(broker: &Broker, _: &Request<'_>) -> Outcome {
         ("brokerVersion", VERSION.0.to_string()),
         ("brokerVersionDesc", VERSION.1.to_owned()),
         ("mqstoreVersion", env!("CARGO_PKG_VERSION").to_owned()),
+        (names::LOGS_METADATA, true.to_string()),
         ("brokerActive", broker.cluster.is_master().to_string()),
         ("bootTimestamp", broker.started.to_string()),
         ("runtime", time::rough(time::between(broker.started, time::now()))),

@@ -159,9 +159,10 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let code = match error {
             Error::InvalidMessage { .. } | Error::TooLarge { .. } => response::BAD_MESSAGE,
-            Error::Busy { .. } => response::BUSY,
+            Error::Busy { .. } | Error::TooManyDedupIds { .. } => response::BUSY,
             Error::DiskFull { .. } | Error::Failed { .. } | Error::Closed => response::UNAVAILABLE,
             Error::NotMaster { .. } | Error::TooFewInSync { .. } | Error::CatchingUp => response::UNAVAILABLE,
+            Error::Replication { .. } => response::UNAVAILABLE,
             Error::UnknownTopic { .. } => response::NO_TOPIC,
             _ => response::ERROR,
         };
