@@ -13,3 +13,4 @@ mod overtaken;
 mod put;
 mod read;
 mod settings;
+mod writes;

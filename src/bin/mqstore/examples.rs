@@ -10,6 +10,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &[
             "printf 'created\\npaid\\n' | mqstore put data --topic orders --key order-7",
             r#"echo '{"topic": "prices", "keys": ["tea"], "body": "3.10"}' | mqstore put data --input jsonl"#,
+            "printf 'debit 5\\ncredit 5\\n' | mqstore put data --topic ledger --atomic 2",
         ],
     ),
     (
@@ -17,6 +18,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &[
             "mqstore get data --topic orders --since 10m",
             "mqstore get data --topic orders --follow --max 2",
+            "mqstore get data --topic prices --latest --key tea",
             "mqstore get data --topic orders --json | mqstore put other --input jsonl",
         ],
     ),

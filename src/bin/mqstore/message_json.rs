@@ -92,6 +92,8 @@ pub struct Input {
     store_host: Option<SocketAddr>,
     reconsume_times: Option<i32>,
     prepared_transaction_offset: Option<i64>,
+    expect_offset: Option<u64>,
+    dedup_id: Option<String>,
 
     // These members are accepted and ignored, because the store assigns them anew.
     #[serde(default, rename = "type")]
@@ -144,6 +146,10 @@ impl Input {
         checked_queue_id(self.queue_id.unwrap_or(0)).map_err(anyhow::Error::msg)
     }
 
+    pub fn body_len(&self) -> usize {
+        self.body_bytes.len()
+    }
+
     /// The message to put into `topic`. The caller sets its queue.
     pub fn to_message<'a>(&'a self, topic: &'a str) -> Message<'a> {
         let mut message = Message::new(topic, &self.body_bytes)
@@ -170,6 +176,12 @@ impl Input {
         }
         if let Some(host) = self.store_host {
             message = message.store_host(host);
+        }
+        if let Some(queue_offset) = self.expect_offset {
+            message = message.expect_offset(queue_offset);
+        }
+        if let Some(id) = &self.dedup_id {
+            message = message.dedup_id(id);
         }
         message
     }

@@ -1,4 +1,5 @@
 //! `mqstore get`: prints a topic's messages in queue order, and with `--follow` goes on as new ones arrive.
+//! With `--latest` it prints only the latest value of a key.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,6 +17,8 @@ use crate::settings::Settings;
 const BATCH_SIZE: u64 = 512;
 /// How often `--follow` looks for new messages.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// The options that select messages by their place or their tag, and so do not go with a key.
+const SELECTING_OPTIONS: [&str; 6] = ["queue", "from", "since", "max", "tag", "follow"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,6 +52,14 @@ pub struct Args {
     /// Go on printing what another process puts, until interrupted or --max is reached
     #[arg(long, short = 'f')]
     follow: bool,
+
+    /// Print only the latest value of --key: its newest message in any queue, unless that has an empty body
+    #[arg(long, requires = "key", conflicts_with_all = SELECTING_OPTIONS)]
+    latest: bool,
+
+    /// The key for --latest. That of a message with several keys is all of them, as in 'a b'
+    #[arg(long, requires = "latest", conflicts_with_all = SELECTING_OPTIONS, value_parser = parse_key)]
+    key: Option<String>,
     #[command(flatten)]
     decompress: super::Decompress,
     /// Print only the bodies, one a line
@@ -59,6 +70,22 @@ pub struct Args {
 impl Args {
     fn tag_filter(&self) -> TagFilter {
         TagFilter::parse(self.tag.as_deref().unwrap_or_default())
+    }
+
+    fn print_record(&self, record: &Record<'_>, out: &mut Output) -> io::Result<()> {
+        if self.bodies {
+            out.body(record)
+        } else {
+            out.message(record, self.topic.len())
+        }
+    }
+}
+
+fn parse_key(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("a key cannot be blank")
+    } else {
+        Ok(text.to_owned())
     }
 }
 
@@ -71,6 +98,9 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     }
     args.decompress.apply(out);
     let queues = select_queues(&store, args)?;
+    if let Some(key) = &args.key {
+        return print_latest(&store, key, args, out);
+    }
     let mut consumer = Consumer {
         store: &store,
         args,
@@ -85,6 +115,15 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         consumer.follow(out)?;
     }
     Ok(super::failure_if(consumer.damage_found || out.decompression_failed()))
+}
+
+fn print_latest(store: &Store, key: &str, args: &Args, out: &mut Output) -> Result<ExitCode> {
+    match store.get_latest(&args.topic, key)? {
+        Some(latest) => args.print_record(&latest.record(), out)?,
+        None => log::warn!("key {key:?} has no value in topic {:?}", args.topic),
+    }
+    let damage_found = !store.recovery().damage.is_empty();
+    Ok(super::failure_if(damage_found || out.decompression_failed()))
 }
 
 /// The queues that `--topic` and `--queue` select. An unknown topic is an error, except with `--follow`.
@@ -161,7 +200,7 @@ impl Consumer<'_> {
                 _ => {}
             }
             for record in &batch {
-                self.print_record(&record, out)?;
+                self.args.print_record(&record, out)?;
             }
             if let Some(record) = batch.iter().last() {
                 self.last_printed.insert(queue_id, record.log_offset());
@@ -179,7 +218,7 @@ impl Consumer<'_> {
         while self.remaining > 0 {
             match scan.next_record() {
                 Ok(Some(record)) if self.is_wanted(&record, &tags) => {
-                    self.print_record(&record, out)?;
+                    self.args.print_record(&record, out)?;
                     self.remaining -= 1;
                 }
                 Ok(Some(_)) => {}
@@ -207,13 +246,5 @@ impl Consumer<'_> {
             && args.from.is_none_or(|from| record.queue_offset() >= from)
             && args.since.is_none_or(|since| record.store_timestamp() >= since)
             && tags.lets_through(record)
-    }
-
-    fn print_record(&self, record: &Record<'_>, out: &mut Output) -> io::Result<()> {
-        if self.args.bodies {
-            out.body(record)
-        } else {
-            out.message(record, self.args.topic.len())
-        }
     }
 }
