@@ -127,13 +127,17 @@ fn inspect_stays_on_one_screen_and_forecasts_the_disk() {
         .index_enabled(false)
         .seam(clock.clone());
     let store = Store::open(dir.path().join("s"), config).unwrap();
+    // Commits before the first put stay out of the log, whose growth is then that of the messages alone.
+    for number in 0..300 {
+        store.commit_offset("g", &format!("topic{number:03}"), 0, 0).unwrap();
+    }
+    store.flush_offsets().unwrap();
     for number in 0..3000 {
         clock.set_time(NOON + i64::from(number) * 10);
         let topic = format!("topic{:03}", number % 300);
         store
             .put(&Message::new(&topic, &[b'x'; 881]).queue(number / 300))
             .unwrap();
-        store.commit_offset("g", &topic, 0, 0).unwrap();
     }
     store.close().unwrap();
     let text = run(dir.path(), "inspect s").ok().out;
