@@ -183,8 +183,8 @@ fn records_that_are_not_in_the_page_cache_are_served_too() {
     {
         let file = std::fs::File::open(crate::support::log_place(&dir.path().join("store"), 0).0).unwrap();
         let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file);
-        // SAFETY: the call has no preconditions.
         assert_eq!(
+            // SAFETY: the call has no preconditions.
             unsafe { libc::posix_fadvise(descriptor, 0, 0, libc::POSIX_FADV_DONTNEED) },
             0
         );
