@@ -95,6 +95,13 @@ fn decode_checkpoint_slot(slot: usize, file: &[u8]) -> DumpItem {
 
     decoder.number("hook_mark", 8);
     decoder.number("has_removals", 1);
+
+    decoder.number("metadata_mark", 8);
+    decoder.number("owns_log", 1);
+    decoder.number("dedup_mark", 8);
+    decoder.number("dedup_file", 1);
+    decoder.number("dedup_length", 8);
+    decoder.hex("dedup_crc", 4);
     let padding_len = (SLOT_LEN - CRC_LEN).saturating_sub(decoder.at());
     decoder.field("padding", padding_len, |_| DumpValue::Bytes);
     finish_with_crc(decoder)
