@@ -15,6 +15,7 @@ mod samples;
 mod servers;
 
 mod admin;
+mod atomic_writes;
 mod clients;
 mod cluster;
 mod failover;

@@ -29,7 +29,12 @@ public final class Harness {
     public static void main(String[] args) {
         try {
             Arguments arguments = new Arguments(args);
-            serve(Stores.start(arguments.dir, arguments.settings));
+            DefaultMessageStore store = Stores.start(arguments.dir, arguments.settings);
+            String master = arguments.settings.getProperty("haMasterAddress");
+            if (master != null) {
+                store.updateHaMasterAddress(master);
+            }
+            serve(store);
         } catch (Exception error) {
             error.printStackTrace();
             Output.say("error", error.toString());
