@@ -116,6 +116,7 @@ pub use write::{Write, WriteReceipt};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/consuming.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/writes.md")]
 struct ManualExamples;
 
 /// For this package's own tests. Not a stable interface.
