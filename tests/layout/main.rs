@@ -7,10 +7,11 @@
 mod support;
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use mqstore::{Config, Dump, DumpItem, Message, Shutdown, Store, TopicOptions};
+use mqstore::{Config, Dump, DumpItem, GetOptions, Message, Shutdown, Store, TopicOptions, Write};
 use support::seams::Steered;
 use support::*;
 
@@ -52,11 +53,16 @@ fn write_sample(dir: &Path) {
     }
     store.delete_topic("drafts").unwrap();
     store.compact().unwrap();
-    store
-        .create_group("billing")
-        .and_then(|()| store.commit_offset("billing", "orders", 0, 2))
-        .unwrap();
+    store.create_group("billing").unwrap();
+    store.write(&billing_write()).unwrap();
     store.close().unwrap();
+}
+
+fn billing_write() -> Write<'static> {
+    let mut write = Write::new();
+    write.put(Message::new("invoices", "9.10").dedup_id("order-7"));
+    write.commit_offset("billing", "orders", 0, 2);
+    write
 }
 
 fn items(path: &Path) -> Vec<DumpItem> {
@@ -105,7 +111,7 @@ fn the_sample_is_what_the_code_writes() {
 fn the_sample_opens_whole() {
     let (copy, config) = (copy_of(&layout_dir().join("sample")), on_demand(Config::default()));
     assert_verifies(copy.path(), &config);
-    let store = Store::open(copy.path(), config).unwrap();
+    let store = Store::open(copy.path(), config.seam(Steered::at(NOON + 60_000))).unwrap();
     let report = store.recovery();
     assert!(report.shutdown == Shutdown::Clean && !(report.adopted || report.queues_rebuilt || report.index_rebuilt));
     assert_eq!(
@@ -122,6 +128,7 @@ fn the_sample_opens_whole() {
         ),
         (None, Some(2))
     );
+    assert!(store.write(&billing_write()).unwrap().duplicate);
 }
 
 #[test]
@@ -174,4 +181,44 @@ fn the_byte_tables_have_every_field_where_it_is() {
             .collect::<BTreeSet<_>>(),
         BTreeSet::new()
     );
+}
+
+/// The tables of the write header and of the deduplication journal, against the sample's last write.
+#[test]
+fn a_write_and_its_id_have_the_bytes_that_the_pages_give() {
+    let sample = layout_dir().join("sample");
+    let store = Store::open_read_only(&sample, Config::default()).unwrap();
+    let batch = store.get("invoices", 0, 0, &GetOptions::default()).unwrap();
+    let member = batch.iter().next().unwrap();
+    let size = member.as_bytes().len() as u32;
+    assert_eq!(member.properties().next(), Some(("MQS_DEDUP_ID", "order-7")));
+
+    let fingerprint = member.body_crc() ^ size.rotate_left(8);
+    let header_body: &[&[u8]] = &[
+        b"\0WR\x01",
+        &size.to_be_bytes(),
+        &1u32.to_be_bytes(),
+        &fingerprint.to_be_bytes(),
+        b"\x04\x02\0\x0eorders@billing",
+        &0u32.to_be_bytes(),
+        &2u64.to_be_bytes(),
+    ];
+    let log = contents(&sample.join("commitlog")).into_values().flatten();
+    let before_member: Vec<u8> = log.take(member.log_offset() as usize).collect();
+    // The header's topic and properties, with their lengths, take 28 bytes.
+    assert!(before_member[..before_member.len() - 28].ends_with(&header_body.concat()));
+
+    let row: &[&[u8]] = &[
+        &siphasher::sip128::SipHasher24::new()
+            .hash(b"invoices\0order-7")
+            .as_bytes(),
+        &member.log_offset().to_be_bytes(),
+        &0u64.to_be_bytes(),
+        &member.store_timestamp().to_be_bytes(),
+        &size.to_be_bytes(),
+        &4u16.to_be_bytes(),
+        &Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets(),
+        &10911u16.to_be_bytes(),
+    ];
+    assert_eq!(std::fs::read(sample.join("mqstore/dedup.0")).unwrap(), row.concat());
 }
