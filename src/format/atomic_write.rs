@@ -66,6 +66,10 @@ impl<'a> WriteHeader<'a> {
         })
     }
 
+    pub fn member_count(&self) -> usize {
+        self.fingerprints.len()
+    }
+
     /// The length of the body of a header with this many members and bytes of changes.
     pub fn body_len(member_count: usize, changes_len: usize) -> usize {
         FIXED_LEN + member_count * FINGERPRINT_LEN + changes_len

@@ -96,12 +96,12 @@ impl Decoder {
         }
     }
 
-    /// Decodes the magic and the version that mqstore's own files start with.
-    pub fn magic_and_version(&mut self) {
+    /// Decodes the magic and the version that mqstore's own files start with. Returns the version.
+    pub fn magic_and_version(&mut self) -> i64 {
         self.field("magic", 8, |bytes| {
             DumpValue::Text(String::from_utf8_lossy(bytes).trim_end().to_owned())
         });
-        self.number("version", 4);
+        self.number("version", 4)
     }
 
     pub fn text(&mut self, name: &'static str, len: usize) {

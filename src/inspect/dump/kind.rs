@@ -36,6 +36,8 @@ pub enum FileKind {
     Text,
     /// A compacted queue's `keys`.
     KeyLookup,
+    /// `mqstore/dedup.0` or `.1`.
+    DedupJournal,
 }
 
 /// Detects the kind of `file`, which has `len` bytes. The tests run from the most reliable to the least.
@@ -98,6 +100,8 @@ fn detect_by_name(name: &str) -> Option<FileKind> {
         Some(FileKind::KeyLookup)
     } else if name.starts_with("queues.") {
         Some(FileKind::QueueTable)
+    } else if name.starts_with("dedup.") {
+        Some(FileKind::DedupJournal)
     } else if parse_number_name(name, index::NAME_DIGITS).is_some() {
         Some(FileKind::Index)
     } else {

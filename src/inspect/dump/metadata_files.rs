@@ -58,7 +58,7 @@ fn decode_checkpoint_slot(slot: usize, file: &[u8]) -> DumpItem {
     let start = file.len().min(slot * SLOT_LEN);
     let end = file.len().min(start + SLOT_LEN);
     let mut decoder = Decoder::new("slot", Some(slot as u64), start as u64, &file[start..end]);
-    decoder.magic_and_version();
+    let version = decoder.magic_and_version();
     decoder.text("token", 4);
     decoder.number("sequence", 8);
     decoder.number("clean", 1);
@@ -95,13 +95,15 @@ fn decode_checkpoint_slot(slot: usize, file: &[u8]) -> DumpItem {
 
     decoder.number("hook_mark", 8);
     decoder.number("has_removals", 1);
-
-    decoder.number("metadata_mark", 8);
-    decoder.number("owns_log", 1);
-    decoder.number("dedup_mark", 8);
-    decoder.number("dedup_file", 1);
-    decoder.number("dedup_length", 8);
-    decoder.hex("dedup_crc", 4);
+    if version != 1 {
+        decoder.number("metadata_mark", 8);
+        decoder.number("owns_log", 1);
+        decoder.number("dedup_mark", 8);
+        decoder.number("dedup_file", 1);
+        decoder.number("dedup_length", 8);
+        decoder.hex("dedup_crc", 4);
+        decoder.number("dedup_window_ms", 8);
+    }
     let padding_len = (SLOT_LEN - CRC_LEN).saturating_sub(decoder.at());
     decoder.field("padding", padding_len, |_| DumpValue::Bytes);
     finish_with_crc(decoder)

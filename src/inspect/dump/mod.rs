@@ -3,6 +3,7 @@
 //! The file may be torn or damaged, and may have been moved or renamed.
 
 mod decoder;
+mod dedup;
 mod index;
 mod item;
 mod key_lookup;
@@ -13,6 +14,7 @@ mod queue;
 mod record;
 mod search;
 mod segment;
+mod write_header;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -86,7 +88,7 @@ impl Dump {
 
     /// Calls `visit` with the file's items in order, until `visit` breaks. The dump continues after damage.
     ///
-    /// `from` is where to start: a log offset, a queue offset or an index entry's number, depending on the file's kind.
+    /// `from` is where to start: a log offset, a queue offset or the number of an entry or row, depending on the file's kind.
     /// In a log or queue file, a `from` that is below the file's first offset counts from the start of the file.
     ///
     /// # Errors
@@ -101,6 +103,7 @@ impl Dump {
             FileKind::CommitLog => log::visit_items(self, from, &mut visit),
             FileKind::Segment => segment::visit_items(self, from, &mut visit),
             FileKind::KeyLookup => key_lookup::visit_items(self, from, &mut visit),
+            FileKind::DedupJournal => dedup::visit_items(self, from, &mut visit),
             FileKind::ConsumeQueue => queue::visit_items(self, from, &mut visit),
             FileKind::Index => index::visit_items(self, from, &mut visit),
             _ => metadata_files::visit_items(self, &mut visit),

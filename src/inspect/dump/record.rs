@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::decoder::{ChangedByte, Decoder, first_difference, read_int};
 use super::item::{DumpItem, DumpValue};
-use super::{Dump, is_all_zeros};
+use super::{Dump, is_all_zeros, write_header};
 use crate::error::Result;
 use crate::format::properties::{self, CRC_LEN};
 use crate::format::record::{
@@ -87,6 +87,9 @@ fn decode(position: u64, log_offset: Option<u64>, bytes: Vec<u8>) -> DumpItem {
     checker.check_lengths(&mut decoder);
     checker.check_body_crc_and_rest(&mut decoder);
 
+    if let Some(Ok(record)) = checker.record.filter(|_| checker.is_valid).map(Record::parse) {
+        write_header::add_fields(&mut decoder, &record);
+    }
     if decoder.is_incomplete() && decoder.has_fault() {
         decoder.drop_unused_bytes();
     }
