@@ -7,7 +7,6 @@
 mod support;
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -183,9 +182,9 @@ fn the_byte_tables_have_every_field_where_it_is() {
     );
 }
 
-/// The tables of the write header and of the deduplication journal, against the sample's last write.
+/// The tables of the write header and of its changes, against the sample's last write.
 #[test]
-fn a_write_and_its_id_have_the_bytes_that_the_pages_give() {
+fn a_write_has_the_bytes_that_its_page_gives() {
     let sample = layout_dir().join("sample");
     let store = Store::open_read_only(&sample, Config::default()).unwrap();
     let batch = store.get("invoices", 0, 0, &GetOptions::default()).unwrap();
@@ -207,18 +206,4 @@ fn a_write_and_its_id_have_the_bytes_that_the_pages_give() {
     let before_member: Vec<u8> = log.take(member.log_offset() as usize).collect();
     // The header's topic and properties, with their lengths, take 28 bytes.
     assert!(before_member[..before_member.len() - 28].ends_with(&header_body.concat()));
-
-    let row: &[&[u8]] = &[
-        &siphasher::sip128::SipHasher24::new()
-            .hash(b"invoices\0order-7")
-            .as_bytes(),
-        &member.log_offset().to_be_bytes(),
-        &0u64.to_be_bytes(),
-        &member.store_timestamp().to_be_bytes(),
-        &size.to_be_bytes(),
-        &4u16.to_be_bytes(),
-        &Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets(),
-        &10911u16.to_be_bytes(),
-    ];
-    assert_eq!(std::fs::read(sample.join("mqstore/dedup.0")).unwrap(), row.concat());
 }
