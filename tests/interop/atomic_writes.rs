@@ -78,8 +78,11 @@ fn assert_java_has_the_transfers(answers: &[Value], dir: &Path, peer: Peer) {
         .values()
         .filter_map(|line| line["properties"]["MQS_DEDUP_ID"].as_str());
     assert!(ids.eq((0..TRANSFERS).map(|n| format!("k{n}"))));
+    // Java finds the write headers by their log offsets, where our store shows them to no one.
+    let (headers, others): (Vec<_>, Vec<_>) = answers.iter().cloned().partition(|line| line["topic"] == "%MQS%");
+    assert!(headers.len() > TRANSFERS && headers.iter().all(|line| line["type"] == "unqueued"));
     let store = Store::open_read_only(dir, config(peer)).unwrap();
-    assert_answers(&store, answers, peer.version);
+    assert_answers(&store, &others, peer.version);
 }
 
 /// Opens a store on which Java has run since `closed_and_recovered`, and has given `debits` five queues.
@@ -153,7 +156,7 @@ fn javas_store_replicates_atomic_writes() {
         let open = |name: &str| Store::open_read_only(host.path(name), config(peer));
         let log_end = |name: &str| open(name).map_or(0, |store| store.status().written);
         let end_of_writes = log_end("master");
-        let master = Server::broker(Kind::Ours, &host, "master", "", &[]).ready();
+        let master = Server::broker(Kind::Ours, &host, "master", "brokerRole=SYNC_MASTER", &[]).ready();
 
         let mut command = host.java(peer, &MODEST, "Harness");
         command.arg(host.path("replica")).args(SETTINGS);
