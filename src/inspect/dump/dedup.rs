@@ -29,7 +29,10 @@ fn read_row(dump: &Dump, number: u64) -> Result<DumpItem> {
     let ip_version_at = decoder.at();
     let ip_version = decoder.number("ip_version", 2);
     if !decoder.is_incomplete() && !matches!(ip_version, 4 | 6) {
-        decoder.fault(ip_version_at, "no put has this row; the checkpoint's dedup_length says how much counts");
+        decoder.fault(
+            ip_version_at,
+            "no put has this row; the checkpoint's dedup_length says how much counts",
+        );
     }
     decoder.field("store_ip", 16, |_| {
         row.map_or(DumpValue::Bytes, |row| DumpValue::Text(row.store_host.ip().to_string()))
