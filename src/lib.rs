@@ -120,6 +120,7 @@ pub use write::{Write, WriteReceipt};
 #[doc = include_str!("../docs/consuming.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/hooks.md")]
+#[doc = include_str!("../docs/writes.md")]
 struct ManualExamples;
 
 /// For this package's own tests. Not a stable interface.

@@ -102,6 +102,7 @@ fn decode_checkpoint_slot(slot: usize, file: &[u8]) -> DumpItem {
         decoder.number("dedup_file", 1);
         decoder.number("dedup_length", 8);
         decoder.hex("dedup_crc", 4);
+        decoder.number("dedup_window_ms", 8);
     }
     let padding_len = (SLOT_LEN - CRC_LEN).saturating_sub(decoder.at());
     decoder.field("padding", padding_len, |_| DumpValue::Bytes);
