@@ -105,6 +105,8 @@ fn every_kind_of_file_is_recognised_without_its_name_and_no_damage_makes_a_dump_
         Manifest,
         Segment,
         KeyLookup,
+        Holds,
+        DedupJournal,
         BackupOrigin,
         Text,
     ];

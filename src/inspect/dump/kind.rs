@@ -6,7 +6,9 @@ use crate::disk::File;
 use crate::error::Result;
 use crate::format::checkpoint::{self, JAVA_LEN, SLOT_LEN};
 use crate::format::queue_entry::{ENTRY_LEN, Entry};
-use crate::format::{backup_origin, compacted, holds, index, key_lookup, parse_number_name, queue_table, removals};
+use crate::format::{
+    backup_origin, compacted, dedup, holds, index, key_lookup, parse_number_name, queue_table, removals,
+};
 
 /// A kind of file in a store. `store-layout/` describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -139,11 +141,22 @@ fn detect_by_plausible_values(start: &[u8], len: u64) -> Option<FileKind> {
         Some(FileKind::RocketMqCheckpoint)
     } else if is_time(0) && is_time(8) {
         Some(FileKind::Index)
+    } else if starts_with_dedup_row(start) {
+        Some(FileKind::DedupJournal)
     } else if starts_with_queue_entries(start) {
         Some(FileKind::ConsumeQueue)
     } else {
         None
     }
+}
+
+/// Whether the first bytes are a row of the deduplication journal, with a plausible time and a valid IP version.
+fn starts_with_dedup_row(start: &[u8]) -> bool {
+    dedup::Row::decode(start).is_some_and(|row| {
+        let mut encoded = Vec::new();
+        row.encode(&mut encoded);
+        PLAUSIBLE_TIMES.contains(&row.store_timestamp) && start.starts_with(&encoded)
+    })
 }
 
 /// Whether most of the written entries among the first eight are plausible queue entries.

@@ -14,9 +14,6 @@ use crate::output::Output;
 use crate::settings::{Settings, UsageError, with_store};
 use crate::time;
 
-/// The log's retention period unless `fileReservedTime` is set.
-const DEFAULT_RETENTION: Duration = Duration::from_secs(72 * 3600);
-
 #[derive(clap::Args)]
 pub struct Args {
     /// The store's directory
@@ -119,9 +116,6 @@ fn set_topic(dir: &Path, set: &Set, settings: &Settings, out: &mut Output) -> Re
             "the next cleaning deletes the messages of {} that have outlived the log",
             set.name
         );
-    }
-    if set.retention.is_some_and(|period| period > DEFAULT_RETENTION) {
-        log::warn!("no topic is kept for longer than the log, which is 72 hours unless fileReservedTime is raised");
     }
     Ok(())
 }
