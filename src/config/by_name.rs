@@ -121,7 +121,7 @@ const SETTINGS: Table<Setter<Config>> = Table(&[
         assign(&mut config.clean_in_background, boolean(text))
     }),
     ("fileReservedTime", |config, text| {
-        config.names_retention = true;
+        config.retention_source = super::RetentionSource::Named;
         assign(&mut config.retention, retention(text))
     }),
     ("retentionBytes", |config, text| {

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 pub(crate) use parser::period;
 pub use replication::{Acks, Replication};
+pub(crate) use retention::RetentionSource;
 
 use crate::disk::Disk;
 use crate::error::Result;
@@ -108,8 +109,7 @@ pub struct Config {
     pub(crate) max_backlog_size: Option<u64>,
     pub(crate) clean_in_background: bool,
     pub(crate) retention: Option<Duration>,
-    /// Whether `retention` was set, and is not just the default.
-    pub(crate) names_retention: bool,
+    pub(crate) retention_source: RetentionSource,
     pub(crate) keep_from: Option<u64>,
     pub(crate) retention_size: Option<u64>,
     pub(crate) delete_hours: Vec<u8>,
@@ -176,7 +176,7 @@ impl Default for Config {
             max_backlog_size: None,
             clean_in_background: true,
             retention: Some(DEFAULT_RETENTION),
-            names_retention: false,
+            retention_source: RetentionSource::Default,
             keep_from: None,
             retention_size: None,
             delete_hours: Vec::new(),

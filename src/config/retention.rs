@@ -4,6 +4,17 @@ use std::time::Duration;
 
 use super::{Config, setters};
 
+/// Where the retention period of a [`Config`] comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RetentionSource {
+    /// None was set, so one that the store remembers takes precedence.
+    Default,
+    /// It was set, and the store may remember it.
+    Named,
+    /// It was set for this open alone.
+    OneCleaning,
+}
+
 impl Config {
     /// How long messages are kept (`fileReservedTime`): 72 hours by default, and for ever with `None`.
     /// A log file is deleted once its newest record is this old.
@@ -12,7 +23,7 @@ impl Config {
     /// that [cleans in the background](Config::clean_in_background) shortens what is remembered.
     pub fn retention(mut self, retention: impl Into<Option<Duration>>) -> Self {
         self.retention = retention.into();
-        self.names_retention = true;
+        self.retention_source = RetentionSource::Named;
         self
     }
 

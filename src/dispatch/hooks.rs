@@ -2,7 +2,7 @@
 //! unnamed ones.
 
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
@@ -30,6 +30,7 @@ pub(crate) struct HookRunner {
     handled: Arc<Mark>,
     /// The thread ends at this log offset, which a close sets.
     finish_at: AtomicU64,
+    has_ended: AtomicBool,
     thread: OnceLock<ThreadId>,
 }
 
@@ -44,6 +45,7 @@ impl HookRunner {
             recovered_end: log.positions().written().get(),
             handled: log.health().new_mark(hold.flushed()),
             finish_at: NOT_FINISHING.into(),
+            has_ended: false.into(),
             thread: OnceLock::new(),
             log,
             removals,
@@ -68,11 +70,15 @@ impl HookRunner {
     pub fn await_dispatched(&self, deadline: Option<Instant>) -> Result<bool> {
         let health = self.log.health();
         let target = self.log.positions().dispatched().get();
-        let has_arrived = self.handled.wait(target, deadline, || health.is_halted());
-        if !has_arrived {
-            health.check_not_halted()?;
+        let has_ended = || self.has_ended.load(SeqCst);
+        if self
+            .handled
+            .wait(target, deadline, || health.is_halted() || has_ended())
+        {
+            return Ok(true);
         }
-        Ok(has_arrived)
+        health.check_not_halted()?;
+        if has_ended() { Err(Error::Closed) } else { Ok(false) }
     }
 
     /// Has the thread end once it has offered every record that is dispatched and confirmed now.
@@ -87,10 +93,14 @@ impl HookRunner {
         self.thread.get_or_init(|| thread::current().id());
         let start = self.resume()?;
         if self.await_recovered_log_confirmed() {
-            self.offer_records_from(start)
+            self.offer_records_from(start)?;
         } else {
-            self.flush(start)
+            self.flush(start)?;
         }
+        // Another hook may be waiting for this one, and the close for that hook.
+        self.has_ended.store(true, SeqCst);
+        self.handled.interrupt();
+        Ok(())
     }
 
     /// Tells the hooks where they go on, and what has expired before they saw it. Returns that log offset.

@@ -128,7 +128,8 @@ impl HoldsFile {
     fn damaged(&self) -> Error {
         Error::BadMetadata {
             path: self.path.clone(),
-            reason: "both of its copies are damaged".to_owned(),
+            reason: "both of its copies are damaged, and without it the holds and the retention must be set again"
+                .to_owned(),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub(crate) use file::HoldsFile;
 
-use crate::config::{Config, DEFAULT_RETENTION};
+use crate::config::{Config, DEFAULT_RETENTION, RetentionSource};
 use crate::error::Result;
 use crate::hook::HookStart;
 
@@ -109,7 +109,7 @@ impl LogHolds {
     /// The retention period of an open with `config`: the one that it names, or else the one that is remembered.
     pub fn retention_for(&self, config: &Config) -> Option<Duration> {
         match self.file.read(|rows| rows.retention) {
-            Ok(Some(remembered)) if !config.names_retention => {
+            Ok(Some(remembered)) if config.retention_source == RetentionSource::Default => {
                 Some(remembered).filter(|&period| period != Duration::MAX)
             }
             _ => config.retention,
@@ -126,7 +126,7 @@ impl LogHolds {
             for (name, position) in self.named_hook_positions() {
                 rows.hooks.entry(name.to_owned()).or_insert(position);
             }
-            if config.names_retention {
+            if config.retention_source == RetentionSource::Named {
                 rows.retention = retention_to_remember(config, rows.retention);
             }
         })

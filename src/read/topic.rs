@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::format::record::Record;
 use crate::wait::{after, block_on};
 
-/// Where a [`TopicReader`](crate::TopicReader) starts in a queue for which its group has committed no offset.
+/// Where a [`TopicReader`](crate::TopicReader) starts if its group has committed no offset in the topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StartAt {
@@ -91,8 +91,15 @@ impl TopicCursor {
         reader.catch_up()?;
         let queues = reader.queue_view.queues().of_topic(topic);
         let mut cursor = Self::without_positions(reader, topic);
-        for queue in queues {
-            let next_offset = match (committed(queue.id())?, start) {
+        let offsets: Vec<Option<u64>> = queues
+            .iter()
+            .map(|queue| committed(queue.id()))
+            .collect::<Result<_>>()?;
+        // A queue that a group with offsets has none for is newer than the group, which has yet to read all of it.
+        let is_new_group = offsets.iter().all(Option::is_none);
+        let start = if is_new_group { start } else { StartAt::Earliest };
+        for (queue, offset) in queues.into_iter().zip(offsets) {
+            let next_offset = match (offset, start) {
                 (Some(offset), _) => offset,
                 (None, StartAt::Earliest) => 0,
                 (None, StartAt::Latest) => {

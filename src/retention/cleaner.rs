@@ -230,6 +230,8 @@ impl Cleaner {
         allowed.log_start = files.base_of(limit).max(files.start());
         // The claims come after the queue mark, so that a group's claim covers every message below that mark.
         let claims = self.policy.claims().of_holds_and_hooks()?;
+        // After a crash, a hook whose saved position has expired would be told that it has missed records.
+        self.policy.save_hook_positions(self.checkpointer.queue_mark())?;
         self.policy.respect_claims(&mut allowed, &claims);
         Ok(allowed)
     }

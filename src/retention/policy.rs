@@ -213,6 +213,10 @@ impl RetentionPolicy {
         limits.bytes_to_free(files, next_base + files.file_len(), bytes_to_make)
     }
 
+    pub fn save_hook_positions(&self, log_mark: u64) -> Result<()> {
+        self.holds.save_hook_positions(log_mark)
+    }
+
     /// The latest start of the log, up to `wanted`, that leaves the embedder what it holds.
     pub(super) fn respect_embedder_hold(&self, wanted: u64) -> AllowedStart {
         let files = self.log.files();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Store;
 use crate::compaction::Compaction;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::control::Control;
 use crate::metadata::{MetadataFile, TopicOptions};
 use crate::retention::Cleaning;
@@ -14,7 +14,7 @@ impl Store {
     /// Every topic, sorted by name.
     ///
     /// # Errors
-    /// [`Error::BadMetadata`](crate::Error::BadMetadata), [`Error::Closed`](crate::Error::Closed), or an I/O error.
+    /// [`Error::BadMetadata`], [`Error::Closed`], or an I/O error.
     pub fn topics(&self) -> Result<Vec<Topic>> {
         self.with(|engine| {
             engine.reader().catch_up()?;
@@ -37,7 +37,7 @@ impl Store {
     /// For a compacted topic, that is how long every version of a key is kept.
     ///
     /// # Errors
-    /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), and otherwise as for [`Store::topics`].
+    /// [`Error::UnknownTopic`], and otherwise as for [`Store::topics`].
     pub fn effective_retention(&self, topic: &str) -> Result<Option<Duration>> {
         self.with(|engine| {
             engine.reader().catch_up()?;
@@ -63,7 +63,7 @@ impl Store {
     /// ```
     ///
     /// # Errors
-    /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) for a bad name or options, [`Error::ReadOnly`](crate::Error::ReadOnly),
+    /// [`Error::InvalidRequest`] for a bad name or options, [`Error::ReadOnly`],
     /// and otherwise as for [`Store::topics`].
     pub fn set_topic(&self, name: &str, options: &TopicOptions) -> Result<Topic> {
         self.with(|engine| {
@@ -77,8 +77,8 @@ impl Store {
     /// groups' offsets stay, and its queues go on from their ends. The space returns with the log files.
     ///
     /// # Errors
-    /// [`Error::UnknownTopic`](crate::Error::UnknownTopic), [`Error::BadMetadata`](crate::Error::BadMetadata), and otherwise as for
-    /// [`Store::put`]. After [`Error::Replication`](crate::Error::Replication) the messages are gone here, but perhaps not on the replicas.
+    /// [`Error::UnknownTopic`], [`Error::BadMetadata`], and otherwise as for
+    /// [`Store::put`]. After [`Error::Replication`] the messages are gone here, but perhaps not on the replicas.
     pub fn purge_topic(&self, name: &str) -> Result<()> {
         self.remove(Control::Purge(name))
     }
@@ -95,13 +95,19 @@ impl Store {
     fn remove(&self, control: Control<'_>) -> Result<()> {
         self.with(|engine| {
             let writers = engine.writers()?;
-            engine
+            let log = engine.state().log();
+            let removed = engine
                 .topics()
-                .remove_messages(control, engine.state().log(), &writers.appender, engine.reader())?;
+                .remove_messages(control, log, &writers.appender, engine.reader());
+            // A removal that the replicas have yet to confirm is made here, so its other half must follow.
+            if !matches!(removed, Ok(()) | Err(Error::Replication { .. })) {
+                return removed;
+            }
             // A crash before this leaves an empty topic, which can be deleted again.
             if let Control::Delete(name) = control {
                 writers.metadata_log.delete_topic(name)?;
             }
+            removed?;
             writers.cleaner.remove_purged()
         })
     }
@@ -115,7 +121,7 @@ impl Store {
     /// A file of `config/` as JSON, with the members that only RocketMQ uses. Brokers hand these to their replicas.
     ///
     /// # Errors
-    /// [`Error::BadMetadata`](crate::Error::BadMetadata).
+    /// [`Error::BadMetadata`].
     pub fn export_metadata(&self, file: MetadataFile) -> Result<String> {
         self.with(|engine| engine.state().metadata().export(file))
     }
@@ -124,7 +130,7 @@ impl Store {
     /// A change that another thread has made since the export is overwritten.
     ///
     /// # Errors
-    /// [`Error::InvalidRequest`](crate::Error::InvalidRequest) if `json` is not such a file, and otherwise as for
+    /// [`Error::InvalidRequest`] if `json` is not such a file, and otherwise as for
     /// [`Store::create_group`].
     pub fn import_metadata(&self, file: MetadataFile, json: impl AsRef<[u8]>) -> Result<()> {
         self.with(|engine| {
@@ -144,8 +150,8 @@ impl Store {
     /// Runs retention now, at whatever hour. Records that readers hold stay valid.
     ///
     /// # Errors
-    /// [`Error::Damaged`](crate::Error::Damaged) or [`Error::DiskFull`](crate::Error::DiskFull) if a compacted
-    /// topic's messages cannot be saved, and their log files therefore stay; [`Error::ReadOnly`](crate::Error::ReadOnly);
+    /// [`Error::Damaged`] or [`Error::DiskFull`] if a compacted
+    /// topic's messages cannot be saved, and their log files therefore stay; [`Error::ReadOnly`];
     /// otherwise as for [`Store::topics`].
     pub fn clean(&self) -> Result<Cleaning> {
         self.with(|engine| engine.writers()?.cleaner.clean())

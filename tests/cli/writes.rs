@@ -217,3 +217,30 @@ fn repair_names_the_writes_that_it_leaves_partial() {
         json!([])
     );
 }
+
+#[test]
+fn query_finds_a_compacted_key_whose_log_has_expired() {
+    let dir = scratch();
+    put(dir.path(), "--topic t --key k", "kept\n").ok();
+    run(dir.path(), "topic s set t --compact").ok();
+    run(dir.path(), "compact s").ok();
+    run(dir.path(), "clean s --older-than 0s --apply").ok();
+    assert!(!dir.path().join(FIRST_LOG_FILE).exists());
+    let found = run(dir.path(), "query s --topic t --key k --json").ok();
+    assert_eq!(found.column("body"), json!(["kept"]));
+}
+
+#[test]
+fn one_cleaning_with_a_long_age_is_not_remembered_and_damaged_holds_are_reported() {
+    let dir = scratch();
+    let holds = dir.path().join("s/mqstore/holds");
+    put(dir.path(), "--topic t", "m\n").ok();
+    run(dir.path(), "clean s --older-than 90d --apply").ok();
+    assert!(!holds.exists());
+    put(dir.path(), "--topic t --set fileReservedTime=forever", "m\n").ok();
+    assert!(holds.exists());
+
+    std::fs::write(&holds, [0; 20]).unwrap();
+    let recovered = run(dir.path(), "recover s --json").ok();
+    assert!(recovered.out.contains("retention deletes nothing"), "{}", recovered.out);
+}

@@ -161,18 +161,17 @@ fn a_reader_starts_at_the_committed_offsets_and_else_where_it_is_told() {
     store.commit_offset("g", "t", 0, 1).unwrap();
     assert_eq!(drain(&mut earliest(&store)), ["a1", "b0"]);
 
-    let mut latest = store.read_topic("t", "g", StartAt::Latest).unwrap();
+    let mut latest = store.read_topic("t", "late", StartAt::Latest).unwrap();
     latest.commit().unwrap();
-    assert_eq!(store.committed_offset("g", "t", 1).unwrap(), Some(1));
+    assert_eq!(store.committed_offset("late", "t", 1).unwrap(), Some(1));
     put(&store, "t", 2, "c0");
-    assert_eq!(drain(&mut latest), ["a1", "c0"]);
-    assert_eq!(store.committed_offset("g", "t", 0).unwrap(), Some(1));
-    latest.commit().unwrap();
+    assert_eq!(drain(&mut latest), ["c0"]);
     put(&store, "t", 1, "b1");
     store.close().unwrap();
 
     let store = Store::open(dir.path(), tiny()).unwrap();
-    assert_eq!(drain(&mut store.read_topic("t", "g", StartAt::Latest).unwrap()), ["b1"]);
+    let mut latest = store.read_topic("t", "late", StartAt::Latest).unwrap();
+    assert_eq!(drain(&mut latest), ["b1", "c0"], "c0 was read and not committed");
     for (topic, group) in [("a/b", "g"), ("t", "a@b")] {
         let refused = store.read_topic(topic, group, StartAt::Earliest);
         assert!(matches!(refused, Err(Error::InvalidRequest { .. })));

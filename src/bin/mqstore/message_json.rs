@@ -110,6 +110,8 @@ pub struct Input {
     _body_crc: IgnoredAny,
     #[serde(default, rename = "msg_id")]
     _msg_id: IgnoredAny,
+    #[serde(default, rename = "duplicate")]
+    _duplicate: IgnoredAny,
 
     // `query` adds these members, which are ignored too.
     #[serde(default, rename = "consumed_by")]

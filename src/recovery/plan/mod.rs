@@ -118,6 +118,9 @@ pub(super) fn plan(
     let index = planner.plan_index(tail.end)?;
     planner.start.hook_mark = planner.fit_hook_position(planner.start.hook_mark, tail.end)?;
     let holds = HoldsFile::load(&config.disk, layout)?;
+    if let Err(error) = holds.read(|_| ()) {
+        planner.report.notes.push(format!("retention deletes nothing: {error}"));
+    }
     holds.fit_to_log(tail.end, |position| planner.fit_hook_position(position, tail.end))?;
 
     planner.start.queue_mark = queues.start.mark.max(files.start());

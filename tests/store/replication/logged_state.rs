@@ -171,3 +171,23 @@ fn a_master_with_a_full_disk_says_that_its_replicas_lack_a_change() {
     seam.fail(0, 0, |_| false);
     wait_until("the replica has the topic", || queues_of(&replica, "made").is_some());
 }
+
+#[test]
+fn a_deletion_that_the_replica_does_not_confirm_is_made_whole_on_the_master() {
+    let (master, replica) = (Node::new(), Node::new());
+    let address = master.store.lead_with_epochs(ANY_PORT, &Term::new(1, 1, [])).unwrap();
+    replica.store.follow_with_epochs(&address.to_string(), 2).unwrap();
+    master.await_in_sync(1);
+    put_numbered(&master.store, 0..1);
+    create(&master, "t", 3);
+    replica.store.stand_by();
+    master.store.close().unwrap();
+
+    let impatient = Replication::default().ack_timeout(Duration::from_millis(20));
+    let store = Store::open(master.dir.path(), tiny().replication(impatient)).unwrap();
+    store.lead_with_epochs(ANY_PORT, &Term::new(1, 1, [2])).unwrap();
+    let error = store.delete_topic("t").unwrap_err();
+    assert!(matches!(error, Error::Replication { .. }), "{error}");
+    let topics = store.export_metadata(mqstore::MetadataFile::Topics).unwrap();
+    assert!(!topics.contains("writeQueueNums"), "{topics}");
+}

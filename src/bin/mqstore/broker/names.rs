@@ -1,9 +1,9 @@
 //! The topics and properties to which RocketMQ gives a meaning.
 
-/// A producer that finds no route for its topic uses this one's.
 /// A member of a broker's status, which says that its log carries its topics, groups and offsets.
 pub const LOGS_METADATA: &str = "mqstoreLogsMetadata";
 
+/// A producer that finds no route for its topic uses this one's.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";

@@ -29,7 +29,7 @@ pub struct Args {
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     let mut config = settings.config(&args.dir)?.create_if_missing(false);
     if let Some(age) = args.older_than {
-        config = config.retention(Some(age)).roll_interval(age);
+        config = mqstore::cli_support::retention_for_one_cleaning(config, age).roll_interval(age);
     }
     let cleaning = if args.apply {
         with_store(&args.dir, config, |store| {

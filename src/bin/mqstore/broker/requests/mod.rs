@@ -192,6 +192,7 @@ fn changing<T: Send + 'static, W: FnOnce(&Broker) -> Result<T, Refusal> + Send +
 /// Starts to create the topic of a message that has its place in the log.
 fn create_topic(broker: &Arc<Broker>, topic: String, queues: u32) -> BoxFuture<'static, Result<(), Refusal>> {
     broker.catalog.expect_topic(&topic, queues);
+    let broker = broker.clone();
     let create = move |broker: &Broker| {
         // The broker may have become a replica meanwhile, and then has only its master's topics.
         if broker.cluster.is_master() {
@@ -199,7 +200,13 @@ fn create_topic(broker: &Arc<Broker>, topic: String, queues: u32) -> BoxFuture<'
         }
         Ok(())
     };
-    changing(broker, broker.client_memory.nothing(), create).boxed()
+    let creating = tokio::spawn(async move {
+        // This wait has no limit, since a refusal would make the client send a stored message again.
+        let _turn = broker.change_turn.lock().await;
+        let created = blocking(&broker, broker.client_memory.nothing(), create).await;
+        (created, broker.client_memory.nothing())
+    });
+    result_of(creating).boxed()
 }
 
 async fn result_of<T>(task: JoinHandle<(Result<T, Refusal>, Charge)>) -> Result<T, Refusal> {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgGroup;
-use mqstore::{ConsumerOffset, Record, Store};
+use mqstore::{ConsumerOffset, OwnedRecord, Record, Store};
 use serde::Serialize;
 
 use crate::output::Output;
@@ -76,35 +76,39 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     Ok(super::failure_if(damage_found || out.decompression_failed()))
 }
 
-/// Prints the hits that have not expired since the search, and returns their number.
+/// Reads the hit at `log_offset`, unless it has expired since the search.
 ///
-/// Each hit is read with a scan, because a scan, unlike a get, reads a torn tail too.
+/// A hit in the log is read with a scan, because a scan, unlike a get, reads a torn tail too.
+fn read_hit(store: &Store, result: &SearchResult, log_offset: u64) -> Result<Option<OwnedRecord>> {
+    if let Some(compacted) = result.compacted.get(&log_offset) {
+        return Ok(Some(compacted.record().into()));
+    }
+    // A scan would log a warning for each expired hit.
+    if log_offset < store.status().log_start {
+        return Ok(None);
+    }
+    let mut scan = store.scan(log_offset);
+    // The scan skips a hit that has expired just now.
+    let record = scan.next_record()?.filter(|record| record.log_offset() == log_offset);
+    Ok(record.map(OwnedRecord::from))
+}
+
+/// Prints the hits that have not expired since the search, and returns their number.
 fn print_hits(store: &Store, result: &SearchResult, out: &mut Output) -> Result<usize> {
     let consumer_offsets = store.consumer_offsets().unwrap_or_default();
-    // Expired hits are left out beforehand, since a scan would log a warning for each.
-    let unexpired_hits = || {
-        result
-            .log_offsets
-            .iter()
-            .copied()
-            .filter(|&log_offset| log_offset >= store.status().log_start)
-    };
-
     let mut topic_width = 0;
-    for log_offset in unexpired_hits() {
-        if let Some(record) = store.scan(log_offset).next_record()? {
-            topic_width = topic_width.max(record.topic().len());
+    for &log_offset in &result.log_offsets {
+        if let Some(hit) = read_hit(store, result, log_offset)? {
+            topic_width = topic_width.max(hit.record().topic().len());
         }
     }
 
     let mut printed = 0;
-    for log_offset in unexpired_hits() {
-        let mut scan = store.scan(log_offset);
-        let record = match scan.next_record()? {
-            Some(record) if record.log_offset() == log_offset => record,
-            // The hit has expired just now, and the scan has skipped it.
-            _ => continue,
+    for &log_offset in &result.log_offsets {
+        let Some(hit) = read_hit(store, result, log_offset)? else {
+            continue;
         };
+        let record = hit.record();
         let status = HitStatus::new(store, &record, &consumer_offsets);
         out.message_with_members(&record, topic_width, &status)?;
         if !out.is_json {

@@ -1,9 +1,9 @@
 //! Finding the messages that `mqstore query` asks for: by offset id, through the key index, or by scanning the log.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use anyhow::Result;
-use mqstore::{Error, MessageId, QueryOptions, Record, Store, Transaction};
+use mqstore::{Error, MessageId, OwnedRecord, QueryOptions, Record, Store, Transaction};
 
 use super::Args;
 use crate::progress;
@@ -15,6 +15,8 @@ const PROGRESS_STRIDE: u64 = 4 << 20;
 pub struct SearchResult {
     /// The log offsets of the newest hits, in ascending order.
     pub log_offsets: VecDeque<u64>,
+    /// The hits that only a compacted topic still has, by log offset.
+    pub compacted: BTreeMap<u64, OwnedRecord>,
     /// Whether older hits were left out because of `--max`.
     pub has_more: bool,
     /// Whether something could not be read that may have been a hit.
@@ -76,6 +78,10 @@ fn query_index(store: &Store, key: &str, args: &Args) -> mqstore::Result<SearchR
     for topic in topics {
         let hits = store.query(&topic, key, &options)?;
         log_offsets.extend(hits.iter().map(|record| record.log_offset()));
+        let log_start = store.status().log_start;
+        for record in hits.iter().filter(|record| record.log_offset() < log_start) {
+            result.compacted.insert(record.log_offset(), record.into());
+        }
         result.has_more |= hits.has_more();
         result.has_damage |= !hits.damage().is_empty();
     }
