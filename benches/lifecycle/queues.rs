@@ -17,19 +17,13 @@ const BLOCK: u64 = 4096;
 /// Does one part under `ulimit -n 1024` and 256 MiB of private memory, and prints the peak of the latter.
 pub fn child(dir: &Path, count: u64, work: &str) -> bool {
     for (resource, most) in [(libc::RLIMIT_NOFILE, 1024), (libc::RLIMIT_DATA, 256 * MIB)] {
+        let limit = libc::rlimit {
+            rlim_cur: most,
+            rlim_max: most,
+        };
         // SAFETY: the pointer is valid for the call.
-        assert_eq!(
-            unsafe {
-                libc::setrlimit(
-                    resource,
-                    &libc::rlimit {
-                        rlim_cur: most,
-                        rlim_max: most,
-                    },
-                )
-            },
-            0
-        );
+        let result = unsafe { libc::setrlimit(resource, &limit) };
+        assert_eq!(result, 0);
     }
     let store = Store::open(dir, Config::default()).unwrap();
     let topics: Vec<String> = (0..count / QUEUES_IN_A_TOPIC)
