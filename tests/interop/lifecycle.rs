@@ -92,8 +92,10 @@ fn java_reads_our_json_and_each_side_decompresses_the_others_bodies() {
     store
         .create_group("g")
         .and_then(|()| store.commit_offset("g", "t", 0, 4))
-        .and_then(|()| store.flush_offsets())
         .unwrap();
+    // The snapshots are complete once the store is closed.
+    store.close().unwrap();
+    let store = Store::open(dir.path(), config(ROCKETMQ_5)).unwrap();
     let mut java = Speaker::start(ROCKETMQ_5.command(&[], "Formats", dir.path()));
     assert_eq!(
         java.hear(),
