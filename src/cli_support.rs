@@ -37,6 +37,24 @@ pub fn records_memory(records: &Records) -> usize {
     records.memory()
 }
 
+/// Makes the last few puts readable on this thread, if a reader waits for a message.
+#[inline]
+pub fn serve_waiting_readers(store: &Store) {
+    store.serve_waiting_readers();
+}
+
+/// The sum of the records' sizes in bytes.
+#[inline]
+pub fn records_len(records: &Records) -> usize {
+    records.total_size()
+}
+
+/// What [`Record::as_bytes`](crate::Record::as_bytes) gives for each of `records`, without the cost of parsing them.
+#[inline]
+pub fn record_slices(records: &Records) -> impl Iterator<Item = &[u8]> {
+    records.slices()
+}
+
 /// About how many bytes the table behind `file` takes in memory. The file itself is never larger.
 pub fn table_footprint(store: &Store, file: MetadataFile) -> usize {
     let footprint = |table| store.with_metadata(|metadata| metadata.footprint(table));

@@ -151,6 +151,24 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// Dispatches on this thread, if a reader waits and there is little to do. That wakes the reader at once, where
+    /// the dispatcher's thread would have to be scheduled first.
+    #[cfg(feature = "broker")]
+    #[inline]
+    pub fn serve_waiting_readers(&self) {
+        const MAX_HELPED_LAG: u64 = 8 << 10;
+        if self.waiting_readers.load(SeqCst) == 0 {
+            return;
+        }
+        let positions = self.log.positions();
+        let visible = positions.visible().get();
+        let lag = visible.saturating_sub(positions.dispatched().get());
+        if (1..=MAX_HELPED_LAG).contains(&lag) && !self.builder.is_locked() {
+            // The dispatcher's thread meets the same error, and deals with it.
+            _ = self.step(visible);
+        }
+    }
+
     /// Whether every acknowledged message is readable.
     #[inline]
     pub fn is_caught_up(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Filling a batch from the log: reading a queue's entries, and then checking and adding the record of each.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use super::heal::Healing;
@@ -106,7 +106,17 @@ impl Reader {
         if !are_close || !first.is_present() {
             return Ok(false);
         }
-        self.is_cached(first.log_offset, len)
+        if first.log_offset >= self.log.positions().flushed().get() {
+            return Ok(true);
+        }
+        let is_block_cached = |block: Range<u64>| {
+            let is_in_one_file = files.base_of(block.start) == files.base_of(block.end - 1);
+            Ok(is_in_one_file && files.is_cached(block.start, block.end - block.start)?)
+        };
+        let is_in_cached_blocks = self
+            .cached_blocks
+            .cover(first.log_offset..last.end(), is_block_cached)?;
+        Ok(is_in_cached_blocks || files.is_cached(first.log_offset, len)?)
     }
 
     /// Whether the `len` bytes at `log_offset` are in the page cache. Bytes that have yet to be flushed are assumed to

@@ -3,6 +3,7 @@
 mod by_key;
 mod by_log_offset;
 mod by_time;
+mod cached_blocks;
 mod compacted;
 mod compacted_keys;
 mod entry_windows;
@@ -39,6 +40,7 @@ use crate::error::Result;
 use crate::format::record::Record;
 use crate::queue_view::QueueView;
 use crate::wait::Timer;
+use cached_blocks::CachedBlocks;
 use entry_windows::EntryWindows;
 
 /// Serves all reads of one open store.
@@ -50,6 +52,7 @@ pub(crate) struct Reader {
     dispatcher: Arc<Dispatcher>,
     timer: Arc<Timer>,
     entry_windows: EntryWindows,
+    cached_blocks: CachedBlocks,
     /// The log's start at the open, for which retention had finished deleting files. It is 0 if another process was
     /// writing the store, since that process may still have been deleting files.
     settled_start: u64,
@@ -86,6 +89,7 @@ impl Reader {
             dispatcher,
             timer,
             entry_windows: EntryWindows::default(),
+            cached_blocks: CachedBlocks::new(),
             settled_start,
         }
     }

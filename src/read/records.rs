@@ -65,6 +65,16 @@ impl Records {
         }
     }
 
+    /// The bytes of each record, which is not parsed for that.
+    #[inline]
+    #[cfg(feature = "broker")]
+    pub(crate) fn slices(&self) -> impl Iterator<Item = &[u8]> {
+        self.locations.iter().filter_map(|location| {
+            let view = self.views.get(location.view_index as usize)?;
+            view.bytes(location.log_offset, location.size as usize)
+        })
+    }
+
     /// The ranges of files that contain the records, with the same bytes as [`Record::as_bytes`] gives.
     pub fn file_ranges(&self) -> impl Iterator<Item = FileRange<'_>> {
         let view_of = |location: &Location| &self.views[location.view_index as usize];
@@ -83,7 +93,8 @@ impl Records {
     }
 
     /// The sum of the records' sizes in bytes.
-    pub(super) fn total_size(&self) -> usize {
+    #[inline]
+    pub(crate) fn total_size(&self) -> usize {
         self.locations.iter().map(|location| location.size as usize).sum()
     }
 

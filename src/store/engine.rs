@@ -289,6 +289,11 @@ impl Engine {
         self.writers.iter().flat_map(|writers| &writers.hooks)
     }
 
+    #[cfg(feature = "broker")]
+    pub fn dispatcher(&self) -> &Dispatcher {
+        &self.dispatcher
+    }
+
     /// The transient error that holds up the dispatcher or a hook, if there is one.
     pub fn dispatch_error(&self) -> Option<Error> {
         let hook_error = || self.hook_runners().find_map(|runner| runner.last_error());

@@ -42,6 +42,12 @@ impl Store {
         look(self.0.engine.get().state().metadata())
     }
 
+    #[cfg(feature = "broker")]
+    #[inline]
+    pub(crate) fn serve_waiting_readers(&self) {
+        self.0.engine.get().dispatcher().serve_waiting_readers();
+    }
+
     /// How many topics have [settings](Store::topic_settings). It is 0 if `topics.json` could not be loaded.
     pub fn topic_count(&self) -> usize {
         self.0.engine.get().state().metadata().table_len(TableId::Topics)

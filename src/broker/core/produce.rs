@@ -23,6 +23,7 @@ use super::scheduled::Delays;
 use super::settings::{CurrentSettings, WRITE};
 use super::topics::{TopicInfo, Topics};
 use super::transactions::Transactions;
+use crate::cli_support::serve_waiting_readers;
 use crate::{FlushMode, Message, PutReceipt, PutStatus, Store, Write};
 
 /// Only a message that has been stored before has one of these properties. The store or a consumer's client adds them.
@@ -171,6 +172,7 @@ impl Producers {
     fn follow_put(self: &Arc<Self>, mut put: Put, destination: Destination, waits: bool) -> Result<Sending> {
         if let Some(result) = put.as_mut().now_or_never() {
             self.last_send.note(result.as_ref().err());
+            serve_waiting_readers(&self.store);
             return Ok(Sending::Done(self.conclude(result?, &destination, waits)));
         }
         let producers = self.clone();

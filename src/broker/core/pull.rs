@@ -15,6 +15,7 @@ use super::members::Members;
 use super::resets::{GroupQueue, Resets};
 use super::settings::{CurrentSettings, READ};
 use super::topics::Topics;
+use crate::cli_support::records_len;
 use crate::{Batch, Clock, GetOptions, GetStatus, Store};
 
 const MAX_MESSAGES: usize = 1024;
@@ -253,7 +254,7 @@ impl Pull {
         counts.found_pulls.add_one();
         let amount = Amount {
             count: batch.len() as u64,
-            bytes: batch.iter().map(|record| record.as_bytes().len() as u64).sum(),
+            bytes: records_len(batch.records()) as u64,
         };
         let group_meters = counts.by_topic.start_group(&self.topic, &self.group);
         counts.add_delivered(group_meters.as_deref(), amount);

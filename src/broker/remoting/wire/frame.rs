@@ -8,7 +8,7 @@ use super::header::{Form, ONE_WAY_FLAG, OutgoingHeader, RESPONSE_FLAG, ReturnAdd
 use super::prefix::Prefix;
 use super::refusal::Refusal;
 use super::{binary, json};
-use crate::cli_support::records_memory;
+use crate::cli_support::{record_slices, records_len, records_memory};
 use crate::{Batch, Records};
 
 /// A body keeps no more unused capacity than this while it waits to be sent.
@@ -41,8 +41,7 @@ impl Default for Body {
 impl Body {
     /// The body's bytes, in the order in which they are sent.
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        let records = self.records().into_iter().flatten();
-        let record_bytes = records.map(|record| record.as_bytes());
+        let record_bytes = self.records().into_iter().flat_map(record_slices);
         self.plain_bytes().into_iter().chain(record_bytes)
     }
 
@@ -79,7 +78,10 @@ impl Body {
     }
 
     pub fn len(&self) -> usize {
-        self.pieces().map(<[u8]>::len).sum()
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Batch(batch) | Self::Cached(batch) => records_len(batch.records()),
+        }
     }
 }
 
