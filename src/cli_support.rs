@@ -1,7 +1,9 @@
 //! For the broker and the mqstore command. Not a stable interface.
 
 use std::net::SocketAddr;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
@@ -14,7 +16,8 @@ use crate::error::Result;
 pub use crate::format::epochs::Epoch;
 pub use crate::metadata::RowGrowth;
 pub use crate::rate_limit::{Permit, RateLimit};
-use crate::{GroupOptions, Message, MetadataFile, Records, Store, TopicOptions};
+use crate::read::Predicate;
+use crate::{GetOptions, GroupOptions, Message, MetadataFile, Record, Records, Store, TopicOptions};
 
 /// Like [`Config::retention`], with a period that the store does not remember.
 pub fn retention_for_one_cleaning(config: Config, period: Duration) -> Config {
@@ -35,6 +38,15 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
 #[inline]
 pub fn records_memory(records: &Records) -> usize {
     records.memory()
+}
+
+/// Has a get return only the records for which `passes` holds.
+pub fn with_predicate(
+    mut options: GetOptions,
+    passes: impl Fn(&Record<'_>) -> bool + Send + Sync + UnwindSafe + RefUnwindSafe + 'static,
+) -> GetOptions {
+    options.predicate = Some(Predicate(Arc::new(passes)));
+    options
 }
 
 /// Makes the last few puts readable on this thread, if a reader waits for a message.

@@ -47,6 +47,13 @@ const TRANSACTIONS: LaneSpec = LaneSpec {
     when_full: "too many ends of transactions are waiting",
 };
 
+const SETTLEMENTS: LaneSpec = LaneSpec {
+    thread_name: "settlements",
+    thread_count: 2,
+    capacity: 16,
+    when_full: "too many acknowledgements are waiting",
+};
+
 const CONTROL: LaneSpec = LaneSpec {
     thread_name: "control",
     thread_count: 0,
@@ -62,6 +69,8 @@ pub struct Lanes {
     pub metadata: Lane,
     /// For the ends of transactions and the answers to duplicates, which wait while a topic is being deleted.
     pub transactions: Lane,
+    /// For the acknowledgements of received messages, and the like. Each job takes all that wait.
+    pub settlements: Lane,
     /// For changes of role, and the Controller's heartbeats. It has a thread for each task of the cluster.
     pub control: Lane,
 }
@@ -101,6 +110,7 @@ impl LaneThreads {
             reads: self.start_lane(supervisor, &reads)?,
             metadata: self.start_lane(supervisor, &METADATA)?,
             transactions: self.start_lane(supervisor, &TRANSACTIONS)?,
+            settlements: self.start_lane(supervisor, &SETTLEMENTS)?,
             control: self.start_lane(supervisor, &control)?,
         })
     }

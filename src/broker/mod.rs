@@ -32,11 +32,13 @@ mod config;
 mod core;
 #[cfg(feature = "test-seam")]
 pub(crate) mod exercise;
+mod grpc;
 mod in_process;
 mod lanes;
 mod net;
 #[doc(hidden)]
 pub mod preflight;
+mod receivers;
 mod remoting;
 mod server;
 mod startup;
@@ -61,9 +63,10 @@ use self::cluster::Cluster;
 use self::config::live::LiveConfig;
 use self::core::Core;
 use self::core::error::Result;
-use self::in_process::Watchers;
+use self::core::turns::Turns;
 use self::net::listener::Listener;
-use self::server::Server;
+use self::net::tls::Tls;
+use self::server::{Server, ServerParts};
 use self::startup::Listeners;
 use self::supervisor::Supervisor;
 use self::upkeep_thread::UpkeepThread;
@@ -78,7 +81,7 @@ struct Inner {
     core: Arc<Core>,
     cluster: Arc<Cluster>,
     supervisor: Arc<Supervisor>,
-    watchers: Watchers,
+    watchers: Turns<Mutex<()>>,
     addresses: Addresses,
     life: Mutex<Life>,
 }
@@ -103,6 +106,8 @@ pub struct Addresses {
     pub advertised: Option<String>,
     /// The second address for clients, if there is one.
     pub route_listen: Option<SocketAddr>,
+    /// Where gRPC clients are served.
+    pub grpc_listen: Option<SocketAddr>,
     /// Where `/metrics` is served.
     pub metrics: Option<SocketAddr>,
     /// Where the broker listens for replicas, unless it is one or does not replicate.
@@ -124,12 +129,13 @@ impl Broker {
         for warning in startup::warnings(&config) {
             log::warn!("{warning}");
         }
+        let tls = Arc::new(Tls::load(&config.tls)?);
         let listeners = Listeners::bind(&config)?;
         if !listeners.is_empty() {
             startup::raise_open_file_limit();
         }
         config.divide_memory();
-        if listeners.clients.is_some() {
+        if listeners.clients.is_some() || listeners.grpc.is_some() {
             config.limit_connections();
         }
         let identity = Arc::new(startup::identity(&config, &listeners)?);
@@ -141,9 +147,23 @@ impl Broker {
             .clients
             .as_ref()
             .map_or(config.listen.port, |clients| clients.address().port());
-        let core = Arc::new(Core::new(&store, dir, &store.clock(), config.core)?);
+        let core = Arc::new(Core::new(
+            &store,
+            dir,
+            &store.clock(),
+            config.core,
+            &config.names.cluster,
+        )?);
         let live_config = LiveConfig::load(&config, dir, &core.settings)?;
-        let cluster = Arc::new(Cluster::new(&config, &store, dir, &core.upkeep, &identity, ha_address));
+        let cluster = Arc::new(Cluster::new(
+            &config,
+            &store,
+            dir,
+            &core.upkeep,
+            &identity,
+            &tls,
+            ha_address,
+        ));
         cluster.assume_fixed_role()?;
 
         let leadership = core.leadership.clone();
@@ -154,21 +174,28 @@ impl Broker {
             listen: listeners.clients.as_ref().map(Listener::address),
             advertised: advertised.map(|address| address.text.to_string()),
             route_listen: listeners.routes.as_ref().map(Listener::address),
+            grpc_listen: listeners.grpc.as_ref().map(Listener::address),
             metrics: listeners.metrics.as_ref().map(Listener::address),
             ha_listen: None,
         };
-        let start_server =
-            |listeners| Server::start(&config, live_config, &supervisor, &core, &cluster, &identity, listeners);
+        let parts = ServerParts {
+            live_config,
+            supervisor: supervisor.clone(),
+            core: core.clone(),
+            cluster: cluster.clone(),
+            identity,
+            tls,
+        };
         let server = Some(listeners)
             .filter(|listeners| !listeners.is_empty())
-            .map(start_server)
+            .map(|listeners| Server::start(&config, parts, listeners))
             .transpose()?;
         Ok(Self(Arc::new(Inner {
             store,
             core,
             cluster,
             supervisor,
-            watchers: Watchers::default(),
+            watchers: Turns::default(),
             addresses,
             life: Mutex::new(Life::Running { server, upkeep_thread }),
         })))

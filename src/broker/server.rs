@@ -1,5 +1,6 @@
 //! The broker's runtime, on which the listeners, the connections and the cluster's tasks run.
 
+use std::io;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -8,19 +9,24 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::admin::metrics::Exporter;
-use super::cluster::{self, Cluster};
+use super::cluster::{self, Cluster, NameServerRoutes};
 use super::config::BrokerConfig;
 use super::config::live::LiveConfig;
 use super::core::Core;
 use super::core::budget::Budget;
 use super::core::error::{BrokerError, Result};
-use super::lanes::{LaneThreads, Lanes};
+use super::grpc::{self, Grpc};
+use super::lanes::{Lane, LaneThreads, Lanes};
 use super::net::identity::Identity;
-use super::net::listener::Acceptor;
+use super::net::keyring::Keyring;
+use super::net::listener::{Acceptor, Listener};
+use super::net::opening::{Opened, Opener};
+use super::net::tls::Tls;
 use super::net::traffic::Traffic;
+use super::receivers::Receivers;
 use super::remoting::signature::Signatures;
 use super::remoting::{Remoting, connection};
-use super::startup::Listeners;
+use super::startup::{self, Listeners};
 use super::supervisor::Supervisor;
 
 /// How long clients get to take their last replies.
@@ -28,6 +34,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(6);
 /// Members hear within this time that their group has changed.
 const ANNOUNCEMENT_PERIOD: Duration = Duration::from_millis(50);
 const TIDY_PERIOD: Duration = Duration::from_secs(1);
+const CERTIFICATE_CHECK_PERIOD: Duration = Duration::from_secs(1);
 const MAX_SCRAPES: usize = 16;
 
 /// A running server. Dropping it stops the broker, and waits until the requests under way are answered.
@@ -37,55 +44,36 @@ pub struct Server {
     _lane_threads: LaneThreads,
 }
 
+/// What the start has made before the server.
+pub struct ServerParts {
+    pub live_config: LiveConfig,
+    pub supervisor: Arc<Supervisor>,
+    pub core: Arc<Core>,
+    pub cluster: Arc<Cluster>,
+    pub identity: Arc<Identity>,
+    pub tls: Arc<Tls>,
+}
+
 /// What the tasks of a server share.
 struct Services {
     supervisor: Arc<Supervisor>,
     core: Arc<Core>,
     cluster: Arc<Cluster>,
+    links: cluster::Links,
     lanes: Lanes,
     traffic: Arc<Traffic>,
-    signatures: Option<Arc<Signatures>>,
+    opener: Arc<Opener>,
     remoting: Arc<Remoting>,
+    grpc: Arc<Grpc>,
 }
 
 impl Server {
-    pub fn start(
-        config: &BrokerConfig,
-        live_config: LiveConfig,
-        supervisor: &Arc<Supervisor>,
-        core: &Arc<Core>,
-        cluster: &Arc<Cluster>,
-        identity: &Arc<Identity>,
-        listeners: Listeners,
-    ) -> Result<Self> {
+    pub fn start(config: &BrokerConfig, parts: ServerParts, listeners: Listeners) -> Result<Self> {
+        let supervisor = parts.supervisor.clone();
         let mut lane_threads = LaneThreads::new();
-        let lanes = lane_threads.start_lanes(supervisor, config.net.read_threads, cluster.task_count())?;
-        let traffic = Arc::new(Traffic::new(&config.net, core.producers.max_message_size()));
-        let signatures = Signatures::new(&config.access.keys)?.map(Arc::new);
-        let remoting = Arc::new(Remoting {
-            core: core.clone(),
-            lanes: lanes.clone(),
-            traffic: traffic.clone(),
-            supervisor: supervisor.clone(),
-            signatures: signatures.clone(),
-            identity: identity.clone(),
-            names: config.names.clone(),
-            settings: config.net,
-            live_config,
-            client_calls: Default::default(),
-            is_write_perm_wiped: Default::default(),
-            role_hint: cluster.role_hint(),
-            started_at: core.clock.now_ms(),
-        });
-        let services = Services {
-            supervisor: supervisor.clone(),
-            core: core.clone(),
-            cluster: cluster.clone(),
-            lanes,
-            traffic,
-            signatures,
-            remoting,
-        };
+        let lanes = lane_threads.start_lanes(&supervisor, config.net.read_threads, parts.cluster.task_count())?;
+        let grpc_address = startup::grpc_address(config, &listeners, &parts.identity)?;
+        let services = Services::new(config, parts, lanes, grpc_address)?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(config.net.threads)
             .thread_name("serve")
@@ -95,7 +83,7 @@ impl Server {
         // The runtime ends on a thread of its own, since the application may stop the broker from within another one.
         let runtime_thread = supervisor.spawn_thread("server", move || runtime.block_on(services.run(listeners)))?;
         Ok(Self {
-            supervisor: supervisor.clone(),
+            supervisor,
             runtime_thread: Some(runtime_thread),
             _lane_threads: lane_threads,
         })
@@ -113,17 +101,86 @@ impl Drop for Server {
 }
 
 impl Services {
+    fn new(config: &BrokerConfig, parts: ServerParts, lanes: Lanes, grpc_address: Option<String>) -> Result<Self> {
+        let ServerParts {
+            supervisor,
+            core,
+            cluster,
+            identity,
+            ..
+        } = parts;
+        let traffic = Arc::new(Traffic::new(&config.net, core.producers.max_message_size()));
+        let keyring = Keyring::new(&config.access.keys)?.map(Arc::new);
+        let receivers = Arc::new(Receivers::new(&core.pop, &core.clock, &lanes, &supervisor));
+        let signatures = keyring.clone().map(Signatures).map(Arc::new);
+        let links = cluster::Links {
+            lanes: lanes.clone(),
+            topics: core.topics.clone(),
+            request_modes: core.request_modes.clone(),
+            signatures: signatures.clone(),
+        };
+        let cluster_routes = NameServerRoutes::new(&cluster, &links).map(|routes| Arc::new(routes) as _);
+        let remoting = Arc::new(Remoting {
+            core: core.clone(),
+            lanes: lanes.clone(),
+            receivers: receivers.clone(),
+            cluster_routes: cluster_routes.clone(),
+            grpc_address,
+            traffic: traffic.clone(),
+            supervisor: supervisor.clone(),
+            signatures,
+            identity: identity.clone(),
+            names: config.names.clone(),
+            settings: config.net,
+            live_config: parts.live_config,
+            client_calls: Default::default(),
+            is_write_perm_wiped: Default::default(),
+            role_hint: cluster.role_hint(),
+            started_at: core.clock.now_ms(),
+        });
+        let grpc = Arc::new(Grpc {
+            clients: grpc::Clients::new(&core.client_memory, &traffic, core.producers.max_message_size()),
+            core: core.clone(),
+            lanes: lanes.clone(),
+            receivers,
+            cluster_routes,
+            traffic: traffic.clone(),
+            supervisor: supervisor.clone(),
+            keyring,
+            identity,
+            names: config.names.clone(),
+            settings: config.net,
+        });
+        let opener = Arc::new(Opener {
+            tls: parts.tls,
+            settings: config.net,
+            supervisor: supervisor.clone(),
+            traffic: traffic.clone(),
+            warnings: core.warnings.clone(),
+        });
+        Ok(Self {
+            supervisor,
+            core,
+            cluster,
+            links,
+            lanes,
+            traffic,
+            opener,
+            remoting,
+            grpc,
+        })
+    }
+
     async fn run(self, listeners: Listeners) {
         let mut tasks = JoinSet::new();
         self.spawn_listeners(&mut tasks, listeners);
-        let links = cluster::Links {
-            lanes: self.lanes.clone(),
-            topics: self.core.topics.clone(),
-            signatures: self.signatures.clone(),
-        };
-        cluster::spawn_tasks(&self.cluster, &links, &self.supervisor, &mut tasks);
+        cluster::spawn_tasks(&self.cluster, &self.links, &self.supervisor, &mut tasks);
         let housekeeping = keep_house(self.core.clone());
         tasks.spawn(self.supervisor.watch_until_stopped("housekeeping", housekeeping));
+        if self.opener.tls.has_files() {
+            let following = follow_certificates(self.opener.tls.clone(), self.lanes.reads.clone());
+            tasks.spawn(self.supervisor.watch_until_stopped("certificate watch", following));
+        }
 
         self.supervisor.stopped().await;
         self.core.pulls.drain();
@@ -141,9 +198,15 @@ impl Services {
             .flatten()
         {
             let remoting = self.remoting.clone();
-            let serve = move |socket, address| connection::serve(remoting.clone(), socket, address);
-            let accepting = self.acceptor(self.traffic.connections.clone()).run(listener, serve);
-            tasks.spawn(self.supervisor.watch("listener", accepting));
+            self.spawn_protocol(tasks, listener, move |opened| {
+                connection::serve(remoting.clone(), opened)
+            });
+        }
+        if let Some(listener) = listeners.grpc {
+            let grpc = self.grpc.clone();
+            self.spawn_protocol(tasks, listener, move |opened| grpc::serve(grpc.clone(), opened));
+            let upkeep = grpc::look_after_clients(self.grpc.clone());
+            tasks.spawn(self.supervisor.watch_until_stopped("gRPC upkeep", upkeep));
         }
         if let Some(listener) = listeners.metrics {
             let exporter = Arc::new(Exporter {
@@ -157,6 +220,19 @@ impl Services {
             let accepting = self.acceptor(Budget::new(MAX_SCRAPES)).run(listener, serve);
             tasks.spawn(self.supervisor.watch("listener", accepting));
         }
+    }
+
+    fn spawn_protocol<S, F>(&self, tasks: &mut JoinSet<()>, listener: Listener, serve: S)
+    where
+        S: Fn(Opened) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let opener = self.opener.clone();
+        let open_and_serve = move |socket, address| opener.clone().run(socket, address, serve.clone());
+        let accepting = self
+            .acceptor(self.traffic.connections.clone())
+            .run(listener, open_and_serve);
+        tasks.spawn(self.supervisor.watch("listener", accepting));
     }
 
     fn acceptor(&self, connections: Budget) -> Acceptor {
@@ -179,5 +255,17 @@ async fn keep_house(core: Arc<Core>) {
             _ = announcements.tick() => core.members.announce_changes(),
             _ = tidying.tick() => core.tidy(),
         }
+    }
+}
+
+async fn follow_certificates(tls: Arc<Tls>, reads: Lane) {
+    loop {
+        sleep(CERTIFICATE_CHECK_PERIOD).await;
+        let tls = tls.clone();
+        let follow = move || {
+            tls.follow_files();
+            Ok::<_, BrokerError>(())
+        };
+        _ = reads.run(follow).await;
     }
 }

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::config::BrokerConfig;
+use super::config::{BrokerConfig, GrpcListen};
 use super::core::error::{BrokerError, Result};
-use super::net::identity::Identity;
+use super::net::identity::{Endpoint, Identity, with_port};
 use super::net::listener::Listener;
-use crate::{Replication, Store, TopicOptions};
+use super::net::tls::settings::{ClientAuth, TlsMode};
+use crate::{GroupOptions, Replication, Store, TopicOptions};
 
 /// The sockets that the configuration names. They are bound before the store is opened, so that a taken port fails early.
 pub struct Listeners {
@@ -18,6 +19,7 @@ pub struct Listeners {
     /// RocketMQ's replicas, its Dashboard and old clients dial two ports below the one for clients.
     pub vip: Option<Listener>,
     pub metrics: Option<Listener>,
+    pub grpc: Option<Listener>,
 }
 
 impl Listeners {
@@ -31,11 +33,12 @@ impl Listeners {
             routes: bind(routes, "route requests (--route-listen)").transpose()?,
             metrics: bind(config.listen.metrics, "metrics").transpose()?,
             vip: bind_vip(config),
+            grpc: config.listen.grpc.map(bind_grpc).transpose()?.flatten(),
         })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.clients.is_none() && self.metrics.is_none()
+        self.clients.is_none() && self.grpc.is_none() && self.metrics.is_none()
     }
 }
 
@@ -55,15 +58,26 @@ fn bind_vip(config: &BrokerConfig) -> Option<Listener> {
     bound.inspect_err(|error| log::warn!("{error}")).ok()
 }
 
+fn bind_grpc(listen: GrpcListen) -> Result<Option<Listener>> {
+    match Listener::bind(listen.address, "gRPC clients (--grpc-listen)") {
+        Err(error) if listen.is_optional => {
+            log::warn!("{error}; the broker runs without gRPC");
+            Ok(None)
+        }
+        bound => bound.map(Some),
+    }
+}
+
 /// Refuses a configuration that would serve strangers, or send clients to an address that they cannot dial.
 pub fn check(config: &BrokerConfig) -> Result<()> {
     let refuse = |reason: String| Err(BrokerError::invalid_config(reason));
     let clients = client_address(config);
+    let grpc = config.listen.grpc.map(|grpc| grpc.address);
     let has_keys = !config.access.keys.is_empty();
     if config.access.needs_keys && !has_keys {
         return refuse("the settings ask for authentication; give access keys (--access-keys FILE)".to_owned());
     }
-    let mut addresses = [clients, config.listen.routes, config.listen.metrics]
+    let mut addresses = [clients, config.listen.routes, grpc, config.listen.metrics]
         .into_iter()
         .flatten();
     if let Some(exposed) = addresses.find(|address| !address.ip().to_canonical().is_loopback())
@@ -100,6 +114,13 @@ pub fn warnings(config: &BrokerConfig) -> Vec<String> {
     if cluster.required_copies > 1 && !cluster.waits_for_replicas() && !cluster.is_fixed_replica() {
         warnings.push("inSyncReplicas has no effect, since only brokerRole=SYNC_MASTER waits for replicas".to_owned());
     }
+    let tls = &config.tls;
+    if tls.client_auth == ClientAuth::Required && tls.mode != TlsMode::Enforcing {
+        warnings.push("a client without TLS needs no certificate, since tls.server.mode is not enforcing".to_owned());
+    }
+    if tls.mode == TlsMode::Enforcing && !tls.dials_with_tls && !cluster.name_servers.is_empty() {
+        warnings.push("brokers that enforce TLS refuse this one's requests, since useTLS is off".to_owned());
+    }
     warnings
 }
 
@@ -114,6 +135,20 @@ pub fn identity(config: &BrokerConfig, listeners: &Listeners) -> Result<Identity
         log::warn!("{reason}");
     }
     Ok(identity)
+}
+
+/// Where the routes of a cluster send gRPC clients, if the broker serves them.
+pub fn grpc_address(config: &BrokerConfig, listeners: &Listeners, identity: &Identity) -> Result<Option<String>> {
+    let Some(listen) = listeners.grpc.as_ref().map(Listener::address) else {
+        return Ok(None);
+    };
+    let advertised = identity.address().text;
+    let shares_host = listen.ip().is_unspecified() || listen.ip() == config.listen.bind_address;
+    Ok(Some(match &config.listen.grpc_advertise {
+        Some(given) => with_port(given, listen.port())?,
+        None if shares_host => with_port(Endpoint::parse(&advertised, 0)?.host, listen.port())?,
+        None => listen.to_string(),
+    }))
 }
 
 /// Says why no client could dial the address that it is told, if none could.
@@ -154,6 +189,11 @@ pub fn open_store(
     let store = Store::open(dir, store_config)?;
     for topic in &config.topics {
         store.set_topic(&topic.name, &TopicOptions::default().queues(topic.queues))?;
+    }
+    for group in &config.fifo_groups {
+        if !store.group_settings(group)?.is_some_and(|settings| settings.fifo) {
+            store.set_group(group, &GroupOptions::default().fifo(true))?;
+        }
     }
     let trace_topic = &config.trace_topic;
     if trace_topic.is_created && store.topic_settings(&trace_topic.name)?.is_none() {

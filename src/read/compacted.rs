@@ -153,7 +153,7 @@ impl Reader {
             }
             // A message without a key expires with its log file.
             let is_live = record.log_offset() >= log_start || compaction_key(&record).is_some();
-            if is_live && options.tags.passes(record.routing().tag) {
+            if is_live && options.lets_through(&record) {
                 selection.spans.push(RecordSpan {
                     log_offset: base + position,
                     size: size as u32,

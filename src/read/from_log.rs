@@ -14,6 +14,8 @@ use crate::queue_view::Extent;
 const ENTRIES_PER_READ: usize = 128;
 /// A get looks at no more than this many entries beyond its `max_count`, so that no filtered get takes long.
 const MAX_SKIPPED_ENTRIES: u64 = 16_000;
+/// A get ends once it has read this many bytes of records that it does not return, for the same reason.
+const MAX_SKIPPED_BYTES: usize = 1 << 20;
 /// A queue's records lie scattered over the log, so they are prefetched into the CPU's cache this many entries ahead.
 /// A greater distance is slower.
 const PREFETCH_DISTANCE: usize = 6;
@@ -48,6 +50,8 @@ struct LogPass<'a> {
     options: &'a GetOptions,
     /// The total size of the records in the batch.
     batch_bytes: usize,
+    /// The total size of the records that were read and skipped.
+    skipped_bytes: usize,
     /// The queue offset that was healed last. If its entry mismatches again, the damage is in the log.
     last_healed: Option<u64>,
 }
@@ -72,6 +76,7 @@ impl Reader {
             extent,
             options,
             batch_bytes: batch.records.total_size(),
+            skipped_bytes: 0,
             last_healed: None,
         };
         while batch.next_offset < end && batch.records.len() < options.max_count {
@@ -133,7 +138,7 @@ impl LogPass<'_> {
     /// How many entries the next round should look at. It stops at the queue offset `end`.
     #[inline(always)]
     fn wanted_count(&self, batch: &Batch, end: u64) -> usize {
-        let count = if self.options.tags.is_active() {
+        let count = if self.options.is_filtered() {
             ENTRIES_PER_READ
         } else {
             self.options.max_count - batch.records.len()
@@ -190,7 +195,7 @@ impl LogPass<'_> {
 
             match self.add_record(&mut batch.records, batch.next_offset, &entry)? {
                 Outcome::Added => self.batch_bytes += entry.size as usize,
-                Outcome::Skipped => {}
+                Outcome::Skipped => self.skipped_bytes += entry.size as usize,
                 Outcome::Failed(fault) => return self.handle_fault(batch, entry.log_offset, fault),
             }
             batch.next_offset += 1;
@@ -203,7 +208,7 @@ impl LogPass<'_> {
     fn has_room(&self, batch: &Batch, entry: &Entry) -> bool {
         let is_full = batch.records.len() == self.options.max_count
             || self.batch_bytes + entry.size as usize > self.options.max_bytes;
-        !is_full || batch.records.is_empty()
+        (!is_full || batch.records.is_empty()) && self.skipped_bytes < MAX_SKIPPED_BYTES
     }
 
     /// Gets ready to read the records of `entries`, the first of which is at `first_log_offset`. Unmapped records are
@@ -264,8 +269,7 @@ impl LogPass<'_> {
             return Ok(Outcome::Failed(Fault::DamagedRecord(flaw)));
         }
 
-        let tags = &self.options.tags;
-        if record.is_placeholder() || (tags.is_active() && !tags.passes(record.routing().tag)) {
+        if record.is_placeholder() || (self.options.is_filtered() && !self.options.lets_through(&record)) {
             return Ok(Outcome::Skipped);
         }
         records.push_loaded(log_offset, size);

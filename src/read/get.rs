@@ -78,7 +78,7 @@ impl Reader {
             return true;
         };
         let wanted_end = from.saturating_add(options.max_count as u64);
-        options.tags.is_active() || queue.entries().end < wanted_end
+        options.is_filtered() || queue.entries().end < wanted_end
     }
 
     /// Resolves when every acknowledged message is readable.

@@ -24,6 +24,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use index::LazyIndex;
+#[cfg(feature = "broker")]
+pub(crate) use options::Predicate;
 pub use options::{GetOptions, QueryOptions, TagFilter, TimeBound};
 pub use owned::OwnedRecord;
 pub use records::{FileRange, Iter, Records};

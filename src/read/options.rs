@@ -1,5 +1,7 @@
 //! The options of gets, of queries by key, and of lookups by time.
 
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +16,7 @@ pub struct GetOptions {
     pub(super) max_count: usize,
     pub(super) max_bytes: usize,
     pub(super) tags: TagFilter,
+    pub(crate) predicate: Option<Predicate>,
     pub(super) wait: Duration,
     pub(super) verify: bool,
     pub(super) cached_only: bool,
@@ -25,6 +28,7 @@ impl Default for GetOptions {
             max_count: 32,
             max_bytes: 4 << 20,
             tags: TagFilter::default(),
+            predicate: None,
             wait: Duration::ZERO,
             verify: true,
             cached_only: false,
@@ -75,6 +79,30 @@ impl GetOptions {
         self.cached_only = cached_only;
         self
     }
+
+    /// Whether the get can reject a message.
+    #[inline]
+    pub(super) fn is_filtered(&self) -> bool {
+        self.tags.is_active() || self.predicate.is_some()
+    }
+
+    /// Whether the record passes the tag filter and the predicate.
+    pub(super) fn lets_through(&self, record: &Record<'_>) -> bool {
+        let passes_predicate = |predicate: &Predicate| predicate.0(record);
+        self.tags.lets_through(record) && self.predicate.as_ref().is_none_or(passes_predicate)
+    }
+}
+
+/// A test that each record of a get must pass. The broker's SQL92 filters are such tests.
+#[derive(Clone)]
+pub(crate) struct Predicate(pub Arc<RecordTest>);
+
+type RecordTest = dyn Fn(&Record<'_>) -> bool + Send + Sync + UnwindSafe + RefUnwindSafe;
+
+impl fmt::Debug for Predicate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Predicate")
+    }
 }
 
 /// Which tags a get lets through. The default lets everything through.
@@ -109,7 +137,7 @@ impl TagFilter {
 
     /// Whether the filter can reject a message.
     #[inline]
-    pub(super) fn is_active(&self) -> bool {
+    fn is_active(&self) -> bool {
         self.0.is_some()
     }
 
@@ -122,7 +150,7 @@ impl TagFilter {
     }
 
     /// Whether a message with this tag passes.
-    pub(super) fn passes(&self, tag: &[u8]) -> bool {
+    fn passes(&self, tag: &[u8]) -> bool {
         let Some(tags) = &self.0 else { return true };
         tags.iter().any(|(_, wanted)| wanted.as_bytes() == tag)
     }

@@ -1,6 +1,6 @@
 //! A replica's copies of what is not in its master's log.
 //!
-//! A replica always copies `delayOffset.json`. Behind Apache's broker, or an mqstore that logs no metadata, it also
+//! A replica always copies `delayOffset.json` and the consume modes. Behind Apache's broker, or an mqstore that logs no metadata, it also
 //! copies the topics, groups and offsets. Where the log has those, a copy could be older than the log, so none is made.
 
 use std::collections::HashMap;
@@ -79,7 +79,7 @@ async fn keep_copying(cluster: &Arc<Cluster>, links: &Links, standing: &Standing
         cluster,
         links,
         standing,
-        master: Client::new(master_address, REQUEST_TIMEOUT),
+        master: cluster.client(master_address, REQUEST_TIMEOUT),
         needs_tables: false,
         imported: HashMap::new(),
         metadata_version: 0,
@@ -110,7 +110,20 @@ impl MetadataSync<'_> {
                 .await?;
         }
         self.import_if_changed(MetadataFile::DelayOffsets, &fetched.delay_offsets)
-            .await
+            .await?;
+        self.copy_request_modes().await
+    }
+
+    /// A master that has no such table refuses the request.
+    async fn copy_request_modes(&mut self) -> Result<()> {
+        let question = self.signed_request(request::GET_ALL_MESSAGE_REQUEST_MODE);
+        let reply = self.master.ask(&question).await?;
+        if reply.code != response::SUCCESS {
+            return Ok(());
+        }
+        let table = reply.json()?;
+        let modes = self.links.request_modes.clone();
+        Ok(self.links.lanes.metadata.run(move || modes.import(table)).await?)
     }
 
     /// The status must be newer than the files, so the fetch starts again if the status shows that it took the wrong ones.
@@ -169,10 +182,7 @@ impl MetadataSync<'_> {
     }
 
     fn signed_request(&self, code: i32) -> Frame {
-        match &self.links.signatures {
-            Some(signatures) => signatures.sign(Frame::new(code)),
-            None => Frame::new(code),
-        }
+        self.links.signed(Frame::new(code))
     }
 
     async fn import_if_changed(&mut self, file: MetadataFile, content: &[u8]) -> Result<()> {

@@ -7,6 +7,7 @@ mod failure_log;
 mod metadata_sync;
 mod registrar;
 mod role;
+mod routes;
 mod unclean_leader;
 
 use std::sync::Arc;
@@ -15,10 +16,13 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 pub use role::Cluster;
+pub use routes::NameServerRoutes;
 
+use super::core::request_modes::RequestModes;
 use super::core::topics::Topics;
 use super::lanes::Lanes;
 use super::remoting::signature::Signatures;
+use super::remoting::wire::Frame;
 use super::supervisor::Supervisor;
 
 /// How long another server may take to answer.
@@ -29,7 +33,18 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Links {
     pub lanes: Lanes,
     pub topics: Arc<Topics>,
+    pub request_modes: Arc<RequestModes>,
     pub signatures: Option<Arc<Signatures>>,
+}
+
+impl Links {
+    /// Signs a request to another broker, if this one has access keys.
+    fn signed(&self, request: Frame) -> Frame {
+        match &self.signatures {
+            Some(signatures) => signatures.sign(request),
+            None => request,
+        }
+    }
 }
 
 /// Starts the tasks that the settings call for. They end when the broker stops.

@@ -11,7 +11,7 @@ use super::failure_log::FailureLog;
 use super::role::{Cluster, MASTER_ID, Standing};
 use super::{Links, REQUEST_TIMEOUT};
 use crate::Role;
-use crate::broker::core::names::SELF_TEST_TOPIC;
+use crate::broker::core::names::{SELF_TEST_TOPIC, reply_topic};
 use crate::broker::core::topics::{TOPIC_TABLE, TopicInfo};
 use crate::broker::net::identity::with_port;
 use crate::broker::remoting::client::Client;
@@ -44,7 +44,7 @@ pub async fn run(cluster: Arc<Cluster>, links: Links, supervisor: Arc<Supervisor
         started_at: cluster.store.clock().now_ms(),
         change_count: 0,
         topics_checksum: 0,
-        name_server: Client::new(&address, REQUEST_TIMEOUT),
+        name_server: cluster.client(&address, REQUEST_TIMEOUT),
         cluster,
         links,
     };
@@ -129,6 +129,13 @@ impl Registrar {
             if table.get(name).is_none() {
                 table[name] = TopicInfo::new(1, 0).to_json(name);
             }
+        }
+        // The first reply creates this topic, and must find it first.
+        let reply_topic = reply_topic(&names.cluster);
+        if table.get(&reply_topic).is_none()
+            && let Ok(route) = self.links.topics.route(&reply_topic)
+        {
+            table[&reply_topic] = route.to_json(&reply_topic);
         }
         Ok(table)
     }

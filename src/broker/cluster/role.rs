@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -16,6 +17,8 @@ use crate::broker::core::error::{BrokerError, Result};
 use crate::broker::core::upkeep::Upkeep;
 use crate::broker::net::identity::Identity;
 use crate::broker::net::listener::Listener;
+use crate::broker::net::tls::Tls;
+use crate::broker::remoting::client::Client;
 use crate::{Store, Term};
 
 /// The id under which routes list a master.
@@ -41,6 +44,7 @@ pub struct Cluster {
     pub(super) store: Store,
     pub(super) dir: PathBuf,
     upkeep: Arc<Upkeep>,
+    tls: Arc<Tls>,
     standing: watch::Sender<Standing>,
     /// This lock is held while the role changes, and for what must not overlap with that.
     role_lock: Mutex<()>,
@@ -56,6 +60,7 @@ impl Cluster {
         dir: &Path,
         upkeep: &Arc<Upkeep>,
         identity: &Identity,
+        tls: &Arc<Tls>,
         ha_address: Option<SocketAddr>,
     ) -> Self {
         Self {
@@ -64,11 +69,17 @@ impl Cluster {
             store: store.clone(),
             dir: dir.to_owned(),
             upkeep: upkeep.clone(),
+            tls: tls.clone(),
             standing: watch::Sender::default(),
             role_lock: Mutex::default(),
             ha_address: Mutex::new(ha_address),
             role_hint: Arc::default(),
         }
+    }
+
+    /// A client of another server of the cluster.
+    pub(super) fn client(&self, address: &str, timeout: Duration) -> Client {
+        Client::new(address, timeout).with_tls(&self.tls)
     }
 
     /// How many of the cluster's tasks can have work in the control lane at once: one for each NameServer, a heartbeat

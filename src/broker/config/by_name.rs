@@ -1,9 +1,11 @@
 //! The broker's own settings, under the names that `broker.conf` gives them.
 
+use std::path::PathBuf;
+
 use super::BrokerConfig;
 use super::values::{
-    host, ip_address, ip_addresses, memory_size, millis, name, non_negative, port, positive, role, seconds, server,
-    servers,
+    client_auth, host, ip_address, ip_addresses, memory_size, millis, name, non_negative, port, positive, request_mode,
+    role, seconds, server, servers, tls_mode,
 };
 use crate::Replication;
 use crate::broker::core::admin::MAX_QUEUES;
@@ -49,6 +51,39 @@ const SETTINGS: Table<Setter<BrokerConfig>> = Table(&[
     ("listenPort", |config, text| assign(&mut config.listen.port, port(text))),
     ("brokerIP1", |config, text| {
         assign(&mut config.listen.advertise, Ok(text.to_owned()))
+    }),
+    ("grpcAdvertise", |config, text| {
+        assign(&mut config.listen.grpc_advertise, host(text))
+    }),
+    ("tls.server.mode", |config, text| {
+        assign(&mut config.tls.mode, tls_mode(text))
+    }),
+    ("tls.server.certPath", |config, text| {
+        set_path(&mut config.tls.server.certificate, text)
+    }),
+    ("tls.server.keyPath", |config, text| {
+        set_path(&mut config.tls.server.key, text)
+    }),
+    ("tls.server.trustCertPath", |config, text| {
+        set_path(&mut config.tls.server.authorities, text)
+    }),
+    ("tls.server.need.client.auth", |config, text| {
+        assign(&mut config.tls.client_auth, client_auth(text))
+    }),
+    ("useTLS", |config, text| {
+        assign(&mut config.tls.dials_with_tls, boolean(text))
+    }),
+    ("tls.client.certPath", |config, text| {
+        set_path(&mut config.tls.client.certificate, text)
+    }),
+    ("tls.client.keyPath", |config, text| {
+        set_path(&mut config.tls.client.key, text)
+    }),
+    ("tls.client.trustCertPath", |config, text| {
+        set_path(&mut config.tls.client.authorities, text)
+    }),
+    ("defaultMessageRequestMode", |config, text| {
+        assign(&mut config.core.default_request_mode, request_mode(text))
     }),
     ("aclEnable", set_needs_keys),
     ("authenticationEnabled", set_needs_keys),
@@ -151,8 +186,7 @@ const SETTINGS: Table<Setter<BrokerConfig>> = Table(&[
         assign(&mut config.cluster.is_learner, boolean(text))
     }),
     ("storePathBrokerIdentity", |config, text| {
-        config.cluster.id_file = (!text.is_empty()).then(|| text.into());
-        Ok(())
+        set_path(&mut config.cluster.id_file, text)
     }),
     ("slaveTimeout", |config, text| {
         set_replication(config, Replication::ack_timeout, millis(text))
@@ -219,6 +253,12 @@ impl BrokerConfig {
     pub fn setting_names() -> impl Iterator<Item = &'static str> {
         SETTINGS.names()
     }
+}
+
+/// An empty text names no file.
+fn set_path(path: &mut Option<PathBuf>, text: &str) -> Result<(), String> {
+    *path = (!text.is_empty()).then(|| text.into());
+    Ok(())
 }
 
 /// Two settings ask for access keys. If either is true, a `false` in the other does not undo it.

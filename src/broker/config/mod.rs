@@ -14,6 +14,7 @@ use super::core::acl::{AccessKey, Privilege};
 use super::core::names::TRACE_TOPIC;
 use super::core::settings::CoreSettings;
 use super::net::identity::BrokerNames;
+use super::net::tls::settings::TlsSettings;
 use super::net::traffic::NetSettings;
 use crate::{Clock, Config};
 use cluster::ClusterSettings;
@@ -32,7 +33,9 @@ pub struct BrokerConfig {
     pub(super) given_names: BTreeSet<&'static str>,
     pub(super) listen: ListenSettings,
     pub(super) access: AccessSettings,
+    pub(super) tls: TlsSettings,
     pub(super) topics: Vec<StartingTopic>,
+    pub(super) fifo_groups: Vec<String>,
     pub(super) trace_topic: TraceTopic,
     pub(super) core: CoreSettings,
     pub(super) net: NetSettings,
@@ -48,8 +51,18 @@ pub struct ListenSettings {
     pub port: u16,
     pub routes: Option<SocketAddr>,
     pub metrics: Option<SocketAddr>,
+    pub grpc: Option<GrpcListen>,
+    /// `HOST` or `HOST:PORT`, for the gRPC routes of a cluster.
+    pub grpc_advertise: Option<String>,
     /// `HOST` or `HOST:PORT`.
     pub advertise: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GrpcListen {
+    pub address: SocketAddr,
+    /// Whether the broker starts without gRPC if it cannot have the address.
+    pub is_optional: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,10 +102,14 @@ impl Default for BrokerConfig {
                 port: 10911,
                 routes: None,
                 metrics: None,
+                grpc: None,
+                grpc_advertise: None,
                 advertise: None,
             },
             access: AccessSettings::default(),
+            tls: TlsSettings::default(),
             topics: Vec::new(),
+            fifo_groups: Vec::new(),
             trace_topic: TraceTopic {
                 name: TRACE_TOPIC.to_owned(),
                 is_created: false,
@@ -150,6 +167,22 @@ impl BrokerConfig {
         self
     }
 
+    /// Serves the gRPC clients of RocketMQ 5 at `address`. The rules of [`BrokerConfig::listen`] hold for it too.
+    pub fn grpc_listen(self, address: SocketAddr) -> Self {
+        self.with_grpc(address, false)
+    }
+
+    /// Like [`BrokerConfig::grpc_listen`], but an address that is taken only causes a warning.
+    #[doc(hidden)]
+    pub fn grpc_listen_if_free(self, address: SocketAddr) -> Self {
+        self.with_grpc(address, true)
+    }
+
+    fn with_grpc(mut self, address: SocketAddr, is_optional: bool) -> Self {
+        self.listen.grpc = Some(GrpcListen { address, is_optional });
+        self
+    }
+
     /// Serves `/metrics` for Prometheus at `address`.
     pub fn metrics_listen(mut self, address: SocketAddr) -> Self {
         self.listen.metrics = Some(address);
@@ -193,6 +226,12 @@ impl BrokerConfig {
             name: name.to_owned(),
             queues,
         });
+        self
+    }
+
+    /// Makes a group [FIFO](crate::GroupOptions::fifo) at the start, and creates it if need be.
+    pub fn fifo_group(mut self, name: &str) -> Self {
+        self.fifo_groups.push(name.to_owned());
         self
     }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::cluster::FixedRole;
 use super::limits::MIN_MEMORY;
+use crate::broker::core::settings::RequestMode;
 use crate::broker::net::identity::with_port;
+use crate::broker::net::tls::settings::{ClientAuth, TlsMode};
 use crate::cli_support::{integer, invalid_value, parse_age, period_in, size};
 
 /// The periods that the broker's settings may have: 1 ms to 10 years.
@@ -35,6 +37,38 @@ pub fn role(text: &str) -> Result<FixedRole, String> {
         .into_iter()
         .find(|role| role.name().eq_ignore_ascii_case(text));
     found.ok_or_else(|| invalid_value(text, "ASYNC_MASTER, SYNC_MASTER or SLAVE"))
+}
+
+/// The value whose name is `text`, in any letter case.
+fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let names = || Vec::from_iter(choices.iter().map(|(name, _)| *name)).join(" or ");
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    found
+        .map(|(_, value)| *value)
+        .ok_or_else(|| invalid_value(text, &names()))
+}
+
+pub fn tls_mode(text: &str) -> Result<TlsMode, String> {
+    let modes = [
+        ("permissive", TlsMode::Permissive),
+        ("enforcing", TlsMode::Enforcing),
+        ("disabled", TlsMode::Disabled),
+        ("off", TlsMode::Disabled),
+    ];
+    one_of(text, &modes)
+}
+
+pub fn client_auth(text: &str) -> Result<ClientAuth, String> {
+    let choices = [
+        ("none", ClientAuth::None),
+        ("optional", ClientAuth::Optional),
+        ("require", ClientAuth::Required),
+    ];
+    one_of(text, &choices)
+}
+
+pub fn request_mode(text: &str) -> Result<RequestMode, String> {
+    one_of(text, &[("PULL", RequestMode::Pull), ("POP", RequestMode::Pop)])
 }
 
 fn list_items(text: &str) -> impl Iterator<Item = &str> {

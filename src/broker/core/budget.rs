@@ -30,6 +30,11 @@ impl Budget {
         Self::within(Some(self.clone()), limit.min(self.limit()))
     }
 
+    /// A part that leaves at least half of this budget to others.
+    pub fn half(&self) -> Self {
+        self.part(self.limit() / 2)
+    }
+
     fn within(whole: Option<Budget>, limit: usize) -> Self {
         Self(Arc::new(Account {
             used: AtomicUsize::new(0),

@@ -134,6 +134,18 @@ pub enum BrokerError {
         reason: String,
     },
 
+    /// A pull relies on an SQL92 filter that its group's heartbeats have yet to bring.
+    #[error("the group's SQL92 filter is unknown until the consumer's next heartbeat")]
+    UnknownSubscription,
+
+    /// A timed message cannot be recalled: its handle is wrong, or its time has come.
+    #[error("the message cannot be recalled: {reason}")]
+    #[non_exhaustive]
+    CannotRecall {
+        /// What is wrong with the handle.
+        reason: &'static str,
+    },
+
     /// The call needs a feature of RocketMQ that this broker lacks.
     #[error("mqstore does not serve {feature}")]
     #[non_exhaustive]

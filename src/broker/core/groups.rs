@@ -79,12 +79,17 @@ impl Groups {
     /// Like [`Self::admit`], and fails if the group's settings forbid it to consume.
     pub(super) fn admit_consumer(&self, name: &str) -> Result<Arc<GroupSettings>> {
         let settings = self.admit(name)?;
+        Self::check_may_consume(name, &settings)?;
+        Ok(settings)
+    }
+
+    pub(super) fn check_may_consume(name: &str, settings: &GroupSettings) -> Result<()> {
         if !settings.consume_enabled {
             return Err(BrokerError::denied(format!(
                 "group {name} may not consume: consumeEnable is off"
             )));
         }
-        Ok(settings)
+        Ok(())
     }
 
     /// A group's name must leave room for the prefix of its retry topic.

@@ -12,6 +12,7 @@ use super::budget::{Budget, Charge};
 use super::error::{BrokerError, Result};
 use super::filter::{Expression, Filter, MAX_EXPRESSION_LEN};
 use super::peer::{Notice, Peer};
+use super::warnings::Warnings;
 use crate::Clock;
 
 /// A member whose heartbeats stop for this long has left.
@@ -22,6 +23,7 @@ const MAX_NAME_LEN: usize = 512;
 const GROUP_BYTES: usize = 2560;
 const MEMBER_BYTES: usize = 1280;
 const SUBSCRIPTION_BYTES: usize = 256;
+const REFUSAL_BYTES: usize = 512;
 const PRODUCER_BYTES: usize = 640;
 /// After a round of notices, a group rests for one call of [`Members::announce_changes`] for every so many members.
 const MEMBERS_PER_RESTING_ROUND: usize = 100;
@@ -59,8 +61,9 @@ pub struct SubscriptionRequest {
 pub struct Subscription {
     pub expression: String,
     pub version: i64,
-    /// `None` if the broker cannot serve the expression.
-    pub filter: Option<Filter>,
+    pub is_sql: bool,
+    /// The compiled expression, or why it is refused.
+    pub filter: Result<Filter>,
 }
 
 /// A client in a consumer group, as its last heartbeat described it.
@@ -127,6 +130,8 @@ pub struct Members {
     /// By producer group and connection.
     producers: RwLock<HashMap<String, BTreeMap<u64, Producer>>>,
     producer_turn: AtomicUsize,
+    /// These have a rate limit of their own, since each is given only once.
+    filter_warnings: Warnings,
 }
 
 impl Members {
@@ -139,6 +144,7 @@ impl Members {
             announcements: Mutex::default(),
             producers: RwLock::default(),
             producer_turn: AtomicUsize::new(0),
+            filter_warnings: Warnings::new(clock),
         }
     }
 
@@ -158,6 +164,7 @@ impl Members {
         let before = groups
             .get_mut(&consumer.group)
             .and_then(|group| group.members.get_mut(client_id));
+        self.warn_of_new_filters(&consumer.group, &member, before.as_deref());
         if let Some(before) = before {
             if !before.charge.try_set(needed) {
                 return Err(no_memory());
@@ -184,6 +191,20 @@ impl Members {
         group.members.insert(client_id.to_owned(), member);
         self.owe_announcement(&consumer.group);
         Ok(())
+    }
+
+    fn warn_of_new_filters(&self, group: &str, member: &Member, before: Option<&Member>) {
+        for (topic, subscription) in &member.subscriptions {
+            let expression = &subscription.expression;
+            let known = before.and_then(|before| before.subscriptions.get(topic));
+            if let Some(warning) = subscription.filter.as_ref().ok().and_then(Filter::warning)
+                && known.is_none_or(|known| known.expression != *expression)
+            {
+                self.filter_warnings.warn(format_args!(
+                    "the filter {expression:.200?} of group {group} on topic {topic:?} {warning}"
+                ));
+            }
+        }
     }
 
     pub fn leave(&self, name: &str, client_id: &str) {
@@ -313,6 +334,17 @@ impl Members {
         }
     }
 
+    /// The connection of the producer whose heartbeats have this client id.
+    pub fn find_producer(&self, client_id: &str) -> Option<Arc<Peer>> {
+        let groups = self.producers.read();
+        let has_id = |profile: &ProducerProfile| profile.client_id == client_id;
+        let producers = groups.values().flat_map(BTreeMap::values);
+        let candidates = producers.filter(|producer| producer.profile.as_ref().is_some_and(has_id));
+        // A client that has reconnected may still have its old connection here.
+        let newest = candidates.max_by_key(|producer| producer.peer.id())?;
+        Some(newest.peer.clone())
+    }
+
     pub fn remove_producer(&self, group: &str, peer: &Peer) {
         let mut groups = self.producers.write();
         let Some(producers) = groups.get_mut(group) else { return };
@@ -348,7 +380,7 @@ fn announce(name: &str, group: &OnlineGroup) {
 }
 
 /// Refuses a name that no client would choose, without repeating it. `what` says what it names.
-pub(super) fn check_name_len(what: &str, name: &str) -> Result<()> {
+pub fn check_name_len(what: &str, name: &str) -> Result<()> {
     if name.len() > MAX_NAME_LEN {
         return Err(BrokerError::invalid_request(format!(
             "{what} has at most {MAX_NAME_LEN} bytes"
@@ -359,7 +391,10 @@ pub(super) fn check_name_len(what: &str, name: &str) -> Result<()> {
 
 fn memory_for(member: &Member) -> usize {
     let bytes_of = |(topic, subscription): (&String, &Subscription)| {
-        let filter_bytes = subscription.filter.as_ref().map_or(0, |filter| filter.memory);
+        let filter_bytes = subscription
+            .filter
+            .as_ref()
+            .map_or(REFUSAL_BYTES, |filter| filter.memory);
         SUBSCRIPTION_BYTES + topic.len() + subscription.expression.len() + filter_bytes
     };
     let subscription_bytes: usize = member.subscriptions.iter().map(bytes_of).sum();
@@ -371,7 +406,8 @@ fn compile(request: SubscriptionRequest) -> (String, Subscription) {
     let expression = Expression::new(request.expression_type.as_deref(), &request.expression);
     let is_too_long = request.expression.len() > MAX_EXPRESSION_LEN;
     let subscription = Subscription {
-        filter: expression.compile().ok(),
+        is_sql: matches!(expression, Expression::Sql92(_)),
+        filter: expression.compile(),
         expression: if is_too_long { String::new() } else { request.expression },
         version: request.version,
     };

@@ -32,7 +32,9 @@ pub mod produce;
 pub mod progress;
 pub mod pull;
 pub mod queries;
+pub mod recall;
 mod records;
+pub mod request_modes;
 pub mod reserve;
 pub mod resets;
 pub mod retention;
@@ -45,6 +47,7 @@ mod simulation;
 mod table_limits;
 pub mod topics;
 pub mod transactions;
+pub mod turns;
 pub mod upkeep;
 pub mod waiting;
 pub mod warnings;
@@ -74,6 +77,8 @@ use produce::Producers;
 use progress::GroupProgress;
 use pull::Pulls;
 use queries::Queries;
+use recall::Recall;
+use request_modes::RequestModes;
 use reserve::Reserve;
 use resets::Resets;
 use retention::Retention;
@@ -105,6 +110,10 @@ pub struct Core {
     pub queries: Queries,
     pub progress: GroupProgress,
     pub key_values: KeyValues,
+    pub request_modes: Arc<RequestModes>,
+    pub recall: Recall,
+    /// The memory for what the broker keeps of its clients.
+    pub client_memory: Budget,
     pub upkeep: Arc<Upkeep>,
     pub reserve: Arc<Reserve>,
     pub retention: Arc<Retention>,
@@ -117,8 +126,8 @@ pub struct Core {
 impl Core {
     /// Wires the components over the store in `dir`. The broker has no role until [`Upkeep::promote`] or
     /// [`Upkeep::step_down`] gives it one. `clock` must be the store's, since records' store times are compared with it.
-    pub fn new(store: &Store, dir: &Path, clock: &Clock, settings: CoreSettings) -> Result<Self> {
-        for description in waiting::foreign_waiting_messages(store)? {
+    pub fn new(store: &Store, dir: &Path, clock: &Clock, settings: CoreSettings, cluster: &str) -> Result<Self> {
+        if let Some(description) = waiting::foreign_waiting_messages(store)? {
             log::warn!("{description}");
         }
         let client_memory = Budget::new(settings.max_client_memory);
@@ -141,7 +150,7 @@ impl Core {
         let last_send = Arc::new(LastSend::default());
         let resets = Arc::new(Resets::new(clock, &client_memory));
         let groups = Arc::new(Groups::new(store, &current_settings)?);
-        let topics = Arc::new(Topics::new(store, &groups, &current_settings)?);
+        let topics = Arc::new(Topics::new(store, &groups, &current_settings, cluster)?);
         let members = Arc::new(Members::new(clock, &client_memory));
         let locks = Arc::new(QueueLocks::new(clock, &client_memory, &topics, &groups));
         let delays = Arc::new(Delays::new(store, clock, &current_settings));
@@ -180,7 +189,9 @@ impl Core {
             groups: groups.clone(),
             counts: counts.clone(),
             warnings: warnings.clone(),
+            settings: current_settings.clone(),
             subscriptions: Default::default(),
+            adoption: Default::default(),
         });
         let retention = Arc::new(Retention {
             store: store.clone(),
@@ -199,6 +210,21 @@ impl Core {
             watch: Default::default(),
             oldest_need: Default::default(),
         });
+        let producers = Arc::new(Producers {
+            store: store.clone(),
+            settings: current_settings.clone(),
+            leadership: leadership.clone(),
+            admission,
+            last_send: last_send.clone(),
+            topics: topics.clone(),
+            delays,
+            transactions: transactions.clone(),
+            retries: retries.clone(),
+            counts: counts.clone(),
+            max_message_size: store.status().max_message_size as usize,
+            waits_for_replicas: settings.waits_for_replicas,
+            queue_turn: Default::default(),
+        });
         Ok(Self {
             health: Arc::new(Health {
                 store: store.clone(),
@@ -215,21 +241,16 @@ impl Core {
                 groups: groups.clone(),
                 members: members.clone(),
             },
-            producers: Arc::new(Producers {
-                store: store.clone(),
-                settings: current_settings.clone(),
+            recall: Recall {
+                clock: clock.clone(),
                 leadership: leadership.clone(),
-                admission,
-                last_send: last_send.clone(),
                 topics: topics.clone(),
-                delays,
-                transactions: transactions.clone(),
-                retries: retries.clone(),
-                counts: counts.clone(),
-                max_message_size: store.status().max_message_size as usize,
-                waits_for_replicas: settings.waits_for_replicas,
-                queue_turn: Default::default(),
-            }),
+                producers: producers.clone(),
+                scheduler: scheduler.clone(),
+            },
+            request_modes: Arc::new(RequestModes::load(dir, &topics, &groups, &current_settings)),
+            producers,
+            client_memory,
             pulls: Arc::new(Pulls {
                 store: store.clone(),
                 settings: current_settings.clone(),

@@ -36,15 +36,23 @@ pub const TIMER_IS_EXACT: &str = "MQS_TIMER_EXACT";
 pub const UNIQUE_KEY: &str = "UNIQ_KEY";
 pub const IS_TRANSACTION: &str = "TRAN_MSG";
 pub const PRODUCER_GROUP: &str = "PGROUP";
+/// A half message can put its first check off by this many seconds.
+pub const FIRST_CHECK_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 pub const TRANSACTION_CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
 /// The topic that a retry or a dead letter was first sent to.
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
 pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+/// RocketMQ gives this property to its copy of a popped message that was not acknowledged in time.
+pub const FIRST_POP_TIME: &str = "1ST_POP_TIME";
 pub const RECORD_CRC: &str = "__CRC32#";
 
 /// A topic with this attribute set to `true` stores a client's sends once for each [`UNIQUE_KEY`].
 pub const DEDUP_ATTRIBUTE: &str = "mqstore.dedup";
+
+/// The attribute that declares which type of message a topic takes.
+pub const MESSAGE_TYPE_ATTRIBUTE: &str = "message.type";
 
 /// Whether only the broker may write to, change or delete the topic.
 pub fn is_internal_topic(topic: &str) -> bool {
@@ -63,6 +71,11 @@ pub fn is_system_topic(topic: &str) -> bool {
 /// Whether only the broker may move or delete the group's offsets.
 pub fn is_internal_group(group: &str) -> bool {
     matches!(group, TRANSACTION_GROUP | BROKER_GROUP)
+}
+
+/// The topic to which the consumers of requests address their replies.
+pub fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}_REPLY_TOPIC")
 }
 
 pub fn retry_topic(group: &str) -> String {

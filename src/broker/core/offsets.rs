@@ -49,19 +49,20 @@ impl Offsets {
         if let Some(offset) = self.store.committed_offset(group, topic, queue_id)? {
             return Ok(StartOffset::Committed(offset));
         }
-        let status = self.store.status();
-        let start = self.store.queue_range(topic, queue_id)?.start;
-        // A topic that was deleted and created again goes on from its old offsets.
-        let is_whole = start == 0 || self.store.deleted_at(topic) >= Some(status.log_start);
-        let is_recent = match first_from(&self.store, topic, queue_id, start)? {
-            Some(first) => is_whole && status.written.saturating_sub(first.log_offset) <= status.max_mapped_size,
-            // Left to ask for the queue's end, the client would skip a message that came in between.
-            None => true,
-        };
-        Ok(if is_recent {
-            StartOffset::QueueStart(start)
-        } else {
-            StartOffset::Unknown
-        })
+        Ok(recent_start(&self.store, topic, queue_id)?.map_or(StartOffset::Unknown, StartOffset::QueueStart))
     }
+}
+
+/// The queue's start, if the queue is empty, or has lost no message and its first is recent.
+pub(super) fn recent_start(store: &Store, topic: &str, queue_id: u32) -> Result<Option<u64>> {
+    let status = store.status();
+    let start = store.queue_range(topic, queue_id)?.start;
+    // A topic that was deleted and created again goes on from its old offsets.
+    let is_whole = start == 0 || store.deleted_at(topic) >= Some(status.log_start);
+    let is_recent = match first_from(store, topic, queue_id, start)? {
+        Some(first) => is_whole && status.written.saturating_sub(first.log_offset) <= status.max_mapped_size,
+        // Left to ask for the queue's end, the client would skip a message that came in between.
+        None => true,
+    };
+    Ok(is_recent.then_some(start))
 }

@@ -69,6 +69,10 @@ impl OwnWrites {
         }
     }
 
+    pub fn waits_for_acknowledgement(&self) -> bool {
+        self.syncs_each_write || self.waits_for_replicas
+    }
+
     /// Waits until the writes so far are as safe as an acknowledged send.
     pub fn await_acknowledgement(&self) -> Result<()> {
         if self.syncs_each_write {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::acl::{Action, Caller};
-use super::names::{DELAY_LEVEL, IS_TRANSACTION, TIMER_DELAY_MS, TIMER_DELAY_SEC, TIMER_DELIVER_MS};
+use super::names::{DELAY_LEVEL, IS_TRANSACTION, PRIORITY, TIMER_DELAY_MS, TIMER_DELAY_SEC, TIMER_DELIVER_MS};
 use super::produce::{Producers, Sending};
 use crate::{Message, Transaction};
 
@@ -40,7 +40,7 @@ impl<'p, 'a> PlainSends<'p, 'a> {
     pub fn allow_property(name: &str) -> bool {
         !matches!(
             name,
-            DELAY_LEVEL | TIMER_DELAY_SEC | TIMER_DELAY_MS | TIMER_DELIVER_MS | IS_TRANSACTION
+            DELAY_LEVEL | TIMER_DELAY_SEC | TIMER_DELAY_MS | TIMER_DELIVER_MS | IS_TRANSACTION | PRIORITY
         )
     }
 

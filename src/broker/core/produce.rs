@@ -16,12 +16,13 @@ use super::error::{BrokerError, Result};
 use super::health::LastSend;
 use super::leadership::Leadership;
 use super::names::{
-    self, HALF_TOPIC, IS_TRANSACTION, ORIGIN_MESSAGE_ID, REAL_QUEUE, REAL_TOPIC, RECORD_CRC, RETRY_TOPIC, UNIQUE_KEY,
+    self, HALF_TOPIC, IS_TRANSACTION, ORIGIN_MESSAGE_ID, PRIORITY, REAL_QUEUE, REAL_TOPIC, RECORD_CRC, RETRY_TOPIC,
+    TIMER_OUT_MS, TIMER_TOPIC, UNIQUE_KEY,
 };
 use super::retry::Retries;
 use super::scheduled::Delays;
 use super::settings::{CurrentSettings, WRITE};
-use super::topics::{TopicInfo, Topics};
+use super::topics::{MessageType, TopicInfo, Topics};
 use super::transactions::Transactions;
 use crate::cli_support::serve_waiting_readers;
 use crate::{FlushMode, Message, PutReceipt, PutStatus, Store, Write};
@@ -49,6 +50,13 @@ pub enum QueueChoice {
     InTurn,
 }
 
+impl QueueChoice {
+    /// The queue of the messages that share this message group.
+    pub fn of_message_group(name: &str) -> Self {
+        Self::Hashed(crc32fast::hash(name.as_bytes()))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendStatus {
     Stored,
@@ -63,6 +71,8 @@ pub struct Sent {
     /// The queue in the messages' real topic.
     pub queue_id: u32,
     pub receipts: Vec<PutReceipt>,
+    /// When the first message is due, in Unix milliseconds, if it waits as a timer.
+    pub due_at: Option<i64>,
     is_transaction: bool,
 }
 
@@ -70,6 +80,15 @@ pub struct Sent {
 pub enum Sending {
     Done(Sent),
     Waiting(BoxFuture<'static, Result<Sent>>),
+}
+
+impl Sending {
+    pub async fn outcome(self) -> Result<Sent> {
+        match self {
+            Self::Done(sent) => Ok(sent),
+            Self::Waiting(waiting) => waiting.await,
+        }
+    }
 }
 
 type Put = BoxFuture<'static, crate::Result<Vec<PutReceipt>>>;
@@ -80,6 +99,7 @@ struct Destination {
     queue_id: u32,
     is_deduplicated: bool,
     is_transaction: bool,
+    due_at: Option<i64>,
     /// The topic and its number of queues, if the send creates it.
     new_topic: Option<(String, u32)>,
     tallies: SmallVec<[Tally; 1]>,
@@ -134,7 +154,11 @@ impl Producers {
             self.divert_if_waiting(caller, envelope)?;
             self.scope_dedup_id(envelope);
         }
-        destination.is_transaction = request.messages[0].topic == HALF_TOPIC;
+        let first = &request.messages[0];
+        destination.is_transaction = first.topic == HALF_TOPIC;
+        if first.topic == TIMER_TOPIC {
+            destination.due_at = first.get(TIMER_OUT_MS).and_then(|text| text.parse().ok());
+        }
         if let Err(error) = self.admission.admit(request.messages) {
             if let BrokerError::Store(cause) = &error {
                 self.last_send.note(Some(cause));
@@ -205,7 +229,7 @@ impl Producers {
     fn topic_to_create(&self, name: &str, asked_queues: u32) -> Result<TopicInfo> {
         self.topics.check_name(name)?;
         let mut topic = self.topics.new_topic(name)?;
-        if names::group_of_topic(name).is_none() {
+        if self.topics.has_chosen_size(name) {
             topic.write_queues = self.topics.creation().queues_for(asked_queues);
             topic.read_queues = topic.write_queues;
         }
@@ -223,6 +247,13 @@ impl Producers {
     }
 
     fn choose_queue(&self, name: &str, topic: TopicInfo, request: &SendRequest<'_, '_>) -> Result<u32> {
+        if matches!(topic.message_type, None | Some(MessageType::Priority))
+            && let Some(priority) = request.messages[0]
+                .get(PRIORITY)
+                .and_then(|text| text.parse::<u32>().ok())
+        {
+            return Ok(priority.min(topic.write_queues - 1));
+        }
         match request.queue {
             QueueChoice::Given(queue_id) if queue_id < topic.all_queues() => Ok(queue_id),
             QueueChoice::Given(queue_id) if self.has_early_route(topic, queue_id, request.asked_queues) => {
@@ -304,6 +335,7 @@ impl Producers {
             status,
             queue_id: destination.queue_id,
             receipts,
+            due_at: destination.due_at,
             is_transaction: destination.is_transaction,
         }
     }
@@ -342,6 +374,10 @@ impl Producers {
         let real_queue = first.property(REAL_QUEUE).and_then(|text| text.parse().ok());
         let real_queue = real_queue.filter(|_| names::is_internal_topic(first.topic()));
         sent.queue_id = real_queue.unwrap_or(first.queue_id());
+        sent.due_at = sent
+            .due_at
+            .and(first.property(TIMER_OUT_MS))
+            .and_then(|text| text.parse().ok());
         Ok(sent)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::acl::{Action, Caller};
 use super::counts::{Amount, Counts};
 use super::error::{BrokerError, Result};
-use super::filter::{Expression, Filter, unsupported_filter};
+use super::filter::{Expression, Filter};
 use super::groups::Groups;
 use super::leadership::Leadership;
 use super::members::Members;
@@ -35,9 +35,10 @@ pub struct PullRequest<'a> {
 
 pub enum PullFilter<'a> {
     Given(Expression<'a>),
-    /// The filter in the heartbeats of the group, if it is at least as new as this version.
+    /// The filter in the heartbeats of the group, if it is of this type and at least as new as this version.
     Subscribed {
         min_version: i64,
+        is_sql: bool,
     },
 }
 
@@ -84,10 +85,10 @@ impl Pulls {
         let filter = self.filter_of(request)?;
         let max_count = request.max_count.min(MAX_MESSAGES);
         let max_bytes = request.max_bytes.unwrap_or(MAX_PULL_BYTES).min(MAX_PULL_BYTES);
-        let options = GetOptions::default()
+        let options = filter
+            .restrict(GetOptions::default())
             .max_count(max_count)
             .max_bytes(max_bytes)
-            .tags(filter.tags)
             .cached_only(true);
         Ok(Pull {
             pulls: self.clone(),
@@ -115,17 +116,21 @@ impl Pulls {
     }
 
     fn filter_of(&self, request: &PullRequest<'_>) -> Result<Filter> {
-        let min_version = match request.filter {
+        let (min_version, is_sql) = match request.filter {
             PullFilter::Given(expression) => return expression.compile(),
-            PullFilter::Subscribed { min_version } => min_version,
+            PullFilter::Subscribed { min_version, is_sql } => (min_version, is_sql),
         };
         let subscribed = self.members.with_group(request.queue.group, |group| {
             let subscription = group.subscription(request.queue.topic)?;
-            let filter = || subscription.filter.clone().ok_or_else(unsupported_filter);
-            (subscription.version >= min_version).then(filter)
+            let is_current = subscription.version >= min_version && subscription.is_sql == is_sql;
+            is_current.then(|| subscription.filter.clone())
         });
-        // After a restart the next heartbeat may be half a minute away, and clients check tags themselves too.
-        subscribed.flatten().unwrap_or(Ok(Filter::default()))
+        match subscribed.flatten() {
+            Some(filter) => filter,
+            None if is_sql => Err(BrokerError::UnknownSubscription),
+            // After a restart the next heartbeat may be half a minute away, and clients check tags themselves too.
+            None => Ok(Filter::default()),
+        }
     }
 
     /// Ends the wait of every held pull, and lets none wait from now on.

@@ -1,7 +1,7 @@
 //! Reading single records, and reading through the broker's own queues.
 
 use super::error::{BrokerError, Result};
-use crate::{Error, GetOptions, GetStatus, OwnedRecord, Record, Store};
+use crate::{Batch, Error, GetOptions, GetStatus, OwnedRecord, Record, Store};
 
 /// How many records the broker reads of one of its own queues at a time.
 pub const READ_COUNT: usize = 256;
@@ -92,8 +92,14 @@ impl<'a> QueueCursor<'a> {
 
     /// Moves up to the next messages that pass `options` and returns them, or returns `None` at the queue's end.
     /// The cursor stays before the messages that are returned.
-    pub fn peek(&mut self, store: &Store, options: &GetOptions) -> Result<Option<crate::Batch>> {
-        loop {
+    pub fn peek(&mut self, store: &Store, options: &GetOptions) -> Result<Option<Batch>> {
+        self.peek_within(store, options, u64::MAX)
+    }
+
+    /// Like [`Self::peek`], but also returns `None` once the filter has rejected about `max_skipped` messages.
+    pub fn peek_within(&mut self, store: &Store, options: &GetOptions, max_skipped: u64) -> Result<Option<Batch>> {
+        let mut skipped = 0;
+        while skipped < max_skipped {
             let batch = match store.get(self.topic, self.queue_id, self.next, options) {
                 Err(
                     error @ Error::Damaged {
@@ -109,10 +115,13 @@ impl<'a> QueueCursor<'a> {
             };
             match batch.status() {
                 GetStatus::Found => return Ok(Some(batch)),
-                GetStatus::Expired | GetStatus::NothingMatched => self.next = batch.next_offset(),
-                _ => return Ok(None),
+                GetStatus::NothingMatched => skipped += batch.next_offset().saturating_sub(self.next),
+                GetStatus::Expired => {}
+                _ => break,
             }
+            self.next = batch.next_offset();
         }
+        Ok(None)
     }
 
     /// Offers `take` the queue's messages, until it declines one or has had all that were there at the call.

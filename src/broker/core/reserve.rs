@@ -49,7 +49,9 @@ impl WaitingKind {
     fn memory(self) -> u64 {
         match self {
             Self::Delay | Self::Timer => 24,
-            Self::Transaction | Self::InFlight => 200,
+            Self::Transaction => 200,
+            // A lease takes a quarter of this among its neighbours, and somewhat more than this when it is alone.
+            Self::InFlight => 200,
         }
     }
 }

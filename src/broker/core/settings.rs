@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::error::{BrokerError, Result};
+use crate::cli_support::format_age;
 
 /// A time in the log that is more than this ahead of the clock shows that the clock has been set back since.
 /// The store's times stand still during a smaller step.
@@ -44,6 +48,8 @@ pub struct CoreSettings {
     pub permission: u8,
     /// Whether clients that trace their messages may do so for this broker's (`traceOn`).
     pub allows_traces: bool,
+    /// How a group consumes a topic for which no admin has chosen that (`defaultMessageRequestMode`).
+    pub default_request_mode: RequestMode,
     pub creation: CreationSettings,
     pub timers: TimerSettings,
     pub transactions: TransactionSettings,
@@ -64,6 +70,7 @@ impl Default for CoreSettings {
         Self {
             permission: READ | WRITE,
             allows_traces: true,
+            default_request_mode: RequestMode::Pull,
             creation: CreationSettings::default(),
             timers: TimerSettings::default(),
             transactions: TransactionSettings::default(),
@@ -74,6 +81,14 @@ impl Default for CoreSettings {
             max_meter_memory: DEFAULT_METER_MEMORY,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum RequestMode {
+    #[default]
+    Pull,
+    Pop,
 }
 
 /// Which topics and groups are created by their first use.
@@ -118,6 +133,18 @@ impl Default for CreationSettings {
 pub struct TimerSettings {
     pub max_delay: Duration,
     pub max_pending: usize,
+}
+
+impl TimerSettings {
+    pub fn check_delay(self, delay_ms: i64) -> Result<()> {
+        if delay_ms > millis(self.max_delay) {
+            return Err(BrokerError::invalid_message(format!(
+                "a message can be held for at most {} (timerMaxDelaySec)",
+                format_age(self.max_delay)
+            )));
+        }
+        Ok(())
+    }
 }
 
 impl Default for TimerSettings {

@@ -6,13 +6,53 @@ use serde_json::{Value, json};
 
 use super::error::{BrokerError, Result};
 use super::groups::Groups;
-use super::names::{self, DEAD_LETTER_PREFIX, DEDUP_ATTRIBUTE, TEMPLATE_TOPIC};
+use super::names::{self, DEAD_LETTER_PREFIX, DEDUP_ATTRIBUTE, MESSAGE_TYPE_ATTRIBUTE, TEMPLATE_TOPIC};
 use super::route_changes::RouteChanges;
 use super::settings::{CreationSettings, CurrentSettings, INHERIT, READ, WRITE};
 use crate::{Config, Error, Message, MetadataFile, Store};
 
 /// The member of `topics.json` that has the topics.
 pub const TOPIC_TABLE: &str = "topicConfigTable";
+
+/// RocketMQ's `TopicMessageType`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MessageType {
+    Normal,
+    Fifo,
+    Delay,
+    Transaction,
+    Priority,
+    Lite,
+}
+
+impl MessageType {
+    pub const ALL: [Self; 6] = [
+        Self::Normal,
+        Self::Fifo,
+        Self::Delay,
+        Self::Transaction,
+        Self::Priority,
+        Self::Lite,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "NORMAL",
+            Self::Fifo => "FIFO",
+            Self::Delay => "DELAY",
+            Self::Transaction => "TRANSACTION",
+            Self::Priority => "PRIORITY",
+            Self::Lite => "LITE",
+        }
+    }
+
+    /// `None` for `MIXED`, and for any other name that declares no single type.
+    fn from_name(name: &str) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|kind| kind.name().eq_ignore_ascii_case(name.trim()))
+    }
+}
 
 /// A topic as clients see it.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +66,8 @@ pub struct TopicInfo {
     pub is_deduplicated: bool,
     /// RocketMQ's `order` flag.
     pub is_ordered: bool,
+    /// The one type of message that gRPC clients may send, if the topic declares one.
+    pub message_type: Option<MessageType>,
     /// A topic that only the application's puts have made may have had a route with this many queues before that.
     earlier_queues: u32,
 }
@@ -39,6 +81,7 @@ impl TopicInfo {
             exists: true,
             is_deduplicated: false,
             is_ordered: false,
+            message_type: None,
             earlier_queues: 0,
         }
     }
@@ -101,12 +144,14 @@ pub struct Topics {
     /// A topic that was deleted beyond this log offset gets no route until it is created again.
     log_end_at_start: u64,
     pub route_changes: RouteChanges,
+    /// Its first reply creates this topic, whatever the settings say.
+    reply_topic: String,
     /// Knows which names the store takes.
     name_rules: Config,
 }
 
 impl Topics {
-    pub fn new(store: &Store, groups: &Arc<Groups>, settings: &Arc<CurrentSettings>) -> Result<Self> {
+    pub fn new(store: &Store, groups: &Arc<Groups>, settings: &Arc<CurrentSettings>, cluster: &str) -> Result<Self> {
         // A table that cannot be read must stop the start, and not each request.
         store.topic_settings(TEMPLATE_TOPIC)?;
         Ok(Self {
@@ -115,6 +160,7 @@ impl Topics {
             settings: settings.clone(),
             log_end_at_start: store.status().written,
             route_changes: RouteChanges::default(),
+            reply_topic: names::reply_topic(cluster),
             name_rules: Config::default(),
         })
     }
@@ -132,6 +178,7 @@ impl Topics {
         Ok(Some(TopicInfo {
             write_queues: row.write_queues,
             is_ordered: row.ordered,
+            message_type: row.attribute(MESSAGE_TYPE_ATTRIBUTE).and_then(MessageType::from_name),
             is_deduplicated: dedup_attribute.is_some_and(|text| text.trim().eq_ignore_ascii_case("true")),
             ..TopicInfo::new(row.read_queues, row.permission)
         }))
@@ -149,7 +196,7 @@ impl Topics {
         }))
     }
 
-    pub(super) fn creation(&self) -> CreationSettings {
+    pub fn creation(&self) -> CreationSettings {
         self.settings.get().creation
     }
 
@@ -159,9 +206,14 @@ impl Topics {
         settings.creates_topics.then_some(template)
     }
 
-    pub(super) fn check_name(&self, name: &str) -> Result<()> {
+    pub fn check_name(&self, name: &str) -> Result<()> {
         let checked = self.name_rules.check_message(&Message::new(name, b""));
         checked.map_err(|error| BrokerError::invalid_name(error.to_string()))
+    }
+
+    /// Whether a producer that creates the topic has a say in its number of queues.
+    pub(super) fn has_chosen_size(&self, name: &str) -> bool {
+        names::group_of_topic(name).is_none() && name != self.reply_topic
     }
 
     pub fn existing(&self, name: &str) -> Result<TopicInfo> {
@@ -170,7 +222,7 @@ impl Topics {
 
     /// The topic, or what it will be once a message has created it.
     #[inline]
-    pub(super) fn existing_or_new(&self, name: &str) -> Result<TopicInfo> {
+    pub fn existing_or_new(&self, name: &str) -> Result<TopicInfo> {
         match self.find(name)? {
             Some(topic) => Ok(topic),
             None => self.new_topic(name),
@@ -185,6 +237,9 @@ impl Topics {
         }
         if names::is_internal_topic(name) {
             return refuse(None);
+        }
+        if name == self.reply_topic {
+            return Ok(TopicInfo::to_be_created(1));
         }
         let group = names::group_of_topic(name);
         if let Some(group) = group

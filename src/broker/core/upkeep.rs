@@ -107,6 +107,7 @@ impl Upkeep {
         let results = [
             self.transactions.check_overdue(&term),
             self.transactions.review(&term),
+            self.pop.adopt(&term),
             self.pop.review(&term),
             self.measure(&term),
             self.note_progress_if_there_is_room(&term),

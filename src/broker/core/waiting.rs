@@ -9,22 +9,8 @@ use super::scheduled::ScheduledWatch;
 use super::transactions;
 use crate::Store;
 
-/// RocketMQ keeps some waiting messages in ways that this broker does not read.
-struct ForeignTopic {
-    name_prefix: &'static str,
-    consequence: &'static str,
-}
-
-const FOREIGN_TOPICS: [ForeignTopic; 2] = [
-    ForeignTopic {
-        name_prefix: "rmq_sys_REVIVE_LOG_",
-        consequence: "messages that a POP consumer took and has not acknowledged are not delivered again",
-    },
-    ForeignTopic {
-        name_prefix: "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC",
-        consequence: "open transactions that RocketMQ kept in RocksDB are not checked or delivered",
-    },
-];
+/// RocketMQ can keep transactions in RocksDB, which this broker does not read. Their half messages are in this topic.
+const ROCKSDB_HALF_TOPIC: &str = "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC";
 
 /// The oldest record that the waiting messages of one kind need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,24 +56,10 @@ impl WaitingWatch {
 }
 
 /// Describes what RocketMQ has left waiting in the store, and this broker will not deliver.
-pub fn foreign_waiting_messages(store: &Store) -> Result<Vec<String>> {
-    let mut descriptions = Vec::new();
-    for topic in store.topics()? {
-        let name = &topic.name;
-        let Some(foreign) = FOREIGN_TOPICS
-            .iter()
-            .find(|foreign| name.starts_with(foreign.name_prefix))
-        else {
-            continue;
-        };
-        let queues = store.queues()?.into_iter().filter(|queue| queue.topic == *name);
-        let count: u64 = queues.map(|queue| queue.offsets.end - queue.offsets.start).sum();
-        if count > 0 {
-            let consequence = foreign.consequence;
-            descriptions.push(format!(
-                "{consequence}; {name} has {count} records of them, settled ones included"
-            ));
-        }
-    }
-    Ok(descriptions)
+pub fn foreign_waiting_messages(store: &Store) -> Result<Option<String>> {
+    let offsets = store.queue_range(ROCKSDB_HALF_TOPIC, 0)?;
+    let count = offsets.end - offsets.start;
+    let consequence = "open transactions that RocketMQ kept in RocksDB are not checked or delivered";
+    Ok((count > 0)
+        .then(|| format!("{consequence}; {ROCKSDB_HALF_TOPIC} has {count} records of them, settled ones included")))
 }

@@ -1,12 +1,10 @@
 //! The calls that the embedding application makes with no socket. They only translate to the core's, and wait.
 
 mod options;
-mod watchers;
 
 use std::time::{Duration, Instant};
 
 pub use options::{ReceiveOptions, SendOptions};
-pub use watchers::Watchers;
 
 use super::Broker;
 use super::core::acl::Caller;
@@ -14,8 +12,8 @@ use super::core::admin::{OffsetReset, ResetTarget};
 use super::core::envelope::Envelope;
 use super::core::error::{BrokerError, Result};
 use super::core::names::{MESSAGE_GROUP, TIMER_DELAY_MS, TIMER_DELIVER_MS};
-use super::core::pop::{Delivery, ReceiptHandle, ReceiveRequest, Received, Settlement};
-use super::core::produce::{QueueChoice, SendRequest, Sending};
+use super::core::pop::{Delivery, Idle, ReceiptHandle, ReceiveRequest, Received, Settlement};
+use super::core::produce::{QueueChoice, SendRequest};
 use super::core::settings::millis;
 use crate::{Error, Message, PutReceipt};
 use options::Schedule;
@@ -50,7 +48,7 @@ impl Broker {
         }
         let queue = match (message.chosen_queue(), &options.message_group) {
             (Some(queue_id), _) => QueueChoice::Given(queue_id),
-            (None, Some(name)) => QueueChoice::Hashed(crc32fast::hash(name.as_bytes())),
+            (None, Some(name)) => QueueChoice::of_message_group(name),
             (None, None) => QueueChoice::InTurn,
         };
         let request = SendRequest {
@@ -60,10 +58,8 @@ impl Broker {
             max_retries: None,
             waits: message.waits(),
         };
-        let sent = match self.explained(self.0.core.producers.send(&Caller::APPLICATION, request))? {
-            Sending::Done(sent) => sent,
-            Sending::Waiting(waiting) => self.explained(pollster::block_on(waiting))?,
-        };
+        let sending = self.explained(self.0.core.producers.send(&Caller::APPLICATION, request))?;
+        let sent = self.explained(pollster::block_on(sending.outcome()))?;
         Ok(sent.receipts[0])
     }
 
@@ -82,11 +78,8 @@ impl Broker {
     /// which records each receive.
     pub fn receive(&self, group: &str, topic: &str, options: &ReceiveOptions) -> Result<Vec<Delivery>> {
         let request = ReceiveRequest {
-            group,
-            topic,
-            max_count: options.max_count,
-            invisible_for: options.invisible_for,
-            filter: &options.tags,
+            filter: options.tags.clone().into(),
+            ..ReceiveRequest::new(group, topic, options.max_count, options.invisible_for)
         };
         let received = if options.wait.is_zero() {
             self.0.core.pop.receive(&Caller::APPLICATION, &request)
@@ -96,14 +89,14 @@ impl Broker {
         Ok(self.explained(received)?.deliveries)
     }
 
-    fn receive_within(&self, request: &ReceiveRequest<'_>, max_wait: Duration) -> Result<Received> {
+    fn receive_within(&self, request: &ReceiveRequest, max_wait: Duration) -> Result<Received> {
         let started = Instant::now();
         let time_left = || max_wait.saturating_sub(started.elapsed());
         let mut received = self.receive_unless_catching_up(request)?;
         if !received.deliveries.is_empty() {
             return Ok(received);
         }
-        let turn = self.0.watchers.turn(request.group, request.topic);
+        let turn = self.0.watchers.of(request);
         let Some(_watching) = turn.try_lock_for(time_left()) else {
             return self.0.core.pop.receive(&Caller::APPLICATION, request);
         };
@@ -112,19 +105,19 @@ impl Broker {
             if !received.deliveries.is_empty() {
                 return Ok(received);
             }
-            let slowdown = (received.queue_ends.len() / QUEUES_PER_PERIOD).clamp(1, MAX_SLOWDOWN);
+            let queue_count = received.idle.as_ref().map_or(0, Idle::watched_queue_count);
+            let slowdown = (queue_count / QUEUES_PER_PERIOD).clamp(1, MAX_SLOWDOWN);
             let pause = time_left().min(EXPIRY_CHECK_PERIOD * slowdown as u32);
-            if received.queue_ends.is_empty() {
-                std::thread::sleep(pause);
-            } else {
-                pollster::block_on(self.0.core.pop.arrival(request.topic, &received.queue_ends, pause));
+            match received.idle.as_mut().filter(|_| queue_count > 0) {
+                Some(idle) => pollster::block_on(self.0.core.pop.news(&request.topic, idle, pause)),
+                None => std::thread::sleep(pause),
             }
         }
         self.0.core.pop.receive(&Caller::APPLICATION, request)
     }
 
     /// A master that has just started has nothing to give until its replicas have confirmed its log.
-    fn receive_unless_catching_up(&self, request: &ReceiveRequest<'_>) -> Result<Received> {
+    fn receive_unless_catching_up(&self, request: &ReceiveRequest) -> Result<Received> {
         if self.0.supervisor.is_stopping() {
             return Err(BrokerError::Stopped);
         }

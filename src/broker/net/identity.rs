@@ -105,14 +105,14 @@ pub fn with_port(text: &str, default_port: u16) -> Result<String> {
     Ok(Endpoint::parse(text, default_port)?.to_string())
 }
 
-struct Endpoint<'a> {
+pub struct Endpoint<'a> {
     /// A name or an IP address, without brackets.
-    host: &'a str,
-    port: u16,
+    pub host: &'a str,
+    pub port: u16,
 }
 
 impl<'a> Endpoint<'a> {
-    fn parse(text: &'a str, default_port: u16) -> Result<Self> {
+    pub fn parse(text: &'a str, default_port: u16) -> Result<Self> {
         let invalid = || BrokerError::invalid_config(format!("{text:?} is not HOST or HOST:PORT"));
         let mut host = text;
         let mut port = default_port;

@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use super::finding::Finding;
 use crate::broker::core::error::Result;
+use crate::broker::core::filter::Expression;
+use crate::broker::core::names::MESSAGE_TYPE_ATTRIBUTE;
+use crate::broker::core::topics::MessageType;
 use crate::cli_support::parse_loose_json;
 use crate::{MetadataFile, Store};
 
@@ -14,13 +17,8 @@ pub fn check_topic(store: &Store, name: &str, findings: &mut Vec<Finding>) -> Re
         return Ok(());
     };
     let subject = format!("topic {name}");
-    match settings.attribute("message.type") {
-        Some("LITE") => findings.push(Finding::breaks(subject, "lite topics are not served")),
-        Some("PRIORITY") => findings.push(Finding::differs(
-            subject,
-            "a message's priority does not choose its queue",
-        )),
-        _ => {}
+    if settings.attribute(MESSAGE_TYPE_ATTRIBUTE) == Some(MessageType::Lite.name()) {
+        findings.push(Finding::breaks(subject, "lite topics are not served"));
     }
     Ok(())
 }
@@ -58,7 +56,6 @@ pub fn check_files(dir: &Path, findings: &mut Vec<Finding>) {
     };
     let mappings = load("topicQueueMapping.json");
     let filters = load("consumerFilter.json");
-    let modes = load("messageRequestMode.json");
 
     for (topic, _) in members(&mappings["topicQueueMappingInfoMap"]) {
         findings.push(Finding::breaks(
@@ -68,15 +65,13 @@ pub fn check_files(dir: &Path, findings: &mut Vec<Finding>) {
     }
     for (topic, by_topic) in members(&filters["filterDataByTopic"]) {
         for (group, filter) in members(&by_topic["groupFilterData"]) {
-            let expression = &filter["expression"];
-            let detail = format!("its SQL92 filter {expression} on topic {topic} is refused");
-            findings.push(Finding::breaks(format!("group {group}"), detail));
-        }
-    }
-    for (topic, by_group) in members(&modes["messageRequestModeMap"]) {
-        for (group, _) in members(by_group).filter(|(_, request)| request["mode"] == "POP") {
-            let detail = format!("its POP consumption of topic {topic} is refused");
-            findings.push(Finding::breaks(format!("group {group}"), detail));
+            let expression = filter["expression"].as_str().unwrap_or_default();
+            if let Err(error) = Expression::Sql92(expression).compile() {
+                findings.push(Finding::breaks(
+                    format!("group {group}"),
+                    format!("on topic {topic}, {error}"),
+                ));
+            }
         }
     }
     if dir.join("config/users").exists() {

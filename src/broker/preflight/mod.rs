@@ -13,6 +13,7 @@ use super::core::names;
 use super::core::reserve::WaitingKind;
 use super::core::waiting::{WaitingWatch, foreign_waiting_messages};
 use super::net::identity::Identity;
+use super::net::tls::Tls;
 use super::startup;
 use crate::{Error, Shutdown, Store};
 
@@ -22,6 +23,7 @@ pub fn check(dir: &Path, config: &BrokerConfig) -> Vec<Finding> {
     let refusals = [
         config.cluster.replication(&config.listen).err(),
         startup::check(config).err(),
+        Tls::load(&config.tls).err(),
     ];
     for refusal in refusals.into_iter().flatten() {
         findings.push(Finding::breaks("start", refusal.to_string()));
@@ -107,7 +109,7 @@ fn check_waiting_messages(store: &Store, dir: &Path, findings: &mut Vec<Finding>
         };
         findings.push(Finding::works(SUBJECT, detail));
     }
-    for loss in foreign_waiting_messages(store)? {
+    if let Some(loss) = foreign_waiting_messages(store)? {
         findings.push(Finding::breaks(SUBJECT, loss));
     }
     Ok(())

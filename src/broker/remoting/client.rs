@@ -1,14 +1,17 @@
 //! Asking another server: a broker, a NameServer or a Controller.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
+use tokio_util::either::Either;
 
 use super::wire::codes::response;
 use super::wire::{Frame, PREFIX_LEN, Prefix, Request};
+use crate::broker::net::tls::{Stream, Tls};
 
 const MAX_FRAME_LEN: usize = 64 << 20;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
@@ -19,7 +22,8 @@ pub struct Client {
     /// How long one request may take, with the connecting.
     timeout: Duration,
     /// A request takes the socket, and puts it back only at its end. A request that is cut short thus spoils no other.
-    socket: Option<TcpStream>,
+    socket: Option<Stream>,
+    tls: Option<Arc<Tls>>,
     last_opaque: i32,
 }
 
@@ -29,8 +33,15 @@ impl Client {
             address: address.to_owned(),
             timeout,
             socket: None,
+            tls: None,
             last_opaque: 0,
         }
+    }
+
+    /// Has the client use TLS if the broker's settings ask for that.
+    pub fn with_tls(mut self, tls: &Arc<Tls>) -> Self {
+        self.tls = Some(tls.clone());
+        self
     }
 
     /// Sends a request and returns the reply, whatever its code. After an error the request may still be carried out.
@@ -71,6 +82,7 @@ impl Client {
     async fn send_one_way(&mut self, request: &Frame) -> Result<()> {
         let mut socket = self.take_or_connect().await?;
         socket.write_all(&request.to_request(None)).await?;
+        socket.flush().await?;
         self.socket = Some(socket);
         Ok(())
     }
@@ -79,6 +91,7 @@ impl Client {
         self.last_opaque = self.last_opaque.wrapping_add(1);
         let mut socket = self.take_or_connect().await?;
         socket.write_all(&request.to_request(Some(self.last_opaque))).await?;
+        socket.flush().await?;
         loop {
             let reply = read_frame(&mut socket).await?;
             if reply.is_response() && reply.opaque == self.last_opaque {
@@ -88,13 +101,16 @@ impl Client {
         }
     }
 
-    async fn take_or_connect(&mut self) -> Result<TcpStream> {
+    async fn take_or_connect(&mut self) -> Result<Stream> {
         if let Some(socket) = self.socket.take() {
             return Ok(socket);
         }
         let socket = TcpStream::connect(&self.address).await?;
         socket.set_nodelay(true)?;
-        Ok(socket)
+        match &self.tls {
+            Some(tls) => tls.connect(socket, &self.address).await,
+            None => Ok(Either::Left(socket)),
+        }
     }
 }
 
@@ -105,7 +121,7 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
     }
 }
 
-async fn read_frame(socket: &mut TcpStream) -> Result<Request<'static>> {
+async fn read_frame(socket: &mut Stream) -> Result<Request<'static>> {
     let mut prefix_bytes = [0; PREFIX_LEN];
     socket
         .read_exact(&mut prefix_bytes)

@@ -1,4 +1,4 @@
-//! Requests that the broker makes of a client on behalf of a tool, over that client's own connection.
+//! Requests that the broker makes of a client on behalf of a tool or of a replying consumer, over that client's own connection.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::broker::core::budget::{Budget, Charge};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client is asked at most this many things at once.
-const MAX_OPEN_CALLS: usize = 64;
+const MAX_OPEN_CALLS: usize = 1024;
 
 /// The calls of every connection, by the id of its peer.
 #[derive(Default)]

@@ -18,7 +18,9 @@ use super::config::live::LiveConfig;
 use super::core::Core;
 use super::lanes::Lanes;
 use super::net::identity::{BrokerNames, Identity};
+use super::net::routes::ClusterRoutes;
 use super::net::traffic::{NetSettings, Traffic};
+use super::receivers::Receivers;
 use super::supervisor::Supervisor;
 use client_calls::ClientCalls;
 use signature::Signatures;
@@ -30,10 +32,18 @@ pub const LOGS_METADATA: &str = "mqstoreLogsMetadata";
 /// A route request with this field fails while the broker is not ready. A route request needs no access key.
 pub const WANTS_HEALTH: &str = "mqstoreHealth";
 
+/// A route request with this field gets, in the same field, the address at which the broker serves gRPC, or nothing.
+pub const GRPC_ADDRESS: &str = "mqstoreGrpcAddress";
+
 /// What all Remoting connections share.
 pub struct Remoting {
     pub core: Arc<Core>,
     pub lanes: Lanes,
+    pub receivers: Arc<Receivers>,
+    /// `None` if the broker has no NameServer.
+    pub cluster_routes: Option<Arc<dyn ClusterRoutes>>,
+    /// What clients are told to dial for gRPC, if the broker serves that.
+    pub grpc_address: Option<String>,
     pub traffic: Arc<Traffic>,
     pub supervisor: Arc<Supervisor>,
     /// `None` if the broker has no access keys, and serves anyone.
@@ -54,10 +64,6 @@ pub struct Remoting {
 impl Remoting {
     #[inline]
     fn stamps(&self) -> Stamps<'_> {
-        Stamps {
-            cluster: &self.names.cluster,
-            region: &self.names.region,
-            allows_traces: self.core.settings.get().allows_traces,
-        }
+        Stamps::new(&self.names, &self.core.settings)
     }
 }

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::Remoting;
-use super::wire::Frame;
 use super::wire::codes::request;
+use super::wire::{Frame, Readdressed};
 use crate::Record;
 use crate::broker::core::budget::{Budget, Charge};
-use crate::broker::core::names::{REAL_QUEUE, REAL_TOPIC, RECORD_CRC, TRANSACTION_CHECK_TIMES, UNIQUE_KEY};
+use crate::broker::core::names::{REAL_QUEUE, REAL_TOPIC, TRANSACTION_CHECK_TIMES, UNIQUE_KEY};
 use crate::broker::core::peer::{Notice, NoticeSink};
 
 /// A connection may have this many notices that are yet to be written.
 const MAX_UNSENT: usize = 1024;
 /// About what a notice takes, beside its group's name or its message.
 const NOTICE_BYTES: usize = 512;
-/// Where the queue id lies in a record.
-const QUEUE_ID_POSITION: usize = 12;
 
 pub struct EncodedNotice {
     pub frame: Frame,
@@ -100,25 +98,18 @@ impl NoticeSink for NoticeEncoder {
 
 /// The bytes of a half message's record, as they would be in its real queue.
 fn record_in_real_queue(half: &Record<'_>, check_count: u32) -> Option<Vec<u8>> {
-    let topic = half.property(REAL_TOPIC)?;
-    let queue_id: u32 = half.property(REAL_QUEUE)?.parse().ok()?;
+    let readdressed = Readdressed {
+        topic: half.property(REAL_TOPIC)?,
+        queue_id: half.property(REAL_QUEUE)?.parse().ok()?,
+        queue_offset: half.queue_offset(),
+        reconsume_times: half.reconsume_times(),
+    };
     let check_count = check_count.to_string();
-    let properties: String = half
+    let properties = half
         .properties()
-        .filter(|(name, _)| !matches!(*name, RECORD_CRC | TRANSACTION_CHECK_TIMES))
-        .chain([(TRANSACTION_CHECK_TIMES, check_count.as_str())])
-        .flat_map(|(name, value)| [name, "\u{1}", value, "\u{2}"])
-        .collect();
-
-    // A record has its topic and its properties behind its body.
-    let body_end = half.body().as_ptr_range().end.addr() - half.as_bytes().as_ptr().addr();
-    let mut bytes = half.as_bytes()[..body_end].to_vec();
-    bytes.extend(i8::try_from(topic.len()).ok()?.to_be_bytes());
-    bytes.extend(topic.as_bytes());
-    bytes.extend(i16::try_from(properties.len()).ok()?.to_be_bytes());
-    bytes.extend(properties.as_bytes());
-    let size = bytes.len() as u32;
-    bytes[..4].copy_from_slice(&size.to_be_bytes());
-    bytes[QUEUE_ID_POSITION..][..4].copy_from_slice(&queue_id.to_be_bytes());
+        .filter(|(name, _)| *name != TRANSACTION_CHECK_TIMES)
+        .chain([(TRANSACTION_CHECK_TIMES, check_count.as_str())]);
+    let mut bytes = Vec::new();
+    readdressed.write(half, properties, &mut bytes)?;
     Some(bytes)
 }

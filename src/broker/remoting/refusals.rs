@@ -27,11 +27,13 @@ fn code_of(error: &BrokerError) -> i32 {
         BrokerError::Denied { .. } => response::NO_PERMISSION,
         BrokerError::InvalidMessage { .. } => response::MESSAGE_ILLEGAL,
         BrokerError::InvalidFilter { .. } => response::SUBSCRIPTION_PARSE_FAILED,
+        BrokerError::UnknownSubscription => response::SUBSCRIPTION_NOT_EXIST,
+        BrokerError::CannotRecall { .. } => response::ILLEGAL_OPERATION,
+        BrokerError::StaleHandle => response::NO_MESSAGE,
         BrokerError::Unsupported { .. } => response::REQUEST_CODE_NOT_SUPPORTED,
-        BrokerError::InvalidRequest { .. }
-        | BrokerError::StaleHandle
-        | BrokerError::InvalidConfig { .. }
-        | BrokerError::Listen { .. } => response::SYSTEM_ERROR,
+        BrokerError::InvalidRequest { .. } | BrokerError::InvalidConfig { .. } | BrokerError::Listen { .. } => {
+            response::SYSTEM_ERROR
+        }
     }
 }
 

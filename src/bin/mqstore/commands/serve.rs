@@ -17,6 +17,8 @@ use crate::{access_keys, time};
 
 /// The port at which clients expect a NameServer.
 const ROUTE_PORT: u16 = 9876;
+/// The port at which gRPC clients expect a proxy.
+const GRPC_PORT: u16 = 8081;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +30,9 @@ pub struct Args {
     /// Where to answer as their NameServer, or off [default: port 9876 of the same address, or off with namesrvAddr]
     #[arg(long, value_name = "ADDR", value_parser = Place::parse_or_off)]
     route_listen: Option<Place>,
+    /// Where to serve gRPC clients, or off [default: port 8081 of the same address, if that is free]
+    #[arg(long, value_name = "ADDR", value_parser = Place::parse_or_off)]
+    grpc_listen: Option<Place>,
     /// The address that clients are told to dial, where it is not the one listened on
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<String>,
@@ -40,6 +45,9 @@ pub struct Args {
     /// Create a topic, or give it this many queues; may be repeated
     #[arg(long, value_name = "NAME:QUEUES", value_parser = parse_topic)]
     topic: Vec<(String, u32)>,
+    /// Have a group receive each queue's messages in their order; may be repeated
+    #[arg(long, value_name = "NAME")]
+    fifo_group: Vec<String>,
     /// Serve /metrics for Prometheus here
     #[arg(long, value_name = "ADDR", value_parser = Place::parse)]
     metrics: Option<Place>,
@@ -186,6 +194,9 @@ impl Args {
         for (name, queues) in &self.topic {
             config = config.topic(name, *queues);
         }
+        for name in &self.fifo_group {
+            config = config.fifo_group(name);
+        }
         Ok(config.allow_anonymous(self.allow_anonymous))
     }
 
@@ -223,7 +234,11 @@ impl Args {
         if let Some(metrics) = self.metrics.and_then(|place| place.on(address.ip())) {
             config = config.metrics_listen(metrics);
         }
-        config
+        match self.grpc_listen.map(|place| place.on(address.ip())) {
+            Some(Some(grpc)) => config.grpc_listen(grpc),
+            Some(None) => config,
+            None => config.grpc_listen_if_free((address.ip(), GRPC_PORT).into()),
+        }
     }
 }
 
@@ -267,6 +282,7 @@ fn facts_of(broker: &Broker, dir: &Path, args: &Args, name_servers: String) -> R
         fact("access", "access", Some(access.to_owned())),
         fact("listen", "broker", text_of(addresses.listen)),
         fact("advertise", "advertised", addresses.advertised),
+        fact("grpc_listen", "gRPC", text_of(addresses.grpc_listen)),
         fact("metrics", "metrics", text_of(addresses.metrics)),
         fact("route_listen", "NameServer", text_of(addresses.route_listen)),
         fact("ha_listen", "replicas", text_of(addresses.ha_listen)),

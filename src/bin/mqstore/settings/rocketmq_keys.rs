@@ -21,11 +21,6 @@ const SAFETY_KEYS: &[Rule] = &[
         "any access key may send to and read any topic. If that will do, remove the line and give --access-keys",
     ),
     Rule::new(
-        "useTLS",
-        "false",
-        "the connections to NameServers and other brokers would not be encrypted. If that will do, remove the line",
-    ),
-    Rule::new(
         "messageStorePlugIn",
         "",
         "the messages that only the plug-in keeps could not be read. Consume them first, and remove the line",
@@ -109,17 +104,10 @@ const BEHAVIOUR_KEYS: &[Rule] = &[
         "each name in controllerAddr stands for one Controller",
     ),
     Rule::new(
-        "enablePropertyFilter",
-        "false",
-        "consumers with SQL92 filters are refused",
-    ),
-    Rule::new("defaultMessageRequestMode", "PULL", "POP consumers are refused"),
-    Rule::new(
         "popConsumerKVServiceEnable",
         "false",
-        "POP consumers are refused, and what they have in flight is not delivered again",
+        "the messages that RocketMQ's POP consumers have in flight in RocksDB are not delivered again",
     ),
-    Rule::new("recallMessageEnable", "false", "timed messages cannot be recalled"),
     Rule::new("rejectPullConsumerEnable", "false", "pull consumers are served"),
     Rule::new("litePullMessageEnable", "true", "lite pull consumers are served"),
     Rule::new("longPollingEnable", "true", "a pull is held for as long as it asks"),

@@ -10,7 +10,6 @@ use crate::Error;
 use crate::broker::cluster::REQUEST_TIMEOUT;
 use crate::broker::cluster::role::Cluster;
 use crate::broker::lanes::Lane;
-use crate::broker::remoting::client::Client;
 use crate::broker::remoting::wire::Frame;
 use crate::broker::remoting::wire::codes::request;
 
@@ -43,7 +42,7 @@ impl Heartbeat {
     }
 
     async fn keep_beating(&self) {
-        let mut controller = Client::new(&self.controller_address, REQUEST_TIMEOUT);
+        let mut controller = self.cluster.client(&self.controller_address, REQUEST_TIMEOUT);
         loop {
             let cluster = self.cluster.clone();
             let broker_id = self.broker_id;

@@ -54,7 +54,7 @@ async fn obtain_broker_id(cluster: &Cluster) -> Result<u64> {
     if let Some(broker_id) = files.granted_id()? {
         return Ok(broker_id);
     }
-    let mut leader = find_leader(&cluster.settings.controllers).await?;
+    let mut leader = find_leader(cluster).await?;
     files.apply_for_id(&mut leader, &cluster.store.clock()).await
 }
 

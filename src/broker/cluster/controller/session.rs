@@ -103,7 +103,7 @@ impl Session {
     }
 
     async fn register(&self) -> Result<Client> {
-        let mut leader = find_leader(&self.cluster.settings.controllers).await?;
+        let mut leader = find_leader(&self.cluster).await?;
         let info = &self.cluster.info;
         let registration = info
             .request(request::CONTROLLER_REGISTER_BROKER)

@@ -5,18 +5,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::ledger::{InFlight, QueueChange};
+use super::lease::{InFlight, QueueChange};
 use super::session::Session;
 use crate::broker::core::envelope::Envelope;
 use crate::broker::core::error::{BrokerError, Result};
-use crate::broker::core::names;
+use crate::broker::core::names::{self, FIRST_POP_TIME, RETRY_TOPIC};
 use crate::broker::core::records::READ_COUNT;
 use crate::broker::core::retry::copy_for;
-use crate::{Error, Message, OwnedRecord};
+use crate::{Error, Message, OwnedRecord, Record};
 
-struct Carried {
-    in_flight: InFlight,
-    message: OwnedRecord,
+/// A lease, and the message of which it gets a new copy.
+pub struct Carried {
+    pub in_flight: InFlight,
+    pub message: OwnedRecord,
 }
 
 impl Session<'_> {
@@ -68,13 +69,13 @@ impl Session<'_> {
         // A copy from before a step back of the clock seems younger than every lease, and is carried once more.
         in_flight.lease.copy.is_some()
             && carried_at <= self.pop.clock.now_ms()
-            && *self.received_at <= carried_at
+            && self.habits.received_at <= carried_at
             && in_flight.lease.visible_at <= carried_at
             && *last_visible_at.entry(queue_id).or_insert_with(of_queue) <= carried_at
     }
 
     /// The leases must name their copies' offsets, so the write holds only if no one else has put to that queue.
-    fn write_copies(&mut self, batch: &[Carried]) -> Result<()> {
+    pub fn write_copies(&mut self, batch: &[Carried]) -> Result<()> {
         let topic = names::pop_retry_topic(self.group, self.topic);
         let mut first_offset = self.pop.store.queue_range(&topic, 0)?.end;
         loop {
@@ -85,6 +86,17 @@ impl Session<'_> {
         }
     }
 
+    fn copy_of<'a>(&self, record: &Record<'a>, retry_topic: &str) -> Envelope<'a> {
+        let mut copy = copy_for(retry_topic.to_owned(), record, record.reconsume_times());
+        if record.property(FIRST_POP_TIME).is_some() {
+            // The lease of a retry that was adopted from RocketMQ has its count, and the copy must not be adopted too.
+            copy.reconsume_times = 0;
+            copy.remove(&[FIRST_POP_TIME]);
+            copy.set(RETRY_TOPIC, self.topic.to_owned());
+        }
+        copy
+    }
+
     fn write_copies_at(&mut self, topic: &str, first_offset: u64, batch: &[Carried]) -> Result<()> {
         // The copies will lie at or beyond the log's present end.
         let log_offset = self.pop.store.status().written;
@@ -92,12 +104,13 @@ impl Session<'_> {
         let mut changes: BTreeMap<u32, QueueChange> = BTreeMap::new();
         for (offset, carried) in (first_offset..).zip(batch) {
             let record = carried.message.record();
-            copies.push(copy_for(topic.to_owned(), &record, record.reconsume_times()));
+            copies.push(self.copy_of(&record, topic));
             let InFlight { queue_id, mut lease } = carried.in_flight;
             lease.copy = Some(offset);
             lease.log_offset = log_offset;
             let change = changes.entry(queue_id).or_insert_with(|| QueueChange::of(queue_id));
             change.leased.push(lease);
+            change.next = Some(self.next_offset(queue_id)?);
         }
         let numbered = (first_offset..).zip(&copies);
         let messages: Vec<Message<'_>> = numbered

@@ -5,11 +5,15 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use super::ledger::Lease;
+use super::lease::Lease;
 use crate::broker::core::error::BrokerError;
+use crate::broker::core::members::check_name_len;
+use crate::broker::core::resets::GroupQueue;
 use crate::{OwnedRecord, Record};
 
 const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
+/// A handle with this attempt names its delivery by the time alone.
+const ANY_ATTEMPT: u32 = 0;
 
 /// A message that a worker has received. No other worker of its group gets it until its invisible time is over.
 #[derive(Clone, Debug)]
@@ -67,12 +71,13 @@ impl Delivery {
 /// Names one delivery of one message. A handle stays valid across restarts and failovers, and can be kept as text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ReceiptHandle {
-    pub(super) group: String,
-    pub(super) topic: String,
-    pub(super) queue_id: u32,
-    pub(super) offset: u64,
+    pub(crate) group: String,
+    pub(crate) topic: String,
+    pub(crate) queue_id: u32,
+    pub(crate) offset: u64,
     attempt: u32,
-    received_at: i64,
+    /// In Unix milliseconds.
+    pub(crate) received_at: i64,
 }
 
 impl ReceiptHandle {
@@ -87,9 +92,35 @@ impl ReceiptHandle {
         }
     }
 
+    /// The handle of whichever attempt was received at this time. Remoting's clients know no more of a delivery.
+    pub(crate) fn by_time(queue: GroupQueue<'_>, offset: u64, received_at: i64) -> Self {
+        Self {
+            group: queue.group.to_owned(),
+            topic: queue.topic.to_owned(),
+            queue_id: queue.queue_id,
+            offset,
+            attempt: ANY_ATTEMPT,
+            received_at,
+        }
+    }
+
+    /// Refuses names that are longer than those of any group and topic.
+    pub(crate) fn check_names(&self) -> Result<(), BrokerError> {
+        check_name_len("a group's name", &self.group)?;
+        check_name_len("a topic's name", &self.topic)
+    }
+
+    /// A handle that stays valid when the delivery stops counting as an attempt.
+    pub(crate) fn for_any_attempt(self) -> Self {
+        Self {
+            attempt: ANY_ATTEMPT,
+            ..self
+        }
+    }
+
     /// Whether `lease` is from the delivery that this handle names, and not from a later one.
     pub(super) fn matches(&self, lease: &Lease) -> bool {
-        self.attempt == lease.attempt && self.received_at == lease.received_at
+        [lease.attempt, ANY_ATTEMPT].contains(&self.attempt) && self.received_at == lease.received_at
     }
 
     fn parse(text: &str) -> Option<Self> {

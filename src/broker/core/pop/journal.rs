@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::QueueChange;
+use super::lease::QueueChange;
 use crate::broker::core::error::Result;
 use crate::broker::core::names::{BROKER_GROUP, POP_JOURNAL_TOPIC};
 use crate::broker::core::records::QueueCursor;

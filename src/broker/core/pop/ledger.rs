@@ -3,128 +3,64 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
+use super::lease::{InFlight, Lease, QueueChange};
+use super::page::{Page, start_of_page};
 use crate::broker::core::reserve::Load;
-
-/// A message that has been received, and has yet to be acknowledged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Lease {
-    /// The message's offset in its queue.
-    pub offset: u64,
-    /// The message's record, or else its copy, lies at or shortly behind this log offset.
-    pub log_offset: u64,
-    pub size: u32,
-    /// If the message has been carried forward, the offset of its copy in the group's POP retry topic.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub copy: Option<u64>,
-    /// How often the message has been received.
-    pub attempt: u32,
-    /// When the message was last received, in Unix milliseconds.
-    pub received_at: i64,
-    /// From this time on, the message can be received again.
-    pub visible_at: i64,
-    /// What the clock showed when `visible_at` was set.
-    pub hidden_at: i64,
-}
-
-/// A change of what is in flight in one queue. Its members take effect in their order here.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct QueueChange {
-    pub queue_id: u32,
-    /// Whether all that was in flight is forgotten, because the group's offset has been moved or deleted.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub clears: bool,
-    /// The offsets of the messages that have been acknowledged, have become dead letters, or are gone.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub finished: Vec<u64>,
-    /// New leases, and those that replace the lease of the same message.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub leased: Vec<Lease>,
-    /// The offset of the first message that has never been received.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub next: Option<u64>,
-}
-
-impl QueueChange {
-    pub fn of(queue_id: u32) -> Self {
-        Self {
-            queue_id,
-            ..Self::default()
-        }
-    }
-
-    pub fn clearing(queue_id: u32) -> Self {
-        Self {
-            clears: true,
-            ..Self::of(queue_id)
-        }
-    }
-
-    pub fn finishing(queue_id: u32, offset: u64) -> Self {
-        Self {
-            finished: vec![offset],
-            ..Self::of(queue_id)
-        }
-    }
-
-    pub fn leasing(queue_id: u32, lease: Lease) -> Self {
-        Self {
-            leased: vec![lease],
-            ..Self::of(queue_id)
-        }
-    }
-}
 
 /// A queue in which at least one message is in flight.
 #[derive(Debug, Default, PartialEq, Eq)]
 struct QueueLedger {
-    /// By queue offset.
-    leases: BTreeMap<u64, Lease>,
+    /// The pages that are not empty, by their first offsets.
+    pages: BTreeMap<u64, Page>,
     next: u64,
 }
 
-/// Orders leases by when they end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Expiry {
-    visible_at: i64,
-    queue_id: u32,
-    offset: u64,
-}
-
-impl Expiry {
-    fn of(queue_id: u32, lease: &Lease) -> Self {
-        Self {
-            visible_at: lease.visible_at,
-            queue_id,
-            offset: lease.offset,
-        }
+impl QueueLedger {
+    fn leases(&self) -> impl Iterator<Item = Lease> {
+        self.pages.values().flat_map(Page::leases)
     }
 }
 
-/// A lease with its queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct InFlight {
-    pub queue_id: u32,
-    pub lease: Lease,
-}
-
-/// Orders leases by where their messages are in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct LogPlace {
-    log_offset: u64,
+struct PageId {
     queue_id: u32,
-    offset: u64,
+    start: u64,
 }
 
-impl LogPlace {
-    fn of(queue_id: u32, lease: &Lease) -> Self {
-        Self {
-            log_offset: lease.log_offset,
-            queue_id,
-            offset: lease.offset,
+/// The pages in three orders, and the sum of their leases.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct PageIndex {
+    by_first_visible_at: BTreeSet<(i64, PageId)>,
+    by_last_hidden_at: BTreeSet<(i64, PageId)>,
+    by_min_log_offset: BTreeSet<(u64, PageId)>,
+    load: Load,
+}
+
+impl PageIndex {
+    fn add(&mut self, id: PageId, page: &Page) {
+        let Some(summary) = page.summary() else { return };
+        self.by_first_visible_at.insert((summary.first_visible_at, id));
+        self.by_last_hidden_at.insert((summary.last_hidden_at, id));
+        self.by_min_log_offset.insert((summary.min_log_offset, id));
+        self.load += summary.load;
+    }
+
+    fn remove(&mut self, id: PageId, page: &Page) {
+        let Some(summary) = page.summary() else { return };
+        self.by_first_visible_at.remove(&(summary.first_visible_at, id));
+        self.by_last_hidden_at.remove(&(summary.last_hidden_at, id));
+        self.by_min_log_offset.remove(&(summary.min_log_offset, id));
+        self.load -= summary.load;
+    }
+
+    /// Has `edit` change one page of `queue`, and keeps this index and the queue's pages up to date.
+    fn edit_page(&mut self, queue: &mut QueueLedger, id: PageId, edit: impl FnOnce(&mut Page)) {
+        let page = queue.pages.entry(id.start).or_insert_with(|| Page::new(id.start));
+        self.remove(id, page);
+        edit(page);
+        self.add(id, page);
+        if page.is_empty() {
+            queue.pages.remove(&id.start);
         }
     }
 }
@@ -132,30 +68,26 @@ impl LogPlace {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Ledger {
     queues: BTreeMap<u32, QueueLedger>,
-    expiries: BTreeSet<Expiry>,
-    log_places: BTreeSet<LogPlace>,
-    bytes: u64,
+    index: PageIndex,
 }
 
 impl Ledger {
     /// How many messages are in flight.
     pub fn len(&self) -> usize {
-        self.expiries.len()
+        self.index.load.count as usize
     }
 
     pub fn load(&self) -> Load {
-        Load {
-            count: self.len() as u64,
-            bytes: self.bytes,
-        }
+        self.index.load
     }
 
     pub fn is_empty(&self) -> bool {
-        self.expiries.is_empty()
+        self.queues.is_empty()
     }
 
     pub fn lease(&self, queue_id: u32, offset: u64) -> Option<Lease> {
-        self.queues.get(&queue_id)?.leases.get(&offset).copied()
+        let queue = self.queues.get(&queue_id)?;
+        queue.pages.get(&start_of_page(offset))?.get(offset)
     }
 
     /// The offset of the first message that has never been received, if the queue has any in flight.
@@ -166,7 +98,7 @@ impl Ledger {
 
     /// The oldest message in flight in a queue. The group's committed offset is that message's.
     pub fn first_of(&self, queue_id: u32) -> Option<InFlight> {
-        let lease = *self.queues.get(&queue_id)?.leases.values().next()?;
+        let lease = self.queues.get(&queue_id)?.leases().next()?;
         Some(InFlight { queue_id, lease })
     }
 
@@ -175,69 +107,71 @@ impl Ledger {
         self.queues.keys().filter_map(|queue_id| self.first_of(*queue_id))
     }
 
-    /// The messages that can be received again at `now`, the longest visible first.
+    /// The leases of a page that `is_wanted`, in the order of their `key`.
+    fn select<K: Ord>(&self, id: PageId, is_wanted: impl Fn(&Lease) -> bool, key: fn(&Lease) -> K) -> Vec<InFlight> {
+        let queue_id = id.queue_id;
+        let wanted = self.queues[&queue_id].pages[&id.start].leases().filter(is_wanted);
+        let mut selected: Vec<InFlight> = wanted.map(|lease| InFlight { queue_id, lease }).collect();
+        selected.sort_by_key(|in_flight| key(&in_flight.lease));
+        selected
+    }
+
+    /// The messages that can be received again at `now`, page by page, from the longest visible on.
     pub fn visible(&self, now: i64) -> impl Iterator<Item = InFlight> {
-        let ended = self.expiries.iter().take_while(move |expiry| expiry.visible_at <= now);
-        ended.filter_map(|expiry| {
-            let queue_id = expiry.queue_id;
-            let lease = self.lease(queue_id, expiry.offset)?;
-            Some(InFlight { queue_id, lease })
-        })
+        let pages = self.index.by_first_visible_at.iter();
+        pages
+            .take_while(move |(visible_at, _)| *visible_at <= now)
+            .flat_map(move |(_, id)| self.select(*id, |lease| lease.visible_at <= now, |lease| lease.visible_at))
     }
 
-    /// The messages that lie below a log offset, the oldest first.
-    pub fn below(&self, log_offset: u64) -> impl Iterator<Item = InFlight> {
-        let older = self
-            .log_places
-            .iter()
-            .take_while(move |place| place.log_offset < log_offset);
-        older.filter_map(|place| {
-            let queue_id = place.queue_id;
-            let lease = self.lease(queue_id, place.offset)?;
-            Some(InFlight { queue_id, lease })
-        })
-    }
-
-    /// The time from which every message that is in flight in a queue is visible.
-    pub fn last_visible_at(&self, queue_id: u32) -> i64 {
-        let leases = self
-            .queues
-            .get(&queue_id)
-            .into_iter()
-            .flat_map(|queue| queue.leases.values());
-        leases.map(|lease| lease.visible_at).max().unwrap_or(i64::MIN)
+    /// The messages that lie below a log offset, page by page, from the oldest on.
+    pub fn below(&self, end: u64) -> impl Iterator<Item = InFlight> {
+        let pages = self.index.by_min_log_offset.iter();
+        pages
+            .take_while(move |(log_offset, _)| *log_offset < end)
+            .flat_map(move |(_, id)| self.select(*id, |lease| lease.log_offset < end, |lease| lease.log_offset))
     }
 
     /// The messages that were hidden when the clock showed a later time than `time`.
     pub fn hidden_after(&self, time: i64) -> impl Iterator<Item = InFlight> {
-        let invisible = self
-            .expiries
-            .iter()
-            .rev()
-            .take_while(move |expiry| expiry.visible_at > time);
-        invisible.filter_map(move |expiry| {
-            let queue_id = expiry.queue_id;
-            let lease = self
-                .lease(queue_id, expiry.offset)
-                .filter(|lease| lease.hidden_at > time)?;
-            Some(InFlight { queue_id, lease })
-        })
+        let pages = self.index.by_last_hidden_at.iter().rev();
+        pages
+            .take_while(move |(hidden_at, _)| *hidden_at > time)
+            .flat_map(move |(_, id)| self.select(*id, |lease| lease.hidden_at > time, |lease| lease.offset))
+    }
+
+    /// The time from which every message that is in flight in a queue is visible.
+    pub fn last_visible_at(&self, queue_id: u32) -> i64 {
+        let leases = self.queues.get(&queue_id).into_iter().flat_map(QueueLedger::leases);
+        leases.map(|lease| lease.visible_at).max().unwrap_or(i64::MIN)
     }
 
     /// Like [`Self::visible`], for a FIFO group: the oldest message of each queue in which no message is invisible.
     /// It comes alone, so that its failures cost the messages behind it none of their attempts.
     pub fn visible_in_order(&self, now: i64) -> impl Iterator<Item = InFlight> {
         self.firsts().filter(move |first| {
-            let mut leases = self.queues[&first.queue_id].leases.values();
+            let mut leases = self.queues[&first.queue_id].leases();
             leases.all(|lease| lease.visible_at <= now)
         })
+    }
+
+    /// The time from which [`Self::visible`], or for a FIFO group [`Self::visible_in_order`], has a message.
+    pub fn next_visible_at(&self, is_fifo: bool) -> Option<i64> {
+        if is_fifo {
+            return self.queues.keys().map(|queue_id| self.last_visible_at(*queue_id)).min();
+        }
+        let (visible_at, _) = self.index.by_first_visible_at.first()?;
+        Some(*visible_at)
     }
 
     /// The offset that the group must commit with `change`: that of the first message that is not done by then.
     /// `None` if the change leaves nothing to tell that by.
     pub fn committed_offset_after(&self, change: &QueueChange) -> Option<u64> {
         let queue = self.queues.get(&change.queue_id).filter(|_| !change.clears);
-        let mut offsets = queue.into_iter().flat_map(|queue| queue.leases.keys().copied());
+        let mut offsets = queue
+            .into_iter()
+            .flat_map(QueueLedger::leases)
+            .map(|lease| lease.offset);
         let first_kept = offsets.find(|offset| !change.finished.contains(offset));
         let first_leased = change.leased.iter().map(|lease| lease.offset).min();
         let next = change.next.or(queue.map(|queue| queue.next));
@@ -246,54 +180,45 @@ impl Ledger {
 
     pub fn apply(&mut self, change: &QueueChange) {
         let queue_id = change.queue_id;
-        let mut queue = self.queues.remove(&queue_id).unwrap_or_default();
+        let page_of = |offset| PageId {
+            queue_id,
+            start: start_of_page(offset),
+        };
+        let queue = self.queues.entry(queue_id).or_default();
         if change.clears {
-            for lease in std::mem::take(&mut queue).leases.values() {
-                self.unindex(queue_id, lease);
+            for (start, page) in std::mem::take(queue).pages {
+                self.index.remove(page_of(start), &page);
             }
         }
-        for offset in &change.finished {
-            if let Some(lease) = queue.leases.remove(offset) {
-                self.unindex(queue_id, &lease);
-            }
+        for offsets in change.finished.chunk_by(|one, next| page_of(*one) == page_of(*next)) {
+            let remove = |page: &mut Page| offsets.iter().for_each(|offset| page.remove(*offset));
+            self.index.edit_page(queue, page_of(offsets[0]), remove);
         }
-        for lease in &change.leased {
-            if let Some(replaced) = queue.leases.insert(lease.offset, *lease) {
-                self.unindex(queue_id, &replaced);
-            }
-            self.index(queue_id, lease);
-            queue.next = queue.next.max(lease.offset + 1);
+        let share_page = |one: &Lease, next: &Lease| page_of(one.offset) == page_of(next.offset);
+        for leases in change.leased.chunk_by(share_page) {
+            let insert = |page: &mut Page| leases.iter().for_each(|lease| page.insert(lease));
+            self.index.edit_page(queue, page_of(leases[0].offset), insert);
         }
-        queue.next = change.next.unwrap_or(queue.next);
-        if !queue.leases.is_empty() {
-            self.queues.insert(queue_id, queue);
+        let ends = change.leased.iter().map(|lease| lease.offset + 1);
+        queue.next = change.next.unwrap_or(ends.fold(queue.next, u64::max));
+        if queue.pages.is_empty() {
+            self.queues.remove(&queue_id);
         }
-    }
-
-    fn index(&mut self, queue_id: u32, lease: &Lease) {
-        self.expiries.insert(Expiry::of(queue_id, lease));
-        self.log_places.insert(LogPlace::of(queue_id, lease));
-        self.bytes += u64::from(lease.size);
-    }
-
-    fn unindex(&mut self, queue_id: u32, lease: &Lease) {
-        self.expiries.remove(&Expiry::of(queue_id, lease));
-        self.log_places.remove(&LogPlace::of(queue_id, lease));
-        self.bytes -= u64::from(lease.size);
     }
 
     /// Changes, of at most `max_leases` leases each, that state the whole ledger again.
-    pub fn restatement(&self, max_leases: usize) -> Vec<QueueChange> {
-        let mut changes = Vec::new();
-        for (queue_id, queue) in &self.queues {
-            let leases: Vec<Lease> = queue.leases.values().copied().collect();
-            changes.extend(leases.chunks(max_leases).map(|leases| QueueChange {
-                leased: leases.to_vec(),
-                next: Some(queue.next),
-                ..QueueChange::of(*queue_id)
-            }));
-        }
-        changes
+    pub fn restatement(&self, max_leases: usize) -> impl Iterator<Item = QueueChange> {
+        self.queues.iter().flat_map(move |(queue_id, queue)| {
+            let mut leases = queue.leases().peekable();
+            std::iter::from_fn(move || {
+                leases.peek()?;
+                Some(QueueChange {
+                    leased: leases.by_ref().take(max_leases).collect(),
+                    next: Some(queue.next),
+                    ..QueueChange::of(*queue_id)
+                })
+            })
+        })
     }
 }
 
@@ -338,7 +263,7 @@ mod tests {
             (1..=3, Some(old)) => QueueChange::finishing(old.queue_id, old.lease.offset),
             (4..=5, Some(old)) => QueueChange::leasing(old.queue_id, lease(old.lease.offset, random.i64(0..99))),
             _ => QueueChange {
-                next: Some(next + random.u64(1..3)),
+                next: Some(next + random.u64(1..40)),
                 ..QueueChange::leasing(queue_id, lease(next, random.i64(0..99)))
             },
         }
@@ -364,6 +289,19 @@ mod tests {
                 if let Some(first) = ledger.first_of(queue_id) {
                     assert_eq!(first.lease.offset, committed[queue_id as usize], "seed {seed}");
                 }
+                let in_flight: Vec<InFlight> = ledger.visible(i64::MAX).collect();
+                let leases = in_flight.iter().map(|in_flight| in_flight.lease);
+                assert_eq!(ledger.load().bytes, 100 * in_flight.len() as u64);
+                assert_eq!(
+                    ledger.next_visible_at(false),
+                    leases.clone().map(|lease| lease.visible_at).min()
+                );
+                let oldest = ledger.below(u64::MAX).next().map(|oldest| oldest.lease.log_offset);
+                assert_eq!(oldest, leases.clone().map(|lease| lease.log_offset).min());
+                assert_eq!(
+                    ledger.visible(50).count(),
+                    leases.filter(|lease| lease.visible_at <= 50).count()
+                );
                 journal.push(change);
             }
             for start in 0..=60 {

@@ -7,12 +7,17 @@
 //! The same write commits the offset of the queue's oldest message in flight. A pull consumer of the group, or
 //! RocketMQ on this store, thus repeats some messages at worst, and skips none.
 
+mod adoption;
 mod carry;
 mod handle;
 mod journal;
+mod lease;
 mod ledger;
+mod page;
 mod receive;
+mod renewals;
 mod session;
+mod settle;
 mod subscriptions;
 
 use std::sync::Arc;
@@ -20,72 +25,113 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::sync::watch;
 
 pub use handle::{Delivery, ReceiptHandle};
 pub use journal::JournalWatch;
+pub use renewals::{RENEWED_INVISIBLE_TIME, Renewals};
+pub use settle::{Decision, Settlement};
 
 use super::acl::{Action, Caller};
 use super::counts::{Amount, Counts};
 use super::error::{BrokerError, Result};
+use super::filter::Filter;
 use super::groups::Groups;
 use super::leadership::{Leadership, PerTerm};
 use super::log_hold::LogHold;
 use super::own_writes::OwnWrites;
 use super::reserve::Reserve;
 use super::resets::GroupQueue;
-use super::retry::backoff_level;
-use super::settings::millis;
-use super::topics::Topics;
+use super::settings::{CurrentSettings, READ, millis};
+use super::topics::{TopicInfo, Topics};
 use super::warnings::Warnings;
-use crate::{Clock, GetOptions, GroupSettings, Store, TagFilter};
-use ledger::{InFlight, QueueChange};
+use crate::{Clock, GetOptions, GroupSettings, Store};
+use adoption::Adoption;
+use lease::QueueChange;
 use receive::Terms;
-use session::Session;
 use subscriptions::Subscriptions;
 
 const MAX_RECEIVE_COUNT: usize = 1024;
-const MAX_INVISIBLE_TIME: Duration = Duration::from_secs(12 * 3600);
+/// One receive returns about this many bytes at most, or one larger message.
+const MAX_RECEIVE_BYTES: usize = 4 << 20;
+pub const MAX_INVISIBLE_TIME: Duration = Duration::from_secs(12 * 3600);
 /// The group's dead-letter topic must have a valid name.
-const MAX_GROUP_LEN: usize = 120;
+pub const MAX_GROUP_LEN: usize = 120;
 /// A lease, with a queue of its own, takes fewer bytes than this in the journal.
 const MAX_LEASE_BYTES: usize = 256;
 
-pub struct ReceiveRequest<'a> {
-    pub group: &'a str,
-    pub topic: &'a str,
+#[derive(Clone)]
+pub struct ReceiveRequest {
+    pub group: String,
+    pub topic: String,
     pub max_count: usize,
+    pub max_bytes: usize,
     pub invisible_for: Duration,
-    pub filter: &'a TagFilter,
+    pub filter: Filter,
+    /// The only queue from which new messages are taken, if there is such a queue.
+    pub queue_id: Option<u32>,
+    /// Whether each queue's order is kept even if the group's settings do not ask for that.
+    pub is_fifo: bool,
+    /// Whether a new group starts at the end of each queue whose first message is not recent.
+    pub skips_history: bool,
+}
+
+impl ReceiveRequest {
+    /// A request for any messages of the topic. A new group starts at the oldest.
+    pub fn new(group: &str, topic: &str, max_count: usize, invisible_for: Duration) -> Self {
+        Self {
+            group: group.to_owned(),
+            topic: topic.to_owned(),
+            max_count,
+            max_bytes: MAX_RECEIVE_BYTES,
+            invisible_for,
+            filter: Filter::default(),
+            queue_id: None,
+            is_fifo: false,
+            skips_history: false,
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Received {
     pub deliveries: Vec<Delivery>,
-    /// The queues that had nothing new, and that [`Pop::arrival`] can watch.
-    pub queue_ends: Vec<QueueEnd>,
+    /// `None` if another receive may find more at once.
+    pub idle: Option<Idle>,
+}
+
+/// What must happen before a group that has had all that there was can receive more.
+pub struct Idle {
+    /// The queues in which a new message would be received.
+    queue_ends: Vec<QueueEnd>,
+    /// When a message becomes visible again, or it is worth asking again for room, in Unix milliseconds.
+    pub until: Option<i64>,
+    ledger_changes: watch::Receiver<()>,
+}
+
+impl Idle {
+    pub fn watched_queue_count(&self) -> usize {
+        self.queue_ends.len()
+    }
 }
 
 #[derive(Clone, Copy)]
-pub struct QueueEnd {
+struct QueueEnd {
     queue_id: u32,
     offset: u64,
 }
 
-/// What a worker does with a message that it has received.
-#[derive(Clone, Copy, Debug)]
-pub enum Settlement {
-    Acknowledge,
-    /// The message comes again after a backoff, or becomes a dead letter if it has had all its attempts.
-    Retry,
-    /// The message stays invisible for this long from now.
-    ChangeInvisibleTime(Duration),
-    DeadLetter,
+/// The settings of a group and of a topic from which it may receive.
+struct Admitted {
+    group: Arc<GroupSettings>,
+    topic: TopicInfo,
 }
 
 pub struct Pop {
     pub(super) store: Store,
     pub(super) clock: Clock,
-    pub(super) delay_levels: Vec<Duration>,
+    pub(super) settings: Arc<CurrentSettings>,
+    pub delay_levels: Vec<Duration>,
     pub(super) leadership: Arc<Leadership>,
     pub(super) own_writes: Arc<OwnWrites>,
     pub(super) log_hold: Arc<LogHold>,
@@ -95,43 +141,96 @@ pub struct Pop {
     pub(super) counts: Arc<Counts>,
     pub(super) warnings: Arc<Warnings>,
     pub(super) subscriptions: PerTerm<Subscriptions>,
+    pub(super) adoption: PerTerm<Adoption>,
 }
 
 impl Pop {
     /// Leases the messages that the group can have now. This may wait for the disk and the replicas, but not for messages.
-    pub fn receive(&self, caller: &Caller, request: &ReceiveRequest<'_>) -> Result<Received> {
-        let ReceiveRequest { group, topic, .. } = *request;
+    pub fn receive(&self, caller: &Caller, request: &ReceiveRequest) -> Result<Received> {
+        loop {
+            let received = self.lease(caller, request)?;
+            if !received.deliveries.is_empty() {
+                // A lease that is lost only lets its message come again sooner, so the worker gets the message in any case.
+                _ = self.await_acknowledgement();
+                return Ok(received);
+            }
+            if received.idle.is_some() {
+                return Ok(received);
+            }
+        }
+    }
+
+    /// One bounded step of [`Self::receive`], which may only skip messages. It may wait for the disk, but not for the replicas.
+    pub fn lease(&self, caller: &Caller, request: &ReceiveRequest) -> Result<Received> {
+        let admitted = self.admit(caller, request)?;
+        let max_count = MAX_RECEIVE_COUNT.min(self.max_leases_in_entry());
+        let received = self.in_session(&request.group, &request.topic, |session| {
+            let now = self.clock.now_ms();
+            session.receive(&Terms {
+                request,
+                topic: admitted.topic,
+                now,
+                visible_at: now.saturating_add(millis(request.invisible_for)),
+                max_count: request.max_count.clamp(1, max_count),
+                is_fifo: admitted.group.fifo || request.is_fifo,
+                max_attempts: max_attempts(&admitted.group),
+            })
+        })?;
+        if !received.deliveries.is_empty() {
+            self.count(&request.group, &request.topic, &received.deliveries);
+        }
+        Ok(received)
+    }
+
+    /// Fails if the request would be refused. This never waits.
+    pub fn check(&self, caller: &Caller, request: &ReceiveRequest) -> Result<()> {
+        self.admit(caller, request).map(drop)
+    }
+
+    fn admit(&self, caller: &Caller, request: &ReceiveRequest) -> Result<Admitted> {
+        let group = request.group.as_str();
+        let topic = request.topic.as_str();
         caller.authorize(Action::Receive { group, topic })?;
         self.leadership.require_master()?;
+        caller.require_broker_permission(self.settings.get().permission, READ)?;
         check_invisible_time(request.invisible_for)?;
+        let settings = self.group_settings(group)?;
+        let info = self.topics.existing_or_new(topic)?;
+        Groups::check_may_consume(group, &settings)?;
+        info.check_readable(topic)?;
+        let queue_id = request.queue_id.unwrap_or(0);
+        if request.queue_id.is_some() && queue_id >= info.readable_queues() {
+            return Err(BrokerError::unknown_queue(topic, queue_id, info.read_queues));
+        }
+        if caller.peer().is_some() {
+            self.groups
+                .table_limits
+                .check_offset(GroupQueue { group, topic, queue_id })?;
+        }
+        Ok(Admitted {
+            group: settings,
+            topic: info,
+        })
+    }
+
+    /// The settings of a group that receives. A new group counts towards the limit on groups from now on.
+    pub fn group_settings(&self, group: &str) -> Result<Arc<GroupSettings>> {
         if group.len() > MAX_GROUP_LEN {
             return Err(BrokerError::invalid_request(format!(
                 "the name of a group that receives has at most {MAX_GROUP_LEN} bytes"
             )));
         }
-        let settings = self.groups.admit_consumer(group)?;
-        let info = self.topics.existing_or_new(topic)?;
-        info.check_readable(topic)?;
+        self.groups.admit(group)
+    }
 
-        let max_count = MAX_RECEIVE_COUNT.min(self.max_leases_in_entry());
-        let received = self.in_session(group, topic, |session| {
-            let now = self.clock.now_ms();
-            session.receive(&Terms {
-                now,
-                visible_at: now.saturating_add(millis(request.invisible_for)),
-                max_count: request.max_count.clamp(1, max_count),
-                filter: request.filter,
-                queue_count: info.readable_queues(),
-                is_fifo: settings.fifo,
-                max_attempts: max_attempts(&settings),
-            })
-        })?;
-        if !received.deliveries.is_empty() {
-            self.count(group, topic, &received.deliveries);
-            // A lease that is lost only lets its message come again sooner, so the worker gets the message in any case.
-            _ = self.own_writes.await_acknowledgement();
-        }
-        Ok(received)
+    /// Whether [`Self::await_acknowledgement`] has anything to wait for.
+    pub fn waits_for_acknowledgement(&self) -> bool {
+        self.own_writes.waits_for_acknowledgement()
+    }
+
+    /// Waits until the leases and decisions so far are as safe as an acknowledged send.
+    pub fn await_acknowledgement(&self) -> Result<()> {
+        self.own_writes.await_acknowledgement()
     }
 
     fn count(&self, group: &str, topic: &str, deliveries: &[Delivery]) {
@@ -146,61 +245,21 @@ impl Pop {
         self.counts.add_delivered(group_meters.as_deref(), amount);
     }
 
-    /// Resolves when a message comes to one of `queue_ends`, or after `max_wait`. The list must not be empty.
-    pub async fn arrival(&self, topic: &str, queue_ends: &[QueueEnd], max_wait: Duration) {
-        let options = GetOptions::default().max_count(1).cached_only(true).wait(max_wait);
+    /// Resolves when a message comes to the topic, or the group's ledger changes so that it may give one.
+    /// If any queue is watched, it also resolves after `max_wait`. It does not watch [`Idle::until`].
+    pub async fn news(&self, topic: &str, idle: &mut Idle, max_wait: Duration) {
+        let options = GetOptions::default()
+            .max_count(1)
+            .cached_only(true)
+            .verify(false)
+            .wait(max_wait);
         let watch = |end: &QueueEnd| self.store.get_async(topic, end.queue_id, end.offset, &options);
-        let mut gets: FuturesUnordered<_> = queue_ends.iter().map(watch).collect();
-        gets.next().await;
-    }
-
-    /// Carries out a worker's decision, and waits until that is as safe as an acknowledged send.
-    pub fn settle(&self, caller: &Caller, handle: &ReceiptHandle, settlement: Settlement) -> Result<()> {
-        let ReceiptHandle { group, topic, .. } = handle;
-        caller.authorize(Action::Receive { group, topic })?;
-        if let Settlement::ChangeInvisibleTime(invisible_for) = settlement {
-            check_invisible_time(invisible_for)?;
+        let mut gets: FuturesUnordered<_> = idle.queue_ends.iter().map(watch).collect();
+        tokio::select! {
+            biased;
+            _ = idle.ledger_changes.changed() => {}
+            Some(_) = gets.next() => {}
         }
-        self.own_writes.require_enough_in_sync()?;
-        self.in_session(group, topic, |session| {
-            let queue_id = handle.queue_id;
-            session.forget_if_moved(queue_id)?;
-            match session.ledger.lease(queue_id, handle.offset) {
-                Some(lease) if handle.matches(&lease) => {
-                    self.carry_out(session, InFlight { queue_id, lease }, settlement)
-                }
-                // An acknowledgement can be repeated, as after a timeout, unless its message is going to come again.
-                None if matches!(settlement, Settlement::Acknowledge)
-                    && handle.offset < session.next_offset(queue_id)? =>
-                {
-                    Ok(())
-                }
-                _ => Err(BrokerError::StaleHandle),
-            }
-        })?;
-        self.own_writes.await_acknowledgement()
-    }
-
-    fn carry_out(&self, session: &mut Session<'_>, in_flight: InFlight, settlement: Settlement) -> Result<()> {
-        let attempt = in_flight.lease.attempt;
-        let invisible_for = match settlement {
-            Settlement::Acknowledge => return session.finish(in_flight),
-            Settlement::DeadLetter => return session.bury(in_flight),
-            Settlement::Retry if attempt >= max_attempts(&*self.groups.admit(session.group)?) => {
-                return session.bury(in_flight);
-            }
-            Settlement::Retry => self.backoff_after(attempt),
-            Settlement::ChangeInvisibleTime(invisible_for) => invisible_for,
-        };
-        self.reserve.check_room_for_renewal()?;
-        session.hide_for(in_flight, millis(invisible_for))
-    }
-
-    fn backoff_after(&self, attempt: u32) -> Duration {
-        let retry_count = attempt.saturating_sub(1).try_into().unwrap_or(i32::MAX);
-        let index = backoff_level(retry_count) as usize - 1;
-        let delay = self.delay_levels.get(index).or(self.delay_levels.last());
-        delay.copied().unwrap_or_default()
     }
 
     /// Commits a group's offset in a queue, and forgets what the group has in flight there.
@@ -208,6 +267,7 @@ impl Pop {
         let GroupQueue { group, topic, queue_id } = queue;
         self.in_session(group, topic, |session| {
             if session.ledger.first_of(queue_id).is_none() {
+                session.habits.changes.send_replace(());
                 return Ok(self.store.commit_offset(group, topic, queue_id, offset)?);
             }
             session.change(&[QueueChange {
@@ -223,7 +283,8 @@ impl Pop {
     }
 }
 
-fn max_attempts(settings: &GroupSettings) -> u32 {
+/// How often a group receives a message before that becomes a dead letter.
+pub fn max_attempts(settings: &GroupSettings) -> u32 {
     settings.max_retries.max(0) as u32 + 1
 }
 

@@ -2,9 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use tokio::sync::watch;
+
 use super::Pop;
 use super::journal::{self, Entry};
-use super::ledger::{InFlight, Ledger, QueueChange};
+use super::lease::{InFlight, QueueChange};
+use super::ledger::Ledger;
 use crate::broker::core::error::Result;
 use crate::broker::core::leadership::Term;
 use crate::broker::core::names;
@@ -19,10 +22,22 @@ pub struct Session<'a> {
     pub group: &'a str,
     pub topic: &'a str,
     pub ledger: &'a mut Ledger,
+    pub habits: &'a mut Habits,
+}
+
+/// What is known of how a group receives from a topic. None of it is in the journal.
+#[derive(Default)]
+pub struct Habits {
     /// The queue at which the next receive starts, so that the queues take turns.
-    pub queue_turn: &'a mut u32,
+    pub queue_turn: u32,
     /// When a worker last asked for messages in this term, in Unix milliseconds, or 0.
-    pub received_at: &'a mut i64,
+    pub received_at: i64,
+    /// Whether the last receive kept the order of each queue.
+    pub is_fifo: bool,
+    /// Whether a receive has met a message with a priority.
+    pub has_priorities: bool,
+    /// Tells the receives that wait of a change which may give them a message sooner.
+    pub changes: watch::Sender<()>,
 }
 
 impl Session<'_> {
@@ -53,10 +68,15 @@ impl Session<'_> {
             }
         })?;
         let load_before = self.ledger.load();
+        let visible_before = self.ledger.next_visible_at(false).unwrap_or(i64::MAX);
         for change in changes {
             self.ledger.apply(change);
         }
         self.pop.reserve.change_in_flight(load_before, self.ledger.load());
+        let is_visible_sooner = self.ledger.next_visible_at(false).is_some_and(|at| at < visible_before);
+        if is_visible_sooner || self.habits.is_fifo || changes.iter().any(|change| change.clears) {
+            self.habits.changes.send_replace(());
+        }
         Ok(())
     }
 
@@ -72,9 +92,9 @@ impl Session<'_> {
     /// Writes every lease to the journal again, and returns how many entries that took.
     /// It commits no offset, and so undoes no one's reset.
     pub fn restate(&self) -> Result<u64> {
-        let changes = self.ledger.restatement(self.pop.max_leases_in_entry());
-        let entry_count = changes.len() as u64;
-        for change in changes {
+        let mut entry_count = 0;
+        for change in self.ledger.restatement(self.pop.max_leases_in_entry()) {
+            entry_count += 1;
             let entry = self.encode(&[change]);
             self.pop
                 .own_writes
@@ -108,7 +128,7 @@ impl Session<'_> {
         }
     }
 
-    fn committed_offset(&self, queue_id: u32) -> Result<Option<u64>> {
+    pub fn committed_offset(&self, queue_id: u32) -> Result<Option<u64>> {
         Ok(self.pop.store.committed_offset(self.group, self.topic, queue_id)?)
     }
 

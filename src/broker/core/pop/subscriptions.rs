@@ -8,7 +8,7 @@ use parking_lot::{MappedMutexGuard, Mutex};
 
 use super::journal::JournalWatch;
 use super::ledger::Ledger;
-use super::session::Session;
+use super::session::{Habits, Session};
 use super::{Pop, journal};
 use crate::broker::core::error::Result;
 use crate::broker::core::leadership::Term;
@@ -27,8 +27,13 @@ struct SubscriptionKey {
 #[derive(Default)]
 struct Subscription {
     ledger: Ledger,
-    queue_turn: u32,
-    received_at: i64,
+    habits: Habits,
+}
+
+impl Subscription {
+    fn is_unused(&self) -> bool {
+        self.ledger.is_empty() && self.habits.changes.receiver_count() == 0
+    }
 }
 
 pub struct Subscriptions {
@@ -57,8 +62,7 @@ impl Pop {
         })?;
 
         let mut subscriptions = self.lock_subscriptions(term)?;
-        let is_in_use =
-            |shared: &Arc<Mutex<Subscription>>| Arc::strong_count(shared) > 1 || !shared.lock().ledger.is_empty();
+        let is_in_use = |shared: &Arc<Mutex<Subscription>>| Arc::strong_count(shared) > 1 || !shared.lock().is_unused();
         subscriptions.by_key.retain(|_, shared| is_in_use(shared));
         let interval = MIN_RESTATEMENT_INTERVAL + Duration::from_millis(lease_count as u64);
         let is_due = lease_count == 0 || self.clock.elapsed() >= subscriptions.restated_at + interval;
@@ -149,6 +153,7 @@ impl Pop {
 
     pub(in crate::broker::core) fn free_unless_master(&self) {
         self.subscriptions.clear_unless_master(&self.leadership);
+        self.adoption.clear_unless_master(&self.leadership);
     }
 
     /// Runs `work` with the group's ledger for the topic locked.
@@ -158,13 +163,23 @@ impl Pop {
         topic: &str,
         work: impl FnOnce(&mut Session<'_>) -> Result<T>,
     ) -> Result<T> {
-        let term = self.leadership.enter_term()?;
+        self.in_session_of(&self.leadership.enter_term()?, group, topic, work)
+    }
+
+    /// Like [`Self::in_session`], for a caller that has entered the term.
+    pub(super) fn in_session_of<T>(
+        &self,
+        term: &Term<'_>,
+        group: &str,
+        topic: &str,
+        work: impl FnOnce(&mut Session<'_>) -> Result<T>,
+    ) -> Result<T> {
         let key = SubscriptionKey {
             group: group.to_owned(),
             topic: topic.to_owned(),
         };
-        let shared = self.lock_subscriptions(&term)?.by_key.entry(key).or_default().clone();
-        work(&mut self.session(&term, group, topic, &mut shared.lock()))
+        let shared = self.lock_subscriptions(term)?.by_key.entry(key).or_default().clone();
+        work(&mut self.session(term, group, topic, &mut shared.lock()))
     }
 
     fn for_each_session(&self, term: &Term<'_>, mut work: impl FnMut(&mut Session<'_>) -> Result<()>) -> Result<()> {
@@ -188,8 +203,7 @@ impl Pop {
             group,
             topic,
             ledger: &mut subscription.ledger,
-            queue_turn: &mut subscription.queue_turn,
-            received_at: &mut subscription.received_at,
+            habits: &mut subscription.habits,
         }
     }
 

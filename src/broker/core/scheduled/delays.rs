@@ -9,8 +9,7 @@ use crate::broker::core::error::{BrokerError, Result};
 use crate::broker::core::names::{
     DELAY_LEVEL, SCHEDULE_TOPIC, TIMER_DELAY_MS, TIMER_DELAY_SEC, TIMER_DELIVER_MS, TIMER_OUT_MS, TIMER_TOPIC,
 };
-use crate::broker::core::settings::{CurrentSettings, millis};
-use crate::cli_support::format_age;
+use crate::broker::core::settings::CurrentSettings;
 use crate::{Clock, Store};
 
 const MAX_RECALLED_KEY_LEN: usize = 256;
@@ -64,13 +63,7 @@ impl Delays {
 
     fn divert_to_timer(&self, envelope: &mut Envelope<'_>, asked_time: i64) -> Result<()> {
         let now = self.clock.now_ms();
-        let max_delay = self.settings.get().timers.max_delay;
-        if asked_time.saturating_sub(now) > millis(max_delay) {
-            return Err(BrokerError::invalid_message(format!(
-                "a message can be held for at most {} (timerMaxDelaySec)",
-                format_age(max_delay)
-            )));
-        }
+        self.settings.get().timers.check_delay(asked_time.saturating_sub(now))?;
         if asked_time <= now && envelope.get(RECALLED_KEY).is_some() {
             return Err(BrokerError::invalid_message(
                 "a timer cannot be cancelled once its time has come",

@@ -33,9 +33,23 @@ impl TimerKey {
 /// Gives a message for the timer queue the time, in Unix milliseconds, at which it is due.
 pub fn set_due_time(envelope: &mut Envelope<'_>, due: i64) {
     envelope.set(TIMER_OUT_MS, due.to_string());
-    if due % ROCKETMQ_MIN_STEP_MS == 0 {
+    if looks_rounded(due) {
         envelope.set(TIMER_IS_EXACT, "true");
     }
+}
+
+/// Whether RocketMQ may have rounded a timer's time down to this one.
+pub fn looks_rounded(time: i64) -> bool {
+    time % ROCKETMQ_MIN_STEP_MS == 0
+}
+
+/// When a timer with this stated time is due. A time that looks rounded is put off by a whole step, so that the timer
+/// is never early.
+pub fn due_time(stated_time: i64, is_exact: bool) -> i64 {
+    if is_exact || !looks_rounded(stated_time) {
+        return stated_time;
+    }
+    stated_time.saturating_add(ROCKETMQ_MAX_STEP_MS)
 }
 
 /// The timer in a record of the timer queue.
@@ -57,12 +71,9 @@ impl Timer {
         }
     }
 
-    /// A time that looks rounded is put off by a whole step, so that the timer is never early.
     pub fn key(self) -> TimerKey {
-        let looks_rounded = !self.is_exact && self.stated_time % ROCKETMQ_MIN_STEP_MS == 0;
-        let margin = if looks_rounded { ROCKETMQ_MAX_STEP_MS } else { 0 };
         TimerKey {
-            due: self.stated_time.saturating_add(margin),
+            due: due_time(self.stated_time, self.is_exact),
             offset: self.offset,
         }
     }

@@ -19,8 +19,10 @@ use std::sync::Arc;
 use parking_lot::{MappedMutexGuard, Mutex};
 
 pub use delays::Delays;
+pub use delivered::{due_time, looks_rounded};
 pub use progress::{ScheduledWatch, pull_back_file};
 pub use progress_file::with_timer_checkpoint;
+pub use recalls::RECALLED_KEY;
 
 use super::error::{BrokerError, Result};
 use super::leadership::{Leadership, PerTerm, Term};
@@ -48,6 +50,8 @@ struct State {
     levels: Vec<Level>,
     timers: Timers,
     saved: ProgressFile,
+    /// How often this term has carried timers forward.
+    timer_carry_count: u64,
 }
 
 /// What one round of work came to. A part that fails, such as one delay level, neither stops nor slows the others.
@@ -125,10 +129,18 @@ impl Scheduler {
         let mut state = self.lock_state(term)?;
         let now = self.clock.now_ms();
         let mut results = vec![state.timers.carry(&self.store, &self.own_writes, term, horizon)];
+        if !matches!(results[0], Ok(0)) {
+            state.timer_carry_count += 1;
+        }
         for level in &mut state.levels {
             results.push(level.carry(&self.store, &self.own_writes, term, horizon, now));
         }
         sum_carried(results)
+    }
+
+    /// A number that changes whenever timers are carried forward. It waits for a carry that is under way.
+    pub(super) fn timer_carry_count(&self, term: &Term<'_>) -> Result<u64> {
+        Ok(self.lock_state(term)?.timer_carry_count)
     }
 
     /// The delayed messages and the timers that wait.
@@ -198,6 +210,7 @@ impl Scheduler {
                 levels: (0..).zip(progress.levels).map(level_of).collect(),
                 timers: Timers::new(progress.timers),
                 saved: ProgressFile::load(&self.store)?,
+                timer_carry_count: 0,
             })
         })
     }

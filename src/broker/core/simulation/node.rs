@@ -102,7 +102,7 @@ impl Node {
     pub fn open(Remains { dir, disk }: Remains, settings: &NodeSettings) -> Self {
         disk.mount(dir.path());
         let store = Store::open(dir.path(), settings.store_config().seam(disk.clone())).unwrap();
-        let core = Core::new(&store, dir.path(), &settings.clock, settings.core_settings()).unwrap();
+        let core = Core::new(&store, dir.path(), &settings.clock, settings.core_settings(), "cluster").unwrap();
         Self { core, store, disk, dir }
     }
 

@@ -3,12 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::broker::core::envelope::Envelope;
-use crate::broker::core::names::{OP_HALF_TOPIC, TRANSACTION_CHECK_TIMES};
+use crate::broker::core::names::{FIRST_CHECK_SECONDS, OP_HALF_TOPIC, TRANSACTION_CHECK_TIMES};
 use crate::{Message, Record};
 
 /// The tag of an op message, whose body lists the queue offsets of the half messages that it ends.
 const OP_TAG: &str = "d";
-const FIRST_CHECK_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 /// RocketMQ gives this property to its copy of a half message. An op message for that offset ends the copy too.
 const FIRST_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";
 /// The copy of a half message that has been carried forward has its [`History`] in this property.

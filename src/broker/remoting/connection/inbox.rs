@@ -3,9 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use tokio::io::Interest;
-use tokio::net::TcpStream;
-
+use super::socket::Socket;
 use crate::broker::core::budget::{Budget, Charge};
 use crate::broker::net::traffic::OWN_BUFFER_LEN;
 use crate::broker::remoting::signature::Signatures;
@@ -58,23 +56,10 @@ impl Inbox {
 
     /// Reads what the socket has, and returns false at the end of the stream.
     /// Call this only after [`Self::next`] has returned `None`, which makes room in the buffer.
-    pub fn fill(&mut self, socket: &TcpStream) -> io::Result<bool> {
+    pub fn fill(&mut self, socket: &mut Socket) -> io::Result<bool> {
         self.buffer
             .reserve_exact(OWN_BUFFER_LEN.saturating_sub(self.buffer.len()));
-        let room = self.buffer.capacity() - self.buffer.len();
-        let result = socket.try_io(Interest::READABLE, || {
-            let read_len = rustix::io::read(socket, rustix::buffer::spare_capacity(&mut self.buffer))?;
-            // A short read has emptied the socket. Telling the runtime so spares the read that would find that out.
-            if read_len > 0 && read_len < room {
-                return Err(io::ErrorKind::WouldBlock.into());
-            }
-            Ok(read_len)
-        });
-        match result {
-            Ok(read_len) => Ok(read_len > 0),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(true),
-            Err(error) => Err(error),
-        }
+        socket.read_into(&mut self.buffer)
     }
 
     /// Takes the next frame, if enough of it has arrived. An error says why the connection must end.

@@ -1,21 +1,18 @@
 //! One client's connection: requests in, replies out, in any order.
 
-mod activity;
 mod inbox;
 mod outbox;
 mod reply;
+mod socket;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncWriteExt, copy, sink};
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{interval, timeout};
 
@@ -23,24 +20,25 @@ use super::Remoting;
 use super::notices::{EncodedNotice, NoticeEncoder};
 use super::requests::plain_sends::{self, Progress, Replies};
 use super::requests::{self, Answer, Context, Session};
-use super::wire::MAX_HEADER_LEN;
+use super::wire::{MAX_HEADER_LEN, Refusal};
 use crate::broker::core::peer::Peer;
-use activity::Activity;
+use crate::broker::net::activity::{Activity, CHECKS_PER_TIMEOUT};
+use crate::broker::net::opening::Opened;
+use crate::broker::net::traffic::OWN_BUFFER_LEN;
 use inbox::{Arrival, Inbox};
 use outbox::Outbox;
 use reply::Reply;
+use socket::{Readiness, Socket};
 
 /// A frame may be as long as in RocketMQ, or longer if a message may be.
 const DEFAULT_MAX_FRAME_LEN: usize = 16 << 20;
 /// A closing connection drops its input for this long. Unread input would reset it, which could lose the last replies.
 const LINGER_TIME: Duration = Duration::from_millis(500);
-/// How often a connection's progress is checked within the shorter of its timeouts.
-const CHECKS_PER_TIMEOUT: u32 = 4;
 
 struct Connection {
     remoting: Arc<Remoting>,
     session: Session,
-    socket: TcpStream,
+    socket: Socket,
     inbox: Inbox,
     outbox: Outbox,
     /// How many of the next requests are known to be no plain sends, or have been refused as a batch of such.
@@ -56,38 +54,16 @@ struct Connection {
 }
 
 /// Serves a client until it leaves or misbehaves, or the broker stops.
-pub async fn serve(remoting: Arc<Remoting>, socket: TcpStream, address: SocketAddr) {
-    if socket.set_nodelay(true).is_err() {
-        return;
-    }
-    let Ok(local) = socket.local_addr() else {
-        return;
-    };
-    #[cfg(target_os = "linux")]
-    if let Some(len) = remoting.settings.max_unsent_in_socket {
-        // Unlike a smaller buffer, this leaves the bytes that are on their way to the client unlimited.
-        _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(len);
-    }
+pub async fn serve(remoting: Arc<Remoting>, opened: Opened) -> io::Result<()> {
     let (encoder, notices) = NoticeEncoder::new(&remoting);
     let unsent = encoder.sender();
-    let peer = Peer::new(address, encoder);
+    let peer = Peer::new(opened.remote, encoder);
     remoting.client_calls.connect(peer.id(), unsent);
-    let session = Session::new(peer, remoting.identity.seen_from(local), &remoting.traffic);
-    let mut connection = Connection::new(remoting, session, socket);
-    if let Err(error) = connection.run(notices).await {
-        report_end(&connection.remoting, address, &error);
-    }
-}
-
-/// An error of the kind `Other` means that the broker has closed the connection, for a fault or a limit.
-fn report_end(remoting: &Remoting, address: SocketAddr, error: &io::Error) {
-    if error.kind() == io::ErrorKind::Other {
-        remoting.traffic.dropped_connections.fetch_add(1, Relaxed);
-        let warnings = &remoting.core.warnings;
-        warnings.warn(format_args!("closed the connection from {address}: {error}"));
-    } else {
-        log::debug!("the connection from {address} ended: {error}");
-    }
+    let broker_address = remoting.identity.seen_from(opened.local);
+    let session = Session::new(peer, broker_address, opened.refusal, &remoting.traffic);
+    Connection::new(remoting, session, Socket(opened.stream))
+        .run(notices)
+        .await
 }
 
 impl Drop for Connection {
@@ -98,8 +74,10 @@ impl Drop for Connection {
 }
 
 impl Connection {
-    fn new(remoting: Arc<Remoting>, session: Session, socket: TcpStream) -> Self {
+    fn new(remoting: Arc<Remoting>, session: Session, socket: Socket) -> Self {
         let max_frame_len = DEFAULT_MAX_FRAME_LEN.max(remoting.core.producers.max_message_size() + MAX_HEADER_LEN);
+        // A client that is refused anyway gets none of the shared memory.
+        let max_frame_len = session.refusal.as_ref().map_or(max_frame_len, |_| OWN_BUFFER_LEN);
         Self {
             inbox: Inbox::new(&remoting.traffic.request_bytes, max_frame_len),
             outbox: Outbox::new(&remoting.traffic.reply_bytes),
@@ -134,15 +112,12 @@ impl Connection {
             }
             tokio::select! {
                 Some(reply) = self.waiting.next(), if has_room => self.queue_ready_replies(reply),
-                readable = self.socket.readable(), if wants_input && !is_stopping => {
-                    readable?;
-                    let is_open = self.inbox.fill(&self.socket)?;
-                    if !is_open {
+                readiness = self.socket.ready(wants_input && !is_stopping, !self.outbox.is_empty()) => {
+                    if let Readiness::Readable = readiness? && !self.inbox.fill(&mut self.socket)? {
                         return Ok(());
                     }
                     tokio::task::consume_budget().await;
                 }
-                writable = self.socket.writable(), if !self.outbox.is_empty() => writable?,
                 Some(notice) = notices.recv(), if has_room => self.queue_notice(*notice),
                 () = &mut stopped, if !is_stopping => is_stopping = true,
                 _ = progress_checks.tick() => self.check_progress()?,
@@ -207,7 +182,7 @@ impl Connection {
             waiting_count: self.waiting.len(),
         };
         let answer = match refusal {
-            Some(refusal) => Err(refusal),
+            Some(refusal) => Err(self.session.refusal.clone().map_or(refusal, Refusal::from)),
             None => requests::answer(&context, &request),
         };
         let outcome = match answer {
@@ -244,7 +219,7 @@ impl Connection {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let has_written = self.outbox.flush(&self.socket)?;
+        let has_written = self.outbox.flush(&mut self.socket)?;
         if has_written || self.outbox.is_empty() {
             self.output.note();
         }
@@ -252,8 +227,8 @@ impl Connection {
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.socket.shutdown().await?;
-        if let Ok(Err(error)) = timeout(LINGER_TIME, copy(&mut self.socket, &mut sink())).await {
+        self.socket.0.shutdown().await?;
+        if let Ok(Err(error)) = timeout(LINGER_TIME, copy(&mut self.socket.0, &mut sink())).await {
             return Err(error);
         }
         Ok(())

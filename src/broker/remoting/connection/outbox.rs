@@ -6,6 +6,7 @@ use std::io::{self, IoSlice};
 use smallvec::SmallVec;
 use tokio::net::TcpStream;
 
+use super::socket::Socket;
 use crate::Batch;
 use crate::broker::core::budget::{Budget, Charge};
 use crate::broker::net::traffic::OWN_REPLY_BYTES;
@@ -111,7 +112,7 @@ impl Outbox {
     }
 
     /// Writes as much as the socket takes, and returns whether it took anything.
-    pub fn flush(&mut self, socket: &TcpStream) -> io::Result<bool> {
+    pub fn flush(&mut self, socket: &mut Socket) -> io::Result<bool> {
         let unsent_before = self.unsent_len;
         while !self.is_empty() {
             match self.write(socket) {
@@ -141,20 +142,24 @@ impl Outbox {
         }
     }
 
-    fn write(&self, socket: &TcpStream) -> io::Result<usize> {
+    fn write(&self, socket: &mut Socket) -> io::Result<usize> {
+        let plain = socket.as_plain();
         #[cfg(target_os = "linux")]
-        if let Some(batch) = self.chunks.front().and_then(Chunk::batch_for_sendfile) {
-            return send_next_run(socket, batch, self.sent_of_first as u64);
+        if let Some(plain) = plain
+            && let Some(batch) = self.chunks.front().and_then(Chunk::batch_for_sendfile)
+        {
+            return send_next_run(plain, batch, self.sent_of_first as u64);
         }
-        socket.try_write_vectored(&self.unsent_slices())
+        let slices = self.unsent_slices(plain.is_some());
+        socket.write(&slices)
     }
 
-    /// The unsent bytes up to the first chunk that goes by `sendfile`.
-    fn unsent_slices(&self) -> SmallVec<[IoSlice<'_>; 40]> {
+    /// The unsent bytes, up to the first chunk that goes by `sendfile` if the connection has that.
+    fn unsent_slices(&self, has_sendfile: bool) -> SmallVec<[IoSlice<'_>; 40]> {
         let chunks = self
             .chunks
             .iter()
-            .take_while(|chunk| chunk.batch_for_sendfile().is_none());
+            .take_while(|chunk| !has_sendfile || chunk.batch_for_sendfile().is_none());
         let pieces = chunks.flat_map(|chunk| chunk.body.pieces());
         let mut to_skip = self.sent_of_first;
         let unsent = pieces.filter_map(|piece| {

@@ -66,8 +66,8 @@ fn describe_connection(client_id: &str, peer: &Peer, library: &ClientLibrary) ->
 
 fn describe_subscription(topic: &str, subscription: &Subscription) -> Value {
     let words = subscription.expression.split("||").map(str::trim);
-    let is_served = subscription.filter.is_some();
-    let tags: Vec<&str> = words.filter(|tag| is_served && !matches!(*tag, "" | "*")).collect();
+    let has_tags = !subscription.is_sql && subscription.filter.is_ok();
+    let tags: Vec<&str> = words.filter(|tag| has_tags && !matches!(*tag, "" | "*")).collect();
     let tag_codes: Vec<i64> = tags.iter().map(|tag| tag_code(tag)).collect();
     json!({
         "topic": topic,
@@ -75,7 +75,7 @@ fn describe_subscription(topic: &str, subscription: &Subscription) -> Value {
         "codeSet": tag_codes,
         "subString": subscription.expression,
         "subVersion": subscription.version,
-        "expressionType": if is_served { "TAG" } else { "SQL92" },
+        "expressionType": if subscription.is_sql { "SQL92" } else { "TAG" },
         "tagsSet": tags,
     })
 }

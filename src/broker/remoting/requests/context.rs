@@ -28,6 +28,8 @@ pub struct Session {
     pub peer: Arc<Peer>,
     /// The broker's address, as this client sees it.
     pub broker_address: Address,
+    /// The answer to every request but a ping, if the connection lacks TLS that is enforced.
+    pub refusal: Option<BrokerError>,
     pub unread: Arc<UnreadReplies>,
     /// The connection's parts of the budgets in [`Traffic`].
     held_filters: Budget,
@@ -35,17 +37,17 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(peer: Peer, broker_address: Address, traffic: &Traffic) -> Self {
-        let half_of = |budget: &Budget| budget.part(budget.limit() / 2);
+    pub fn new(peer: Peer, broker_address: Address, refusal: Option<BrokerError>, traffic: &Traffic) -> Self {
         Self {
             peer: Arc::new(peer),
             broker_address,
+            refusal,
             unread: Arc::new(UnreadReplies {
                 own: Budget::new(OWN_REPLY_BYTES),
                 shared: traffic.reply_bytes.part(traffic.max_unread_bytes),
             }),
-            held_filters: half_of(&traffic.held_filters),
-            waiting_requests: half_of(&traffic.waiting_requests),
+            held_filters: traffic.held_filters.half(),
+            waiting_requests: traffic.waiting_requests.half(),
         }
     }
 }
@@ -95,6 +97,12 @@ pub type LaneHandler = fn(&Remoting, &Caller, &Request<'_>) -> Outcome;
 impl Context<'_> {
     pub fn core(&self) -> &Arc<Core> {
         &self.remoting.core
+    }
+
+    /// Whether this client needs no access key, and has the TLS that it needs.
+    #[inline]
+    pub fn is_open_to_all(&self) -> bool {
+        self.remoting.signatures.is_none() && self.session.refusal.is_none()
     }
 
     /// Charges for a request that waits, and keeps `bytes` of its own meanwhile.

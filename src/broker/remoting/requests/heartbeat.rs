@@ -187,7 +187,7 @@ fn decode_subscription(data: SubscriptionData) -> SubscriptionRequest {
     }
 }
 
-/// Tells a consumer at its start whether the broker serves its type of filter.
+/// Tells a consumer at its start whether its filter is valid.
 pub fn check_subscription(context: &Context<'_>, _: &Caller, request: &Request<'_>) -> Outcome {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -196,6 +196,8 @@ pub fn check_subscription(context: &Context<'_>, _: &Caller, request: &Request<'
     }
     let _scratch = context.charge_to_parse(request)?;
     let body: CheckClientRequestBody = request.json()?;
-    Expression::new(body.subscription_data.expression_type.as_deref(), "*").compile()?;
+    let subscription = body.subscription_data;
+    let text = subscription.sub_string.unwrap_or_default();
+    Expression::new(subscription.expression_type.as_deref(), &text).compile()?;
     Ok(Frame::ok())
 }

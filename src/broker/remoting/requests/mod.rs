@@ -1,6 +1,7 @@
 //! Which request goes to which handler, and on which thread.
 
 mod admin;
+mod assignment;
 mod clients;
 mod context;
 mod groups;
@@ -9,8 +10,10 @@ mod lookup;
 mod not_served;
 mod offsets;
 pub mod plain_sends;
+mod pop;
 mod pull;
 mod replication;
+mod reply;
 mod retry;
 mod routes;
 mod runtime_info;
@@ -54,6 +57,15 @@ fn handler_of(code: i32) -> Option<Handler> {
         code::PULL_MESSAGE | code::LITE_PULL_MESSAGE => Either(pull::pull),
         code::CONSUMER_SEND_MSG_BACK => Either(retry::send_back),
         code::END_TRANSACTION => EndingTransaction(send::end_transaction),
+        code::RECALL_MESSAGE => Reading(send::recall),
+        code::SEND_REPLY_MESSAGE | code::SEND_REPLY_MESSAGE_V2 => Either(reply::pass_on),
+        code::POP_MESSAGE => Either(pop::pop),
+        code::ACK_MESSAGE => Either(pop::acknowledge),
+        code::BATCH_ACK_MESSAGE => Either(pop::acknowledge_batch),
+        code::CHANGE_MESSAGE_INVISIBLETIME => Either(pop::change_invisible_time),
+        code::QUERY_ASSIGNMENT => Either(assignment::query),
+        code::SET_MESSAGE_REQUEST_MODE => Changing(assignment::set_mode),
+        code::GET_ALL_MESSAGE_REQUEST_MODE => Reading(assignment::all_modes),
         code::HEART_BEAT => Either(heartbeat::heartbeat),
         code::CHECK_CLIENT_CONFIG => Quick(heartbeat::check_subscription),
         code::UNREGISTER_CLIENT => Quick(groups::unregister),
@@ -122,6 +134,11 @@ fn handler_of(code: i32) -> Option<Handler> {
 }
 
 pub fn answer(context: &Context<'_>, request: &Request<'_>) -> Answered {
+    if let Some(refusal) = &context.session.refusal
+        && !routes::is_ping(request)
+    {
+        return Err(refusal.clone().into());
+    }
     let lanes = &context.remoting.lanes;
     let caller = || authenticate(context, request);
     match handler_of(request.code).ok_or_else(|| not_served(request.code))? {

@@ -6,13 +6,9 @@ use crate::broker::remoting::wire::codes::{request as code, response};
 pub fn not_served(code: i32) -> Refusal {
     let remark = match code {
         code::POP_LITE_MESSAGE..=code::TRIGGER_LITE_DISPATCH => "mqstore does not serve lite topics",
-        code::QUERY_ASSIGNMENT | code::SET_MESSAGE_REQUEST_MODE | code::POP_MESSAGE..=code::LAST_OF_POP => {
-            "mqstore does not serve POP consumption; use a push, pull or lite pull consumer"
+        code::PEEK_MESSAGE | code::NOTIFICATION..=code::POP_ROLLBACK => {
+            "mqstore does not serve POP's peeks, notifications, polling counts or rollbacks"
         }
-        code::SEND_REPLY_MESSAGE..=code::PUSH_REPLY_MESSAGE_TO_CLIENT => {
-            "mqstore does not serve request-reply messages"
-        }
-        code::RECALL_MESSAGE => "mqstore does not recall timed messages",
         code::AUTH_CREATE_USER..=code::AUTH_LIST_ACL => "mqstore keeps no users or ACLs; its access keys are in a file",
         code::UPDATE_AND_CREATE_STATIC_TOPIC => "mqstore does not serve static topics",
         code::UPDATE_COLD_DATA_FLOW_CTR_CONFIG..=code::SET_COMMITLOG_READ_MODE => {

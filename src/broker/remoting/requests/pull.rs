@@ -66,8 +66,9 @@ enum NextStep {
 fn decode<'a>(request: &'a Request<'_>, flags: i32) -> Result<PullRequest<'a>, Refusal> {
     let given = request.field("subscription").filter(|_| flags & FLAG_SUBSCRIPTION != 0);
     let filter = match Expression::new(request.field("expressionType"), given.unwrap_or_default()) {
-        Expression::Tags(_) if given.is_none() => PullFilter::Subscribed {
+        expression @ (Expression::Tags(_) | Expression::Sql92(_)) if given.is_none() => PullFilter::Subscribed {
             min_version: request.optional("subVersion")?.unwrap_or(0),
+            is_sql: matches!(expression, Expression::Sql92(_)),
         },
         expression => PullFilter::Given(expression),
     };

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use super::context::Context;
 use crate::broker::core::acl::Caller;
+use crate::broker::core::names::TEMPLATE_TOPIC;
 use crate::broker::core::settings::WRITE;
 use crate::broker::core::topics::TopicInfo;
 use crate::broker::remoting::wire::codes::{request as code, response};
 use crate::broker::remoting::wire::{Frame, Outcome, Refusal, Request};
-use crate::broker::remoting::{Remoting, WANTS_HEALTH};
+use crate::broker::remoting::{GRPC_ADDRESS, Remoting, WANTS_HEALTH};
 
 fn broker_data(context: &Context<'_>) -> Result<Value, Refusal> {
     let broker_id = context.core().leadership.require_role()?;
@@ -22,12 +23,23 @@ fn broker_data(context: &Context<'_>) -> Result<Value, Refusal> {
     }))
 }
 
+pub fn is_ping(request: &Request<'_>) -> bool {
+    let is_for_template = request.field("topic") == Some(TEMPLATE_TOPIC);
+    request.code == code::GET_ROUTEINFO_BY_TOPIC && request.is_set(WANTS_HEALTH) && is_for_template
+}
+
 pub fn route(context: &Context<'_>, request: &Request<'_>) -> Outcome {
+    if request.is_set(GRPC_ADDRESS) {
+        return Ok(Frame::ok().with(
+            GRPC_ADDRESS,
+            context.remoting.grpc_address.as_deref().unwrap_or_default(),
+        ));
+    }
     if request.is_set(WANTS_HEALTH)
         && let Some(fault) = context.core().health.fault()
     {
         // A stranger learns the cause, but no path and no figure.
-        let is_trusted = context.remoting.signatures.is_none() || context.session.peer.address().ip().is_loopback();
+        let is_trusted = context.is_open_to_all() || context.session.peer.address().ip().is_loopback();
         let remark = if is_trusted {
             fault.to_string()
         } else {

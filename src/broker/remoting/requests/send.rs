@@ -1,4 +1,4 @@
-//! Producers' messages, and the ends of their transactions.
+//! Producers' messages, the ends of their transactions, and their recalls.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -7,12 +7,12 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::context::{Answer, Answered, Context};
-use super::not_served::not_served;
 use crate::broker::core::acl::Caller;
 use crate::broker::core::budget::Charge;
 use crate::broker::core::envelope::Envelope;
 use crate::broker::core::names::{RETRY_PREFIX, UNIQUE_KEY};
 use crate::broker::core::produce::{QueueChoice, SendRequest, SendStatus, Sending, Sent};
+use crate::broker::core::recall::{RecallHandle, cannot_recall};
 use crate::broker::core::transactions::{EndTransaction, Verdict};
 use crate::broker::net::traffic::OWN_REPLY_BYTES;
 use crate::broker::remoting::Remoting;
@@ -33,7 +33,6 @@ pub(super) const MAX_PROPERTIES_LEN: usize = 64 << 10;
 /// A message's id in a reply, with its comma.
 const ID_LEN: usize = 33;
 pub(super) const WAIT: &str = "WAIT";
-pub(super) const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
 const TRANSACTION_COMMIT_TYPE: i32 = 8;
 const TRANSACTION_ROLLBACK_TYPE: i32 = 12;
 
@@ -77,6 +76,15 @@ pub(super) const SHORT_NAMES: FieldNames = FieldNames {
     is_batch: "m",
 };
 
+impl FieldNames {
+    pub fn of(request: &Request<'_>) -> &'static Self {
+        match request.code {
+            code::SEND_MESSAGE | code::SEND_REPLY_MESSAGE => &LONG_NAMES,
+            _ => &SHORT_NAMES,
+        }
+    }
+}
+
 /// The hosts and the properties that the broker adds to each message of one connection.
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {
@@ -115,14 +123,17 @@ pub(super) struct DecodedSend<'a> {
     max_retries: Option<i32>,
 }
 
+/// What the reply to a send repeats of it.
+struct Echo {
+    unique_key: Option<String>,
+    /// `None` if the send cannot be recalled.
+    topic: Option<String>,
+}
+
 type Envelopes<'a> = SmallVec<[Envelope<'a>; 1]>;
 
 pub(super) fn decode<'a>(request: &'a Request<'_>, origin: Origin<'a>) -> Result<DecodedSend<'a>, Refusal> {
-    let names = if request.code == code::SEND_MESSAGE {
-        &LONG_NAMES
-    } else {
-        &SHORT_NAMES
-    };
+    let names = FieldNames::of(request);
     let shared = SharedFields {
         topic: request.text(names.topic)?,
         sys_flag: request.optional(names.sys_flag)?.unwrap_or(0),
@@ -145,9 +156,6 @@ pub(super) fn decode<'a>(request: &'a Request<'_>, origin: Origin<'a>) -> Result
     for (name, value) in origin.stamps.properties() {
         whole.push(name, value);
     }
-    if whole.get(REPLY_TO_CLIENT).is_some() {
-        return Err(not_served(code::SEND_REPLY_MESSAGE));
-    }
     Ok(DecodedSend {
         shared,
         whole,
@@ -161,7 +169,11 @@ pub(super) fn decode<'a>(request: &'a Request<'_>, origin: Origin<'a>) -> Result
 
 pub fn send(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Answered {
     let decoded = decode(request, Origin::of(context))?;
-    let unique_key = decoded.whole.get(UNIQUE_KEY).map(str::to_owned);
+    let topic = decoded.shared.topic;
+    let echo = Echo {
+        unique_key: decoded.whole.get(UNIQUE_KEY).map(str::to_owned),
+        topic: (!decoded.is_batch && !topic.starts_with(RETRY_PREFIX)).then(|| topic.to_owned()),
+    };
     let _scratch;
     let mut messages: Envelopes<'_> = if decoded.is_batch {
         if decoded.shared.topic.starts_with(RETRY_PREFIX) {
@@ -174,7 +186,7 @@ pub fn send(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> An
         smallvec![decoded.whole]
     };
     let charge = context
-        .charge_to_send(messages.len() * size_of::<PutReceipt>() + unique_key.as_ref().map_or(0, String::len))?;
+        .charge_to_send(messages.len() * size_of::<PutReceipt>() + echo.unique_key.as_ref().map_or(0, String::len))?;
     let send_request = SendRequest {
         messages: &mut messages,
         queue: decoded
@@ -186,14 +198,12 @@ pub fn send(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> An
         waits: decoded.waits,
     };
     match context.core().producers.send(caller, send_request)? {
-        Sending::Done(sent) if !sent.receipts[0].duplicate => {
-            Ok(Answer::Now(reply(context.remoting, &sent, unique_key)))
-        }
+        Sending::Done(sent) if !sent.receipts[0].duplicate => Ok(Answer::Now(reply(context.remoting, &sent, echo))),
         sending => {
             let remoting = context.remoting.clone();
             Ok(Answer::Later(Box::pin(async move {
                 let _charge = charge;
-                finish(remoting, sending, unique_key).await
+                finish(remoting, sending, echo).await
             })))
         }
     }
@@ -297,11 +307,8 @@ fn split_batch<'a>(shared: &SharedFields<'a>, body: &'a [u8], count: usize) -> R
     Ok(envelopes)
 }
 
-async fn finish(remoting: Arc<Remoting>, sending: Sending, unique_key: Option<String>) -> Outcome {
-    let mut sent = match sending {
-        Sending::Done(sent) => sent,
-        Sending::Waiting(waiting) => waiting.await?,
-    };
+async fn finish(remoting: Arc<Remoting>, sending: Sending, echo: Echo) -> Outcome {
+    let mut sent = sending.outcome().await?;
     if sent.receipts[0].duplicate {
         let producers = remoting.core.producers.clone();
         sent = remoting
@@ -310,10 +317,10 @@ async fn finish(remoting: Arc<Remoting>, sending: Sending, unique_key: Option<St
             .run(move || producers.answer_duplicate(sent))
             .await?;
     }
-    Ok(reply(&remoting, &sent, unique_key))
+    Ok(reply(&remoting, &sent, echo))
 }
 
-fn reply(remoting: &Remoting, sent: &Sent, unique_key: Option<String>) -> Frame {
+fn reply(remoting: &Remoting, sent: &Sent, echo: Echo) -> Frame {
     let mut ids = String::with_capacity(ID_LEN * sent.receipts.len());
     for receipt in &sent.receipts {
         _ = write!(ids, "{},", receipt.message_id());
@@ -327,7 +334,16 @@ fn reply(remoting: &Remoting, sent: &Sent, unique_key: Option<String>) -> Frame 
     for (name, value) in remoting.stamps().reply_fields() {
         frame = frame.with(name, value);
     }
-    frame.fields.extend(unique_key.map(|key| ("transactionId", key)));
+    if let (Some(due_at), Some(topic), Some(unique_key)) = (sent.due_at, echo.topic, &echo.unique_key) {
+        let handle = RecallHandle {
+            topic,
+            broker_name: remoting.names.broker.clone(),
+            due_at,
+            unique_key: unique_key.clone(),
+        };
+        frame = frame.with("recallHandle", handle.encode());
+    }
+    frame.fields.extend(echo.unique_key.map(|key| ("transactionId", key)));
     frame
 }
 
@@ -357,4 +373,13 @@ pub fn end_transaction(remoting: &Remoting, caller: &Caller, request: &Request<'
     };
     remoting.core.transactions.end(caller, &end)?;
     Ok(Frame::ok())
+}
+
+pub fn recall(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
+    let handle = RecallHandle::parse(request.text("recallHandle")?, request.text("topic")?)?;
+    if handle.broker_name != remoting.names.broker {
+        return Err(cannot_recall("the handle is of another broker").into());
+    }
+    remoting.core.recall.recall(caller, &handle)?;
+    Ok(Frame::ok().with("msgId", handle.unique_key))
 }

@@ -70,6 +70,7 @@ pub mod request {
     pub const QUERY_CONSUME_QUEUE: i32 = 321;
     pub const RESUME_CHECK_HALF_MESSAGE: i32 = 323;
     pub const SEND_REPLY_MESSAGE: i32 = 324;
+    pub const SEND_REPLY_MESSAGE_V2: i32 = 325;
     pub const PUSH_REPLY_MESSAGE_TO_CLIENT: i32 = 326;
     pub const ADD_WRITE_PERM_OF_BROKER: i32 = 327;
     pub const GET_ALL_PRODUCER_INFO: i32 = 328;
@@ -85,6 +86,7 @@ pub mod request {
     pub const RECALL_MESSAGE: i32 = 370;
     pub const QUERY_ASSIGNMENT: i32 = 400;
     pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
+    pub const GET_ALL_MESSAGE_REQUEST_MODE: i32 = 402;
     pub const UPDATE_AND_CREATE_STATIC_TOPIC: i32 = 513;
     pub const ADD_BROKER: i32 = 902;
     pub const REMOVE_BROKER: i32 = 903;
@@ -106,10 +108,14 @@ pub mod request {
     pub const AUTH_LIST_ACL: i32 = 3010;
     pub const SWITCH_TIMER_ENGINE: i32 = 5001;
     pub const POP_MESSAGE: i32 = 200_050;
+    pub const ACK_MESSAGE: i32 = 200_051;
+    pub const PEEK_MESSAGE: i32 = 200_052;
+    pub const CHANGE_MESSAGE_INVISIBLETIME: i32 = 200_053;
+    pub const NOTIFICATION: i32 = 200_054;
+    pub const POP_ROLLBACK: i32 = 200_056;
     pub const POP_LITE_MESSAGE: i32 = 200_070;
     pub const TRIGGER_LITE_DISPATCH: i32 = 200_079;
-    /// The requests of POP consumption have the numbers from [`POP_MESSAGE`] to this one.
-    pub const LAST_OF_POP: i32 = 200_199;
+    pub const BATCH_ACK_MESSAGE: i32 = 200_151;
 }
 
 pub mod response {
@@ -128,10 +134,15 @@ pub mod response {
     pub const PULL_OFFSET_MOVED: i32 = 21;
     pub const QUERY_NOT_FOUND: i32 = 22;
     pub const SUBSCRIPTION_PARSE_FAILED: i32 = 23;
+    pub const SUBSCRIPTION_NOT_EXIST: i32 = 24;
     pub const SUBSCRIPTION_GROUP_NOT_EXIST: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
     pub const CONSUMER_NOT_ONLINE: i32 = 206;
     pub const CONSUME_MSG_TIMEOUT: i32 = 207;
+    pub const NO_MESSAGE: i32 = 208;
+    pub const POLLING_FULL: i32 = 209;
+    pub const POLLING_TIMEOUT: i32 = 210;
+    pub const ILLEGAL_OPERATION: i32 = 604;
     pub const CONTROLLER_BROKER_ID_INVALID: i32 = 2014;
     /// The codes with which a Controller refuses an in-sync set before it begins to record the set.
     pub const SYNC_STATE_SET_REFUSALS: [i32; 6] = [2000, 2001, 2002, 2003, 2006, 2013];

@@ -8,23 +8,24 @@ mod header;
 mod json;
 mod prefix;
 mod queue_table;
+mod record;
 mod refusal;
 mod request;
 mod scan;
 mod send_reply;
-mod stamps;
 
 pub use cursor::Cursor;
 pub use frame::{Body, Frame};
 pub use header::{ReturnAddress, VERSION, VERSION_NAME};
 pub use prefix::{MAX_HEADER_LEN, PREFIX_LEN, Prefix};
 pub use queue_table::{QueueTable, message_queue};
+pub use record::Readdressed;
 pub use refusal::Refusal;
 pub use request::Request;
 pub use scan::{RawText, Scan};
 pub use send_reply::SendReply;
-pub use stamps::Stamps;
 
+pub use crate::broker::net::stamps::Stamps;
 use header::Form;
 
 /// The reply to a request, or why the request was refused.

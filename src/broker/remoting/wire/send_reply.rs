@@ -3,8 +3,8 @@
 use super::binary;
 use super::header::{Form, RESPONSE_FLAG, ReturnAddress, VERSION};
 use super::prefix::Prefix;
-use super::stamps::Stamps;
 use crate::MessageId;
+use crate::broker::net::stamps::Stamps;
 use crate::cli_support::message_id_text;
 
 /// None of the text has a character that JSON escapes.

@@ -43,11 +43,8 @@ impl World {
             "{name} receives {max_count} of {topic} for {invisible_for:?}"
         ));
         let request = ReceiveRequest {
-            group: name,
-            topic,
-            max_count,
-            invisible_for,
-            filter: &TagFilter::parse(group.tag.unwrap_or("*")),
+            filter: TagFilter::parse(group.tag.unwrap_or("*")).into(),
+            ..ReceiveRequest::new(name, topic, max_count, invisible_for)
         };
         self.check_queues();
         let was_behind = self.is_replica_behind;
@@ -257,6 +254,7 @@ impl World {
                 leases.remove(index);
                 Event::Acknowledgement
             }
+            Settlement::Suspend(_) => unreachable!("no step suspends a message"),
             Settlement::ChangeInvisibleTime(period) => {
                 leases[index].hidden = Hidden::new(now, millis(period));
                 Event::InvisibleTimeChange

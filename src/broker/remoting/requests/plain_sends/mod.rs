@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
 use super::context::Context;
-use super::send::{self, FieldNames, LONG_NAMES, MAX_PROPERTIES_LEN, Origin, REPLY_TO_CLIENT, SHORT_NAMES, WAIT};
+use super::send::{self, FieldNames, LONG_NAMES, MAX_PROPERTIES_LEN, Origin, SHORT_NAMES, WAIT};
 use crate::broker::core::acl::{Caller, Privilege};
 use crate::broker::core::names::UNIQUE_KEY;
 use crate::broker::core::plain_sends::PlainSends;
@@ -57,8 +57,7 @@ struct PlainSend<'a> {
 pub fn place(context: &Context<'_>, input: &[u8]) -> Progress {
     const NO_SEND: Progress = Progress::ServeAlone { count: 1 };
     let origin = Origin::of(context);
-    let has_no_keys = context.remoting.signatures.is_none();
-    let Some(first) = has_no_keys.then(|| decode(input, origin)).flatten() else {
+    let Some(first) = context.is_open_to_all().then(|| decode(input, origin)).flatten() else {
         return NO_SEND;
     };
     let caller = Caller::client(context.session.peer.clone(), Privilege::Admin);
@@ -213,7 +212,7 @@ fn add_properties<'a>(send: &mut PlainSend<'a>, mut properties: RawText<'a>) -> 
     while !properties.is_empty() {
         let (name, value) = properties.take_property()?;
         match (name, value) {
-            (WAIT, "false") | (REPLY_TO_CLIENT, _) => return None,
+            (WAIT, "false") => return None,
             (WAIT | "", _) | (_, "") => continue,
             _ if Stamps::is_reserved(name) => continue,
             (UNIQUE_KEY, key) if is_usual_key(key) => send.sender.unique_key = SmallVec::from_slice(key.as_bytes()),

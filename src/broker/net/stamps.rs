@@ -1,10 +1,13 @@
 //! The properties that a broker gives each message that it is sent. Clients trace no message without them.
 
+use super::identity::BrokerNames;
+use crate::broker::core::settings::CurrentSettings;
+
 const REGION: &str = "MSG_REGION";
 const TRACE_ON: &str = "TRACE_ON";
 const CLUSTER: &str = "CLUSTER";
 /// A POP consumer's receipt, which is of no use in a message that it sends on.
-const POP_RECEIPT: &str = "POP_CK";
+pub const POP_RECEIPT: &str = "POP_CK";
 
 #[derive(Clone, Copy)]
 pub struct Stamps<'a> {
@@ -14,6 +17,15 @@ pub struct Stamps<'a> {
 }
 
 impl<'a> Stamps<'a> {
+    #[inline]
+    pub fn new(names: &'a BrokerNames, settings: &CurrentSettings) -> Self {
+        Self {
+            cluster: &names.cluster,
+            region: &names.region,
+            allows_traces: settings.get().allows_traces,
+        }
+    }
+
     /// Whether a property of this name is dropped if a client sends it.
     #[inline]
     pub fn is_reserved(name: &str) -> bool {

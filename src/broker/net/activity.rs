@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// How often a connection's progress is checked within the shorter of its timeouts.
+pub const CHECKS_PER_TIMEOUT: u32 = 4;
+
 pub struct Activity {
     /// Whether there was activity since the last call of [`Self::quiet_time`].
     has_happened: bool,

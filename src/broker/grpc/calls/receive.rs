@@ -1,0 +1,175 @@
+//! Receives, which push consumers make too.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
+
+use futures_util::stream;
+
+use super::context::{CALL_BYTES, Call, Decoded};
+use super::presence::release;
+use crate::broker::core::budget::Charge;
+use crate::broker::core::error::BrokerError;
+use crate::broker::core::filter::Expression;
+use crate::broker::core::pop::{Delivery, MAX_GROUP_LEN, MAX_INVISIBLE_TIME, RENEWED_INVISIBLE_TIME, ReceiveRequest};
+use crate::broker::grpc::message;
+use crate::broker::grpc::refusal::{Refusal, Result};
+use crate::broker::grpc::schema::{
+    Code, FilterExpression, FilterType, Message, ReceiveMessageRequest, ReceiveMessageResponse, Resource, Status,
+    duration, name_of, period_of, timestamp,
+};
+use crate::broker::grpc::transport::{Response, keep_until_written, respond_with_stream};
+use crate::broker::net::traffic::HELD_PULL_BYTES;
+
+/// A receive ends this long before its client would give up, or at half of a shorter limit.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
+const MAX_NAMESPACE_LEN: usize = 256;
+
+pub async fn receive(mut call: Call) -> Result<Response> {
+    let Decoded { request, charges } = call.request::<ReceiveMessageRequest>().await?;
+    let mut topic = request
+        .message_queue
+        .as_ref()
+        .and_then(|queue| queue.topic.clone())
+        .unwrap_or_default();
+    if topic.resource_namespace.len() > MAX_NAMESPACE_LEN {
+        topic.resource_namespace = String::new();
+    }
+    let receive = decode(&call, &request, &topic.name)?;
+    let max_wait = max_wait(&request, call.time_limit);
+    let is_renewed = request.auto_renew;
+    let receive_id = request.attempt_id.as_ref().filter(|id| is_renewed && !id.is_empty());
+    let receive_id = receive_id.map(|id| BuildHasherDefault::<DefaultHasher>::new().hash_one(id));
+    let _held = charge_to_hold(&call, &receive)?;
+    drop((request, charges));
+
+    let grpc = call.grpc();
+    if let Some(receive_id) = receive_id {
+        // A consumer repeats a receive whose answer it has not got. Nobody works on the messages of that.
+        let lost = call.client.renewals.lock().take_of_receive(receive_id);
+        release(grpc, &call.caller, lost, Duration::ZERO).await;
+    }
+    let memory = &call.session.memory;
+    let leased = grpc
+        .receivers
+        .receive(&call.caller, &receive, max_wait, &memory.replies)
+        .await?;
+    if leased.deliveries.is_empty() {
+        return Err(Refusal::new(Code::MessageNotFound, "no new message"));
+    }
+    let clock = &grpc.core.clock;
+    if is_renewed
+        && !call
+            .client
+            .renewals
+            .lock()
+            .add(&leased.deliveries, receive_id, clock.elapsed())
+    {
+        grpc.core.warnings.warn(format_args!(
+            "messages of group {} come again unless they are handled within a minute: renewals have used up their memory (maxBrokerMemory)",
+            receive.group
+        ));
+    }
+
+    let status = ReceiveMessageResponse {
+        status: Some(Status::ok()),
+        ..ReceiveMessageResponse::default()
+    };
+    let max_body_len = grpc.core.producers.max_message_size();
+    let messages = leased
+        .deliveries
+        .into_iter()
+        .map(move |delivery| ReceiveMessageResponse {
+            message: Some(encode(&delivery, topic.clone(), receive.invisible_for, max_body_len)),
+            ..ReceiveMessageResponse::default()
+        });
+    let time = ReceiveMessageResponse {
+        delivery_timestamp: Some(timestamp(clock.now_ms())),
+        ..ReceiveMessageResponse::default()
+    };
+    let responses = stream::iter([status].into_iter().chain(messages).chain([time]));
+    Ok(keep_until_written(
+        respond_with_stream(responses),
+        leased.charge,
+        memory,
+    ))
+}
+
+fn decode(call: &Call, request: &ReceiveMessageRequest, topic: &str) -> Result<ReceiveRequest> {
+    let group = name_of(&request.group);
+    check_group(group)?;
+    call.core().topics.check_name(topic)?;
+    let Ok(max_count @ 1..) = request.batch_size.try_into() else {
+        return Err(Refusal::bad_request("a receive asks for no message"));
+    };
+    let invisible_for = if request.auto_renew {
+        RENEWED_INVISIBLE_TIME
+    } else {
+        invisible_time(request.invisible_duration)?
+    };
+    Ok(ReceiveRequest {
+        filter: expression_of(request.filter_expression.as_ref()).compile()?,
+        skips_history: true,
+        ..ReceiveRequest::new(group, topic, max_count, invisible_for)
+    })
+}
+
+fn check_group(name: &str) -> Result<()> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-%|".contains(&byte);
+    if !(1..=MAX_GROUP_LEN).contains(&name.len()) || !name.bytes().all(is_allowed) {
+        let text = format!("a group's name is 1 to {MAX_GROUP_LEN} of a-z A-Z 0-9 _ - % |");
+        return Err(Refusal::new(Code::IllegalConsumerGroup, text));
+    }
+    Ok(())
+}
+
+pub fn invisible_time(field: Option<prost_types::Duration>) -> Result<Duration> {
+    let time = period_of(field).filter(|time| *time <= MAX_INVISIBLE_TIME);
+    time.ok_or_else(|| Refusal::new(Code::IllegalInvisibleTime, "an invisible time is from 0 to 12 hours"))
+}
+
+fn expression_of(filter: Option<&FilterExpression>) -> Expression<'_> {
+    match filter {
+        Some(filter) if filter.r#type() == FilterType::Sql => Expression::Sql92(&filter.expression),
+        Some(filter) => Expression::Tags(&filter.expression),
+        None => Expression::Tags("*"),
+    }
+}
+
+fn max_wait(request: &ReceiveMessageRequest, time_limit: Option<Duration>) -> Duration {
+    let within_limit = time_limit.map(|limit| limit - TIME_TO_ANSWER.min(limit / 2));
+    let bounds = period_of(request.long_polling_timeout).into_iter().chain(within_limit);
+    bounds.min().unwrap_or_default()
+}
+
+/// The charges for a receive that waits, which counts as the held pulls whose memory it takes.
+struct Held {
+    _places: Charge,
+    _filter: Charge,
+}
+
+fn charge_to_hold(call: &Call, receive: &ReceiveRequest) -> Result<Held, BrokerError> {
+    let places = call
+        .grpc()
+        .traffic
+        .held_pulls
+        .charge((2 * CALL_BYTES).div_ceil(HELD_PULL_BYTES));
+    let filter = call.session.held_filters.charge(receive.filter.memory);
+    Ok(Held {
+        _places: places.ok_or(BrokerError::busy("too many pulls are held (maxHeldPulls)"))?,
+        _filter: filter.ok_or(BrokerError::busy(
+            "the filters of held pulls take too much memory (maxBrokerMemory)",
+        ))?,
+    })
+}
+
+fn encode(delivery: &Delivery, topic: Resource, invisible_for: Duration, max_body_len: usize) -> Message {
+    let mut message = message::from_record(&delivery.record(), topic, max_body_len);
+    let handle = delivery.handle();
+    let system = message.system_properties.get_or_insert_default();
+    system.queue_id = handle.queue_id as i32;
+    system.queue_offset = Some(handle.offset as i64);
+    system.receipt_handle = Some(handle.to_string());
+    system.invisible_duration = Some(duration(invisible_for));
+    system.delivery_attempt = Some(delivery.attempt().try_into().unwrap_or(i32::MAX));
+    message
+}
