@@ -15,7 +15,7 @@ use crate::servers::{Kind, Server, single, wait_until};
 /// Short delays and checks, and small files. Level 5 is ten seconds.
 pub const SETTINGS: &str = "messageDelayLevel=1s 2s 1s 1s 10s\ntransactionTimeOut=1000\ntransactionCheckInterval=1000\n\
     transactionCheckMax=1000\nmappedFileSizeCommitLog=8388608\nwaitTimeMillsInSendQueue=30000\nosPageCacheBusyTimeOutMills=30000\n\
-    traceTopicEnable=true";
+    traceTopicEnable=true\nenablePropertyFilter=true\nrecallMessageEnable=true";
 const JAVA: &str = "Consuming.retries Holding.transaction Holding.delays Producing.everyWay Producing.lookups Consuming.tags \
     Consuming.pull Consuming.litePull Consuming.rebalance Consuming.broadcast Consuming.inOrder Consuming.storedOffsets \
     Consuming.beforeItsTopic Consuming.sql Tracing.traces";
@@ -30,7 +30,7 @@ const FOR_APACHE: [&str; 4] = [
 ];
 
 #[track_caller]
-fn pass(mut command: Command, scenarios: &str) {
+pub fn pass(mut command: Command, scenarios: &str) {
     let names: Vec<_> = scenarios.split_whitespace().collect();
     command.args(&names);
     assert_eq!(Speaker::start(command).hear()["passed"], json!(names));

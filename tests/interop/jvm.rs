@@ -51,12 +51,25 @@ pub const APACHE_5: Peer = Peer {
         "rocketmq-tools",
     ],
     version: "5.5.0",
-    sources: &["common", "clients", "clients-5"],
+    sources: &["common", "runner", "clients", "clients-5"],
 };
 pub const CLIENTS_4: Peer = Peer {
     artifacts: &["rocketmq-tools"],
     version: "4.9.8",
-    sources: &["common", "clients", "clients-4"],
+    sources: &["common", "runner", "clients", "clients-4"],
+    ..APACHE_5
+};
+/// The proxy that serves gRPC. Its jars include the broker, for local mode.
+pub const PROXY: Peer = Peer {
+    artifacts: &["rocketmq-proxy"],
+    sources: &["common"],
+    ..APACHE_5
+};
+/// The SDK that speaks gRPC.
+pub const JAVA_SDK: Peer = Peer {
+    artifacts: &["rocketmq-client-java"],
+    version: "5.2.2",
+    sources: &["common", "runner", "sdk"],
     ..APACHE_5
 };
 pub const SPRING: Peer = Peer {

@@ -1,4 +1,5 @@
-//! Side by side with Apache RocketMQ's own store, clients and servers. This needs a JDK, Maven, Go, and root:
+//! Side by side with Apache RocketMQ's own store, clients and servers. This needs a JDK, Maven, Go, Python,
+//! Node, and root:
 //!
 //!     cargo test --test interop -- --ignored
 #![cfg(target_os = "linux")]
@@ -29,7 +30,9 @@ mod fixtures;
 mod lifecycle;
 mod load;
 mod monitoring;
+mod pop;
 mod same_answers;
 mod same_bytes;
+mod sdks;
 mod sharing;
 mod swap;

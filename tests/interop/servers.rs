@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::jvm::{APACHE_5, Peer};
+use serde_json::{Value, json};
+
+use crate::jvm::{APACHE_5, PROXY, Peer, Speaker};
 use crate::network::{Host, MODEST};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -40,6 +42,25 @@ fn conf(host: &Host, name: &str, settings: &str) -> [PathBuf; 2] {
     ["-c".into(), host.path(format!("{name}.conf"))]
 }
 
+/// The same for a broker whose store is the host's directory `name`.
+fn broker_conf(host: &Host, name: &str, settings: &str) -> [PathBuf; 2] {
+    let (ip, dir) = (&host.ip, host.path(name));
+    let place = format!(
+        "bindAddress={ip}\nbrokerIP1={ip}\nbrokerIP2={ip}\nstorePathRootDir={}",
+        dir.display()
+    );
+    conf(host, name, &format!("brokerName=broker-a\n{place}\n{settings}"))
+}
+
+/// Where the broker behind Apache's proxy runs.
+#[derive(Clone, Copy)]
+pub enum ProxyMode<'a> {
+    /// In the proxy's JVM, with the host's directory `store` as its store.
+    Local { broker_settings: &'a str },
+    /// In another process, which the NameServer knows.
+    Cluster,
+}
+
 impl Server {
     fn launch(host: &Host, name: &str, mut command: Command, ready: &'static str) -> Self {
         let output = host.path(format!("{name}.out"));
@@ -60,12 +81,7 @@ impl Server {
 
     /// A broker whose store is the host's directory `name`. `more` is flags for ours, and JVM options for Apache's.
     pub fn broker(kind: Kind, host: &Host, name: &str, settings: &str, more: &[&str]) -> Self {
-        let (ip, dir) = (&host.ip, host.path(name));
-        let place = format!(
-            "bindAddress={ip}\nbrokerIP1={ip}\nbrokerIP2={ip}\nstorePathRootDir={}",
-            dir.display()
-        );
-        let conf = conf(host, name, &format!("brokerName=broker-a\n{place}\n{settings}"));
+        let (ip, conf) = (&host.ip, broker_conf(host, name, settings));
         let (mut command, ready) = match kind {
             Kind::Ours => (host.command(env!("CARGO_BIN_EXE_mqstore")), "\nready\n"),
             Kind::Apaches => {
@@ -95,6 +111,26 @@ impl Server {
             &format!("bindAddress={}\nlistenPort=9876\n{settings}", host.ip),
         ));
         Self::launch(host, "namesrv", command, "boot success")
+    }
+
+    /// Apache's proxy, which serves gRPC on port 8081. The host's port 9876 must have a NameServer already.
+    /// `config` is the object in `rmq-proxy.json`, and `options` are for the JVM.
+    pub fn proxy(host: &Host, mode: ProxyMode, mut config: Value, options: &[&str]) -> Self {
+        config["namesrvAddr"] = json!(format!("{}:9876", host.ip));
+        config["localServeAddr"] = json!(host.ip);
+        config["rocketMQClusterName"] = json!("DefaultCluster");
+        match mode {
+            ProxyMode::Local { broker_settings } => {
+                let [_, path] = broker_conf(host, "store", broker_settings);
+                config["proxyMode"] = json!("local");
+                config["brokerConfigPath"] = json!(path);
+            }
+            ProxyMode::Cluster => config["proxyMode"] = json!("cluster"),
+        }
+        fs::write(host.path("proxy.json"), config.to_string()).unwrap();
+        let mut command = host.java(PROXY, options, "org.apache.rocketmq.proxy.ProxyStartup");
+        command.arg("-pc").arg(host.path("proxy.json"));
+        Self::launch(host, "proxy", command, "startup successfully")
     }
 
     pub fn controller(host: &Host, settings: &str) -> Self {
@@ -192,4 +228,35 @@ pub fn mqadmin(host: &Host, peer: Peer, arguments: &str) -> String {
     text.lines()
         .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n")
         .collect()
+}
+
+/// Runs `mqadmin`'s commands in one JVM. Starting it creates the topic `orders` and the group `billing`.
+pub struct AdminShell(Speaker);
+
+impl AdminShell {
+    pub fn start(host: &Host) -> Self {
+        let options = [&MODEST[..], &["-DrouteInterval=200", "-DheartbeatInterval=1000"]].concat();
+        let mut shell = Speaker::start(host.java(APACHE_5, &options, "AdminShell"));
+        shell.hear();
+        Self(shell)
+    }
+
+    pub fn run(&mut self, command: &str) -> String {
+        self.0.tell(&format!("{command}\t"));
+        self.0.hear()["output"].as_str().unwrap().to_owned()
+    }
+
+    /// Runs a command that changes the broker, which must succeed.
+    #[track_caller]
+    pub fn update(&mut self, command: &str) {
+        let output = self.run(&format!("{command} -c DefaultCluster"));
+        assert!(output.contains("success"), "{command}: {output}");
+    }
+
+    /// Apache's broker tells its NameServer of a new topic only after it has answered.
+    pub fn await_route(&mut self, topic: &str) {
+        wait_until("the topic has a route", || {
+            self.run(&format!("topicRoute -t {topic}")).contains("broker-a")
+        });
+    }
 }

@@ -74,15 +74,18 @@ final class Consuming {
     }
 
     static void rebalance() throws Exception {
-        DefaultMQProducer producer = Clients.fill("shared", List.of("first"));
-        DefaultMQPushConsumer one = Clients.consumer("sharing", "shared", "*");
-        DefaultMQPushConsumer other = Clients.consumer("sharing", "shared", "*");
+        share("shared", Clients.consumer("sharing", "shared", "*"), Clients.consumer("sharing", "shared", "*"));
+    }
+
+    /** Two consumers of one group, not yet started, divide the topic's queues as the second comes and goes. */
+    static void share(String topic, DefaultMQPushConsumer one, DefaultMQPushConsumer other) throws Exception {
+        DefaultMQProducer producer = Clients.fill(topic, List.of("first"));
         Queue<MessageExt> toOne = Clients.collect(one);
         Clients.await("all queues", () -> queuesOf(one).size() == 4 && toOne.size() == 1);
         Queue<MessageExt> toOther = Clients.collect(other);
         Clients.await("half the queues each", () -> queuesOf(one).size() == 2 && queuesOf(other).size() == 2);
-        for (MessageQueue queue : producer.fetchPublishMessageQueues("shared")) {
-            producer.send(Clients.message("shared", "to " + queue.getQueueId()), queue);
+        for (MessageQueue queue : producer.fetchPublishMessageQueues(topic)) {
+            producer.send(Clients.message(topic, "to " + queue.getQueueId()), queue);
         }
         Clients.await("a message in each queue", () -> sentTo(toOne).size() == 2 && sentTo(toOther).size() == 2);
         Clients.same(queuesOf(one), sentTo(toOne));
@@ -93,8 +96,8 @@ final class Consuming {
 
     private static Set<Integer> queuesOf(DefaultMQPushConsumer consumer) {
         return consumer.getDefaultMQPushConsumerImpl().getRebalanceImpl().getProcessQueueTable().keySet().stream()
-            .filter(queue ->
-                queue.getTopic().equals("shared")).map(MessageQueue::getQueueId).collect(Collectors.toSet());
+            .filter(queue -> !queue.getTopic().startsWith("%RETRY%"))
+            .map(MessageQueue::getQueueId).collect(Collectors.toSet());
     }
 
     private static Set<Integer> sentTo(Queue<MessageExt> received) {
@@ -171,9 +174,20 @@ final class Consuming {
     }
 
     static void sql() throws Exception {
-        Clients.fill("sql", List.of("first"));
+        DefaultMQProducer producer = Clients.fill("sql", List.of("no properties"));
+        DefaultMQPushConsumer malformed = Clients.consumer("malformed", "sql", "*");
+        malformed.subscribe("sql", MessageSelector.bySql("price >"));
+        Clients.refused("CODE: 23", () -> Clients.collect(malformed));
+
         DefaultMQPushConsumer consumer = Clients.consumer("sql", "sql", "*");
-        consumer.subscribe("sql", MessageSelector.bySql("a > 5"));
-        Clients.refused("SQL92", () -> Clients.collect(consumer));
+        consumer.subscribe("sql", MessageSelector.bySql("price > 5 AND TAGS IN ('eu', 'uk')"));
+        Queue<MessageExt> received = Clients.collect(consumer);
+        for (String body : List.of("eu 5", "us 9", "eu free", "eu 6", "uk 10")) {
+            Message message = Clients.message("sql", body);
+            message.setTags(body.split(" ")[0]);
+            message.putUserProperty("price", body.split(" ")[1]);
+            producer.send(message, (queues, sent, argument) -> queues.get(0), null);
+        }
+        Clients.expect(received, List.of("eu 6", "uk 10"));
     }
 }

@@ -4,13 +4,13 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 
-/** Runs the static methods named as Class.method, a few at a time, and says which have passed. */
+/** Runs the static methods named as Class.method, -DatOnce at a time, and says which have passed. */
 final class Scenarios {
     private Scenarios() {
     }
 
     public static void main(String[] names) throws Exception {
-        ExecutorService threads = Executors.newFixedThreadPool(6);
+        ExecutorService threads = Executors.newFixedThreadPool(Integer.getInteger("atOnce", 6));
         List<Future<Object>> runs = new ArrayList<>();
         for (String name : names) {
             String[] parts = name.split("\\.");
