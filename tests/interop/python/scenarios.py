@@ -3,7 +3,10 @@
 Runs the scenarios named as arguments, all at once, and says which have passed.
 """
 
+import functools
+import io
 import json
+import logging
 import os
 import random
 import re
@@ -27,6 +30,7 @@ from rocketmq import (
     TransactionResolution,
 )
 from rocketmq.grpc_protocol import FilterType
+from rocketmq.v5.log import logger
 
 # Whether the server is Apache's proxy.
 APACHE = "APACHE" in os.environ
@@ -336,8 +340,14 @@ def lite_topics(topic):
 
 
 def wrong_key(topic):
+    # When a route is refused, this SDK gives the status only in its log.
+    log = io.StringIO()
+    logger.addHandler(logging.StreamHandler(log))
     for key in ("app:wrong", "stranger:app-secret", ":"):
-        refused("40100", lambda key=key: started(Producer(configuration(key))).send(new_message(topic, "refused")))
+        start = log.tell()
+        producer = started(Producer(configuration(key)))
+        refused("failed to fetch topic", functools.partial(producer.send, new_message(topic, "refused")))
+        assert "40100" in log.getvalue()[start:], log.getvalue()[start:]
 
 
 def passes(name):
