@@ -392,7 +392,7 @@ fn broker_files_that_name(name: &str) -> Vec<BrokerSource> {
 fn the_protocols_reach_the_store_only_through_the_core() {
     for source in broker_files_that_name("Store") {
         assert!(
-            !["remoting", "admin"].contains(&source.place()),
+            !["remoting", "grpc", "admin"].contains(&source.place()),
             "{} names Store",
             source.path
         );
@@ -403,7 +403,7 @@ fn the_protocols_reach_the_store_only_through_the_core() {
 fn only_the_wiring_and_the_protocols_see_the_whole_core() {
     for source in broker_files_that_name("Core") {
         let is_allowed =
-            source.path == "core/mod.rs" || ["mod", "server", "remoting", "admin"].contains(&source.place());
+            source.path == "core/mod.rs" || ["mod", "server", "remoting", "grpc", "admin"].contains(&source.place());
         assert!(is_allowed, "{} names Core", source.path);
     }
 }

@@ -9,7 +9,7 @@ use crate::support::scratch;
 #[test]
 fn an_address_that_is_not_loopback_needs_keys_or_consent() {
     let dir = scratch();
-    for flag in ["--listen", "--route-listen", "--metrics"] {
+    for flag in ["--listen", "--route-listen", "--grpc-listen", "--metrics"] {
         run(dir.path(), &format!("serve {flag} 0.0.0.0:0"))
             .fails(2, &["not a loopback", "--access-keys", "--allow-anonymous"]);
     }

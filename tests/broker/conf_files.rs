@@ -48,7 +48,7 @@ fn a_key_that_changes_behaviour_has_its_own_warning_and_harmless_keys_share_one(
     let dir = scratch();
     let lines = [
         "slaveReadEnable=true",
-        "enablePropertyFilter=true",
+        "enableRemoteEscape=true",
         "enableDLegerCommitLog=false",
         "useSeparateStorePathForRocksdbCQ=false",
         "pullMessageThreadPoolNums=16",
@@ -58,7 +58,7 @@ fn a_key_that_changes_behaviour_has_its_own_warning_and_harmless_keys_share_one(
     let errors = Server::start(dir.path(), "-c broker.conf").errors();
     let lines_with = |words: &str| errors.lines().filter(|line| line.contains(words)).count();
     assert_eq!(
-        ["slaveReadEnable", "SQL92", "broker.conf"].map(lines_with),
+        ["slaveReadEnable", "their own broker group", "broker.conf"].map(lines_with),
         [1, 1, 2],
         "{errors}"
     );
@@ -104,12 +104,12 @@ fn check_reads_a_running_store_and_names_the_clients_that_would_be_refused() {
     broker.stop();
 
     let config = dir.path().join("store/config");
-    let modes = r#"{"messageRequestModeMap": {"orders": {"poppers": {"mode": "POP"}, "pullers": {"mode": "PULL"}}}}"#;
-    std::fs::write(config.join("messageRequestMode.json"), modes).unwrap();
+    let mappings = r#"{"topicQueueMappingInfoMap": {"spread": {}}}"#;
+    std::fs::write(config.join("topicQueueMapping.json"), mappings).unwrap();
     std::fs::write(config.join("consumerFilter.json"), "{cut").unwrap();
     let report = run(dir.path(), "check store --json").fails(1, &[]).json().remove(0);
     let breaks = findings(&report, "breaks");
-    assert!(breaks.len() == 1 && breaks[0].contains("poppers"), "{report}");
+    assert!(breaks.len() == 1 && breaks[0].contains("spread"), "{report}");
     assert!(
         findings(&report, "differs").concat().contains("consumerFilter.json"),
         "{report}"

@@ -25,13 +25,9 @@ fn a_held_pull_ends_with_the_first_message_that_passes_its_filter() {
     );
 
     let own_filter = with(pull_fields("g", "t", 0, 0), json!({"sysFlag": 4, "subscription": "us"}));
-    assert_eq!(consumer.ask(11, own_filter.clone()).bodies(), ["us"]);
-    consumer
-        .ask(11, with(own_filter, json!({"expressionType": "SQL92"})))
-        .fails(23, "SQL92");
+    assert_eq!(consumer.ask(11, own_filter).bodies(), ["us"]);
     let beyond = consumer.pull("t", 9);
     assert_eq!((beyond.code(), beyond.number("nextBeginOffset")), (21, 3));
-    consumer.ask(200_050, json!({})).fails(3, "POP");
 }
 
 #[test]

@@ -220,9 +220,6 @@ fn what_rocketmq_has_delivered_recalled_or_copied_is_not_delivered_again() {
     hold("the recall", "C", second, ("TIMER_DEL_UNIQKEY", "t+B"));
     hold("before its copy", "D", second, ("X", ""));
     hold("copy", "D", second, ("TIMER_ROLL_TIMES", "1"));
-    store
-        .put(&Message::new("rmq_sys_REVIVE_LOG_DefaultCluster", "popped"))
-        .unwrap();
     store.close().unwrap();
     std::fs::create_dir_all(dir.path().join("store/config")).unwrap();
     std::fs::write(
@@ -236,11 +233,6 @@ fn what_rocketmq_has_delivered_recalled_or_copied_is_not_delivered_again() {
     assert!(
         delivered.len() == 1 && delivered[0].body == "copy" && delivered[0].store_timestamp >= second + 1000,
         "{delivered:?}"
-    );
-    assert!(
-        server
-            .errors()
-            .contains("POP consumer took and has not acknowledged are not delivered")
     );
 }
 

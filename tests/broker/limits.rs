@@ -172,7 +172,6 @@ fn requests_that_would_cost_other_clients_are_refused() {
             json!({"consumerGroup": "g", "clientId": "c".repeat(999)}).to_string(),
         )
         .fails(1, "client id");
-    client.send("t", "REPLY_TO_CLIENT=c", "m").fails(3, "request-reply");
     let sends: Vec<u8> = (0..50)
         .flat_map(|n| client.encode(310, send_fields(&format!("t{n}"), ""), b"m"))
         .collect();

@@ -20,7 +20,7 @@ const SEND_MESSAGE: i64 = 310;
 const SYSTEM_BUSY: i64 = 2;
 
 /// A line of the process's status, in MiB.
-fn memory_mib(server: &Server, name: &str) -> u64 {
+pub fn memory_mib(server: &Server, name: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
     let line = status.lines().find(|line| line.starts_with(name)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10

@@ -188,6 +188,7 @@ fn the_manual_lists_every_setting_of_the_broker() {
     let pages = [
         include_str!("../../docs/broker.md"),
         include_str!("../../docs/cluster.md"),
+        include_str!("../../docs/tls.md"),
     ]
     .concat();
     let table = include_str!("../../src/broker/config/by_name.rs")

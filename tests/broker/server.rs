@@ -10,7 +10,8 @@ use serde_json::Value;
 use crate::client::Client;
 use crate::command::command;
 
-pub const ANY_PORTS: &str = "--listen 127.0.0.1:0 --route-listen 127.0.0.1:0 --metrics 127.0.0.1:0";
+pub const ANY_PORTS: &str =
+    "--listen 127.0.0.1:0 --route-listen 127.0.0.1:0 --grpc-listen 127.0.0.1:0 --metrics 127.0.0.1:0";
 const SMALL_INDEX: &str = "--set maxHashSlotNum=101 --set maxIndexNum=4000";
 
 /// Its store is `store` in its directory. It is killed when this is dropped.

@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+/// A command that should fail may serve for ever instead.
+const MAX_RUN_TIME: std::time::Duration = std::time::Duration::from_secs(90);
 pub const SMALL_FILES: &str = "--set mappedFileSizeCommitLog=8192 --set maxHashSlotNum=7 --set maxIndexNum=40";
 
 pub struct Ran {
@@ -65,11 +67,20 @@ pub fn feed(mut command: Command, input: impl AsRef<[u8]>) -> Ran {
     let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
     // A command that fails early does not read all of its input.
     let feeder = std::thread::spawn(move || drop(stdin.write_all(&input)));
+    let (has_ended, end) = std::sync::mpsc::channel::<()>();
+    let process = child.id() as i32;
+    std::thread::spawn(move || {
+        if end.recv_timeout(MAX_RUN_TIME) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+            // SAFETY: the call has no preconditions, and the process is one that this test has started.
+            unsafe { libc::kill(process, libc::SIGKILL) };
+        }
+    });
     let output = child.wait_with_output().unwrap();
+    drop(has_ended);
     feeder.join().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Ran {
-        code: output.status.code().unwrap(),
+        code: output.status.code().expect("the command was killed, or ran for too long"),
         out: text(&output.stdout),
         err: text(&output.stderr),
     }

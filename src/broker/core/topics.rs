@@ -267,13 +267,22 @@ impl Topics {
     pub fn route(&self, name: &str) -> Result<TopicInfo> {
         let topic = self.existing_or_new(name)?;
         let was_deleted = || self.store.deleted_at(name) > Some(self.log_end_at_start);
-        if !topic.exists && (name.starts_with(DEAD_LETTER_PREFIX) || was_deleted()) {
+        if !topic.exists && was_deleted() {
             return Err(BrokerError::unknown_topic(name, None));
         }
         Ok(TopicInfo {
             permission: self.route_permission(topic.permission),
             ..topic
         })
+    }
+
+    /// The route that a NameServer would give. Tools ask for that of a dead-letter topic to learn if there are dead letters.
+    pub fn name_server_route(&self, name: &str) -> Result<TopicInfo> {
+        let topic = self.route(name)?;
+        if !topic.exists && name.starts_with(DEAD_LETTER_PREFIX) {
+            return Err(BrokerError::unknown_topic(name, None));
+        }
+        Ok(topic)
     }
 
     /// What routes offer of a topic's `perm` bits, which is no more than `brokerPermission` allows.

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::listener::{ConnectionId, Reply, Service};
 use crate::client::Frame;
 
 const REGISTER_BROKER: i64 = 103;
 const UNREGISTER_BROKER: i64 = 104;
+const GET_ROUTEINFO_BY_TOPIC: i64 = 105;
 const SYSTEM_ERROR: i64 = 1;
+const TOPIC_NOT_EXIST: i64 = 17;
 const MASTER_ID: u64 = 0;
 
 #[derive(Clone)]
@@ -85,6 +87,18 @@ impl NameServer {
         }
     }
 
+    fn route(&self, topic: &str) -> Reply {
+        let Some(count) = self.queues_of(topic) else {
+            return Reply::error(TOPIC_NOT_EXIST, "no route");
+        };
+        let name = &self.brokers[&MASTER_ID].broker_name;
+        let addresses = BTreeMap::from_iter(self.brokers.iter().map(|(id, broker)| (id, &broker.address)));
+        Reply::ok().body(&json!({
+            "brokerDatas": [{"brokerName": name, "brokerAddrs": addresses}],
+            "queueDatas": [{"brokerName": name, "readQueueNums": count, "writeQueueNums": count, "perm": 6}],
+        }))
+    }
+
     fn unregister(&mut self, request: &Frame) -> Reply {
         let broker_id = request.number("brokerId");
         let address = request.text("brokerAddr");
@@ -105,6 +119,7 @@ impl Service for NameServer {
         Some(match request.code() {
             REGISTER_BROKER => self.register(connection, request),
             UNREGISTER_BROKER => self.unregister(request),
+            GET_ROUTEINFO_BY_TOPIC => self.route(request.text("topic")),
             _ => Reply::not_supported(),
         })
     }

@@ -172,6 +172,8 @@ fn complete_consumer(core: &Core, settings: &mut Settings) -> Result<()> {
     subscription.fifo = Some(group.fifo);
     subscription.receive_batch_size = Some(RECEIVE_BATCH_SIZE);
     subscription.long_polling_timeout = Some(duration(LONG_POLLING_TIMEOUT));
+    subscription.lite_subscription_quota = Some(i32::MAX);
+    subscription.max_lite_topic_size = Some(i32::MAX);
 
     let max_attempts = max_attempts(&group).try_into().unwrap_or(i32::MAX);
     let levels = &core.pop.delay_levels;

@@ -221,6 +221,10 @@ pub struct Subscription {
     pub receive_batch_size: Option<i32>,
     #[prost(message, optional, tag = "5")]
     pub long_polling_timeout: Option<Duration>,
+    #[prost(int32, optional, tag = "6")]
+    pub lite_subscription_quota: Option<i32>,
+    #[prost(int32, optional, tag = "7")]
+    pub max_lite_topic_size: Option<i32>,
 }
 
 #[derive(Clone, prost::Message)]

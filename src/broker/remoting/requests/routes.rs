@@ -61,7 +61,7 @@ pub fn route(context: &Context<'_>, request: &Request<'_>) -> Outcome {
 }
 
 fn routed_topic(remoting: &Remoting, name: &str) -> Result<TopicInfo, Refusal> {
-    let mut topic = match remoting.core.topics.route(name) {
+    let mut topic = match remoting.core.topics.name_server_route(name) {
         // Tools find the brokers of a cluster by the route of its name.
         Err(_) if name == remoting.names.cluster || name == remoting.names.broker => TopicInfo::new(1, 0),
         routed => routed?,

@@ -38,7 +38,7 @@ fn only_a_true_condition_passes() {
 #[test]
 fn a_refusal_names_the_fault_and_its_place() {
     let deep = format!("{}a", "(".repeat(30_000));
-    let long = vec!["a = 1"; 300].join(" OR ");
+    let long = vec!["a IS NULL"; 300].join(" OR ");
     for (text, words) in [
         ("a != 1", "is written <>, before \"!= 1\""),
         ("a = \"x\"", "single quotes"),
