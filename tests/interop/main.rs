@@ -27,6 +27,7 @@ mod clients;
 mod cluster;
 mod failover;
 mod fixtures;
+mod grpc_failover;
 mod lifecycle;
 mod load;
 mod monitoring;
