@@ -20,7 +20,7 @@ const CLIENT_JVM_OPTIONS: [&str; 4] = ["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC",
 const TICK_US: f64 = 1e4;
 
 /// The user and system CPU time that a process has used.
-fn cpu_us(pid: u32) -> f64 {
+pub fn cpu_us(pid: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     let (_, after_command_name) = stat.rsplit_once(')').unwrap();
     let user_and_system = after_command_name.split_whitespace().skip(11).take(2);

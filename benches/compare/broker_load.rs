@@ -16,7 +16,7 @@ const PIPELINED: &str = "--producers 4 --in-flight 64 --mode pull --consumers 4 
 const ONE_AT_A_TIME: &str = "--producers 64 --in-flight 1";
 
 /// Runs the load generator on `host`, and returns its report. A single refused request fails the run.
-fn generate_load(host: &Host, topic: &str, shape: &str, size: u32, count: u32) -> Value {
+pub fn generate_load(host: &Host, topic: &str, shape: &str, size: u32, count: u32) -> Value {
     let flags = format!("--broker 127.0.0.1:10911 --json --topic {topic} --size {size} --count {count} {shape}");
     let mut command = host.command(env!("CARGO_BIN_EXE_mqstore"));
     let output = command.arg("bench").args(flags.split_whitespace()).output().unwrap();

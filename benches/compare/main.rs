@@ -20,6 +20,7 @@ mod bare;
 mod broker;
 mod broker_load;
 mod disk;
+mod grpc;
 mod mqstore_side;
 mod peers;
 mod report;

@@ -111,7 +111,7 @@ impl Side {
 }
 
 /// Samples a process's anonymous memory until the process exits or `is_done` is set. Returns the peak in MiB.
-fn watch_peak_memory(pid: u32, is_done: &AtomicBool) -> f64 {
+pub fn watch_peak_memory(pid: u32, is_done: &AtomicBool) -> f64 {
     let mut peak_mib = 0.0;
     while let Some(current_mib) = anonymous_mib(pid) {
         if is_done.load(SeqCst) {

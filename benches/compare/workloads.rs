@@ -9,7 +9,7 @@ use crate::peers::compare;
 use crate::row::Target::{AtLeast, AtMost};
 use crate::row::{Metric, Row, median_of, rounds};
 use crate::sides::{ROCKETMQ_SETTINGS, Side};
-use crate::{broker, disk, saved};
+use crate::{broker, disk, grpc, saved};
 
 /// The arguments that every sync workload has.
 const SYNC: &str = "flushDiskType=SYNC_FLUSH size=1024";
@@ -20,6 +20,7 @@ type Workload = (&'static str, fn() -> Vec<Row>);
 const WORKLOADS: &[Workload] = &[
     ("broker", broker::rows),
     ("load-generator", crate::broker_load::rows),
+    ("grpc", grpc::rows),
     ("async-small-1", || {
         let metrics = [put_rate("async, 128 B, 1 producer", 8.0), get_rate("get, 128 B", 3.0)];
         against_rocketmq("work=put-get count=4000000", &metrics)
