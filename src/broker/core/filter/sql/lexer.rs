@@ -68,10 +68,10 @@ fn split_word(text: &str) -> (Token<'_>, &str) {
 }
 
 fn split_text(text: &str) -> Option<(Token<'_>, &str)> {
-    let mut rest = text;
-    // A doubled quote looks like the end of one text and the start of the next.
-    while let Some(opened) = rest.strip_prefix('\'') {
-        (_, rest) = opened.split_once('\'')?;
+    let (_, mut rest) = text[1..].split_once('\'')?;
+    // A doubled quote looks like the end of one text and the start of the next. It is read so if no quote follows.
+    while let Some((_, behind)) = rest.strip_prefix('\'').and_then(|opened| opened.split_once('\'')) {
+        rest = behind;
     }
     let closing_quote = text.len() - rest.len() - 1;
     Some((Token::Text(&text[1..closing_quote]), rest))

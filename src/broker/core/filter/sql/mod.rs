@@ -1,6 +1,7 @@
 //! SQL92 filters over a message's properties, with RocketMQ's grammar and its three-valued logic.
 
 mod lexer;
+mod numerals;
 mod parser;
 mod term;
 #[cfg(test)]

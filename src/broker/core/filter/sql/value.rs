@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use super::numerals::{parse_float, parse_integer};
+
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     /// A missing property, or a condition that is unknown.
@@ -56,25 +58,13 @@ impl Number {
 
     /// Reads `text` as a number of this one's type.
     fn parse_alike(self, text: &str) -> Result<Self, Mistyped> {
-        match self {
-            Self::Int(_) => text.parse().map(Self::Int).map_err(|_| Mistyped),
-            Self::Long(_) => text.parse().map(Self::Long).map_err(|_| Mistyped),
-            Self::Float(_) => parse_float(text),
-        }
+        let number = match self {
+            Self::Int(_) => parse_integer(text).map(Self::Int),
+            Self::Long(_) => parse_integer(text).map(Self::Long),
+            Self::Float(_) => parse_float(text).map(Self::Float),
+        };
+        number.ok_or(Mistyped)
     }
-}
-
-/// Reads the decimal forms that Java reads as a `double`.
-fn parse_float(text: &str) -> Result<Number, Mistyped> {
-    let text = text.trim_matches(|c| c <= ' ');
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let digits = match unsigned {
-        "NaN" => return Ok(Number::Float(f64::NAN.abs())),
-        "Infinity" => text,
-        _ if unsigned.starts_with(char::is_alphabetic) => return Err(Mistyped),
-        _ => text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text),
-    };
-    digits.parse().map(Number::Float).map_err(|_| Mistyped)
 }
 
 impl Value<'_> {
@@ -96,7 +86,10 @@ impl Value<'_> {
             (Value::Number(one), Value::Number(other)) => one.compare(other),
             (Value::Text(text), Value::Number(number)) => number.parse_alike(text)?.compare(number),
             (Value::Number(number), Value::Text(text)) => number.compare(number.parse_alike(text)?),
-            (Value::Text(one), Value::Text(other)) => parse_float(one)?.compare(parse_float(other)?),
+            (Value::Text(one), Value::Text(other)) => {
+                let as_float = |text| parse_float(text).ok_or(Mistyped);
+                as_float(one)?.total_cmp(&as_float(other)?)
+            }
             (Value::Boolean(one), Value::Boolean(other)) => one.cmp(&other),
             (Value::Text(text), Value::Boolean(truth)) => text.eq_ignore_ascii_case("true").cmp(&truth),
             (Value::Boolean(_), Value::Text(_)) => return Err(Mistyped),
