@@ -25,7 +25,10 @@ const MAX_BATCH_ACK_COUNT: usize = 4096;
 const DECISION_BYTES: usize = 512;
 const INIT_MODE_MAX: i32 = 1;
 /// Clients know by this revive queue that a pop has kept order.
-const FIFO_REVIVE_QUEUE: u32 = 999;
+const FIFO_REVIVE_QUEUE: i64 = 999;
+/// The places of two numbers among the words of `extraInfo`, which is the handle that a client makes.
+const POP_TIME_WORD: usize = 1;
+const REVIVE_QUEUE_WORD: usize = 3;
 
 pub fn pop(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Answered {
     let receive = decode_pop(request)?;
@@ -53,8 +56,8 @@ pub fn pop(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Ans
 
 fn decode_pop(request: &Request<'_>) -> Result<ReceiveRequest, Refusal> {
     let max_count = request.number("maxMsgNums")?;
-    if max_count > MAX_POP_COUNT {
-        let remark = format!("a pop takes at most {MAX_POP_COUNT} messages");
+    if !(1..=MAX_POP_COUNT).contains(&max_count) {
+        let remark = format!("a pop takes 1 to {MAX_POP_COUNT} messages");
         return Err(Refusal::new(response::INVALID_PARAMETER, remark));
     }
     let group = request.text("consumerGroup")?;
@@ -78,7 +81,7 @@ fn period(millis: i64) -> Duration {
 
 fn pop_reply(request: &ReceiveRequest, deliveries: &[Delivery]) -> Frame {
     let Some(first) = deliveries.first() else {
-        return with_times(Frame::new(response::POLLING_TIMEOUT), 0, 0, 0).with("restNum", 0);
+        return with_times(Frame::new(response::POLLING_TIMEOUT), 0, 0, request.is_fifo).with("restNum", 0);
     };
     let mut records = Vec::new();
     let mut offsets_by_queue: BTreeMap<u32, Vec<String>> = BTreeMap::new();
@@ -97,12 +100,11 @@ fn pop_reply(request: &ReceiveRequest, deliveries: &[Delivery]) -> Frame {
         Vec::from_iter(rows.map(|(queue_id, offsets)| format!("{retry_mark} {queue_id} {}", describe(offsets))))
             .join(";")
     };
-    let revive_queue = if request.is_fifo { FIFO_REVIVE_QUEUE } else { 0 };
     with_times(
         Frame::ok(),
         first.handle().received_at,
         millis(request.invisible_for),
-        revive_queue,
+        request.is_fifo,
     )
     .with("restNum", 0)
     .with("startOffsetInfo", by_queue(|offsets| offsets[0].clone()))
@@ -110,11 +112,11 @@ fn pop_reply(request: &ReceiveRequest, deliveries: &[Delivery]) -> Frame {
     .bytes(records)
 }
 
-fn with_times(frame: Frame, popped_at: i64, invisible_ms: i64, revive_queue: u32) -> Frame {
+fn with_times(frame: Frame, popped_at: i64, invisible_ms: i64, is_fifo: bool) -> Frame {
     frame
         .with("popTime", popped_at)
         .with("invisibleTime", invisible_ms)
-        .with("reviveQid", revive_queue)
+        .with("reviveQid", if is_fifo { FIFO_REVIVE_QUEUE } else { 0 })
 }
 
 /// Appends the record as it is in its queue, with its earlier attempts counted as retries.
@@ -135,28 +137,69 @@ fn write_record(delivery: &Delivery, out: &mut Vec<u8>) {
     }
 }
 
+fn extra_info_number(request: &Request<'_>, word: usize) -> Result<i64, Refusal> {
+    let extra_info = request.text("extraInfo")?;
+    let number = extra_info.split(' ').nth(word).and_then(|text| text.parse().ok());
+    number.ok_or_else(|| Refusal::error(format!("extraInfo cannot be {extra_info:.80?}")))
+}
+
 /// The delivery that an acknowledgement or a change of invisible time names.
 fn decode_handle(request: &Request<'_>) -> Result<ReceiptHandle, Refusal> {
-    let extra_info = request.text("extraInfo")?;
-    let Some(popped_at) = extra_info.split(' ').nth(1).and_then(|text| text.parse().ok()) else {
-        return Err(Refusal::error(format!("extraInfo cannot be {extra_info:.80?}")));
-    };
+    let popped_at = extra_info_number(request, POP_TIME_WORD)?;
     let group = request.text("consumerGroup")?;
     let topic = request.text("topic")?;
     // A client that pops a retry topic takes each message for a retry of that, and names the retry topic's retry topic.
     let popped_retry_topic = topic
         .strip_prefix(&format!("{}_", retry_topic(group)))
         .filter(|rest| rest.starts_with(RETRY_PREFIX));
+    let topic = popped_retry_topic.unwrap_or(topic);
+    let queue_id: i32 = request.number("queueId")?;
     let queue = GroupQueue {
         group,
-        topic: popped_retry_topic.unwrap_or(topic),
-        queue_id: request.number("queueId")?,
+        topic,
+        queue_id: queue_id.try_into().map_err(|_| no_such_queue(topic, queue_id.into()))?,
     };
     Ok(ReceiptHandle::by_time(queue, request.number("offset")?, popped_at))
 }
 
+fn no_such_queue(topic: &str, queue_id: i64) -> Refusal {
+    Refusal::new(
+        response::MESSAGE_ILLEGAL,
+        format!("topic {topic:.127?} has no queue {queue_id}"),
+    )
+}
+
+/// Carries out the decision about one message, and resolves to whether its handle was still valid.
+fn settle(
+    context: &Context<'_>,
+    caller: &Caller,
+    handle: ReceiptHandle,
+    settlement: Settlement,
+) -> Result<impl Future<Output = Result<bool, Refusal>> + use<>, Refusal> {
+    let (topic, queue_id) = (handle.topic.clone(), handle.queue_id);
+    let decision = Decision::new(caller, handle, settlement)?;
+    let charge = context.charge_to_wait(DECISION_BYTES)?;
+    let results = context.remoting.receivers.settle(vec![decision]);
+    let topics = context.core().topics.clone();
+    Ok(async move {
+        let _charge = charge;
+        match results.await?.remove(0) {
+            Ok(()) => Ok(true),
+            // Only now is the queue checked, so that a message can be settled after its topic has lost that queue.
+            Err(BrokerError::StaleHandle) if queue_id < topics.existing(&topic)?.readable_queues() => Ok(false),
+            Err(BrokerError::StaleHandle) => Err(no_such_queue(&topic, queue_id.into())),
+            Err(error) => Err(error.into()),
+        }
+    })
+}
+
+/// As in RocketMQ, a handle that is out of date succeeds without effect. Apache's proxy would have it sent for ever.
 pub fn acknowledge(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Answered {
-    acknowledge_all(context, caller, vec![decode_handle(request)?])
+    let settled = settle(context, caller, decode_handle(request)?, Settlement::Acknowledge)?;
+    Ok(Answer::Later(Box::pin(async move {
+        settled.await?;
+        Ok(Frame::ok())
+    })))
 }
 
 /// RocketMQ's `BatchAck`: some messages of one pop of one queue.
@@ -184,6 +227,9 @@ pub fn acknowledge_batch(context: &Context<'_>, caller: &Caller, request: &Reque
     }
     let _scratch = context.charge_to_parse(request)?;
     let body: BatchAckMessageRequestBody = request.json()?;
+    if body.acks.is_empty() {
+        return Err(Refusal::new(response::NO_MESSAGE, "the batch is empty"));
+    }
     let mut handles = Vec::new();
     for ack in &body.acks {
         let queue = GroupQueue {
@@ -208,7 +254,7 @@ pub fn acknowledge_batch(context: &Context<'_>, caller: &Caller, request: &Reque
     acknowledge_all(context, caller, handles)
 }
 
-/// As in RocketMQ, a handle that is out of date succeeds without effect. Apache's proxy would have it sent for ever.
+/// A handle that is out of date, or names no queue, has no effect.
 fn acknowledge_all(context: &Context<'_>, caller: &Caller, handles: Vec<ReceiptHandle>) -> Answered {
     let charge = context.charge_to_wait(DECISION_BYTES * handles.len())?;
     let decide = |handle| Decision::new(caller, handle, Settlement::Acknowledge);
@@ -237,19 +283,17 @@ pub fn change_invisible_time(context: &Context<'_>, caller: &Caller, request: &R
     } else {
         Settlement::ChangeInvisibleTime(invisible_for)
     };
-    let charge = context.charge_to_wait(DECISION_BYTES)?;
-    let results = context
-        .remoting
-        .receivers
-        .settle(vec![Decision::new(caller, handle, settlement)?]);
+    let is_fifo = extra_info_number(request, REVIVE_QUEUE_WORD)? == FIFO_REVIVE_QUEUE;
+    let settled = settle(context, caller, handle, settlement)?;
     Ok(Answer::Later(Box::pin(async move {
-        let _charge = charge;
-        results.await?.remove(0)?;
+        if !settled.await? {
+            return Err(BrokerError::StaleHandle.into());
+        }
         Ok(with_times(
             Frame::ok(),
             popped_at,
             visible_at.saturating_sub(popped_at),
-            0,
+            is_fifo,
         ))
     })))
 }
