@@ -136,7 +136,7 @@ struct BrokerManualExamples;
 #[doc(hidden)]
 pub mod seam {
     #[cfg(feature = "broker")]
-    pub use crate::broker::exercise::decode_remoting_frame;
+    pub use crate::broker::exercise::{Sql92Outcome, decode_remoting_frame, evaluate_sql92};
     pub use crate::disk::{Call, Op, Seam, Space};
     pub use crate::format::exercise::decode_everything;
     pub use crate::replication::exercise::decode_ha_messages;

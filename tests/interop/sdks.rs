@@ -97,7 +97,7 @@ fn python() -> &'static Path {
     })
 }
 
-fn node_modules() -> &'static Path {
+pub(crate) fn node_modules() -> &'static Path {
     static MODULES: OnceLock<PathBuf> = OnceLock::new();
     MODULES.get_or_init(|| {
         let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("node-sdk");
