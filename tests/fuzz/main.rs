@@ -126,6 +126,18 @@ fn receipt_handles() {
 }
 
 #[test]
+fn sql92_filters() {
+    let _alone = run_alone();
+    let campaign = Campaign {
+        samples: samples::sql92_filters(),
+        input_count: 20_000,
+        fixed_allowance: 128 * KIB,
+    };
+    assert!(campaign.samples.iter().all(|sample| targets::sql92::feed(sample)));
+    campaign.run(targets::sql92::feed);
+}
+
+#[test]
 fn ha_messages() {
     let _alone = run_alone();
     let campaign = Campaign {
@@ -165,6 +177,7 @@ fn write_corpus() {
     let corpora = [
         ("remoting_frames", samples::remoting_frames()),
         ("remoting_requests", samples::remoting_requests()),
+        ("sql92", samples::sql92_filters()),
         ("ha_messages", samples::ha_messages()),
         ("ha_streams", samples::ha_streams()),
         ("settings", [samples::settings(), samples::receipt_handles()].concat()),

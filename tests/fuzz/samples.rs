@@ -1,5 +1,6 @@
 //! Valid inputs for each target, which mutations start from.
 
+use base64::prelude::{BASE64_URL_SAFE, Engine};
 use mqstore::broker::BrokerConfig;
 use mqstore::{Config, Message, Store, Write};
 use serde_json::{Value, json};
@@ -13,13 +14,13 @@ const TRANSFER: [u8; 4] = 2u32.to_be_bytes();
 const FIRST_EPOCH: [u8; 12] = [0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0];
 
 struct Request {
-    code: u16,
+    code: u32,
     fields: Value,
     body: Vec<u8>,
 }
 
 impl Request {
-    fn new(code: u16, fields: &Value, body: impl Into<Vec<u8>>) -> Self {
+    fn new(code: u32, fields: &Value, body: impl Into<Vec<u8>>) -> Self {
         Self {
             code,
             fields: fields.clone(),
@@ -32,18 +33,19 @@ impl Request {
         [header.to_string().as_bytes(), SEPARATOR, &self.body].concat()
     }
 
-    fn with_binary_header(&self) -> Vec<u8> {
+    /// `None` if the code does not fit in such a header, as POP's do not.
+    fn with_binary_header(&self) -> Option<Vec<u8>> {
         let mut fields = Vec::new();
         for (name, value) in self.fields.as_object().unwrap() {
             let value = value.as_str().map_or(value.to_string(), str::to_owned);
             fields.extend(after_u16_len(name.as_bytes()));
             fields.extend(after_u32_len(value.as_bytes()));
         }
-        let mut input = self.code.to_be_bytes().to_vec();
+        let mut input = u16::try_from(self.code).ok()?.to_be_bytes().to_vec();
         // The language, version, opaque, flag and the length of the remark are all 0.
         input.extend([0; 1 + 2 + 4 + 4 + 4]);
         input.extend(after_u32_len(&fields));
-        [&input, SEPARATOR, &self.body].concat()
+        Some([&input, SEPARATOR, &self.body].concat())
     }
 }
 
@@ -74,6 +76,14 @@ fn sends() -> Vec<Request> {
     let mut requests = Vec::from(all_properties.map(send));
     let item = [vec![0; 16], after_u32_len(b"body"), after_u16_len(b"KEYS\x01k")].concat();
     requests.push(Request::new(320, &fields("", true), item.repeat(3)));
+    let reply = "MSG_TYPE=reply;CORRELATION_ID=1;REPLY_TO_CLIENT=c;TTL=3000";
+    let short_names = fields(reply, false);
+    let long_names = json!({
+        "producerGroup": "producers", "topic": "orders", "defaultTopicQueueNums": 4, "queueId": 0, "sysFlag": 0,
+        "bornTimestamp": 1, "flag": 0, "properties": short_names["i"],
+    });
+    requests.push(Request::new(324, &long_names, "reply"));
+    requests.push(Request::new(325, &short_names, "reply"));
     requests
 }
 
@@ -107,6 +117,8 @@ fn requests_without_bodies() -> Vec<Request> {
     let end =
         json!({"producerGroup": "producers", "commitLogOffset": 0, "tranStateTableOffset": 0, "commitOrRollback": 8});
     let reset = json!({"topic": "orders", "group": "readers", "timestamp": 1, "queueId": 0, "offset": 0});
+    let recall_handle = BASE64_URL_SAFE.encode("v1 orders broker-a 4000000000001 u");
+    let recall = json!({"topic": "orders", "recallHandle": recall_handle});
     let request = |code, fields| Request::new(code, fields, "");
     let mut requests = vec![
         request(11, &pull),
@@ -116,15 +128,51 @@ fn requests_without_bodies() -> Vec<Request> {
         request(36, &send_back),
         request(37, &end),
         request(222, &reset),
+        request(370, &recall),
     ];
     requests.extend([14, 15, 21, 29, 30, 32, 38, 43, 105, 202, 208].map(|code| request(code, &queue)));
     requests
 }
 
+fn pop_requests() -> Vec<Request> {
+    let pop = |queue_id: i32, is_ordered: bool, filter_type: &str, filter: &str| {
+        json!({
+            "consumerGroup": "poppers", "topic": "orders", "queueId": queue_id, "maxMsgNums": 2, "invisibleTime": 1,
+            "pollTime": 0, "bornTime": 1, "initMode": 1, "order": is_ordered, "expType": filter_type, "exp": filter,
+        })
+    };
+    let handle = json!({
+        "consumerGroup": "poppers", "topic": "orders", "queueId": 0, "offset": 0, "invisibleTime": 1, "suspend": true,
+        "extraInfo": "0 1700000000000 1 0 0 broker-a 0 0",
+    });
+    let ack = json!({"c": "poppers", "t": "orders", "r": "0", "so": 0, "q": 0, "rq": 0, "pt": 1, "it": 1, "b": "BQ=="});
+    let batch = json!({"brokerName": "broker-a", "acks": [ack, ack]});
+    let assignment = json!({
+        "topic": "orders", "consumerGroup": "poppers", "clientId": "c", "strategyName": "AVG",
+        "messageModel": "CLUSTERING",
+    });
+    let mode = json!({"topic": "orders", "consumerGroup": "poppers", "mode": "POP", "popShareQueueNum": 1});
+    let with_body = |code, body: &Value| Request::new(code, &json!({}), body.to_string());
+    vec![
+        Request::new(200_050, &pop(-1, false, "TAG", "eu || us"), ""),
+        Request::new(200_050, &pop(0, true, "SQL92", "TAGS IS NULL OR a > 1"), ""),
+        Request::new(200_051, &handle, ""),
+        Request::new(200_053, &handle, ""),
+        with_body(200_151, &batch),
+        with_body(400, &assignment),
+        with_body(401, &mode),
+    ]
+}
+
 pub fn remoting_requests() -> Vec<Vec<u8>> {
-    let requests = [sends(), requests_with_json_bodies(), requests_without_bodies()];
-    let in_both_forms = |request: &Request| [request.with_json_header(), request.with_binary_header()];
-    requests.iter().flatten().flat_map(in_both_forms).collect()
+    let requests = [
+        sends(),
+        requests_with_json_bodies(),
+        requests_without_bodies(),
+        pop_requests(),
+    ];
+    let in_both_forms = |request: &Request| [Some(request.with_json_header()), request.with_binary_header()];
+    requests.iter().flatten().flat_map(in_both_forms).flatten().collect()
 }
 
 pub fn remoting_frames() -> Vec<Vec<u8>> {
@@ -133,6 +181,20 @@ pub fn remoting_frames() -> Vec<Vec<u8>> {
 
 pub fn receipt_handles() -> Vec<Vec<u8>> {
     vec![b"workers:jobs:0:17:1:1700000000000".to_vec()]
+}
+
+pub fn sql92_filters() -> Vec<Vec<u8>> {
+    let expressions = [
+        "a = 2 AND (b <> 'it''s' OR NOT (c IS NOT NULL))",
+        "a BETWEEN -1 AND 3000000000L or c not between .5 and +1.5e3",
+        "TAGS IN ('eu', 'us') /* regions */ AND b NOT IN ('') -- none\n",
+        "b CONTAINS 'ü' OR b NOT STARTSWITH 'it' OR b ENDSWITH 's'",
+        "(((a >= c) = TRUE)) AND - - a <= 9223372036854775807 AND NULL IS NULL",
+        "b LIKE 'a%'",
+    ];
+    let messages = ["a=2;b=it's;c=1.5e0;TAGS=eu", "a=-٢;c=0x1.8p1d"];
+    let on_each_message = |expression| messages.map(|message| format!("{expression}\0{message}").into_bytes());
+    expressions.into_iter().flat_map(on_each_message).collect()
 }
 
 /// Each setting with each of some values that it accepts, and a file with all of the syntax.

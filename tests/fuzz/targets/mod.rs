@@ -3,3 +3,4 @@
 pub mod ha_streams;
 pub mod live_broker;
 pub mod settings;
+pub mod sql92;
