@@ -76,6 +76,7 @@ const COMMANDS: &[(&str, Expect)] = &[
     ("consumerProgress -g audit", Shows("Consume Diff Total: 10")),
     ("skipAccumulatedMessage -g audit -t orders", Shows("broker-a 3")),
     ("consumerProgress -g audit", Shows("Consume Diff Total: 0")),
+    ("setConsumeMode -b BROKER -t orders -g audit -m POP", Shows("success;consume mode[POP]")),
     ("deleteSubGroup -c DefaultCluster -g audit", Shows("success")),
     ("deleteTopic -c DefaultCluster -t listed", Shows("success")),
     // Settings, and what a NameServer keeps.
@@ -104,8 +105,7 @@ const COMMANDS: &[(&str, Expect)] = &[
     ("sendMsgStatus -b broker-a -c 2", Shows("SEND_OK")),
     ("checkMsgSendRT -t timed -a 2", Shows("true;Avg RT")),
     // Features that this broker lacks.
-    ("setConsumeMode -b BROKER -t orders -g billing -m POP", Refused("does not serve POP")),
-    ("exportPopRecord -b BROKER", Refused("does not serve POP")),
+    ("exportPopRecord -b BROKER", Refused("does not serve POP's peeks, notifications, polling counts or rollbacks")),
     ("updateStaticTopic -c DefaultCluster -t fixed -qn 2", Refused("does not serve static topics")),
     ("remappingStaticTopic -c DefaultCluster -t orders", Refused("Mapping info should not be null")),
     ("addBroker -c BROKER -b broker.conf", Refused("no broker container")),

@@ -31,16 +31,22 @@ fn check_finds_what_would_break_and_the_file_that_apache_rewrites_is_known_and_s
     client.ask(215, json!({"topic": "gone"})).ok();
     let pop = json!({"topic": "orders", "consumerGroup": "poppers", "mode": "POP", "popShareQueueNum": 0});
     client.ask_with(401, json!({}), pop.to_string()).ok();
-    let subscription = json!({"topic": "orders", "subString": "a > 1", "expressionType": "SQL92", "subVersion": 1});
-    let consumer = json!({
-        "groupName": "pickers", "consumeType": "CONSUME_PASSIVELY", "messageModel": "CLUSTERING",
-        "subscriptionDataSet": [subscription],
-    });
+    let consumer = |group: &str, expression: &str| {
+        let subscription =
+            json!({"topic": "orders", "subString": expression, "expressionType": "SQL92", "subVersion": 1});
+        json!({
+            "groupName": group, "consumeType": "CONSUME_PASSIVELY", "messageModel": "CLUSTERING",
+            "subscriptionDataSet": [subscription],
+        })
+    };
+    // Apache's broker has no limit on an expression's depth.
+    let too_deep = format!("{}a > 1{}", "(".repeat(65), ")".repeat(65));
+    let consumers = [consumer("pickers", "a > 1"), consumer("nesters", &too_deep)];
     client
         .ask_with(
             34,
             json!({}),
-            json!({"clientID": "c", "consumerDataSet": [consumer]}).to_string(),
+            json!({"clientID": "c", "consumerDataSet": consumers}).to_string(),
         )
         .ok();
     client.ask_with(25, json!({}), "slaveReadEnable=true").ok();
@@ -55,10 +61,10 @@ fn check_finds_what_would_break_and_the_file_that_apache_rewrites_is_known_and_s
             .filter(|finding| finding["verdict"] == verdict && finding.to_string().contains(words))
             .count()
     };
-    assert_eq!((code, about("breaks", "")), (1, 2), "{report:#}");
+    assert_eq!((code, about("breaks", "")), (1, 1), "{report:#}");
     assert_eq!(
-        (about("breaks", "poppers"), about("breaks", "SQL92")),
-        (1, 1),
+        (about("breaks", "nesters"), about("breaks", "pickers")),
+        (1, 0),
         "{report:#}"
     );
     assert_eq!(
@@ -76,9 +82,9 @@ fn check_finds_what_would_break_and_the_file_that_apache_rewrites_is_known_and_s
     );
 
     let ours = Server::broker(Kind::Ours, &host, "store", &conf, &[]).ready();
-    assert_eq!(
-        Client::over(host.connect(10911).unwrap()).pull("orders", 0).bodies(),
-        ["kept"]
-    );
+    let mut client = Client::over(host.connect(10911).unwrap());
+    assert_eq!(client.pull("orders", 0).bodies(), ["kept"]);
+    let modes = client.ask(402, json!({})).ok().json();
+    assert_eq!(modes["messageRequestModeMap"]["orders"]["poppers"], pop);
     assert!(ours.output().matches("warning").count() < 12, "{}", ours.output());
 }
