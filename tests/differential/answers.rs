@@ -1,9 +1,11 @@
 //! A reply as JSON that two brokers can agree on: without its times, ids, addresses, rates and wording.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use base64::prelude::{BASE64_URL_SAFE, Engine};
 use serde_json::{Map, Value, json};
 
+use super::pop_steps::HOUR_MS;
 use super::steps::Step;
 use crate::client::{Frame, Received};
 
@@ -47,8 +49,11 @@ impl QueueStarts {
 
 pub fn answer_of(step: &Step, reply: &Frame, starts: &QueueStarts) -> Value {
     let mut fields = reply.header["extFields"].as_object().cloned().unwrap_or_default();
-    if let Some(ids) = fields.get_mut("msgId") {
+    if let Some(ids) = fields.get_mut("msgId").filter(|_| step.code != 370) {
         *ids = ids.as_str().unwrap().split(',').count().into();
+    }
+    if let Some(handle) = fields.get_mut("recallHandle") {
+        *handle = recall_handle_without_time(handle.as_str().unwrap()).into();
     }
     let is_held = ["delay level", "transaction"]
         .iter()
@@ -61,13 +66,60 @@ pub fn answer_of(step: &Step, reply: &Frame, starts: &QueueStarts) -> Value {
     let mut fields = Value::Object(fields);
     level(&mut fields, starts.of_request(step), starts);
     let mut answer = json!({"code": reply.code(), "fields": fields});
-    if matches!(step.code, 11 | 12 | 33 | 361) {
+    if step.code == 200_050 {
+        answer["records"] = popped_records(reply)
+            .iter()
+            .map(|record| describe(record, starts))
+            .collect();
+    } else if matches!(step.code, 11 | 12 | 33 | 361) {
         answer["records"] = reply.records().iter().map(|record| describe(record, starts)).collect();
     } else if !reply.body.is_empty() {
         answer["body"] = serde_json::from_str(&with_plain_keys(&reply.body)).unwrap();
         level(&mut answer["body"], 0, starts);
     }
+    if matches!(step.code, 200_050 | 200_053) {
+        level_pop_fields(&mut answer["fields"]);
+    }
     answer
+}
+
+/// The words are a version, the topic, the broker, the time and the unique key. Ours may add one about the time.
+fn recall_handle_without_time(handle: &str) -> String {
+    let text = String::from_utf8(BASE64_URL_SAFE.decode(handle).unwrap()).unwrap();
+    let words: Vec<&str> = text.split(' ').collect();
+    [words[0], words[1], words[2], words[4]].join(" ")
+}
+
+/// The records by queue, since Apache's broker starts with a random one, and with the retries that a client reads
+/// from `orderCountInfo`.
+pub fn popped_records(reply: &Frame) -> Vec<Received> {
+    let counts = reply.header["extFields"]["orderCountInfo"].as_str().unwrap_or_default();
+    let mut records = reply.records();
+    for record in &mut records {
+        let row_start = format!("0 qo{}%{} ", record.queue_id, record.queue_offset);
+        if let Some(count) = counts.split(';').find_map(|row| row.strip_prefix(&row_start)) {
+            record.reconsume_times = count.parse().unwrap();
+        }
+    }
+    records.sort_by_key(|record| record.queue_id);
+    records
+}
+
+fn level_pop_fields(fields: &mut Value) {
+    let fields = fields.as_object_mut().unwrap();
+    fields.remove("orderCountInfo");
+    for (name, value) in fields {
+        let text = value.as_str().unwrap();
+        *value = match name.as_str() {
+            "startOffsetInfo" | "msgOffsetInfo" => json!(BTreeSet::from_iter(text.split(';'))),
+            "popTime" if text != "0" => "a time".into(),
+            // After a change, the invisible time may count from the pop.
+            "invisibleTime" => format!("{} hours", text.parse::<u64>().unwrap() / HOUR_MS).into(),
+            // Apache's broker takes its revive queues in turn.
+            "reviveQid" if text != "999" => "any".into(),
+            _ => continue,
+        };
+    }
 }
 
 fn describe(record: &Received, starts: &QueueStarts) -> Value {

@@ -1,6 +1,6 @@
 //! The deliberate differences from Apache's broker. `docs/differences.md` has the reason for each, under its name.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::steps::Step;
 
@@ -42,7 +42,13 @@ pub const DIFFERENCES: &[Difference] = &[
     difference(
         "Topic before its first message",
         Rule::OtherAnswer(|step, ours, apaches| {
-            matches!(step.code, 11 | 15 | 361) && ours["code"] != 17 && apaches["code"] == 17
+            matches!(step.code, 11 | 15 | 361 | 401 | 200_050) && ours["code"] != 17 && apaches["code"] == 17
+        }),
+    ),
+    difference(
+        "Topic before its first message",
+        Rule::OtherAnswer(|step, ours, apaches| {
+            step.case == "assign an unknown topic" && ours["code"] == 0 && apaches["body"] == json!({})
         }),
     ),
     difference(
@@ -127,9 +133,51 @@ pub const DIFFERENCES: &[Difference] = &[
             step.case.ends_with("a system topic") && codes(ours, apaches) == (16, 29)
         }),
     ),
+    difference("Hints in a pop", Rule::Ignore(remove_pop_hints)),
     difference(
-        "SQL92",
-        Rule::OtherAnswer(|step, ours, apaches| step.case == "pull by SQL92" && codes(ours, apaches) == (23, 1)),
+        "Change with a stale handle",
+        Rule::OtherAnswer(|step, ours, apaches| {
+            step.code == 200_053 && ours["isStale"] == true && codes(ours, apaches) == (208, 0)
+        }),
+    ),
+    difference(
+        "Acknowledgement beyond the end",
+        Rule::OtherAnswer(|step, ours, apaches| {
+            step.case == "use a handle beyond the queue's end"
+                && step.code == 200_051
+                && codes(ours, apaches) == (0, 208)
+        }),
+    ),
+    difference(
+        "Limits of a pop",
+        Rule::OtherAnswer(|step, ours, apaches| step.case == "pop none" && codes(ours, apaches) == (29, 210)),
+    ),
+    difference(
+        "Limits of a pop",
+        Rule::OtherState(|step, ours, _| step.case == "pop for 13 hours" && ours["code"] == 1),
+    ),
+    difference(
+        "Malformed SQL92 in a pull",
+        Rule::OtherState(|step, ours, apaches| {
+            step.case == "pull by malformed SQL92" && codes(ours, apaches) == (23, 21)
+        }),
+    ),
+    difference(
+        "Malformed SQL92 in a pull",
+        Rule::OtherAnswer(|step, ours, _| step.case == "pull by malformed SQL92" && ours["code"] == 23),
+    ),
+    difference(
+        "Assignment before a heartbeat",
+        Rule::OtherAnswer(is_assignment_to_a_stranger),
+    ),
+    difference(
+        "Unknown strategy",
+        Rule::OtherAnswer(|step, ours, apaches| {
+            let is_popping = ours["body"]["messageQueueAssignments"][0]["mode"] == "POP";
+            step.case == "assign by an unknown strategy"
+                && (ours["code"] == 1 || is_popping)
+                && apaches["body"] == json!({})
+        }),
     ),
 ];
 
@@ -148,6 +196,13 @@ fn lacks_only_a_pulled_topic(step: &Step, ours: &Value, apaches: &Value) -> bool
         queues.retain(|queue, _| !queue.contains("b/"));
     }
     step.code == 208 && differ_in_pull_offsets(step, ours, &apaches)
+}
+
+/// Apache's broker gives no list to a group without members, and an empty one to a client that is not among them.
+fn is_assignment_to_a_stranger(step: &Step, ours: &Value, apaches: &Value) -> bool {
+    let [ours, apaches] = [ours, apaches].map(|answer| &answer["body"]["messageQueueAssignments"]);
+    step.case == "assign"
+        && ((ours.is_null() && *apaches == json!([])) || (ours[0]["mode"] == "POP" && apaches.is_null()))
 }
 
 fn has_skipped_further(step: &Step, ours: &Value, apaches: &Value) -> bool {
@@ -199,18 +254,35 @@ fn remove_unused_properties(_: &Step, answer: &mut Value) {
     }
 }
 
-fn remove_unused_fields(_: &Step, answer: &mut Value) {
+fn remove_unused_fields(step: &Step, answer: &mut Value) {
     let names = [
         "topicSysFlag",
         "groupSysFlag",
         "forbiddenType",
-        "recallHandle",
         "IS_SUPPORT_HEART_BEAT_V2",
         "IS_SUB_CHANGE",
     ];
     remove(&mut answer["fields"], &names);
-    if !matches!(answer["code"].as_i64(), Some(0 | 10..=12)) {
+    let is_refusal = !matches!(answer["code"].as_i64(), Some(0 | 10..=12));
+    if is_refusal || step.code == 370 {
         remove(&mut answer["fields"], &["MSG_REGION", "TRACE_ON"]);
+    }
+    if is_refusal {
+        remove(&mut answer["fields"], &["popTime", "invisibleTime", "reviveQid"]);
+    }
+}
+
+fn remove_pop_hints(step: &Step, answer: &mut Value) {
+    if step.code != 200_050 {
+        return;
+    }
+    remove(&mut answer["fields"], &["restNum"]);
+    let has_filter = !matches!(step.fields["exp"].as_str(), Some("" | "*"));
+    if has_filter || answer["code"] != 0 {
+        remove(&mut answer["fields"], &["startOffsetInfo"]);
+    }
+    if answer["code"] != 0 {
+        remove(&mut answer["fields"], &["msgOffsetInfo"]);
     }
 }
 

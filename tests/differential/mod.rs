@@ -6,6 +6,8 @@
 
 mod answers;
 pub mod differences;
+mod pop_steps;
+mod receipts;
 mod side;
 mod steps;
 

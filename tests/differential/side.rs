@@ -1,10 +1,12 @@
 //! Playing an episode on one broker.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::answers::{QueueStarts, answer_of};
+use super::receipts::Receipts;
 use super::steps::{self, MAX_QUEUES, Step};
 use crate::client::{Client, Frame};
 use crate::support::wait_until;
@@ -34,6 +36,7 @@ struct Episode {
     /// The half messages, of which the newest is ended next.
     halves: Vec<Stored>,
     deleted_topics: Vec<Value>,
+    receipts: Receipts,
 }
 
 impl Side<'_> {
@@ -44,6 +47,7 @@ impl Side<'_> {
             messages: Vec::new(),
             halves: Vec::new(),
             deleted_topics: Vec::new(),
+            receipts: Receipts::default(),
         };
         let mut answers = Vec::new();
         for step in steps::episode(seed) {
@@ -59,8 +63,19 @@ impl Side<'_> {
 
 impl Episode {
     fn play(&mut self, step: &Step) -> Value {
+        if step.handle.is_some() {
+            return self.play_with_handle(step);
+        }
+        if step.code == 200_050 {
+            // Handles tell two deliveries of a message apart by the millisecond of their pops.
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        if step.case == "await the route" {
+            self.await_route(step);
+        }
         let fields = self.fields_of(step);
         let reply = self.clients[step.client].ask_with(step.code, fields, &step.body);
+        self.receipts.note_new(step, &reply);
         if reply.code() == 0 && step.is_send() {
             self.note_stored(step, &reply);
         }
@@ -78,6 +93,26 @@ impl Episode {
             answer["isOfDeletedTopic"] = true.into();
         }
         answer
+    }
+
+    /// The step is left out if the broker has given no handle yet.
+    fn play_with_handle(&mut self, step: &Step) -> Value {
+        let Some(request) = self.receipts.request_for(step) else {
+            return json!({"code": 0, "isLeftOut": true});
+        };
+        let reply = self.clients[step.client].ask_with(step.code, request.fields, request.body);
+        self.receipts.note_used(step, &reply);
+        let mut answer = answer_of(step, &reply, &self.starts);
+        answer["isStale"] = request.is_stale.into();
+        answer
+    }
+
+    /// Apache's broker assigns the queues that its NameServer knows, which hears of a topic after it is created.
+    fn await_route(&mut self, step: &Step) {
+        wait_until("the broker has the topic's route", || {
+            let reply = self.clients[0].ask_with(step.code, json!({}), &step.body);
+            reply.ok().json()["messageQueueAssignments"].is_array()
+        });
     }
 
     fn note_deleted(&mut self, topic: &Value) {

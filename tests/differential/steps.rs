@@ -5,10 +5,16 @@ use std::fmt;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::pop_steps;
 use crate::client::with;
 
-const STEP_COUNT: usize = 70;
+pub const STEP_COUNT: usize = 70;
 pub const MAX_QUEUES: u32 = 8;
+pub const SQL92_FILTERS: [&str; 3] = [
+    "size > 1",
+    "TAGS IS NULL OR TAGS IN ('red')",
+    "size BETWEEN 1.5 AND 3.0",
+];
 
 pub struct Step {
     /// The kind of request, and what is odd about it.
@@ -20,6 +26,8 @@ pub struct Step {
     pub client: usize,
     /// The message that the request is about, counted round those that the episode has stored.
     pub message: Option<usize>,
+    /// The delivery or the timer whose handle the request has, counted back from the newest.
+    pub handle: Option<usize>,
 }
 
 impl fmt::Display for Step {
@@ -29,7 +37,7 @@ impl fmt::Display for Step {
     }
 }
 
-fn step(case: &'static str, code: i64, fields: Value) -> Step {
+pub fn step(case: &'static str, code: i64, fields: Value) -> Step {
     Step {
         case,
         code,
@@ -37,6 +45,7 @@ fn step(case: &'static str, code: i64, fields: Value) -> Step {
         body: Vec::new(),
         client: 0,
         message: None,
+        handle: None,
     }
 }
 
@@ -45,7 +54,7 @@ impl Step {
         matches!(self.code, 10 | 310 | 320)
     }
 
-    fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
+    pub fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
         self.body = body.into();
         self
     }
@@ -73,11 +82,16 @@ pub fn episode(seed: u64) -> Vec<Step> {
     };
     let mut episode = vec![set_topic("create a topic", &steps.topics[0], json!({}))];
     episode.extend(groups(seed).map(|group| set_group("create a group", &group, json!({}))));
-    episode.extend((0..STEP_COUNT).map(|_| steps.next()));
+    // What a pop takes depends on its group's offsets, which the other requests would move.
+    if seed % 3 == 2 {
+        episode.extend(pop_steps::steps(steps));
+    } else {
+        episode.extend((0..STEP_COUNT).map(|_| steps.next()));
+    }
     episode
 }
 
-fn set_topic(case: &'static str, topic: &str, changes: Value) -> Step {
+pub fn set_topic(case: &'static str, topic: &str, changes: Value) -> Step {
     let fields = json!({
         "topic": topic, "defaultTopic": "TBW102", "readQueueNums": 2, "writeQueueNums": 2, "perm": 6,
         "topicFilterType": "SINGLE_TAG", "order": false,
@@ -85,7 +99,7 @@ fn set_topic(case: &'static str, topic: &str, changes: Value) -> Step {
     step(case, 17, with(fields, changes))
 }
 
-fn set_group(case: &'static str, group: &str, changes: Value) -> Step {
+pub fn set_group(case: &'static str, group: &str, changes: Value) -> Step {
     let config = json!({
         "groupName": group, "consumeEnable": true, "retryMaxTimes": 16, "retryQueueNums": 1, "attributes": {},
         "brokerId": 0, "consumeBroadcastEnable": true, "consumeFromMinEnable": true, "consumeMessageOrderly": false,
@@ -100,19 +114,19 @@ fn encoded(properties: &str) -> String {
     properties.replace('=', "\u{1}").replace(';', "\u{2}")
 }
 
-struct Generator {
-    random: Rng,
-    topics: [String; 2],
-    groups: [String; 2],
+pub struct Generator {
+    pub random: Rng,
+    pub topics: [String; 2],
+    pub groups: [String; 2],
     key_count: usize,
 }
 
 impl Generator {
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.random.usize(..choices.len())].clone()
     }
 
-    fn one_in(&mut self, count: u32) -> bool {
+    pub fn one_in(&mut self, count: u32) -> bool {
         self.random.u32(..count) == 0
     }
 
@@ -126,7 +140,7 @@ impl Generator {
         self.groups[index].clone()
     }
 
-    fn queue(&mut self) -> u32 {
+    pub fn queue(&mut self) -> u32 {
         u32::from(self.one_in(4))
     }
 
@@ -150,9 +164,9 @@ impl Generator {
         self.key_count += 1;
         let more = [
             "",
-            "TAGS=red;",
-            "TAGS=blue;KEYS=k1 k2;",
-            "KEYS=k1;colour=grün;",
+            "TAGS=red;size=1;",
+            "TAGS=blue;KEYS=k1 k2;size=2;",
+            "KEYS=k1;colour=grün;size=2.5;",
             "WAIT=true;",
             "WAIT=false;",
         ];
@@ -161,7 +175,7 @@ impl Generator {
     }
 
     /// A send with the short names of fields, and with `changes` to those.
-    fn send_with(&mut self, case: &'static str, properties: &str, changes: Value) -> Step {
+    pub fn send_with(&mut self, case: &'static str, properties: &str, changes: Value) -> Step {
         let fields = json!({
             "a": "producers", "b": self.topic(), "c": "TBW102", "d": 4, "e": self.queue(), "f": 0, "g": 1, "h": 0,
             "i": encoded(&(self.properties() + properties)), "j": 0, "k": false, "m": false,
@@ -282,9 +296,13 @@ impl Generator {
             1 => ("pull from a negative queue", json!({"queueId": -1})),
             2 => ("pull from a negative offset", json!({"queueOffset": -1})),
             3..6 => ("pull by the group's subscription", json!({"sysFlag": 0})),
-            6 => (
+            6 | 12 | 13 => (
                 "pull by SQL92",
-                json!({"expressionType": "SQL92", "subscription": "a > 1"}),
+                json!({"expressionType": "SQL92", "subscription": self.pick(&SQL92_FILTERS)}),
+            ),
+            14 => (
+                "pull by malformed SQL92",
+                json!({"expressionType": "SQL92", "subscription": "size != 1"}),
             ),
             7 => ("pull retries", of_group("%RETRY%")),
             8..10 => ("pull dead letters", of_group("%DLQ%")),
@@ -330,7 +348,7 @@ impl Generator {
         }
     }
 
-    fn membership(&mut self) -> Step {
+    pub fn membership(&mut self) -> Step {
         let client = self.random.usize(..2);
         let (client_id, group) = (format!("client-{client}"), self.group());
         let subscription = json!({

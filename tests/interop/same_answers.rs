@@ -8,14 +8,16 @@ use flate2::write::GzEncoder;
 use crate::client::Client;
 use crate::differential::{Comparison, RECORDING, SETTINGS, Side};
 use crate::network::Host;
-use crate::servers::{Kind, Server};
+use crate::servers::{Kind, single};
 
 const DEFAULT_REQUEST_COUNT: usize = 10_000;
-const RECORDED_EPISODES: usize = 90;
+const RECORDED_EPISODES: usize = 135;
 /// Small files, and no refusal on a busy machine.
 const MORE_SETTINGS: &str = "mappedFileSizeCommitLog=67108864\nmappedFileSizeConsumeQueue=20000\n\
     waitTimeMillsInSendQueue=30000\nosPageCacheBusyTimeOutMills=30000\ndiskSpaceWarningLevelRatio=99\n\
     transactionMetricFlushInterval=1000\ntransactionOpBatchInterval=86400000";
+/// Our broker always has these.
+const APACHES_FEATURES: &str = "enablePropertyFilter=true\nrecallMessageEnable=true";
 
 #[test]
 #[ignore = "needs a JVM and root"]
@@ -23,8 +25,8 @@ fn random_requests_get_apaches_answers_but_for_the_listed_differences() {
     let wanted_count = std::env::var("MQSTORE_REQUESTS").map_or(DEFAULT_REQUEST_COUNT, |text| text.parse().unwrap());
     let settings = format!("{}\n{MORE_SETTINGS}", SETTINGS.join("\n"));
     let (our_host, apaches_host) = (Host::alone(), Host::alone());
-    let _ours = Server::broker(Kind::Ours, &our_host, "store", &settings, &[]).ready();
-    let _apaches = Server::broker(Kind::Apaches, &apaches_host, "store", &settings, &[]).ready();
+    let _ours = single(Kind::Ours, &our_host, &settings);
+    let _apaches = single(Kind::Apaches, &apaches_host, &format!("{settings}\n{APACHES_FEATURES}"));
     let play = |host: &Host, kind, seed| {
         let side = Side {
             connect: &|| Client::over(host.connect(10911).unwrap()),
