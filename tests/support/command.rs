@@ -80,7 +80,10 @@ pub fn feed(mut command: Command, input: impl AsRef<[u8]>) -> Ran {
     feeder.join().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Ran {
-        code: output.status.code().expect("the command was killed, or ran for too long"),
+        code: output
+            .status
+            .code()
+            .expect("the command was killed, or ran for too long"),
         out: text(&output.stdout),
         err: text(&output.stderr),
     }
