@@ -1,12 +1,13 @@
 //! For the broker and the mqstore command. Not a stable interface.
 
+use std::fmt::Write;
 use std::net::SocketAddr;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 
 pub use crate::config::parser::{Setter, Table, assign, boolean, integer, invalid_value, period_in, size};
 use crate::config::{Config, RetentionSource};
@@ -17,13 +18,95 @@ pub use crate::format::epochs::Epoch;
 pub use crate::metadata::RowGrowth;
 pub use crate::rate_limit::{Permit, RateLimit};
 use crate::read::Predicate;
-use crate::{GetOptions, GroupOptions, Message, MetadataFile, Record, Records, Store, TopicOptions};
+use crate::retention::Trigger;
+use crate::{Cleaning, GetOptions, GroupOptions, Message, MetadataFile, Record, Records, Store, TopicOptions};
 
-/// Like [`Config::retention`], with a period that the store does not remember.
-pub fn retention_for_one_cleaning(config: Config, period: Duration) -> Config {
-    let mut config = config.retention(period);
-    config.retention_source = RetentionSource::OneCleaning;
-    config
+/// Like [`Store::clean`], with a retention period for this cleaning alone.
+///
+/// # Errors
+/// As for [`Store::clean`].
+pub fn clean_older_than(store: &Store, age: Duration) -> Result<Cleaning> {
+    store.clean_for(Trigger::OlderThan(age))
+}
+
+/// What [`clean_older_than`] would do.
+///
+/// # Errors
+/// As for [`Store::plan_clean`].
+pub fn plan_clean_older_than(store: &Store, age: Duration) -> Result<Cleaning> {
+    store.plan_clean_for(Trigger::OlderThan(age))
+}
+
+/// The retention period that `config` has, and whether it was named and is not only the default.
+pub fn configured_retention(config: &Config) -> (Option<Duration>, bool) {
+    (config.retention, config.retention_source == RetentionSource::Named)
+}
+
+/// Has an open store keep its log for another period, or with `None` for ever.
+///
+/// # Errors
+/// The store is read-only or closed, or cannot save the period.
+pub fn change_retention(store: &Store, retention: Option<Duration>) -> Result<()> {
+    store.change_retention(retention)
+}
+
+/// Durably creates a directory, as the store creates its own.
+///
+/// # Errors
+/// The disk is full, or a system call fails.
+pub fn create_dir(path: &Path) -> Result<()> {
+    Disk::default().create_dir_durably(path)
+}
+
+/// Gives what root has just created to the owner of the directory that it is in, as the store does with its own files.
+pub fn give_to_owner(path: &Path) {
+    crate::disk::give_to_owner(path);
+}
+
+/// Returns `bytes` as text, escaping invalid UTF-8 and every character that a terminal would act on.
+pub fn escaped(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            let is_bidi_control = matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || is_bidi_control {
+                text.extend(c.escape_default());
+            } else {
+                text.push(c);
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text
+}
+
+/// Formats a time as RFC 3339, or as the plain number if it is out of range.
+pub fn format_time(unix_ms: i64) -> String {
+    match Timestamp::from_millisecond(unix_ms) {
+        Ok(time) => format!("{time:.3}"),
+        Err(_) => unix_ms.to_string(),
+    }
+}
+
+/// Parses a time into Unix milliseconds. `text` is Unix milliseconds, RFC 3339, or an age such as `10m`.
+///
+/// # Errors
+/// `text` is none of these. The error says what was expected.
+pub fn parse_time(text: &str) -> Result<i64, String> {
+    if let Ok(unix_ms) = text.parse::<i64>() {
+        return Ok(unix_ms);
+    }
+    if let Ok(time) = text.parse::<Timestamp>() {
+        return Ok(time.as_millisecond());
+    }
+    if let Ok(age) = parse_age(text)
+        && let Ok(time) = Timestamp::now().checked_sub(age)
+    {
+        return Ok(time.as_millisecond());
+    }
+    Err("expected Unix milliseconds, RFC 3339 with its zone (2026-01-31T12:00:00Z), or an age such as 10m".to_owned())
 }
 
 /// Durably replaces the file at `path` with `bytes`, or creates it. A crash leaves either the old content or the new.

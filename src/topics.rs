@@ -10,6 +10,7 @@ use crate::compacted_topics::CompactedTopics;
 use crate::error::{Error, Result};
 use crate::format::control::Control;
 use crate::format::topic;
+use crate::holds::LogHolds;
 use crate::metadata::{Metadata, TopicOptions};
 use crate::metadata_log::MetadataLog;
 use crate::metrics::Event;
@@ -40,7 +41,7 @@ pub(crate) struct TopicAdmin {
     metadata: Arc<Metadata>,
     queue_view: Arc<QueueView>,
     compacted_topics: Arc<CompactedTopics>,
-    log_retention: Option<Duration>,
+    holds: Arc<LogHolds>,
 }
 
 impl TopicAdmin {
@@ -48,13 +49,13 @@ impl TopicAdmin {
         metadata: Arc<Metadata>,
         queue_view: Arc<QueueView>,
         compacted_topics: Arc<CompactedTopics>,
-        log_retention: Option<Duration>,
+        holds: Arc<LogHolds>,
     ) -> Self {
         Self {
             metadata,
             queue_view,
             compacted_topics,
-            log_retention,
+            holds,
         }
     }
 
@@ -87,7 +88,7 @@ impl TopicAdmin {
 
     /// The shorter of the topic's own retention and the log's, or `None` for ever.
     pub fn effective_retention(&self, topic: &Topic) -> Option<Duration> {
-        topic.retention.into_iter().chain(self.log_retention).min()
+        topic.retention.into_iter().chain(self.holds.retention()).min()
     }
 
     pub fn list(&self) -> Result<Vec<Topic>> {

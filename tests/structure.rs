@@ -392,7 +392,7 @@ fn broker_files_that_name(name: &str) -> Vec<BrokerSource> {
 fn the_protocols_reach_the_store_only_through_the_core() {
     for source in broker_files_that_name("Store") {
         assert!(
-            !["remoting", "grpc", "admin"].contains(&source.place()),
+            !["remoting", "grpc", "admin", "console"].contains(&source.place()),
             "{} names Store",
             source.path
         );
@@ -402,8 +402,8 @@ fn the_protocols_reach_the_store_only_through_the_core() {
 #[test]
 fn only_the_wiring_and_the_protocols_see_the_whole_core() {
     for source in broker_files_that_name("Core") {
-        let is_allowed =
-            source.path == "core/mod.rs" || ["mod", "server", "remoting", "grpc", "admin"].contains(&source.place());
+        let is_allowed = source.path == "core/mod.rs"
+            || ["mod", "server", "remoting", "grpc", "admin", "operations"].contains(&source.place());
         assert!(is_allowed, "{} names Core", source.path);
     }
 }
@@ -412,7 +412,11 @@ fn only_the_wiring_and_the_protocols_see_the_whole_core() {
 #[test]
 fn no_tokio_type_is_public() {
     let mut exports = exports_of("src/broker/mod.rs");
-    assert!(exports.remove("preflight"));
+    assert!(
+        ["preflight", "operations", "connection"]
+            .iter()
+            .all(|module| exports.remove(*module))
+    );
     exports.extend(["Finding", "Verdict"].map(str::to_owned));
     assert!(exports.contains("Broker") && exports.contains("ping"), "{exports:?}");
     let sources = broker();

@@ -18,8 +18,11 @@ const PEER: &str = "RocketMQ's proxy";
 const UNLIMITED: &str = "stream 10 0";
 const PACED: &str = "stream 10 500";
 const REDELIVER: &str = "redeliver 40";
-/// For the JIT compilers of the client and of the proxy. Each step is printed, to show whether they have settled.
-const WARM_UP: [&str; 4] = [UNLIMITED, UNLIMITED, UNLIMITED, "stream 3 500"];
+/// The JIT compilers of the client and of the proxy have settled once the CPU for each message has fallen by less
+/// than this share over the last two streams.
+const MAX_SETTLED_GAIN: f64 = 0.05;
+const MAX_WARM_UP_STREAMS: usize = 18;
+const PACED_WARM_UP: &str = "stream 3 500";
 const IN_FLIGHT_COUNT: u32 = 1_000_000;
 /// Without these longer timeouts, RocketMQ's broker refuses some requests on a busy machine.
 const SETTINGS: &str = "namesrvAddr=127.0.0.1:9876\nwaitTimeMillsInSendQueue=30000\nwaitTimeMillsInPullQueue=30000\n\
@@ -71,11 +74,22 @@ impl Run {
         report
     }
 
-    fn measure_speed(&mut self) -> Value {
-        for command in WARM_UP {
-            self.stream(command);
+    /// Returns the report of the last of as many unlimited streams as it takes for the server's cost to settle.
+    fn stream_until_settled(&mut self) -> Value {
+        let mut costs: Vec<f64> = Vec::new();
+        loop {
+            let report = self.stream(UNLIMITED);
+            costs.push(report["cpu_us"].as_f64().unwrap());
+            let has_settled = matches!(costs[..], [.., earlier, _, last] if last > earlier * (1.0 - MAX_SETTLED_GAIN));
+            if has_settled || costs.len() == MAX_WARM_UP_STREAMS {
+                return report;
+            }
         }
-        let unlimited = self.stream(UNLIMITED);
+    }
+
+    fn measure_speed(&mut self) -> Value {
+        let unlimited = self.stream_until_settled();
+        self.stream(PACED_WARM_UP);
         let paced = self.stream(PACED);
         assert!(
             unlimited["failed_sends"] == 0 && paced["failed_sends"] == 0,

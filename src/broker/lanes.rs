@@ -54,6 +54,20 @@ const SETTLEMENTS: LaneSpec = LaneSpec {
     when_full: "too many acknowledgements are waiting",
 };
 
+const OPERATIONS: LaneSpec = LaneSpec {
+    thread_name: "operations",
+    thread_count: 2,
+    capacity: 256,
+    when_full: "too many commands and pages are waiting",
+};
+
+const RECALLS: LaneSpec = LaneSpec {
+    thread_name: "recalls",
+    thread_count: 2,
+    capacity: 4096,
+    when_full: "too many recalls are waiting",
+};
+
 const CONTROL: LaneSpec = LaneSpec {
     thread_name: "control",
     thread_count: 0,
@@ -71,6 +85,10 @@ pub struct Lanes {
     pub transactions: Lane,
     /// For the acknowledgements of received messages, and the like. Each job takes all that wait.
     pub settlements: Lane,
+    /// For the commands of operators, and the console's pages.
+    pub operations: Lane,
+    /// For recalls, which wait for the disk and the replicas.
+    pub recalls: Lane,
     /// For changes of role, and the Controller's heartbeats. It has a thread for each task of the cluster.
     pub control: Lane,
 }
@@ -111,6 +129,8 @@ impl LaneThreads {
             metadata: self.start_lane(supervisor, &METADATA)?,
             transactions: self.start_lane(supervisor, &TRANSACTIONS)?,
             settlements: self.start_lane(supervisor, &SETTLEMENTS)?,
+            operations: self.start_lane(supervisor, &OPERATIONS)?,
+            recalls: self.start_lane(supervisor, &RECALLS)?,
             control: self.start_lane(supervisor, &control)?,
         })
     }

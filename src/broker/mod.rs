@@ -29,6 +29,15 @@
 mod admin;
 mod cluster;
 mod config;
+#[doc(hidden)]
+#[allow(missing_debug_implementations, reason = "not part of the public API")]
+pub mod connection;
+mod console;
+#[allow(
+    missing_docs,
+    missing_debug_implementations,
+    reason = "only the hidden `operations` expose the core's own types"
+)]
 mod core;
 #[cfg(feature = "test-seam")]
 pub(crate) mod exercise;
@@ -36,6 +45,9 @@ mod grpc;
 mod in_process;
 mod lanes;
 mod net;
+#[doc(hidden)]
+#[allow(missing_debug_implementations, reason = "not part of the public API")]
+pub mod operations;
 #[doc(hidden)]
 pub mod preflight;
 mod receivers;
@@ -48,7 +60,7 @@ mod upkeep_thread;
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -60,12 +72,13 @@ pub use self::in_process::{ReceiveOptions, SendOptions};
 pub use self::tools::{keep_waiting_messages, ping};
 
 use self::cluster::Cluster;
-use self::config::live::LiveConfig;
+use self::config::live::{self, LiveConfig};
 use self::core::Core;
 use self::core::error::Result;
 use self::core::turns::Turns;
 use self::net::listener::Listener;
 use self::net::tls::Tls;
+use self::operations::Operations;
 use self::server::{Server, ServerParts};
 use self::startup::Listeners;
 use self::supervisor::Supervisor;
@@ -78,7 +91,11 @@ pub struct Broker(Arc<Inner>);
 
 struct Inner {
     store: Store,
+    dir: PathBuf,
     core: Arc<Core>,
+    live_config: Arc<LiveConfig>,
+    tls: Arc<Tls>,
+    needs_signatures: bool,
     cluster: Arc<Cluster>,
     supervisor: Arc<Supervisor>,
     watchers: Turns<Mutex<()>>,
@@ -110,6 +127,8 @@ pub struct Addresses {
     pub grpc_listen: Option<SocketAddr>,
     /// Where `/metrics` is served.
     pub metrics: Option<SocketAddr>,
+    /// Where the console is served.
+    pub console: Option<SocketAddr>,
     /// Where the broker listens for replicas, unless it is one or does not replicate.
     pub ha_listen: Option<SocketAddr>,
 }
@@ -125,12 +144,12 @@ impl Broker {
     pub fn start(dir: impl AsRef<Path>, mut config: BrokerConfig) -> Result<Self> {
         let dir = dir.as_ref();
         let replication = config.cluster.replication(&config.listen)?;
-        startup::check(&config)?;
-        for warning in startup::warnings(&config) {
+        startup::check(&config, dir)?;
+        for warning in startup::warnings(&config, dir) {
             log::warn!("{warning}");
         }
         let tls = Arc::new(Tls::load(&config.tls)?);
-        let listeners = Listeners::bind(&config)?;
+        let mut listeners = Listeners::bind(&config)?;
         if !listeners.is_empty() {
             startup::raise_open_file_limit();
         }
@@ -140,7 +159,11 @@ impl Broker {
         }
         let identity = Arc::new(startup::identity(&config, &listeners)?);
         let ha_address = replication.as_ref().map(|plan| plan.ha_address);
-        let store = startup::open_store(dir, &config, &identity, replication.map(|plan| plan.options))?;
+        let changed_config = live::with_saved_changes(&config, dir)?;
+        let store = startup::open_store(dir, &changed_config, &identity, replication.map(|plan| plan.options))?;
+        if config.listen.takes_commands {
+            listeners.bind_owner_socket(dir);
+        }
 
         config.core.waits_for_replicas = config.cluster.waits_for_replicas();
         config.listen.port = listeners
@@ -154,7 +177,8 @@ impl Broker {
             config.core,
             &config.names.cluster,
         )?);
-        let live_config = LiveConfig::load(&config, dir, &core.settings)?;
+        core.accounts.set_keys(&config.access.keys);
+        let live_config = Arc::new(LiveConfig::load(&config, &store, dir, &core.settings, &core.events)?);
         let cluster = Arc::new(Cluster::new(
             &config,
             &store,
@@ -176,15 +200,17 @@ impl Broker {
             route_listen: listeners.routes.as_ref().map(Listener::address),
             grpc_listen: listeners.grpc.as_ref().map(Listener::address),
             metrics: listeners.metrics.as_ref().map(Listener::address),
+            console: listeners.console.as_ref().map(Listener::address),
             ha_listen: None,
         };
         let parts = ServerParts {
-            live_config,
+            operations: Arc::new(Operations::of_broker(&store, dir, &core, &live_config)),
+            live_config: live_config.clone(),
             supervisor: supervisor.clone(),
             core: core.clone(),
             cluster: cluster.clone(),
             identity,
-            tls,
+            tls: tls.clone(),
         };
         let server = Some(listeners)
             .filter(|listeners| !listeners.is_empty())
@@ -192,7 +218,11 @@ impl Broker {
             .transpose()?;
         Ok(Self(Arc::new(Inner {
             store,
+            dir: dir.to_owned(),
             core,
+            live_config,
+            tls,
+            needs_signatures: config.access.needs_signatures(),
             cluster,
             supervisor,
             watchers: Turns::default(),
@@ -218,6 +248,12 @@ impl Broker {
         }
     }
 
+    /// Whether the broker serves only signed requests.
+    #[doc(hidden)]
+    pub fn needs_signatures(&self) -> bool {
+        self.0.needs_signatures
+    }
+
     /// Whether the broker takes sends and receives now. A lone broker does so until it stops.
     pub fn is_master(&self) -> bool {
         self.0.core.leadership.require_master().is_ok()
@@ -232,6 +268,23 @@ impl Broker {
             Some(fault) => Err(BrokerError::failed(fault.to_string())),
             None => Ok(()),
         }
+    }
+
+    /// Takes the access keys, the TLS settings and the settings that can change from `config`, and reads the stored users
+    /// and rules again. All else in `config` is ignored. This is what `mqstore serve` does on SIGHUP.
+    ///
+    /// # Errors
+    /// The first fault that was found. The part that has it keeps its old values, and the other parts take their new ones.
+    pub fn reload(&self, config: &BrokerConfig) -> Result<()> {
+        let inner = &self.0;
+        let results = [
+            inner.reload_keys(config),
+            inner.core.accounts.reload_file(),
+            inner.tls.reconfigure(&config.tls),
+            inner.live_config.reconfigure(config),
+        ];
+        inner.core.topics.route_changes.announce();
+        results.into_iter().collect()
     }
 
     /// Blocks until the broker begins to stop: another thread has shut it down, or one of its own threads has died.
@@ -262,6 +315,17 @@ impl Broker {
 }
 
 impl Inner {
+    fn reload_keys(&self, config: &BrokerConfig) -> Result<()> {
+        if config.access.needs_signatures() != self.needs_signatures {
+            return Err(BrokerError::invalid_config(
+                "only a restart turns authentication on or off",
+            ));
+        }
+        startup::check_keys(config, &self.dir)?;
+        self.core.accounts.set_keys(&config.access.keys);
+        Ok(())
+    }
+
     fn shutdown(&self) -> Result<()> {
         self.supervisor.stop();
         let mut life = self.life.lock();

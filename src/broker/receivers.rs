@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -34,6 +34,8 @@ pub struct Receivers {
     turns: Turns<tokio::sync::Mutex<Option<Idle>>>,
     /// The decisions that wait for the lane. Whoever adds the first gives the lane the job to take them all.
     undecided: Arc<Mutex<Vec<Waiting>>>,
+    /// A job has this lock while it takes and records decisions, so that those keep their order.
+    recording: Arc<Mutex<()>>,
 }
 
 /// Messages that are in flight, and the charge for the reply that carries them.
@@ -57,6 +59,7 @@ impl Receivers {
             supervisor: supervisor.clone(),
             turns: Turns::default(),
             undecided: Arc::default(),
+            recording: Arc::default(),
         }
     }
 
@@ -160,9 +163,11 @@ impl Receivers {
         drop(undecided);
         if is_first {
             let pop = self.pop.clone();
+            let recording = self.recording.clone();
             let claim = Claim(Some(self.undecided.clone()));
             drop(self.lanes.settlements.run(move || {
-                settle_together(&pop, claim.take());
+                let recording = recording.lock();
+                settle_together(&pop, claim.take(), recording);
                 Ok::<_, BrokerError>(())
             }));
         }
@@ -194,13 +199,14 @@ impl Drop for Claim {
     }
 }
 
-fn settle_together(pop: &Pop, mut requests: Vec<Waiting>) {
+fn settle_together(pop: &Pop, mut requests: Vec<Waiting>, recording: MutexGuard<'_, ()>) {
     let counts: Vec<usize> = requests.iter().map(|request| request.decisions.len()).collect();
     let decisions: Vec<Decision> = requests
         .iter_mut()
         .flat_map(|request| request.decisions.drain(..))
         .collect();
     let results = pop.record_decisions(&decisions);
+    drop(recording);
     let has_writes = counts.contains(&0) || results.iter().any(Result::is_ok);
     let acknowledged = if has_writes {
         pop.await_acknowledgement()

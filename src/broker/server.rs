@@ -12,6 +12,7 @@ use super::admin::metrics::Exporter;
 use super::cluster::{self, Cluster, NameServerRoutes};
 use super::config::BrokerConfig;
 use super::config::live::LiveConfig;
+use super::console::{self, Console, History, Sessions};
 use super::core::Core;
 use super::core::budget::Budget;
 use super::core::error::{BrokerError, Result};
@@ -21,8 +22,9 @@ use super::net::identity::Identity;
 use super::net::keyring::Keyring;
 use super::net::listener::{Acceptor, Listener};
 use super::net::opening::{Opened, Opener};
-use super::net::tls::Tls;
+use super::net::tls::{Protocol, Tls};
 use super::net::traffic::Traffic;
+use super::operations::Operations;
 use super::receivers::Receivers;
 use super::remoting::signature::Signatures;
 use super::remoting::{Remoting, connection};
@@ -36,6 +38,7 @@ const ANNOUNCEMENT_PERIOD: Duration = Duration::from_millis(50);
 const TIDY_PERIOD: Duration = Duration::from_secs(1);
 const CERTIFICATE_CHECK_PERIOD: Duration = Duration::from_secs(1);
 const MAX_SCRAPES: usize = 16;
+const MAX_BROWSER_CONNECTIONS: usize = 64;
 
 /// A running server. Dropping it stops the broker, and waits until the requests under way are answered.
 pub struct Server {
@@ -46,7 +49,8 @@ pub struct Server {
 
 /// What the start has made before the server.
 pub struct ServerParts {
-    pub live_config: LiveConfig,
+    pub live_config: Arc<LiveConfig>,
+    pub operations: Arc<Operations>,
     pub supervisor: Arc<Supervisor>,
     pub core: Arc<Core>,
     pub cluster: Arc<Cluster>,
@@ -65,6 +69,7 @@ struct Services {
     opener: Arc<Opener>,
     remoting: Arc<Remoting>,
     grpc: Arc<Grpc>,
+    console: Arc<Console>,
 }
 
 impl Server {
@@ -73,7 +78,7 @@ impl Server {
         let mut lane_threads = LaneThreads::new();
         let lanes = lane_threads.start_lanes(&supervisor, config.net.read_threads, parts.cluster.task_count())?;
         let grpc_address = startup::grpc_address(config, &listeners, &parts.identity)?;
-        let services = Services::new(config, parts, lanes, grpc_address)?;
+        let services = Services::new(config, parts, lanes, grpc_address);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(config.net.threads)
             .thread_name("serve")
@@ -101,7 +106,7 @@ impl Drop for Server {
 }
 
 impl Services {
-    fn new(config: &BrokerConfig, parts: ServerParts, lanes: Lanes, grpc_address: Option<String>) -> Result<Self> {
+    fn new(config: &BrokerConfig, parts: ServerParts, lanes: Lanes, grpc_address: Option<String>) -> Self {
         let ServerParts {
             supervisor,
             core,
@@ -110,7 +115,12 @@ impl Services {
             ..
         } = parts;
         let traffic = Arc::new(Traffic::new(&config.net, core.producers.max_message_size()));
-        let keyring = Keyring::new(&config.access.keys)?.map(Arc::new);
+        let keyring = config.access.needs_signatures().then(|| {
+            Arc::new(Keyring {
+                accounts: core.accounts.clone(),
+                events: core.events.clone(),
+            })
+        });
         let receivers = Arc::new(Receivers::new(&core.pop, &core.clock, &lanes, &supervisor));
         let signatures = keyring.clone().map(Signatures).map(Arc::new);
         let links = cluster::Links {
@@ -133,10 +143,22 @@ impl Services {
             names: config.names.clone(),
             settings: config.net,
             live_config: parts.live_config,
+            operations: parts.operations.clone(),
             client_calls: Default::default(),
             is_write_perm_wiped: Default::default(),
             role_hint: cluster.role_hint(),
             started_at: core.clock.now_ms(),
+        });
+        let console = Arc::new(Console {
+            operations: parts.operations,
+            health: core.health.clone(),
+            keyring: keyring.clone(),
+            lane: lanes.operations.clone(),
+            supervisor: supervisor.clone(),
+            broker_name: config.names.broker.clone(),
+            host_names: startup::console_host_names(config),
+            sessions: Sessions::new(&core.clock),
+            history: History::new(&core.clock),
         });
         let grpc = Arc::new(Grpc {
             clients: grpc::Clients::new(&core.client_memory, &traffic, core.producers.max_message_size()),
@@ -158,7 +180,7 @@ impl Services {
             traffic: traffic.clone(),
             warnings: core.warnings.clone(),
         });
-        Ok(Self {
+        Self {
             supervisor,
             core,
             cluster,
@@ -168,7 +190,8 @@ impl Services {
             opener,
             remoting,
             grpc,
-        })
+            console,
+        }
     }
 
     async fn run(self, listeners: Listeners) {
@@ -177,10 +200,8 @@ impl Services {
         cluster::spawn_tasks(&self.cluster, &self.links, &self.supervisor, &mut tasks);
         let housekeeping = keep_house(self.core.clone());
         tasks.spawn(self.supervisor.watch_until_stopped("housekeeping", housekeeping));
-        if self.opener.tls.has_files() {
-            let following = follow_certificates(self.opener.tls.clone(), self.lanes.reads.clone());
-            tasks.spawn(self.supervisor.watch_until_stopped("certificate watch", following));
-        }
+        let following = follow_certificates(self.opener.tls.clone(), self.lanes.reads.clone());
+        tasks.spawn(self.supervisor.watch_until_stopped("certificate watch", following));
 
         self.supervisor.stopped().await;
         self.core.pulls.drain();
@@ -198,15 +219,30 @@ impl Services {
             .flatten()
         {
             let remoting = self.remoting.clone();
-            self.spawn_protocol(tasks, listener, move |opened| {
+            self.spawn_protocol(tasks, listener, Protocol::OfClients, move |opened| {
                 connection::serve(remoting.clone(), opened)
             });
         }
         if let Some(listener) = listeners.grpc {
             let grpc = self.grpc.clone();
-            self.spawn_protocol(tasks, listener, move |opened| grpc::serve(grpc.clone(), opened));
+            self.spawn_protocol(tasks, listener, Protocol::OfClients, move |opened| {
+                grpc::serve(grpc.clone(), opened)
+            });
             let upkeep = grpc::look_after_clients(self.grpc.clone());
             tasks.spawn(self.supervisor.watch_until_stopped("gRPC upkeep", upkeep));
+        }
+        if let Some(listener) = listeners.console {
+            let console = self.console.clone();
+            self.spawn_protocol(tasks, listener, Protocol::OfBrowsers, move |opened| {
+                console::serve(console.clone(), opened)
+            });
+            let recording = console::record_history(self.console.clone());
+            tasks.spawn(self.supervisor.watch_until_stopped("console history", recording));
+        }
+        if let Some(socket) = listeners.owner {
+            let operations = self.remoting.operations.clone();
+            let serving = socket.serve(operations, self.lanes.operations.clone(), self.supervisor.clone());
+            tasks.spawn(self.supervisor.watch("listener", serving));
         }
         if let Some(listener) = listeners.metrics {
             let exporter = Arc::new(Exporter {
@@ -222,16 +258,19 @@ impl Services {
         }
     }
 
-    fn spawn_protocol<S, F>(&self, tasks: &mut JoinSet<()>, listener: Listener, serve: S)
+    fn spawn_protocol<S, F>(&self, tasks: &mut JoinSet<()>, listener: Listener, protocol: Protocol, serve: S)
     where
         S: Fn(Opened) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
         let opener = self.opener.clone();
-        let open_and_serve = move |socket, address| opener.clone().run(socket, address, serve.clone());
-        let accepting = self
-            .acceptor(self.traffic.connections.clone())
-            .run(listener, open_and_serve);
+        let open_and_serve = move |socket, address| opener.clone().run(socket, address, protocol, serve.clone());
+        // An operator must get in while clients have taken all of their connections.
+        let connections = match protocol {
+            Protocol::OfClients => self.traffic.connections.clone(),
+            Protocol::OfBrowsers => Budget::new(MAX_BROWSER_CONNECTIONS),
+        };
+        let accepting = self.acceptor(connections).run(listener, open_and_serve);
         tasks.spawn(self.supervisor.watch("listener", accepting));
     }
 
@@ -261,6 +300,9 @@ async fn keep_house(core: Arc<Core>) {
 async fn follow_certificates(tls: Arc<Tls>, reads: Lane) {
     loop {
         sleep(CERTIFICATE_CHECK_PERIOD).await;
+        if !tls.has_files() {
+            continue;
+        }
         let tls = tls.clone();
         let follow = move || {
             tls.follow_files();

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::admin::owner_socket::OwnerSocket;
 use super::config::{BrokerConfig, GrpcListen};
+use super::core::acl::has_users;
 use super::core::error::{BrokerError, Result};
 use super::net::identity::{Endpoint, Identity, with_port};
 use super::net::listener::Listener;
@@ -20,6 +22,9 @@ pub struct Listeners {
     pub vip: Option<Listener>,
     pub metrics: Option<Listener>,
     pub grpc: Option<Listener>,
+    pub console: Option<Listener>,
+    /// This one is bound once the store is open.
+    pub owner: Option<OwnerSocket>,
 }
 
 impl Listeners {
@@ -32,13 +37,22 @@ impl Listeners {
             clients: bind(clients, "clients").transpose()?,
             routes: bind(routes, "route requests (--route-listen)").transpose()?,
             metrics: bind(config.listen.metrics, "metrics").transpose()?,
+            console: bind(config.listen.console, "the console").transpose()?,
+            owner: None,
             vip: bind_vip(config),
             grpc: config.listen.grpc.map(bind_grpc).transpose()?.flatten(),
         })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.clients.is_none() && self.grpc.is_none() && self.metrics.is_none()
+        let listeners = [&self.clients, &self.grpc, &self.metrics, &self.console];
+        listeners.into_iter().all(Option::is_none) && self.owner.is_none()
+    }
+
+    /// A broker whose socket cannot be made, as on a full disk, goes on without it.
+    pub fn bind_owner_socket(&mut self, dir: &Path) {
+        let warn = |error: &BrokerError| log::warn!("commands cannot reach the broker through its directory: {error}");
+        self.owner = OwnerSocket::bind(dir).inspect_err(warn).ok();
     }
 }
 
@@ -69,15 +83,14 @@ fn bind_grpc(listen: GrpcListen) -> Result<Option<Listener>> {
 }
 
 /// Refuses a configuration that would serve strangers, or send clients to an address that they cannot dial.
-pub fn check(config: &BrokerConfig) -> Result<()> {
+pub fn check(config: &BrokerConfig, dir: &Path) -> Result<()> {
     let refuse = |reason: String| Err(BrokerError::invalid_config(reason));
     let clients = client_address(config);
     let grpc = config.listen.grpc.map(|grpc| grpc.address);
-    let has_keys = !config.access.keys.is_empty();
-    if config.access.needs_keys && !has_keys {
-        return refuse("the settings ask for authentication; give access keys (--access-keys FILE)".to_owned());
-    }
-    let mut addresses = [clients, config.listen.routes, grpc, config.listen.metrics]
+    let has_keys = config.access.needs_signatures();
+    check_keys(config, dir)?;
+    let listen = &config.listen;
+    let mut addresses = [clients, listen.routes, grpc, listen.metrics, listen.console]
         .into_iter()
         .flatten();
     if let Some(exposed) = addresses.find(|address| !address.ip().to_canonical().is_loopback())
@@ -100,10 +113,23 @@ pub fn check(config: &BrokerConfig) -> Result<()> {
     }
 }
 
+pub fn check_keys(config: &BrokerConfig, dir: &Path) -> Result<()> {
+    let access = &config.access;
+    if access.needs_signatures() && access.keys.keys.is_empty() && !has_users(dir)? {
+        return Err(BrokerError::invalid_config(
+            "the settings ask for authentication; give access keys (--access-keys FILE), or store users (mqstore acl)",
+        ));
+    }
+    access.keys.check()
+}
+
 /// What is allowed in a configuration, but is likely not what was meant.
-pub fn warnings(config: &BrokerConfig) -> Vec<String> {
+pub fn warnings(config: &BrokerConfig, dir: &Path) -> Vec<String> {
     let cluster = &config.cluster;
     let mut warnings = Vec::new();
+    if !config.access.needs_signatures() && has_users(dir).unwrap_or(false) {
+        warnings.push("the stored users count for nothing, since authenticationEnabled is off".to_owned());
+    }
     if !cluster.name_servers.is_empty() && !config.given_names.contains("brokerName") {
         warnings.push(format!(
             "brokerName is not set, so it is {}, where RocketMQ would take the host's name. \
@@ -135,6 +161,18 @@ pub fn identity(config: &BrokerConfig, listeners: &Listeners) -> Result<Identity
         log::warn!("{reason}");
     }
     Ok(identity)
+}
+
+/// The names of the console: those of its setting, and the one that clients are told to dial.
+pub fn console_host_names(config: &BrokerConfig) -> Vec<String> {
+    let advertised = config
+        .listen
+        .advertise
+        .as_deref()
+        .and_then(|text| Endpoint::parse(text, 0).ok());
+    let mut names = config.listen.console_host_names.clone();
+    names.extend(advertised.map(|endpoint| endpoint.host.to_owned()));
+    names
 }
 
 /// Where the routes of a cluster send gRPC clients, if the broker serves them.

@@ -22,9 +22,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// # Errors
 /// An error of the store, such as [`Error::BadMetadata`](crate::Error::BadMetadata).
 pub fn keep_waiting_messages(store: &Store, dir: impl AsRef<Path>) -> Result<()> {
-    let needs = WaitingWatch::default().needs(store, dir.as_ref())?;
-    store.keep_from(needs.first().map(|oldest| oldest.log_offset));
-    Ok(())
+    WaitingWatch::hold_log(store, dir.as_ref())
 }
 
 /// Checks that the broker at `HOST` or `HOST:PORT` is ready, and returns that address with its port.

@@ -11,9 +11,6 @@ pub(crate) enum RetentionSource {
     Default,
     /// It was set, and the store may remember it.
     Named,
-    /// It was set for this open alone.
-    #[cfg(feature = "broker")]
-    OneCleaning,
 }
 
 impl Config {

@@ -9,6 +9,7 @@ mod directory;
 mod file;
 mod lock;
 mod memory;
+mod owner;
 mod replace;
 mod seam;
 mod sys;
@@ -24,6 +25,7 @@ pub(crate) use cache::Cache;
 pub(crate) use file::{File, Plan};
 pub(crate) use lock::DirLock;
 pub(crate) use memory::{Buffer, ReadMap, WarmupMode, WriteMap, prefetch};
+pub(crate) use owner::give_to_owner;
 pub use seam::{Call, Op, Seam};
 pub use sys::Space;
 pub(crate) use sys::{
@@ -102,6 +104,9 @@ impl Disk {
             .truncate(false);
         let op = if access == Access::Create { Op::Create } else { Op::Open };
         let file = self.call(op, path, None, || options.open(path))?;
+        if access == Access::Create {
+            give_to_owner(path);
+        }
         Ok(File::new(file, path.to_owned(), self.clone()))
     }
 
@@ -170,7 +175,7 @@ impl Disk {
             Some(base) if dir.starts_with(base) => create_dirs_below(base, dir),
             // Creating a missing ancestor would be the first step towards creating `base`.
             Some(base) if base.starts_with(dir) => fs::metadata(dir).map(drop),
-            _ => fs::create_dir_all(dir),
+            _ => create_dirs(dir),
         })
     }
 
@@ -356,10 +361,27 @@ fn create_dirs_below(base: &Path, dir: &Path) -> io::Result<()> {
         return fs::metadata(base).map(drop);
     };
     create_dirs_below(base, parent)?;
-    match fs::create_dir(dir) {
-        Err(_) if dir.is_dir() => Ok(()),
-        result => result,
+    create_one_dir(dir)
+}
+
+/// Creates `dir` and its missing ancestors.
+fn create_dirs(dir: &Path) -> io::Result<()> {
+    match (create_one_dir(dir), dir.parent()) {
+        (Err(error), Some(parent)) if error.kind() == ErrorKind::NotFound => {
+            create_dirs(parent)?;
+            create_one_dir(dir)
+        }
+        (created, _) => created,
     }
+}
+
+fn create_one_dir(dir: &Path) -> io::Result<()> {
+    match fs::create_dir(dir) {
+        Ok(()) => give_to_owner(dir),
+        Err(_) if dir.is_dir() || dir.as_os_str().is_empty() => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
 }
 
 fn read_names(dir: &Path) -> io::Result<Vec<String>> {

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 pub(crate) use file::HoldsFile;
 
 use crate::config::{Config, DEFAULT_RETENTION, RetentionSource};
@@ -23,6 +25,8 @@ pub(crate) struct LogHolds {
     /// The holds of the hooks that the store was opened with.
     running_hooks: Vec<Arc<HookHold>>,
     file: HoldsFile,
+    /// How long the log is kept now.
+    retention: Mutex<Option<Duration>>,
 }
 
 /// The hold of one named hook, or of all the unnamed ones.
@@ -80,6 +84,7 @@ impl LogHolds {
             embedder: config.keep_from.unwrap_or(NO_HOLD).into(),
             unnamed_hooks,
             running_hooks,
+            retention: Mutex::new(retention_for(config, &file)),
             file,
         }
     }
@@ -106,14 +111,17 @@ impl LogHolds {
         self.unnamed_hooks.flushed()
     }
 
-    /// The retention period of an open with `config`: the one that it names, or else the one that is remembered.
-    pub fn retention_for(&self, config: &Config) -> Option<Duration> {
-        match self.file.read(|rows| rows.retention) {
-            Ok(Some(remembered)) if config.retention_source == RetentionSource::Default => {
-                Some(remembered).filter(|&period| period != Duration::MAX)
-            }
-            _ => config.retention,
-        }
+    /// How long the log is kept, or `None` for ever.
+    pub fn retention(&self) -> Option<Duration> {
+        *self.retention.lock()
+    }
+
+    /// Keeps the log for another period from now on, and remembers that as an open with `config` would.
+    #[cfg(feature = "broker")]
+    pub fn change_retention(&self, config: &Config, retention: Option<Duration>) -> Result<()> {
+        self.remember(&config.clone().retention(retention))?;
+        *self.retention.lock() = retention;
+        Ok(())
     }
 
     /// Saves the new named hooks of `config`, and the retention period that it names.
@@ -146,6 +154,16 @@ impl LogHolds {
     fn named_hook_positions(&self) -> impl Iterator<Item = (&str, u64)> {
         let hooks = self.running_hooks.iter();
         hooks.filter_map(|hook| Some((hook.name()?, hook.flushed())))
+    }
+}
+
+/// The retention period of an open with `config`: the one that it names, or else the one that is remembered.
+fn retention_for(config: &Config, file: &HoldsFile) -> Option<Duration> {
+    match file.read(|rows| rows.retention) {
+        Ok(Some(remembered)) if config.retention_source == RetentionSource::Default => {
+            Some(remembered).filter(|&period| period != Duration::MAX)
+        }
+        _ => config.retention,
     }
 }
 

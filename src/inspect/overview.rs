@@ -7,7 +7,6 @@ use super::disk_use::DiskUse;
 use super::topic_use::{TopicUse, measure_topics};
 use crate::checkpoint;
 use crate::commit_log::LogFiles;
-use crate::config::Config;
 use crate::error::Result;
 use crate::recovery::{RecoveryReport, Shutdown, StoreState};
 
@@ -72,7 +71,6 @@ pub enum Durable {
 /// Puts together the overview of the log that is visible to readers.
 pub(crate) fn collect_overview(state: &StoreState, report: &RecoveryReport) -> Result<Overview> {
     let files = state.log().files();
-    let config = state.config();
     let log_range = files.start()..state.log().positions().visible().get();
     let oldest_timestamp = files.first_store_time(log_range.clone())?;
     let newest_timestamp = files.last_store_time(log_range.clone())?;
@@ -90,14 +88,14 @@ pub(crate) fn collect_overview(state: &StoreState, report: &RecoveryReport) -> R
     }
     let disk = DiskUse::measure(files, state.queues(), state.index().get(), state.compacted())?;
     let log_len = log_range.end.saturating_sub(log_range.start);
-    let full_in = growth_bytes_per_s.and_then(|growth| time_until_full(config, &disk, log_len, growth));
+    let full_in = growth_bytes_per_s.and_then(|growth| time_until_full(state, &disk, log_len, growth));
     Ok(Overview {
         oldest_timestamp,
         newest_timestamp,
         disk,
         growth_bytes_per_s,
         full_in,
-        retention: config.retention,
+        retention: state.holds().retention(),
         durable: read_durable(files, report)?,
         topics: measure_topics(state.queue_view())?,
     })
@@ -116,7 +114,8 @@ fn growth_rate(files: &LogFiles, log_range: &Range<u64>, period: Range<i64>) -> 
 
 /// How long a log of `log_len` bytes can grow before it fills the disk or reaches `max_log_size`.
 /// Returns `None` if the log does not grow, or if retention keeps it small enough.
-fn time_until_full(config: &Config, disk: &DiskUse, log_len: u64, growth_bytes_per_s: f64) -> Option<Duration> {
+fn time_until_full(state: &StoreState, disk: &DiskUse, log_len: u64, growth_bytes_per_s: f64) -> Option<Duration> {
+    let config = state.config();
     let log_len = log_len as f64;
 
     // The log can grow into its share of the free space, and into the space that its files have already reserved.
@@ -129,8 +128,9 @@ fn time_until_full(config: &Config, disk: &DiskUse, log_len: u64, growth_bytes_p
     let room = room_on_disk.min(room_under_limit);
 
     // Retention stops the growth once the log has the length that the retention period or size allows.
-    let retained_by_age = config
-        .retention
+    let retained_by_age = state
+        .holds()
+        .retention()
         .map_or(f64::MAX, |period| period.as_secs_f64() * growth_bytes_per_s);
     let retained_by_size = config.retention_size.map_or(f64::MAX, |max| max as f64);
     let steady_len = retained_by_age.min(retained_by_size);

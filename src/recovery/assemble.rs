@@ -114,10 +114,8 @@ pub(super) fn assemble(
     let compacted_topics = CompactedTopics::new(metadata.clone(), compacted.clone(), removals.clone(), files);
     let backlog = Backlog::new(queues.clone(), index.clone(), config, log.health());
     let holds = LogHolds::new(config, holds, start.hook_mark, start.log_start..report.log_end);
-    let mut config = config.clone();
-    config.retention = holds.retention_for(&config);
     let state = StoreState {
-        config: Arc::new(config),
+        config: Arc::new(config.clone()),
         log: Arc::new(log),
         queues,
         index,

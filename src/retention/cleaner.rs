@@ -130,11 +130,11 @@ impl Cleaner {
     }
 
     /// Cleans now, and again for as long as the room that one round frees lets the next delete more.
-    pub fn clean(&self) -> Result<Cleaning> {
-        let mut total = self.clean_once(Trigger::Manual)?;
+    pub fn clean(&self, trigger: Trigger) -> Result<Cleaning> {
+        let mut total = self.clean_once(trigger)?;
         let mut has_freed_room = !total.log_files.is_empty();
         while has_freed_room && total.held_back.is_some() {
-            let round = self.clean_once(Trigger::Manual)?;
+            let round = self.clean_once(trigger)?;
             has_freed_room = round.log_start > total.log_start;
             total.log_files.extend(round.log_files);
             total.log_bytes += round.log_bytes;
@@ -178,7 +178,7 @@ impl Cleaner {
     fn clean_once(&self, trigger: Trigger) -> Result<Cleaning> {
         let files = self.log.files();
         let state = &mut *self.lock()?;
-        if trigger == Trigger::Manual {
+        if trigger != Trigger::Background {
             self.reader.catch_up()?;
         }
         self.compactor.topics().update_disk_reserve();
@@ -208,7 +208,7 @@ impl Cleaner {
         expired?;
         merged?;
 
-        if trigger == Trigger::Manual && !report.trimmed_topics.is_empty() {
+        if trigger != Trigger::Background && !report.trimmed_topics.is_empty() {
             // A checkpoint saves the topics' new floors.
             self.checkpointer.checkpoint(Depth::Routine)?;
         }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 pub use claims::HoldStatus;
 pub(crate) use cleaner::Cleaner;
 pub(crate) use expiry::Expiry;
-pub(crate) use policy::RetentionPolicy;
+pub(crate) use policy::{RetentionPolicy, Trigger};
 
 /// What [`Store::clean`](crate::Store::clean) did, or [`Store::plan_clean`](crate::Store::plan_clean) found that it would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

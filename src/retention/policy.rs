@@ -24,11 +24,14 @@ const FORCED_CLEAN_PERIOD: Duration = Duration::from_millis(250);
 
 /// Who has started a cleaning.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Trigger {
+pub(crate) enum Trigger {
     /// The `clean` thread, which deletes expired files only in the hours of `deleteWhen`, or when the disk is filling.
     Background,
     /// A call of `Store::clean`, which deletes them at any hour.
     Manual,
+    /// Like `Manual`, with a retention period for this cleaning alone.
+    #[cfg(feature = "broker")]
+    OlderThan(Duration),
 }
 
 /// What should become of the log, before any hold is considered.
@@ -92,8 +95,8 @@ impl RetentionPolicy {
     }
 
     /// What a manual cleaning would do now, short of what the hooks hold.
-    pub fn preview(&self) -> Result<Cleaning> {
-        let plan = self.plan_log(&mut FileAges::default(), Trigger::Manual, 0)?;
+    pub fn preview(&self, trigger: Trigger) -> Result<Cleaning> {
+        let plan = self.plan_log(&mut FileAges::default(), trigger, 0)?;
         let claims = self.claims.of_named_holds()?;
         let mut allowed = self.respect_embedder_hold(plan.log_start);
         self.respect_claims(&mut allowed, &claims);
@@ -120,7 +123,10 @@ impl RetentionPolicy {
         let topics = self.metadata.topics().unwrap_or_default();
         let topic_retentions = topics.into_values().filter_map(|topic| topic.retention);
         let mut period = config.clean_interval;
-        for retention in topic_retentions.chain(config.retention).chain(config.roll_interval) {
+        for retention in topic_retentions
+            .chain(self.holds.retention())
+            .chain(config.roll_interval)
+        {
             period = period.min((retention / 4).max(MIN_CLEAN_PERIOD));
         }
         if config.clean_forcibly {
@@ -145,8 +151,13 @@ impl RetentionPolicy {
         let active_base = files.base_of(log_end);
         ages.forget_below(log_start);
 
+        let (retention, roll_interval) = match trigger {
+            #[cfg(feature = "broker")]
+            Trigger::OlderThan(age) => (Some(age), None),
+            _ => (self.holds.retention(), config.roll_interval),
+        };
         let mut roll = None;
-        if let Some(roll_interval) = config.roll_interval.or(config.retention)
+        if let Some(roll_interval) = roll_interval.or(retention)
             && log_end > active_base
             && ages.begun_at(files, active_base..log_end, now)? <= time_before(now, roll_interval)
         {
@@ -159,8 +170,8 @@ impl RetentionPolicy {
         };
 
         let mut start_by_age = log_start;
-        if let Some(retention) = config.retention
-            && (trigger == Trigger::Manual || self.is_time_to_delete(now)?)
+        if let Some(retention) = retention
+            && (trigger != Trigger::Background || self.is_time_to_delete(now)?)
         {
             let cutoff = time_before(now, retention);
             while start_by_age < closed_end && ages.last_written_at(files, start_by_age, log_end, now)? <= cutoff {

@@ -174,5 +174,6 @@ fn config_for_reopen(old: &Engine) -> Config {
     let mut config = Config::clone(old.state().config());
     // The embedder may move its hold at any moment, so the new engine keeps the whole log until it is the current one.
     config.keep_from = Some(0);
+    config.retention = old.state().holds().retention();
     config
 }

@@ -131,7 +131,7 @@ impl Engine {
                 state.metadata().clone(),
                 queue_view.clone(),
                 state.compacted_topics().clone(),
-                config.retention,
+                state.holds().clone(),
             ),
             consumers: Consumers::new(state.metadata().clone(), queue_view.clone(), reader.clone()),
             state,

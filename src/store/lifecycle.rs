@@ -7,7 +7,7 @@ use crate::compaction::Compaction;
 use crate::error::{Error, Result};
 use crate::format::control::Control;
 use crate::metadata::{MetadataFile, TopicOptions};
-use crate::retention::Cleaning;
+use crate::retention::{Cleaning, Trigger};
 use crate::topics::Topic;
 
 impl Store {
@@ -164,7 +164,11 @@ impl Store {
     /// topic's messages cannot be saved, and their log files therefore stay; [`Error::ReadOnly`];
     /// otherwise as for [`Store::topics`].
     pub fn clean(&self) -> Result<Cleaning> {
-        self.with(|engine| engine.writers()?.cleaner.clean())
+        self.clean_for(Trigger::Manual)
+    }
+
+    pub(crate) fn clean_for(&self, trigger: Trigger) -> Result<Cleaning> {
+        self.with(|engine| engine.writers()?.cleaner.clean(trigger))
     }
 
     /// Works out what [`Store::clean`] would delete, short of what hooks hold back. It changes
@@ -173,9 +177,22 @@ impl Store {
     /// # Errors
     /// As for [`Store::topics`].
     pub fn plan_clean(&self) -> Result<Cleaning> {
+        self.plan_clean_for(Trigger::Manual)
+    }
+
+    #[cfg(feature = "broker")]
+    pub(crate) fn change_retention(&self, retention: Option<Duration>) -> Result<()> {
+        self.with(|engine| {
+            engine.check_writable()?;
+            let state = engine.state();
+            state.holds().change_retention(state.config(), retention)
+        })
+    }
+
+    pub(crate) fn plan_clean_for(&self, trigger: Trigger) -> Result<Cleaning> {
         self.with(|engine| {
             engine.reader().catch_up()?;
-            engine.retention().preview()
+            engine.retention().preview(trigger)
         })
     }
 

@@ -77,7 +77,7 @@ pub(super) fn status_of(engine: &Engine) -> Status {
         max_message_size: config.max_message_size,
         max_mapped_size: config.mapped_size_cap(),
         retention: if config.clean_in_background {
-            config.retention
+            state.holds().retention()
         } else {
             None
         },

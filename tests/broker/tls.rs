@@ -40,8 +40,13 @@ impl Authority {
 
     /// Writes `NAME.pem` and `NAME.key`, for the address 127.0.0.1.
     fn issue(&self, dir: &Path, name: &str) {
+        self.issue_until(dir, name, 4000);
+    }
+
+    fn issue_until(&self, dir: &Path, name: &str, year: i32) {
         let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
         let certificate = params.signed_by(&key, &self.0).unwrap();
         std::fs::write(
             dir.join(format!("{name}.key")),
@@ -139,6 +144,10 @@ fn new_files_hold_for_new_connections_and_bad_ones_for_none() {
         connect(&new.connector(None), server.grpc_address()).is_ok()
     });
     early.send("t", "", "m").ok();
+
+    assert!(!server.errors().contains("has expired"));
+    new.issue_until(dir.path(), "broker", 2001);
+    assert!(server.reload().contains("has expired"));
 }
 
 #[test]
@@ -174,7 +183,12 @@ fn a_file_that_cannot_be_used_stops_the_start_and_is_named() {
     let authority = Authority::new();
     authority.issue(dir.path(), "broker");
     authority.issue(dir.path(), "other");
+    let key = std::fs::read_to_string(dir.path().join("broker.key")).unwrap();
+    std::fs::write(dir.path().join("flat.key"), key.replace('\n', " ")).unwrap();
+    std::fs::write(dir.path().join("der.pem"), authority.0.der()).unwrap();
     for (certificate, key, words) in [
+        ("broker.pem", "flat.key", "lost its line breaks"),
+        ("der.pem", "broker.key", "not PEM text"),
         ("missing.pem", "broker.key", "missing.pem"),
         ("broker.key", "broker.key", "broker.key has no certificate"),
         ("broker.pem", "broker.pem", "no unencrypted private key"),
@@ -182,7 +196,7 @@ fn a_file_that_cannot_be_used_stops_the_start_and_is_named() {
     ] {
         let args = format!("--set tls.server.certPath={certificate} --set tls.server.keyPath={key}");
         let command = Server::command(dir.path(), &format!("{} {args}", crate::server::ANY_PORTS));
-        feed(command, "").fails(2, &[words]);
+        assert!(feed(command, "").fails(2, &[words]).err.len() < 200);
     }
 }
 

@@ -7,7 +7,7 @@
 #[allow(dead_code, reason = "the command uses the rest")]
 mod conf_file;
 #[path = "../../src/bin/mqstore/text.rs"]
-#[allow(dead_code, reason = "the command uses the rest")]
+#[allow(dead_code, unused_imports, reason = "the command uses the rest")]
 mod text;
 
 mod allocator;

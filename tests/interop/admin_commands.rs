@@ -21,7 +21,6 @@ enum Expect {
 }
 use Expect::{ComesToShow, KeepsShowing, Refused, Shows, Silent};
 
-const USERS: Expect = Refused("keeps no users or ACLs");
 const CONTROLLER: Expect = Refused("mqstore is no Controller");
 const COLD_DATA: Expect = Refused("has no cold-data control");
 const ROCKSDB: Expect = Refused("does not use RocksDB");
@@ -122,18 +121,18 @@ const COMMANDS: &[(&str, Expect)] = &[
     ("updateColdDataFlowCtrGroupConfig -b BROKER -g billing -v 1", COLD_DATA),
     ("removeColdDataFlowCtrGroupConfig -b BROKER -g billing", COLD_DATA),
     ("setCommitLogReadAheadMode -b BROKER -m 0", COLD_DATA),
-    ("createUser -b BROKER -u a -p b", USERS),
-    ("updateUser -b BROKER -u a -p b", USERS),
-    ("deleteUser -b BROKER -u a", USERS),
-    ("getUser -b BROKER -u a", USERS),
-    ("listUser -b BROKER", USERS),
-    ("copyUser -f BROKER -t BROKER", USERS),
-    ("createAcl -b BROKER -s User:a -r Topic:a -a Pub -d Allow", USERS),
-    ("updateAcl -b BROKER -s User:a -r Topic:a -a Pub -d Allow", USERS),
-    ("deleteAcl -b BROKER -s User:a", USERS),
-    ("getAcl -b BROKER -s User:a", USERS),
-    ("listAcl -b BROKER", USERS),
-    ("copyAcl -f BROKER -t BROKER", USERS),
+    ("createUser -b BROKER -u shop -p s3cret -t Normal", Shows("success")),
+    ("updateUser -b BROKER -u shop -s disable", Shows("success")),
+    ("getUser -b BROKER -u shop", Shows("shop;Normal disable")),
+    ("copyUser -f BROKER -t BROKER", Shows("copy user of shop;success")),
+    ("listUser -b BROKER", Shows("shop;Normal disable")),
+    ("createAcl -b BROKER -s User:shop -r Topic:a*,Group:g -a Pub,Sub -d Allow", Shows("success")),
+    ("updateAcl -b BROKER -s User:shop -r Group:g -a Sub -i 10.0.0.0/8 -d Deny", Shows("success")),
+    ("getAcl -b BROKER -s User:shop", Shows("Topic:a* [Pub, Sub];Group:g [Sub] [10.0.0.0/8] Deny")),
+    ("copyAcl -f BROKER -t BROKER", Shows("copy acl of User:shop;success")),
+    ("deleteAcl -b BROKER -s User:shop -r Group:g", Shows("success")),
+    ("listAcl -b BROKER", Shows("User:shop Custom Topic:a*")),
+    ("deleteUser -b BROKER -u shop", Shows("success")),
     ("rocksDBConfigToJson -b BROKER -t topics", ROCKSDB),
     ("checkRocksdbCqWriteProgress -c DefaultCluster -n 127.0.0.1:9876", ROCKSDB),
     ("switchTimerEngine -b BROKER -e R", ROCKSDB),

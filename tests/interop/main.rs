@@ -1,5 +1,5 @@
 //! Side by side with Apache RocketMQ's own store, clients and servers. This needs a JDK, Maven, Go, Python,
-//! Node, and root:
+//! Node, Chromium, systemd-analyze and root:
 //!
 //!     cargo test --test interop -- --ignored
 #![cfg(target_os = "linux")]
@@ -26,6 +26,8 @@ mod admin_commands;
 mod atomic_writes;
 mod clients;
 mod cluster;
+mod console;
+mod day_two;
 mod failover;
 mod fixtures;
 mod grpc_failover;
@@ -33,6 +35,7 @@ mod grpc_schema;
 mod lifecycle;
 mod load;
 mod monitoring;
+mod packaging;
 mod pop;
 mod same_answers;
 mod same_bytes;

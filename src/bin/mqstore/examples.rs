@@ -56,6 +56,23 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "mqstore offset data list",
         ],
     ),
+    ("group", &["mqstore group data list", "mqstore group data show billing"]),
+    (
+        "dlq",
+        &[
+            "mqstore dlq data list --group billing",
+            "mqstore dlq data purge --group billing",
+        ],
+    ),
+    ("scheduled", &["mqstore scheduled data list --topic orders"]),
+    (
+        "acl",
+        &[
+            "echo 6kQ0vXwq9d | mqstore acl other set-user shop --secret-file /dev/stdin",
+            "mqstore acl other allow shop 'Topic:orders*' Pub,Sub",
+            "mqstore acl other list",
+        ],
+    ),
     (
         "clean",
         &[
@@ -77,7 +94,14 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         "serve",
         &["mqstore serve data --topic orders:8 --listen 127.0.0.1:20911 --route-listen 127.0.0.1:29876 &"],
     ),
-    ("ping", &["mqstore ping 127.0.0.1:20911 --wait 10s && kill $! && wait"]),
+    ("ping", &["mqstore ping 127.0.0.1:20911 --wait 10s"]),
+    (
+        "config",
+        &[
+            "mqstore config data set fileReservedTime=7d",
+            "mqstore config --broker 127.0.0.1:20911 get fileReservedTime && kill $! && wait",
+        ],
+    ),
     (
         "bench",
         &[

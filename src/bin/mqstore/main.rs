@@ -6,15 +6,18 @@ mod access_keys;
 mod commands;
 mod conf_file;
 mod examples;
+mod logging;
 mod message_json;
 mod output;
 mod paths;
+mod plain_acl;
 mod progress;
 mod settings;
+mod target;
 mod text;
 mod time;
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -47,35 +50,18 @@ fn cli_definition() -> clap::Command {
 }
 
 fn main() -> ExitCode {
-    init_logger();
     let cli = Cli::from_arg_matches(&cli_definition().get_matches()).unwrap_or_else(|error| error.exit());
+    let log_format = cli.command.log_format();
+    logging::init(log_format);
     let mut out = Output::new(cli.json);
     match run(&cli, &mut out) {
         Ok(code) => code,
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            // The error bypasses the logger, because the environment can turn the logger off.
-            let _ = writeln!(
-                io::stderr(),
-                "error: {}",
-                text::escaped(format!("{error:#}").as_bytes())
-            );
+            logging::write_last_error(log_format, &error);
             ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
         }
     }
-}
-
-/// Logs to standard error, as `level: message`. By default only warnings and errors are shown.
-fn init_logger() {
-    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
-        .format(|out, record| {
-            let level = match record.level() {
-                log::Level::Warn => "warning",
-                other => &other.as_str().to_lowercase(),
-            };
-            writeln!(out, "{level}: {}", text::escaped(record.args().to_string().as_bytes()))
-        })
-        .init();
 }
 
 /// Runs the subcommand, and flushes its output even if it failed.

@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use mqstore::{Message, Record};
+use mqstore::Record;
+use mqstore::broker::operations::NewMessage;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
@@ -217,44 +218,29 @@ impl Input {
         checked_queue_id(self.queue_id.unwrap_or(0)).map_err(anyhow::Error::msg)
     }
 
-    pub fn body_len(&self) -> usize {
-        self.body_bytes.len()
-    }
-
-    /// The message to put into `topic`. The caller sets its queue.
-    pub fn to_message<'a>(&'a self, topic: &'a str) -> Message<'a> {
-        let mut message = Message::new(topic, &self.body_bytes)
-            .flag(self.flag.unwrap_or(0))
-            .sys_flag(self.sys_flag.unwrap_or(0))
-            .reconsume_times(self.reconsume_times.unwrap_or(0))
-            .prepared_transaction_offset(self.prepared_transaction_offset.unwrap_or(0));
-        if let Some(Properties(properties)) = &self.properties {
-            for (name, value) in properties {
-                message = message.property(name, value);
-            }
+    /// The message to put into this queue.
+    pub fn into_message(self, topic: String, queue_id: u32) -> NewMessage {
+        NewMessage {
+            topic,
+            queue_id,
+            body: self.body_bytes,
+            tag: self.tag,
+            keys: self.keys.map(|Keys(keys)| keys).unwrap_or_default(),
+            properties: self
+                .properties
+                .map(|Properties(properties)| properties)
+                .unwrap_or_default(),
+            flag: self.flag.unwrap_or(0),
+            sys_flag: self.sys_flag.unwrap_or(0),
+            born_timestamp: self.born_timestamp,
+            born_host: self.born_host,
+            store_host: self.store_host,
+            reconsume_times: self.reconsume_times.unwrap_or(0),
+            prepared_transaction_offset: self.prepared_transaction_offset.unwrap_or(0),
+            expect_offset: self.expect_offset,
+            dedup_id: self.dedup_id,
+            compress: None,
         }
-        for key in self.keys.iter().flat_map(|Keys(keys)| keys) {
-            message = message.key(key);
-        }
-        if let Some(tag) = &self.tag {
-            message = message.tag(tag);
-        }
-        if let Some(timestamp) = self.born_timestamp {
-            message = message.born_timestamp(timestamp);
-        }
-        if let Some(host) = self.born_host {
-            message = message.born_host(host);
-        }
-        if let Some(host) = self.store_host {
-            message = message.store_host(host);
-        }
-        if let Some(queue_offset) = self.expect_offset {
-            message = message.expect_offset(queue_offset);
-        }
-        if let Some(id) = &self.dedup_id {
-            message = message.dedup_id(id);
-        }
-        message
     }
 }
 

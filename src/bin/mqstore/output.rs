@@ -103,6 +103,28 @@ impl Output {
         Ok(())
     }
 
+    /// Prints each item as a line of JSON, or all of them as a [table](Self::table).
+    pub fn rows<T: Serialize, const N: usize>(
+        &mut self,
+        headers: [&str; N],
+        items: &[T],
+        to_row: impl Fn(&T) -> [String; N],
+    ) -> io::Result<()> {
+        if self.is_json {
+            return items.iter().try_for_each(|item| self.json(item));
+        }
+        self.table(headers, &Vec::from_iter(items.iter().map(to_row)))
+    }
+
+    /// Prints `value` as JSON, or else `line`.
+    pub fn either(&mut self, value: &impl Serialize, line: impl AsRef<str>) -> io::Result<()> {
+        if self.is_json {
+            self.json(value)
+        } else {
+            self.line(line)
+        }
+    }
+
     /// Prints only a message's body. A body whose decompression fails is left out.
     pub fn body(&mut self, record: &Record<'_>) -> io::Result<()> {
         let decompressed = self.decompress(record);

@@ -1,7 +1,8 @@
 //! Decoding text from users' files, and escaping and formatting text for their terminals.
 
-use std::fmt::Write;
 use std::io::{self, BufRead, BufReader, Read};
+
+pub use mqstore::cli_support::escaped;
 
 const BUFFER_LEN: usize = 256 << 10;
 
@@ -18,25 +19,6 @@ pub fn decoding_reader(source: impl Read + 'static) -> io::Result<BufReader<Box<
         .strip_bom(true)
         .build(reader);
     Ok(BufReader::with_capacity(BUFFER_LEN, Box::new(decoder)))
-}
-
-/// Returns `bytes` as text, escaping invalid UTF-8 and every character that a terminal would act on.
-pub fn escaped(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            let is_bidi_control = matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || is_bidi_control {
-                text.extend(c.escape_default());
-            } else {
-                text.push(c);
-            }
-        }
-        for byte in chunk.invalid() {
-            let _ = write!(text, "\\x{byte:02x}");
-        }
-    }
-    text
 }
 
 /// Formats a count with its noun, such as `1 message` or `12,345 messages`.

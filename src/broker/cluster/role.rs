@@ -173,6 +173,7 @@ impl Cluster {
         self.demote(Standing::default());
         let _role_lock = self.role_lock.lock();
         self.upkeep.promote(|| self.lead(term))?;
+        log::info!("this broker is the master");
         self.standing.send_replace(Standing {
             route_id: Some(MASTER_ID),
             epoch,
@@ -197,7 +198,12 @@ impl Cluster {
     pub(super) fn demote(&self, standing: Standing) {
         let _role_lock = self.role_lock.lock();
         let replica_id = standing.route_id;
-        self.standing.send_replace(standing);
+        let id_before = self.standing.send_replace(standing).route_id;
+        match replica_id {
+            _ if replica_id == id_before => {}
+            Some(id) => log::info!("this broker is a replica, with the id {id}"),
+            None => log::info!("this broker has given its role up"),
+        }
         self.upkeep.step_down(replica_id);
     }
 

@@ -166,11 +166,12 @@ impl NameServerRoutes {
             .with("topic", TEMPLATE_TOPIC)
             .with(GRPC_ADDRESS, true);
         let grpc_address = match self.cluster.client(address, LOOKUP_TIMEOUT).ask(&question).await {
-            Ok(reply) => reply
+            // Apache's broker has no such request, and so no gRPC.
+            Ok(reply) if matches!(reply.code, response::SUCCESS | response::REQUEST_CODE_NOT_SUPPORTED) => reply
                 .field(GRPC_ADDRESS)
                 .filter(|text| !text.is_empty())
                 .map(str::to_owned),
-            Err(_) => known?.grpc_address,
+            _ => known?.grpc_address,
         };
         let answer = KnownAddress {
             grpc_address: grpc_address.clone(),

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::BrokerConfig;
 use super::values::{
-    client_auth, host, ip_address, ip_addresses, memory_size, millis, name, non_negative, port, positive, request_mode,
-    role, seconds, server, servers, tls_mode,
+    client_auth, host, host_names, ip_address, ip_addresses, memory_size, millis, name, non_negative, port, positive,
+    request_mode, role, seconds, server, servers, tls_mode,
 };
 use crate::Replication;
 use crate::broker::core::admin::MAX_QUEUES;
@@ -84,6 +84,12 @@ const SETTINGS: Table<Setter<BrokerConfig>> = Table(&[
     }),
     ("defaultMessageRequestMode", |config, text| {
         assign(&mut config.core.default_request_mode, request_mode(text))
+    }),
+    ("consoleHostNames", |config, text| {
+        assign(&mut config.listen.console_host_names, host_names(text))
+    }),
+    ("authorizationEnabled", |config, text| {
+        assign(&mut config.access.keys.need_rules, boolean(text))
     }),
     ("aclEnable", set_needs_keys),
     ("authenticationEnabled", set_needs_keys),

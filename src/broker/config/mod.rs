@@ -10,7 +10,7 @@ mod values;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use super::core::acl::{AccessKey, Privilege};
+use super::core::acl::{AccessKey, Keys, Secret};
 use super::core::names::TRACE_TOPIC;
 use super::core::settings::CoreSettings;
 use super::net::identity::BrokerNames;
@@ -51,6 +51,11 @@ pub struct ListenSettings {
     pub port: u16,
     pub routes: Option<SocketAddr>,
     pub metrics: Option<SocketAddr>,
+    pub console: Option<SocketAddr>,
+    /// The names under which a browser may reach the console, beside `localhost` and IP addresses.
+    pub console_host_names: Vec<String>,
+    /// Whether the commands of the store's owner can reach the broker.
+    pub takes_commands: bool,
     pub grpc: Option<GrpcListen>,
     /// `HOST` or `HOST:PORT`, for the gRPC routes of a cluster.
     pub grpc_advertise: Option<String>,
@@ -67,11 +72,17 @@ pub struct GrpcListen {
 
 #[derive(Clone, Debug, Default)]
 pub struct AccessSettings {
-    /// A replica signs its requests to its master with the first key.
-    pub keys: Vec<AccessKey>,
-    /// Whether a setting asks for authentication, so that the broker must not start without keys.
+    pub keys: Keys,
+    /// Whether a setting asks for authentication, so that the broker must not start without keys or stored users.
     pub needs_keys: bool,
     pub allows_anonymous: bool,
+}
+
+impl AccessSettings {
+    /// Whether the broker serves only signed requests.
+    pub fn needs_signatures(&self) -> bool {
+        self.needs_keys || self.keys.need_rules || !self.keys.keys.is_empty()
+    }
 }
 
 /// A topic that the start creates, or gives this many queues.
@@ -102,6 +113,9 @@ impl Default for BrokerConfig {
                 port: 10911,
                 routes: None,
                 metrics: None,
+                console: None,
+                console_host_names: Vec::new(),
+                takes_commands: false,
                 grpc: None,
                 grpc_advertise: None,
                 advertise: None,
@@ -183,7 +197,20 @@ impl BrokerConfig {
         self
     }
 
-    /// Serves `/metrics` for Prometheus at `address`.
+    /// Serves the console's pages at `address`. The rules of [`BrokerConfig::listen`] hold for it too.
+    pub fn console_listen(mut self, address: SocketAddr) -> Self {
+        self.listen.console = Some(address);
+        self
+    }
+
+    /// Lets the `mqstore` command change topics, offsets and the like while the broker runs. The command reaches it
+    /// through a Unix socket in the store's directory, which only the store's owner can use.
+    pub fn take_commands(mut self, takes_commands: bool) -> Self {
+        self.listen.takes_commands = takes_commands;
+        self
+    }
+
+    /// Serves `/metrics` for Prometheus at `address`, with the probes `/healthz` and `/readyz`.
     pub fn metrics_listen(mut self, address: SocketAddr) -> Self {
         self.listen.metrics = Some(address);
         self
@@ -195,21 +222,28 @@ impl BrokerConfig {
         self
     }
 
-    /// Adds a key that may send and consume. With any key, the broker serves only signed requests.
+    /// Adds a key that may send and consume, unless a rule denies it. With any key, the broker serves only signed requests.
     pub fn access_key(self, name: &str, secret: &str) -> Self {
-        self.with_key(name, secret, Privilege::User)
+        self.with_key(name, secret, false)
     }
 
     /// Adds a key that may also change and delete topics and groups, and reset offsets.
     pub fn admin_key(self, name: &str, secret: &str) -> Self {
-        self.with_key(name, secret, Privilege::Admin)
+        self.with_key(name, secret, true)
     }
 
-    fn with_key(mut self, name: &str, secret: &str, privilege: Privilege) -> Self {
-        self.access.keys.push(AccessKey {
+    /// Has the key `name` take a second secret too, while its clients move from one secret to the other.
+    pub fn second_secret(mut self, name: &str, secret: &str) -> Self {
+        let second_secrets = &mut self.access.keys.second_secrets;
+        second_secrets.insert(name.to_owned(), Secret(secret.to_owned()));
+        self
+    }
+
+    fn with_key(mut self, name: &str, secret: &str, is_admin: bool) -> Self {
+        self.access.keys.keys.push(AccessKey {
             name: name.to_owned(),
-            secret: secret.to_owned(),
-            privilege,
+            secret: Secret(secret.to_owned()),
+            is_admin,
         });
         self
     }

@@ -1,11 +1,14 @@
 //! The values of the settings, as RocketMQ's tools show them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::BrokerConfig;
 use super::cluster::FixedRole;
-use crate::cli_support::Table;
+use crate::cli_support::{Table, configured_retention};
 use crate::{FlushMode, Status};
+
+pub const RETENTION: &str = "fileReservedTime";
 
 type Getter<T> = fn(&T) -> String;
 
@@ -18,7 +21,7 @@ const BROKER_VALUES: Table<Getter<BrokerConfig>> = Table(&[
     ("namesrvAddr", |config| config.cluster.name_servers.join(";")),
     ("brokerPermission", |config| config.core.permission.to_string()),
     ("authenticationEnabled", |config| {
-        (!config.access.keys.is_empty()).to_string()
+        config.access.needs_signatures().to_string()
     }),
     ("autoCreateTopicEnable", |config| {
         config.core.creation.creates_topics.to_string()
@@ -83,10 +86,7 @@ const STORE_VALUES: Table<Getter<Status>> = Table(&[
     }),
     ("maxMessageSize", |status| status.max_message_size.to_string()),
     ("maxMappedBytes", |status| status.max_mapped_size.to_string()),
-    ("fileReservedTime", |status| match status.retention {
-        Some(period) => (period.as_secs_f64() / 3600.0).to_string(),
-        None => "forever".to_owned(),
-    }),
+    (RETENTION, |status| retention_text(status.retention)),
     ("messageDelayLevel", |status| {
         let levels = status
             .delay_levels
@@ -96,9 +96,22 @@ const STORE_VALUES: Table<Getter<Status>> = Table(&[
     }),
 ]);
 
+/// In hours, as RocketMQ has it, unless that would take a fraction.
+fn retention_text(retention: Option<Duration>) -> String {
+    match retention {
+        Some(period) if period.as_millis() % 3_600_000 == 0 => (period.as_secs() / 3600).to_string(),
+        Some(period) if period.subsec_nanos() == 0 => format!("{}s", period.as_secs()),
+        Some(period) => format!("{}ms", period.as_millis()),
+        None => "forever".to_owned(),
+    }
+}
+
 impl BrokerConfig {
-    /// The value of one of the broker's own settings, if it is among those that are reported.
+    /// The value of the retention or of one of the broker's own settings, if it is among those that are reported.
     pub(super) fn value_of(&self, name: &str) -> Option<String> {
+        if name == RETENTION {
+            return Some(retention_text(configured_retention(&self.store).0));
+        }
         BROKER_VALUES.find(name).map(|(_, value_of)| value_of(self))
     }
 

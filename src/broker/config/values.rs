@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::cluster::FixedRole;
 use super::limits::MIN_MEMORY;
 use crate::broker::core::settings::RequestMode;
-use crate::broker::net::identity::with_port;
+use crate::broker::net::identity::{Endpoint, with_port};
 use crate::broker::net::tls::settings::{ClientAuth, TlsMode};
 use crate::cli_support::{integer, invalid_value, parse_age, period_in, size};
 
@@ -82,6 +82,16 @@ pub fn host(text: &str) -> Result<String, String> {
 }
 
 /// Parses `HOST` or `HOST:PORT`, and returns it with a port.
+pub fn host_names(text: &str) -> Result<Vec<String>, String> {
+    let name_of = |item: &str| {
+        Ok(Endpoint::parse(item, 0)
+            .map_err(|error| error.to_string())?
+            .host
+            .to_owned())
+    };
+    list_items(text).map(name_of).collect()
+}
+
 pub fn server(text: &str, default_port: u16) -> Result<String, String> {
     with_port(text, default_port).map_err(|_| invalid_value(text, "HOST:PORT"))
 }

@@ -1,10 +1,12 @@
 //! An admin's changes to topics, groups and offsets. Each may wait for the disk and for the replicas.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::acl::{Action, Caller};
 use super::counts::Counts;
 use super::error::{BrokerError, Result};
+use super::event_log::EventLog;
 use super::groups::{Groups, NAME_RULE};
 use super::leadership::Leadership;
 use super::members::Members;
@@ -64,18 +66,12 @@ pub struct Admin {
     pub(super) resets: Arc<Resets>,
     pub(super) pop: Arc<Pop>,
     pub(super) counts: Arc<Counts>,
+    pub(super) events: Arc<EventLog>,
 }
 
 impl Admin {
     pub fn set_topic(&self, caller: &Caller, change: &TopicChange<'_>) -> Result<()> {
-        caller.authorize(Action::ChangeTopic { topic: change.name })?;
-        self.leadership.require_master()?;
-        self.topics.check_name(change.name)?;
-        if change.read_queues.max(change.write_queues) > MAX_QUEUES {
-            return Err(BrokerError::invalid_request(format!(
-                "a topic has at most {MAX_QUEUES} queues"
-            )));
-        }
+        check_queue_count(change.read_queues.max(change.write_queues))?;
         let mut options = TopicOptions::default()
             .queues(change.read_queues)
             .write_queues(change.write_queues)
@@ -84,18 +80,48 @@ impl Admin {
         for attribute in &change.attributes {
             options = with_attribute(options, attribute)?;
         }
-        self.groups.table_limits.check_topic(change.name, &options)?;
-        let changed = self.store.set_topic(change.name, &options);
+        self.set_topic_options(caller, change.name, &options)
+    }
+
+    pub fn set_topic_options(&self, caller: &Caller, name: &str, options: &TopicOptions) -> Result<()> {
+        caller.authorize(Action::ChangeTopic { topic: name })?;
+        self.leadership.require_master()?;
+        self.topics.check_name(name)?;
+        self.groups.table_limits.check_topic(name, options)?;
+        let changed = self.store.set_topic(name, options);
         // A change that the replicas did not confirm has failed, but is made here all the same.
         self.topics.announce_change();
-        changed?;
+        let row = self.topics.export_one(name).unwrap_or_default();
+        self.log(
+            caller,
+            changed.map_err(Into::into),
+            format_args!("set topic {name:?} to {row}"),
+        )?;
         Ok(())
+    }
+
+    /// Logs a change if it was made, even if the replicas did not confirm it, and passes its result on.
+    fn log<T>(&self, caller: &Caller, result: Result<T>, deed: fmt::Arguments<'_>) -> Result<T> {
+        if matches!(result, Ok(_) | Err(BrokerError::Store(Error::Replication { .. }))) {
+            self.events.change(caller, deed);
+        }
+        result
+    }
+
+    /// Removes a topic's messages. Its settings, its groups' offsets and its scheduled messages stay.
+    pub fn purge_topic(&self, caller: &Caller, topic: &str) -> Result<()> {
+        caller.authorize(Action::DeleteTopic { topic })?;
+        self.leadership.require_master()?;
+        let purged = self
+            .leadership
+            .between_own_writes(|| Ok(self.store.purge_topic(topic)?));
+        self.log(caller, purged, format_args!("purged topic {topic:?}"))
     }
 
     /// Deletes a topic with its messages, including those that are scheduled, in open transactions or in flight.
     /// A replica does nothing: tools ask it too, and it gets the deletion from its master.
     pub fn delete_topic(&self, caller: &Caller, topic: &str) -> Result<()> {
-        caller.authorize(Action::ChangeTopic { topic })?;
+        caller.authorize(Action::DeleteTopic { topic })?;
         self.leadership.require_role()?;
         if !self.leadership.is_master() {
             return Ok(());
@@ -109,12 +135,12 @@ impl Admin {
         self.resets.forget(|queue| queue.topic == topic);
         self.counts.by_topic.forget_topic(topic);
         self.topics.announce_change();
-        deleted
+        self.log(caller, deleted, format_args!("deleted topic {topic:?}"))
     }
 
     /// A route goes with its topic, so this only checks that the topic has been deleted first, as tools do.
     pub fn delete_route(&self, caller: &Caller, topic: &str) -> Result<()> {
-        caller.authorize(Action::DeleteRoute)?;
+        caller.authorize(Action::DeleteTopic { topic })?;
         match self.topics.find(topic)? {
             Some(_) => Err(BrokerError::invalid_request(
                 "the topic still exists on the broker; delete it there",
@@ -124,13 +150,23 @@ impl Admin {
     }
 
     pub fn set_group(&self, caller: &Caller, group: &str, options: &GroupOptions) -> Result<()> {
-        caller.authorize(Action::ChangeGroup)?;
+        caller.authorize(Action::ChangeGroup { group })?;
         self.leadership.require_master()?;
         if !self.groups.is_valid_name(group) {
             return Err(BrokerError::invalid_name(NAME_RULE));
         }
         self.groups.table_limits.check_group(group, options)?;
-        self.store.set_group(group, options)?;
+        let changed = self.store.set_group(group, options);
+        let row = self
+            .store
+            .group_settings(group)?
+            .map(|row| row.to_json())
+            .unwrap_or_default();
+        self.log(
+            caller,
+            changed.map_err(Into::into),
+            format_args!("set group {group:?} to {row}"),
+        )?;
         self.groups.forget_unlisted(group);
         Ok(())
     }
@@ -144,19 +180,25 @@ impl Admin {
         self.groups.forget_unlisted(group);
         self.resets.forget(|queue| queue.group == group);
         self.counts.by_topic.forget_group(group);
-        deleted
+        self.log(
+            caller,
+            deleted,
+            format_args!("deleted group {group:?} with its offsets"),
+        )
     }
 
     /// Deletes only a group's settings. If the group is created again, it goes on from its offsets.
     pub fn delete_group_settings(&self, caller: &Caller, group: &str) -> Result<()> {
         caller.authorize(Action::DeleteGroup { group })?;
-        delete_group_settings(&self.store, group)?;
+        let deleted = delete_group_settings(&self.store, group).map_err(Into::into);
+        self.log(caller, deleted, format_args!("deleted the settings of group {group:?}"))?;
         self.groups.forget_unlisted(group);
         Ok(())
     }
 
     /// Gives the group `to` the offsets that the group `from` has in `topic`, or with `None` in every topic.
     pub fn clone_offsets(&self, caller: &Caller, from: &str, to: &str, topic: Option<&str>) -> Result<()> {
+        caller.authorize(Action::InspectGroup { group: from })?;
         for row in self.store.consumer_offsets()? {
             let is_asked = row.group == from && topic.is_none_or(|topic| topic == row.topic);
             // A topic that has lost queues keeps their offsets.
@@ -180,13 +222,15 @@ impl Admin {
 
     /// Deletes the log files that have expired, at whatever hour.
     pub fn delete_expired_files(&self, caller: &Caller) -> Result<()> {
-        caller.require_admin()?;
+        caller.authorize(Action::ChangeCluster)?;
         if self.store.status().retention.is_none() {
             return Err(BrokerError::invalid_request(
                 "no file expires, since retention by age is off",
             ));
         }
-        self.store.clean()?;
+        let count = self.store.clean()?.log_files.len();
+        self.events
+            .change(caller, format_args!("had {count} expired log files deleted"));
         Ok(())
     }
 
@@ -230,6 +274,12 @@ impl Admin {
             });
         }
         self.resets.announce();
+        let describe = |new: &NewOffset| format!("{} in queue {}", new.offset, new.queue_id);
+        let places: Vec<String> = new_offsets.iter().map(describe).collect();
+        self.events.change(
+            caller,
+            format_args!("reset group {group:?} in topic {topic:?} to {}", places.join(", ")),
+        );
         self.store.flush_offsets()?;
         Ok(new_offsets)
     }
@@ -250,6 +300,15 @@ impl Admin {
             }
         }
     }
+}
+
+pub fn check_queue_count(count: u32) -> Result<()> {
+    if count > MAX_QUEUES {
+        return Err(BrokerError::invalid_request(format!(
+            "a topic has at most {MAX_QUEUES} queues"
+        )));
+    }
+    Ok(())
 }
 
 fn with_attribute(options: TopicOptions, change: &AttributeChange<'_>) -> Result<TopicOptions> {

@@ -56,6 +56,8 @@ impl Cause {
 /// Why a master refuses sends, or a replica cannot copy.
 pub struct Fault {
     pub cause: Cause,
+    /// Whether the fault lasts until the broker is started again.
+    pub needs_restart: bool,
     description: String,
 }
 
@@ -103,7 +105,11 @@ impl Health {
             Cause::DiskFull => format!("{error}; {}", self.why_no_room_is_freed()),
             _ => error.to_string(),
         };
-        Some(Fault { cause, description })
+        Some(Fault {
+            cause,
+            needs_restart: matches!(error, BrokerError::Stopped | BrokerError::Store(Error::Failed { .. })),
+            description,
+        })
     }
 
     fn find_error(&self) -> Option<BrokerError> {

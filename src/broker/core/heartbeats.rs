@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::acl::Caller;
+use super::acl::{Action, Caller};
 use super::error::Result;
 use super::groups::Groups;
 use super::leadership::Leadership;
@@ -53,9 +53,18 @@ impl Heartbeats {
             heard_at: self.store.clock().now_ms(),
         };
         for group in &heartbeat.producer_groups {
-            self.members.describe_producer(group, peer, &producer);
+            self.members.describe_producer(group, caller, &producer);
         }
-        for consumer in heartbeat.consumers {
+        let mut consumers = heartbeat.consumers;
+        let mut refusal = None;
+        consumers.retain(|consumer| {
+            let authorized = caller.authorize(Action::JoinGroup { group: &consumer.group });
+            authorized.map_err(|error| refusal = Some(error)).is_ok()
+        });
+        if let Some(refusal) = refusal.filter(|_| consumers.is_empty()) {
+            return Err(refusal);
+        }
+        for consumer in consumers {
             // The pulls of a group that is refused will say why, and the client's other groups must not suffer.
             if self.groups.admit(&consumer.group).is_err() {
                 continue;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::acl::Caller;
+use super::acl::{Action, Caller};
 use super::error::Result;
 use super::json_file;
 
@@ -41,7 +41,7 @@ impl KeyValues {
 
     /// Sets a key, or with `None` deletes it.
     pub fn set(&self, caller: &Caller, namespace: &str, key: &str, value: Option<&str>) -> Result<()> {
-        caller.require_admin()?;
+        caller.authorize(Action::ChangeCluster)?;
         let path = self.path.lock();
         let before: TableFile = json_file::load(&path)?;
         let mut after = before.clone();

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
+use super::acl::{Action, Caller};
 use super::budget::{Budget, Charge};
 use super::error::{BrokerError, Result};
 use super::filter::{Expression, Filter, MAX_EXPRESSION_LEN};
@@ -49,6 +50,13 @@ pub struct ConsumerProfile {
     pub consume_type: &'static str,
     pub message_model: &'static str,
     pub consume_from_where: &'static str,
+}
+
+impl ConsumerProfile {
+    /// Whether the consumer only receives, and pulls nothing.
+    pub fn is_popping(&self) -> bool {
+        self.consume_type == "CONSUME_POP"
+    }
 }
 
 pub struct SubscriptionRequest {
@@ -111,6 +119,7 @@ pub struct Producer {
     pub peer: Arc<Peer>,
     /// `None` if the producer has opened a transaction, but has yet to send a heartbeat.
     pub profile: Option<ProducerProfile>,
+    caller: Caller,
     charge: Charge,
 }
 
@@ -290,9 +299,11 @@ impl Members {
         subscribed.map(|(name, _)| name.clone()).collect()
     }
 
-    /// Notes that `peer` can answer for the transactions of a producer group, if there is memory for that.
-    pub(super) fn add_producer(&self, group: &str, peer: &Arc<Peer>) {
-        let has_peer = |producers: &BTreeMap<u64, Producer>| producers.contains_key(&peer.id());
+    /// Notes that `caller` can answer for the transactions of a producer group, if there is memory for that.
+    pub(super) fn add_producer(&self, group: &str, caller: &Caller) {
+        let Some(peer) = caller.peer() else { return };
+        let is_same = |producer: &Producer| producer.caller.key_name() == caller.key_name();
+        let has_peer = |producers: &BTreeMap<u64, Producer>| producers.get(&peer.id()).is_some_and(is_same);
         if self.producers.read().get(group).is_some_and(has_peer) {
             return;
         }
@@ -305,6 +316,7 @@ impl Members {
         let producer = Producer {
             peer: peer.clone(),
             profile: None,
+            caller: caller.clone(),
             charge,
         };
         let mut groups = self.producers.write();
@@ -312,8 +324,9 @@ impl Members {
     }
 
     /// Like [`Self::add_producer`], for a producer that has described itself.
-    pub(super) fn describe_producer(&self, group: &str, peer: &Arc<Peer>, profile: &ProducerProfile) {
-        self.add_producer(group, peer);
+    pub(super) fn describe_producer(&self, group: &str, caller: &Caller, profile: &ProducerProfile) {
+        let Some(peer) = caller.peer() else { return };
+        self.add_producer(group, caller);
         let needed = PRODUCER_BYTES + group.len() + profile.client_id.len() + profile.library.language.len();
         let mut groups = self.producers.write();
         if let Some(producer) = groups
@@ -359,13 +372,13 @@ impl Members {
         self.producers.read().keys().map(|name| describe(name)).collect()
     }
 
-    /// One of the producers of a group, which take turns.
-    pub(super) fn next_producer(&self, group: &str) -> Option<Arc<Peer>> {
+    /// One of the producers of a group that may send to `topic`. They take turns.
+    pub(super) fn next_producer(&self, group: &str, topic: &str) -> Option<Arc<Peer>> {
         let groups = self.producers.read();
-        let producers = groups.get(group)?;
+        let may_send = |producer: &&Producer| producer.caller.may(Action::Send { topic });
+        let producers: Vec<&Producer> = groups.get(group)?.values().filter(may_send).collect();
         let turn = self.producer_turn.fetch_add(1, Relaxed);
-        let producer = producers.values().nth(turn % producers.len())?;
-        Some(producer.peer.clone())
+        Some(producers[turn.checked_rem(producers.len())?].peer.clone())
     }
 }
 

@@ -9,8 +9,10 @@ mod admission;
 pub mod budget;
 mod carry_lap;
 pub mod counts;
+pub mod dead_letters;
 pub mod envelope;
 pub mod error;
+pub mod event_log;
 pub mod filter;
 mod gaps;
 mod groups;
@@ -33,7 +35,7 @@ pub mod progress;
 pub mod pull;
 pub mod queries;
 pub mod recall;
-mod records;
+pub mod records;
 pub mod request_modes;
 pub mod reserve;
 pub mod resets;
@@ -56,11 +58,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::{Clock, Store};
+use acl::Accounts;
 use admin::Admin;
 use admission::Admission;
 use budget::Budget;
 use counts::Counts;
+use dead_letters::DeadLetters;
 use error::Result;
+use event_log::EventLog;
 use gaps::Gaps;
 use groups::Groups;
 use health::{Health, LastSend};
@@ -112,6 +117,9 @@ pub struct Core {
     pub key_values: KeyValues,
     pub request_modes: Arc<RequestModes>,
     pub recall: Recall,
+    pub dead_letters: DeadLetters,
+    pub accounts: Arc<Accounts>,
+    pub events: Arc<EventLog>,
     /// The memory for what the broker keeps of its clients.
     pub client_memory: Budget,
     pub upkeep: Arc<Upkeep>,
@@ -134,6 +142,7 @@ impl Core {
         let current_settings = Arc::new(CurrentSettings::new(settings));
         let counts = Arc::new(Counts::new(clock, settings.max_meter_memory));
         let warnings = Arc::new(Warnings::new(clock));
+        let events = Arc::new(EventLog::new(clock));
         let leadership = Arc::new(Leadership::new(store));
         let own_writes = Arc::new(OwnWrites::new(store, settings.waits_for_replicas));
         let log_hold = Arc::new(LogHold::new(store));
@@ -176,6 +185,7 @@ impl Core {
             locks: locks.clone(),
             delays: delays.clone(),
             counts: counts.clone(),
+            events: events.clone(),
         });
         let pop = Arc::new(Pop {
             store: store.clone(),
@@ -190,6 +200,7 @@ impl Core {
             counts: counts.clone(),
             warnings: warnings.clone(),
             settings: current_settings.clone(),
+            events: events.clone(),
             subscriptions: Default::default(),
             adoption: Default::default(),
         });
@@ -197,7 +208,7 @@ impl Core {
             store: store.clone(),
             dir: dir.to_owned(),
             log_file_size: store.status().log_file_size,
-            own_writes,
+            own_writes: own_writes.clone(),
             log_hold,
             reserve: reserve.clone(),
             scheduler: scheduler.clone(),
@@ -278,7 +289,19 @@ impl Core {
                 resets: resets.clone(),
                 pop: pop.clone(),
                 counts: counts.clone(),
+                events: events.clone(),
             },
+            dead_letters: DeadLetters {
+                store: store.clone(),
+                leadership: leadership.clone(),
+                own_writes,
+                topics: topics.clone(),
+                members: members.clone(),
+                pop: pop.clone(),
+                events: events.clone(),
+                resending: Default::default(),
+            },
+            accounts: Arc::new(Accounts::load(dir, cluster, &events)?),
             queries: Queries {
                 store: store.clone(),
                 topics: topics.clone(),
@@ -316,6 +339,7 @@ impl Core {
             retention,
             counts,
             warnings,
+            events,
             resets,
         })
     }
@@ -326,5 +350,6 @@ impl Core {
         self.locks.tidy();
         self.resets.tidy();
         self.counts.sample();
+        self.events.tidy();
     }
 }

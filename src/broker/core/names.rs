@@ -1,5 +1,7 @@
 //! The topics, groups and properties that have a meaning to RocketMQ or to this broker.
 
+use crate::Record;
+
 /// A producer that finds no route for its topic uses the route of this topic.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const RETRY_PREFIX: &str = "%RETRY%";
@@ -10,6 +12,8 @@ pub const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
 pub const TIMER_PROGRESS_TOPIC: &str = "rmq_sys_mqstore_timer_progress";
 /// The messages of this topic say which received messages are in flight.
 pub const POP_JOURNAL_TOPIC: &str = "rmq_sys_mqstore_pop_journal";
+/// The messages of this topic say which dead letters have been resent.
+pub const RESENT_TOPIC: &str = "rmq_sys_mqstore_resent";
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 pub const OP_HALF_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 pub const CHECK_MAX_TIME_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
@@ -45,6 +49,7 @@ pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
 pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
 pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
 /// RocketMQ gives this property to its copy of a popped message that was not acknowledged in time.
+/// A dead letter has it if its group had received the message, and not pulled it.
 pub const FIRST_POP_TIME: &str = "1ST_POP_TIME";
 pub const RECORD_CRC: &str = "__CRC32#";
 
@@ -96,4 +101,21 @@ pub fn group_of_topic(topic: &str) -> Option<&str> {
     topic
         .strip_prefix(RETRY_PREFIX)
         .or_else(|| topic.strip_prefix(DEAD_LETTER_PREFIX))
+}
+
+/// The id by which a message's producer knows it.
+pub fn shown_id(record: &Record<'_>) -> String {
+    let given = record.property(UNIQUE_KEY).or(record.property(ORIGIN_MESSAGE_ID));
+    given.map_or_else(|| record.message_id().to_string(), str::to_owned)
+}
+
+/// Whether `id` is the record's own id, that of its first message, or the one that its producer gave it.
+pub fn has_id(record: &Record<'_>, id: &str) -> bool {
+    let own_id = record.message_id().to_string();
+    let ids = [
+        Some(own_id.as_str()),
+        record.property(ORIGIN_MESSAGE_ID),
+        record.property(UNIQUE_KEY),
+    ];
+    ids.into_iter().flatten().any(|other| other.eq_ignore_ascii_case(id))
 }

@@ -29,7 +29,7 @@ pub struct Offsets {
 impl Offsets {
     pub fn commit(&self, caller: &Caller, queue: GroupQueue<'_>, offset: u64) -> Result<()> {
         let GroupQueue { group, topic, queue_id } = queue;
-        caller.authorize(Action::CommitOffset { group })?;
+        caller.authorize(Action::CommitOffset { group, topic })?;
         let info = self.topics.existing_or_new(topic)?;
         self.groups.admit(group)?;
         if queue_id >= info.all_queues() {

@@ -136,6 +136,10 @@ impl Producers {
     /// Places the messages in the log, and never blocks.
     pub fn send(self: &Arc<Self>, caller: &Caller, mut request: SendRequest<'_, '_>) -> Result<Sending> {
         self.leadership.require_master()?;
+        let Some(first) = request.messages.first() else {
+            return Err(BrokerError::invalid_message("a batch has no message"));
+        };
+        caller.authorize(Action::Send { topic: &first.topic })?;
         let mut dead_letter_count = 0;
         for envelope in request.messages.iter_mut() {
             if self.retries.bury_if_exhausted(envelope, request.max_retries)? {
@@ -208,11 +212,7 @@ impl Producers {
     }
 
     fn destination_of(&self, caller: &Caller, request: &SendRequest<'_, '_>) -> Result<Destination> {
-        let Some(first) = request.messages.first() else {
-            return Err(BrokerError::invalid_message("a batch has no message"));
-        };
-        let name = &*first.topic;
-        caller.authorize(Action::Send { topic: name })?;
+        let name = &*request.messages[0].topic;
         let topic = match self.topics.find(name)? {
             Some(topic) => topic,
             None => self.topic_to_create(name, request.asked_queues)?,

@@ -79,7 +79,7 @@ impl Pulls {
     /// Checks a request, and returns the pull that carries it out.
     pub fn start(self: &Arc<Self>, caller: &Caller, request: &PullRequest<'_>) -> Result<Pull> {
         let GroupQueue { group, topic, queue_id } = request.queue;
-        caller.authorize(Action::Read)?;
+        caller.authorize(Action::Pull { group, topic })?;
         self.leadership.require_role()?;
         self.check_allowed(caller, request.queue)?;
         let filter = self.filter_of(request)?;
@@ -228,6 +228,10 @@ impl Pull {
                 biased;
                 batch = pulls.store.get_async(&self.topic, self.queue_id, from, &options) => {
                     // An admin may have stopped the group, or closed the topic, while the pull was held.
+                    self.caller.authorize(Action::Pull {
+                        group: &self.group,
+                        topic: &self.topic,
+                    })?;
                     pulls.check_allowed(&self.caller, self.queue())?;
                     return self.outcome_of(batch?);
                 }

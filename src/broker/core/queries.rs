@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::acl::{Action, Caller};
 use super::error::Result;
 use super::groups::Groups;
 use super::names;
@@ -35,8 +36,10 @@ pub struct Queries {
 }
 
 impl Queries {
-    pub fn message_at(&self, log_offset: u64) -> Result<OwnedRecord> {
-        message_at(&self.store, log_offset)
+    pub fn message_at(&self, caller: &Caller, log_offset: u64) -> Result<OwnedRecord> {
+        let found = message_at(&self.store, log_offset)?;
+        caller.authorize(Action::read_record(&found.record()))?;
+        Ok(found)
     }
 
     pub fn messages_with_key(&self, topic: &str, key: &str, options: &QueryOptions) -> Result<Hits> {

@@ -33,7 +33,7 @@ pub struct RecallHandle {
 impl RecallHandle {
     pub fn encode(&self) -> String {
         // RocketMQ adds a millisecond, since it takes a round time for the step before.
-        let time = self.due_at + 1;
+        let time = self.due_at.saturating_add(1);
         let mut words = format!("v1 {} {} {time} {}", self.topic, self.broker_name, self.unique_key);
         if looks_rounded(self.due_at) {
             words = format!("{words} {EXACT}");

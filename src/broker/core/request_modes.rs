@@ -1,6 +1,7 @@
 //! Whether a group's Java consumers pull a topic or pop it, where they leave that choice to the broker.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,6 +29,16 @@ pub struct ModeRow {
     /// Only RocketMQ uses this. Here every POP consumer shares every queue.
     #[serde(default)]
     pop_share_queue_num: i32,
+}
+
+impl fmt::Display for ModeRow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:?} for group {:?} in topic {:?}",
+            self.mode, self.consumer_group, self.topic
+        )
+    }
 }
 
 /// The content of `config/messageRequestMode.json`.
@@ -83,7 +94,9 @@ impl RequestModes {
 
     /// This waits for the disk.
     pub fn set(&self, caller: &Caller, row: ModeRow) -> Result<()> {
-        caller.authorize(Action::ChangeGroup)?;
+        caller.authorize(Action::ChangeGroup {
+            group: &row.consumer_group,
+        })?;
         if row.topic.starts_with(RETRY_PREFIX) {
             return Err(BrokerError::denied("a retry topic is always pulled"));
         }

@@ -8,10 +8,11 @@ use super::admission::Admission;
 use super::counts::Counts;
 use super::envelope::Envelope;
 use super::error::{BrokerError, Result};
+use super::event_log::EventLog;
 use super::groups::Groups;
 use super::leadership::Leadership;
 use super::locks::QueueLocks;
-use super::names::{self, DELAY_LEVEL, ORIGIN_MESSAGE_ID, RETRY_PREFIX, RETRY_TOPIC};
+use super::names::{self, DELAY_LEVEL, ORIGIN_MESSAGE_ID, RETRY_PREFIX, RETRY_TOPIC, UNIQUE_KEY};
 use super::records::message_at;
 use super::scheduled::Delays;
 use super::settings::{CurrentSettings, WRITE};
@@ -72,6 +73,7 @@ pub struct Retries {
     pub(super) locks: Arc<QueueLocks>,
     pub(super) delays: Arc<Delays>,
     pub(super) counts: Arc<Counts>,
+    pub(super) events: Arc<EventLog>,
 }
 
 impl Retries {
@@ -82,12 +84,13 @@ impl Retries {
         caller: &Caller,
         request: &SendBack<'_>,
     ) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
-        caller.authorize(Action::Read)?;
+        caller.authorize(Action::JoinGroup { group: request.group })?;
         self.leadership.require_master()?;
         caller.require_broker_permission(self.settings.get().permission, WRITE)?;
         let max_retries = self.max_retries(request.group, request.max_retries)?;
         let found = message_at(&self.store, request.log_offset)?;
         let record = found.record();
+        caller.authorize(Action::read_record(&record))?;
         let retry_count = record.reconsume_times().max(0);
         let delay_level = match request.next_step {
             _ if retry_count >= max_retries => None,
@@ -117,6 +120,10 @@ impl Retries {
         let counts = self.counts.clone();
         let first_topic = record.property(RETRY_TOPIC).unwrap_or(record.topic());
         let group_meters = counts.by_topic.of_group(first_topic, request.group);
+        if delay_level.is_none() {
+            self.events
+                .dead_letter(request.group, first_topic, &names::shown_id(&record));
+        }
         Ok(async move {
             let receipt = written.await?;
             if is_new_topic {
@@ -145,6 +152,9 @@ impl Retries {
         let is_exhausted =
             envelope.reconsume_times > self.max_retries(group, max_retries)? || self.locks.has_any(group);
         if is_exhausted {
+            let topic = envelope.get(RETRY_TOPIC).unwrap_or_default();
+            self.events
+                .dead_letter(group, topic, &envelope.get(UNIQUE_KEY).unwrap_or_default());
             envelope.topic = names::dead_letter_topic(group).into();
             envelope.remove_delay();
         }

@@ -27,6 +27,13 @@ pub struct WaitingWatch {
 }
 
 impl WaitingWatch {
+    /// Keeps retention from deleting the waiting messages of a store on which no broker runs.
+    pub fn hold_log(store: &Store, dir: &Path) -> Result<()> {
+        let needs = Self::default().needs(store, dir)?;
+        store.keep_from(needs.first().map(|oldest| oldest.log_offset));
+        Ok(())
+    }
+
     /// What a master would need if it started now, the oldest first.
     pub fn needs(&mut self, store: &Store, dir: &Path) -> Result<Vec<Need>> {
         let scheduled = self.scheduled.oldest_log_offsets(store, dir)?;

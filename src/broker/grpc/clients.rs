@@ -1,5 +1,6 @@
 //! The clients that call, by the ids that they give themselves. A client outlives its connections.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use tokio::sync::mpsc;
 use super::message::{self, TransactionId};
 use super::schema::{RecoverOrphanedTransactionCommand, Resource, Settings, Status, TelemetryCommand};
 use crate::Record;
+use crate::broker::core::acl::Caller;
 use crate::broker::core::budget::{Budget, Charge};
 use crate::broker::core::error::{BrokerError, Result};
 use crate::broker::core::members::check_name_len;
@@ -33,6 +35,10 @@ type Telemetry = Arc<Mutex<Option<mpsc::Sender<Box<Command>>>>>;
 
 pub struct Client {
     pub id: String,
+    /// The id, after the name of the client's access key. No client can thus speak for one that has another key.
+    qualified_id: String,
+    /// The client as it first called.
+    pub caller: Caller,
     pub peer: Arc<Peer>,
     pub telemetry: Telemetry,
     /// What the client has last said of itself, with the charge for that. A client may call before it has.
@@ -64,8 +70,11 @@ impl Clients {
     }
 
     /// The client with this id, which has called from `address` at the elapsed time `now`.
-    pub fn hear(&self, id: &str, address: SocketAddr, now: Duration) -> Result<Arc<Client>> {
-        if let Some(client) = self.by_id.read().get(id) {
+    pub fn hear(&self, caller: &Caller, id: &str, address: SocketAddr, now: Duration) -> Result<Arc<Client>> {
+        let qualified_id = caller
+            .key_name()
+            .map_or(Cow::Borrowed(id), |name| format!("{name} {id}").into());
+        if let Some(client) = self.by_id.read().get(&*qualified_id) {
             *client.heard_at.lock() = now;
             return Ok(client.clone());
         }
@@ -78,14 +87,21 @@ impl Clients {
         };
         let client = Arc::new(Client {
             id: id.to_owned(),
+            qualified_id: qualified_id.to_string(),
+            caller: caller.clone(),
             peer: Arc::new(Peer::new(address, checks)),
             telemetry,
             settings: Mutex::default(),
             renewals: Mutex::new(Renewals::new(&self.renewal_memory)),
             heard_at: Mutex::new(now),
-            _charge: self.charge(CLIENT_BYTES + 2 * id.len())?,
+            _charge: self.charge(CLIENT_BYTES + 3 * qualified_id.len())?,
         });
-        Ok(self.by_id.write().entry(id.to_owned()).or_insert(client).clone())
+        Ok(self
+            .by_id
+            .write()
+            .entry(qualified_id.into_owned())
+            .or_insert(client)
+            .clone())
     }
 
     pub fn charge(&self, bytes: usize) -> Result<Charge> {
@@ -98,7 +114,7 @@ impl Clients {
     }
 
     pub fn forget(&self, client: &Client) {
-        self.by_id.write().remove(&client.id);
+        self.by_id.write().remove(&client.qualified_id);
     }
 }
 

@@ -52,10 +52,21 @@ impl ConnectionMemory {
         }
     }
 
-    /// Charges for a reply of about this many bytes. A small one is covered by its call's charge, and is never refused.
-    pub fn charge_reply(&self, len: usize) -> Result<Charge, BrokerError> {
-        let charge = self.replies.charge(len.saturating_sub(SMALL_REPLY_LEN));
-        charge.ok_or(BrokerError::busy("too many replies wait to be read (maxBytesInFlight)"))
+    /// Charges for a reply of this many bytes, even beyond the budget. A small one is covered by its call's charge.
+    pub fn charge_reply(&self, len: usize) -> Option<Charge> {
+        (len > SMALL_REPLY_LEN).then(|| {
+            let mut charge = self.replies.empty_charge();
+            charge.set(len);
+            charge
+        })
+    }
+
+    /// Fails while this connection's unread replies have used up their budget.
+    pub fn check_unread(&self) -> Result<()> {
+        if self.replies.used() > 0 && self.replies.charge(1).is_none() {
+            return Err(BrokerError::busy("too many replies wait to be read (maxBytesInFlight)").into());
+        }
+        Ok(())
     }
 }
 
@@ -110,7 +121,9 @@ impl Requests {
                     format!("the request takes {len} bytes, over the limit of {max_len}"),
                 ));
             }
-            self.take(len).await
+            let encoded = self.take(len).await?;
+            self.memory.check_unread()?;
+            Ok(encoded)
         };
         let stalled = || {
             Refusal::new(

@@ -1,74 +1,65 @@
-//! The access keys, ready to check signatures. Both protocols sign with HMAC-SHA1, each over other bytes.
+//! Checking signatures against the accounts' secrets. Both protocols sign with HMAC-SHA1, each over other bytes.
 
-use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 
-use crate::broker::core::acl::{AccessKey, Privilege};
+use crate::broker::core::acl::{Account, Accounts, Secret};
 use crate::broker::core::error::{BrokerError, Result};
+use crate::broker::core::event_log::EventLog;
 
 /// A signature that is being computed.
 pub type Digest = Hmac<Sha1>;
 
-struct Key {
-    secret: Digest,
-    privilege: Privilege,
+pub fn digest_under(secret: &[u8]) -> Digest {
+    Digest::new_from_slice(secret).expect("HMAC takes a key of any length")
 }
 
 pub struct Keyring {
-    by_name: HashMap<String, Key>,
-    /// The name of the key that signs this broker's own requests.
-    own_name: String,
+    pub accounts: Arc<Accounts>,
+    pub events: Arc<EventLog>,
 }
 
 impl Keyring {
-    /// Returns `None` if there is no key.
-    pub fn new(keys: &[AccessKey]) -> Result<Option<Self>> {
-        let mut by_name = HashMap::new();
-        for given in keys {
-            let name = &given.name;
-            let key = Key {
-                secret: Digest::new_from_slice(given.secret.as_bytes()).expect("HMAC takes a key of any length"),
-                privilege: given.privilege,
-            };
-            if by_name.insert(name.clone(), key).is_some() {
-                return Err(BrokerError::invalid_config(format!(
-                    "access key {name:?} is given twice"
-                )));
-            }
-        }
-        Ok(keys.first().map(|first| Self {
-            by_name,
-            own_name: first.name.clone(),
-        }))
+    /// The account `name`, if `signature` is that account's over the bytes that `add_signed` adds.
+    pub fn verify(
+        &self,
+        client: SocketAddr,
+        name: &str,
+        signature: &[u8],
+        add_signed: impl Fn(Digest) -> Digest,
+    ) -> Result<Arc<Account>> {
+        let has_signed = |secret: &[u8]| add_signed(digest_under(secret)).verify_slice(signature).is_ok();
+        self.admit(client, name, |account| account.has_secret_that(has_signed))
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.by_name.contains_key(name)
+    /// The account `name`, if it has this secret.
+    pub fn sign_in(&self, client: SocketAddr, name: &str, secret: &Secret) -> Result<Arc<Account>> {
+        self.admit(client, name, |account| account.has_secret(secret))
     }
 
-    pub fn own_name(&self) -> &str {
-        &self.own_name
+    fn admit(&self, client: SocketAddr, name: &str, is_proven: impl Fn(&Account) -> bool) -> Result<Arc<Account>> {
+        let cause = match self.accounts.find(name) {
+            Some(account) if is_proven(&account) => return Ok(account),
+            Some(_) => &format!("it has a wrong secret for key {name:?}"),
+            // The name may be a secret that was typed into the wrong field.
+            None => "its key is unknown or disabled",
+        };
+        self.log_failure(client, cause);
+        Err(BrokerError::denied(
+            "the access key is unknown, or the signature is wrong",
+        ))
     }
 
-    /// An empty digest under this broker's own key.
-    pub fn own_digest(&self) -> Digest {
-        self.by_name[&self.own_name].secret.clone()
+    pub fn refuse_unsigned(&self, client: SocketAddr) -> BrokerError {
+        self.log_failure(client, "its request is not signed");
+        BrokerError::denied("this broker wants requests signed with an access key")
     }
 
-    /// The privilege of the key `name`, if `signature` is that key's over the bytes that `add_signed` adds.
-    pub fn verify(&self, name: &str, signature: &[u8], add_signed: impl FnOnce(Digest) -> Digest) -> Result<Privilege> {
-        let has_signed = |key: &&Key| add_signed(key.secret.clone()).verify_slice(signature).is_ok();
-        match self.by_name.get(name).filter(has_signed) {
-            Some(key) => Ok(key.privilege),
-            None => Err(BrokerError::denied(
-                "the access key is unknown, or the signature is wrong",
-            )),
-        }
+    fn log_failure(&self, client: SocketAddr, cause: &str) {
+        self.events
+            .refusal(format_args!("a client at {client} has failed to sign in: {cause}"));
     }
-}
-
-pub fn unsigned() -> BrokerError {
-    BrokerError::denied("this broker wants requests signed with an access key")
 }

@@ -1,4 +1,4 @@
-//! What both protocols do with a client's connection before they serve it, and once it has failed.
+//! What the protocols do with a client's connection before they serve it, and once it has failed.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::tls::{Stream, Tls};
+use super::tls::{Protocol, Stream, Tls};
 use super::traffic::{NetSettings, Traffic};
 use crate::broker::core::error::BrokerError;
 use crate::broker::core::warnings::Warnings;
@@ -34,12 +34,17 @@ pub struct Opened {
 impl Opener {
     /// Opens the connection, has `serve` serve it, and reports why it has ended.
     /// An error of the kind `Other` means that the broker has closed the connection, for a fault or a limit.
-    pub async fn run<F>(self: Arc<Self>, socket: TcpStream, remote: SocketAddr, serve: impl FnOnce(Opened) -> F)
-    where
+    pub async fn run<F>(
+        self: Arc<Self>,
+        socket: TcpStream,
+        remote: SocketAddr,
+        protocol: Protocol,
+        serve: impl FnOnce(Opened) -> F,
+    ) where
         F: Future<Output = io::Result<()>>,
     {
         let opened = tokio::select! {
-            opened = Box::pin(self.open(socket, remote)) => opened,
+            opened = Box::pin(self.open(socket, remote, protocol)) => opened,
             () = self.supervisor.stopped() => return,
         };
         let ended = match opened {
@@ -57,7 +62,7 @@ impl Opener {
         }
     }
 
-    async fn open(&self, socket: TcpStream, remote: SocketAddr) -> io::Result<Opened> {
+    async fn open(&self, socket: TcpStream, remote: SocketAddr, protocol: Protocol) -> io::Result<Opened> {
         socket.set_nodelay(true)?;
         #[cfg(target_os = "linux")]
         if let Some(len) = self.settings.max_unsent_in_socket {
@@ -66,7 +71,7 @@ impl Opener {
         }
         let local = socket.local_addr()?;
         timeout(self.settings.idle_timeout, socket.peek(&mut [0])).await??;
-        let Ok(stream) = timeout(self.settings.stall_timeout, self.tls.accept(socket)).await else {
+        let Ok(stream) = timeout(self.settings.stall_timeout, self.tls.accept(socket, protocol)).await else {
             return Err(io::Error::other(
                 "it has stopped in the middle of the TLS handshake (stalledClientTimeout)",
             ));

@@ -22,13 +22,13 @@ pub fn check(dir: &Path, config: &BrokerConfig) -> Vec<Finding> {
     let mut findings = Vec::new();
     let refusals = [
         config.cluster.replication(&config.listen).err(),
-        startup::check(config).err(),
+        startup::check(config, dir).err(),
         Tls::load(&config.tls).err(),
     ];
     for refusal in refusals.into_iter().flatten() {
         findings.push(Finding::breaks("start", refusal.to_string()));
     }
-    for warning in startup::warnings(config) {
+    for warning in startup::warnings(config, dir) {
         findings.push(Finding::differs("start", warning));
     }
     findings.extend(check_address(config));

@@ -44,6 +44,13 @@ impl Client {
         self
     }
 
+    /// Connects now, so that a server that cannot be reached is told from one that takes long.
+    pub async fn connect(&mut self, limit: Duration) -> Result<()> {
+        let socket = within(limit, self.take_or_connect()).await;
+        self.socket = Some(socket.with_context(|| format!("cannot connect to {}", self.address))?);
+        Ok(())
+    }
+
     /// Sends a request and returns the reply, whatever its code. After an error the request may still be carried out.
     pub async fn ask(&mut self, request: &Frame) -> Result<Request<'static>> {
         let reply = within(self.timeout, self.exchange(request)).await;

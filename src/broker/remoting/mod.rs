@@ -20,6 +20,7 @@ use super::lanes::Lanes;
 use super::net::identity::{BrokerNames, Identity};
 use super::net::routes::ClusterRoutes;
 use super::net::traffic::{NetSettings, Traffic};
+use super::operations::Operations;
 use super::receivers::Receivers;
 use super::supervisor::Supervisor;
 use client_calls::ClientCalls;
@@ -34,6 +35,9 @@ pub const WANTS_HEALTH: &str = "mqstoreHealth";
 
 /// A route request with this field gets, in the same field, the address at which the broker serves gRPC, or nothing.
 pub const GRPC_ADDRESS: &str = "mqstoreGrpcAddress";
+
+/// The field that names the operation in a request of the `mqstore` command. The body has the arguments.
+pub const OPERATION: &str = "operation";
 
 /// What all Remoting connections share.
 pub struct Remoting {
@@ -51,7 +55,8 @@ pub struct Remoting {
     pub identity: Arc<Identity>,
     pub names: BrokerNames,
     pub settings: NetSettings,
-    pub live_config: LiveConfig,
+    pub live_config: Arc<LiveConfig>,
+    pub operations: Arc<Operations>,
     pub client_calls: ClientCalls,
     /// Whether `mqadmin wipeWritePerm` has taken writing out of the routes that this broker gives as a NameServer.
     pub is_write_perm_wiped: AtomicBool,

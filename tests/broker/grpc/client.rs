@@ -168,6 +168,12 @@ impl GrpcClient {
     }
 
     #[track_caller]
+    pub fn bury(&self, group: &str, topic: &str, handle: &str) -> Proto {
+        let request = proto(1, resource(group)).with(2, resource(topic)).with(3, handle);
+        self.call("ForwardMessageToDeadLetterQueue", &request)
+    }
+
+    #[track_caller]
     pub fn change_invisible_time(&self, group: &str, topic: &str, handle: &str, time: Duration) -> Proto {
         let request = proto(1, resource(group)).with(2, resource(topic)).with(3, handle);
         self.call("ChangeInvisibleDuration", &request.with(4, period(time)))

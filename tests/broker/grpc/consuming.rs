@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::client::{MINUTE, bodies, message, normal, receive_request, waiting};
-use super::proto::{Proto, proto, resource};
+use super::proto::{Proto, proto};
 use crate::server::Server;
 use crate::support::{scratch, wait_until};
 
@@ -71,9 +71,8 @@ fn a_dead_letter_says_where_it_has_come_from_and_is_made_once() {
     let client = server.grpc();
     client.send(normal("t", "poison")).ok();
     let job = client.take(&receive_request("g", "t"), 1).remove(0);
-    let forward = proto(1, resource("g")).with(2, resource("t")).with(3, &job.handle);
     for _ in 0..2 {
-        client.call("ForwardMessageToDeadLetterQueue", &forward).ok();
+        client.bury("g", "t", &job.handle).ok();
     }
     let dead = client.take(&receive_request("watchers", "%DLQ%g"), 1);
     assert_eq!(bodies(&dead), ["poison"]);
@@ -88,7 +87,44 @@ fn a_push_consumer_that_repeats_a_receive_gets_the_messages_of_the_lost_answer()
     client.send(normal("t", "m")).ok();
     client.take(&push_request("first"), 1);
     assert!(client.receive(&push_request("second")).is_empty());
-    assert_eq!(bodies(&client.take(&push_request("first"), 1)), ["m"]);
+    let again = client.take(&push_request("first"), 1);
+    assert_eq!((bodies(&again), again[0].attempt), (vec!["m"], 1));
+}
+
+#[test]
+fn the_messages_of_a_reply_that_is_broken_off_come_again_at_once() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--topic t:1");
+    let client = server.grpc();
+    for _ in 0..8 {
+        client.send(normal("t", "x".repeat(100_000))).ok();
+    }
+    let mut broken = client.start("ReceiveMessage", &waiting(push_request("first")));
+    broken.response().ok();
+    drop(broken);
+    assert!(
+        client
+            .take(&push_request("second"), 8)
+            .iter()
+            .all(|job| job.attempt == 1)
+    );
+}
+
+#[test]
+fn one_message_with_a_priority_starves_no_queue() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--topic t:4");
+    let client = server.grpc();
+    let one = receive_request("g", "t").with_number(4, 1);
+    client
+        .send(message("t", "m", Proto::default().with_number(6, 6).with_number(22, 0)))
+        .ok();
+    client.take(&one, 1);
+    for _ in 0..40 {
+        client.send(normal("t", "m")).ok();
+    }
+    let queue_ids = client.take(&one, 8).into_iter().map(|job| job.message.at(3).number(13));
+    assert_eq!(std::collections::BTreeSet::from_iter(queue_ids).len(), 4);
 }
 
 #[test]

@@ -156,3 +156,13 @@ fn greedy_clients_stay_within_128_mib_and_leave_others_served() {
     let peak = crate::memory::memory_mib(&server, "VmHWM");
     assert!(peak < 128, "{peak} MiB");
 }
+
+#[test]
+fn unread_answers_to_acknowledgements_count_as_replies_too() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--set stalledClientTimeout=500ms");
+    let stalled = server.grpc();
+    let entry = proto(1, "x".repeat(200_000)).with(2, "rubbish");
+    let _unread = stalled.start("AckMessage", &proto(3, entry));
+    wait_until("it is closed", || server.errors().contains("does not read its replies"));
+}

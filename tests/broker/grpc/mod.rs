@@ -1,7 +1,7 @@
 //! The gRPC service, through a client of the tests' own. The interop suite runs the official SDKs.
 
 pub mod client;
-mod proto;
+pub mod proto;
 
 mod consuming;
 mod guards;

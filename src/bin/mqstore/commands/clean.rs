@@ -1,24 +1,23 @@
 //! `mqstore clean`: lists the files that retention would expire, and with `--apply` deletes them.
 
 use std::io;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use mqstore::broker::keep_waiting_messages;
-use mqstore::{Cleaning, Store};
+use mqstore::broker::operations::{Clean, Cleaned};
 use serde_json::json;
 
 use crate::output::Output;
-use crate::settings::{Settings, with_store};
+use crate::settings::Settings;
+use crate::target::{Place, Use};
 use crate::text::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The store's directory
-    dir: PathBuf,
+    #[command(flatten)]
+    place: Place,
     /// Expire the log files whose newest message is older than this, such as 12h [default: fileReservedTime, 72h]
     #[arg(long, value_name = "AGE", value_parser = crate::time::parse_age)]
     older_than: Option<Duration>,
@@ -28,20 +27,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
-    let mut config = settings.config(&args.dir)?.create_if_missing(false);
-    if let Some(age) = args.older_than {
-        config = mqstore::cli_support::retention_for_one_cleaning(config, age).roll_interval(age);
-    }
-    let cleaning = if args.apply {
-        with_store(&args.dir, config, |store| -> Result<Cleaning> {
-            keep_waiting_messages(store, &args.dir)?;
-            Ok(store.clean()?)
-        })?
-    } else {
-        let store = Store::open_read_only(&args.dir, config)?;
-        keep_waiting_messages(&store, &args.dir)?;
-        store.plan_clean()?
+    let clean = Clean {
+        older_than: args.older_than,
+        applies: args.apply,
     };
+    let usage = if args.apply { Use::Change } else { Use::Read };
+    let cleaning = args.place.run(settings, usage, &clean)?;
     if out.is_json {
         print_json(&cleaning, args, out)?;
     } else {
@@ -50,11 +41,10 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-fn print_json(cleaning: &Cleaning, args: &Args, out: &mut Output) -> io::Result<()> {
-    let files: Vec<_> = cleaning.log_files.iter().map(|path| path.to_string_lossy()).collect();
+fn print_json(cleaning: &Cleaned, args: &Args, out: &mut Output) -> io::Result<()> {
     out.json(&json!({
         "applied": args.apply,
-        "files": files,
+        "files": cleaning.log_files,
         "bytes": cleaning.log_bytes,
         "min_physical_offset": cleaning.log_start,
         "trimmed_topics": cleaning.trimmed_topics,
@@ -63,15 +53,14 @@ fn print_json(cleaning: &Cleaning, args: &Args, out: &mut Output) -> io::Result<
     }))
 }
 
-fn print_text(cleaning: &Cleaning, args: &Args, out: &mut Output) -> io::Result<()> {
-    let Cleaning {
+fn print_text(cleaning: &Cleaned, args: &Args, out: &mut Output) -> io::Result<()> {
+    let Cleaned {
         log_files,
         log_bytes,
         log_start,
         trimmed_topics,
         uncompacted_topics,
         held_back,
-        ..
     } = cleaning;
     let label = if args.apply { "deleted" } else { "expired" };
     out.fact(

@@ -1,31 +1,30 @@
 //! `mqstore compact`: compacts the compacted topics up to the end of the log.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use mqstore::{Compaction, Store};
+use mqstore::broker::operations::{Compact, Compacted};
 use serde_json::json;
 
 use crate::output::Output;
 use crate::settings::Settings;
+use crate::target::{Place, Use};
 use crate::text::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The store's directory
-    dir: PathBuf,
+    #[command(flatten)]
+    place: Place,
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
-    let Compaction {
+    let Compacted {
         queues,
         kept_messages,
         kept_bytes,
         removed_messages,
-        ..
-    } = settings.with_existing_store(&args.dir, Store::compact)?;
+    } = args.place.run(settings, Use::Change, &Compact {})?;
     if queues == 0 {
         log::warn!("no compacted topic has messages; `mqstore topic DIR set NAME --compact` makes one compacted");
     }

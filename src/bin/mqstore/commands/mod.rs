@@ -2,15 +2,20 @@
 //!
 //! The doc comments on clap items in these modules are the `--help` text.
 
+mod acl;
 mod backup;
 mod bench;
 mod check;
 mod clean;
 mod compact;
 mod completions;
+mod config;
+mod dlq;
 mod dump;
 mod get;
+mod group;
 mod inspect;
+mod listing;
 mod offset;
 mod ping;
 mod put;
@@ -19,6 +24,7 @@ mod rebuild;
 mod recover;
 mod recovery_report;
 mod repair;
+mod scheduled;
 mod serve;
 mod topic;
 mod verify;
@@ -29,6 +35,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use mqstore::{Record, Transaction};
 
+use crate::logging;
 use crate::output::Output;
 use crate::settings::Settings;
 
@@ -48,6 +55,14 @@ pub enum Command {
     Topic(topic::Args),
     /// List or set consumer offsets
     Offset(offset::Args),
+    /// Show consumer groups with their members and lag, or pause one
+    Group(group::Args),
+    /// List, resend or purge a group's dead letters
+    Dlq(dlq::Args),
+    /// List the delayed messages that wait, or cancel one
+    Scheduled(scheduled::Args),
+    /// Manage users, and their rights to topics and groups
+    Acl(acl::Args),
     /// Plan, or with --apply carry out, the deletion of expired files
     Clean(clean::Args),
     /// Compact the compacted topics now, up to the end of the log
@@ -68,6 +83,8 @@ pub enum Command {
     Serve(serve::Args),
     /// Exit with 0 if a broker is ready
     Ping(ping::Args),
+    /// Show or change a running broker's settings
+    Config(config::Args),
     /// Put a load on a new store or on a broker, check the result, and report the speed
     Bench(bench::Args),
     /// Print a script that completes these commands in a shell
@@ -75,6 +92,14 @@ pub enum Command {
 }
 
 impl Command {
+    /// Only a broker's log has a format.
+    pub fn log_format(&self) -> Option<logging::Format> {
+        match self {
+            Self::Serve(args) => Some(args.log_format),
+            _ => None,
+        }
+    }
+
     pub fn run(&self, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
         match self {
             Self::Put(args) => put::run(args, settings, out),
@@ -83,6 +108,11 @@ impl Command {
             Self::Inspect(args) => inspect::run(args, settings, out),
             Self::Topic(args) => topic::run(args, settings, out),
             Self::Offset(args) => offset::run(args, settings, out),
+            Self::Group(args) => group::run(args, settings, out),
+            Self::Dlq(args) => dlq::run(args, settings, out),
+            Self::Scheduled(args) => scheduled::run(args, settings, out),
+            Self::Acl(args) => acl::run(args, settings, out),
+            Self::Config(args) => config::run(args, settings, out),
             Self::Clean(args) => clean::run(args, settings, out),
             Self::Compact(args) => compact::run(args, settings, out),
             Self::Backup(args) => backup::run(args, settings, out),

@@ -1,22 +1,23 @@
 //! `mqstore offset`: lists, moves and deletes the offsets of consumer groups.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::ArgGroup;
 use indicatif::HumanCount;
-use mqstore::{ConsumerOffset, Store, TimeBound};
+use mqstore::ConsumerOffset;
+use mqstore::broker::operations::{DeleteGroup, ListOffsets, OffsetRow, OffsetTarget, SetOffsets};
 use serde_json::{Value, json};
 
 use crate::output::Output;
 use crate::settings::Settings;
+use crate::target::{Place, Use};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The store's directory
-    dir: PathBuf,
+    #[command(flatten)]
+    place: Place,
     #[command(subcommand)]
     action: Action,
 }
@@ -69,113 +70,48 @@ struct Set {
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
+    let place = &args.place;
     match &args.action {
         Action::List { group, topic } => {
-            let mut offsets = settings.open_read_only(&args.dir)?.consumer_offsets()?;
-            if let Some(group) = group {
-                offsets.retain(|entry| entry.group == *group);
-            }
-            if let Some(topic) = topic {
-                offsets.retain(|entry| entry.topic == *topic);
-            }
-            print_offsets(&offsets, out)?;
+            let list = ListOffsets {
+                group: group.clone(),
+                topic: topic.clone(),
+            };
+            print_offsets(&place.run(settings, Use::Read, &list)?, out)?;
         }
-        Action::Set(set) => {
-            let read_only_store = Store::open_read_only(&args.dir, settings.config(&args.dir)?)?;
-            set.check_queue_exists(&read_only_store)?;
-            let offsets = settings.with_existing_store(&args.dir, |store| set.apply(store))?;
-            print_offsets(&offsets, out)?;
+        Action::Set(set) => print_offsets(&place.run(settings, Use::Change, &set.operation())?, out)?,
+        Action::Delete { group } => {
+            place.run(settings, Use::Change, &DeleteGroup { name: group.clone() })?;
+            out.either(&json!({"group": group, "deleted": true}), format!("deleted {group}"))?;
         }
-        Action::Delete { group } => delete_group(&args.dir, group, settings, out)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Set {
-    /// Fails if `--queue` is beyond the topic's number of queues, and that queue has never had a message.
-    fn check_queue_exists(&self, store: &Store) -> Result<()> {
-        let topic = store.topic(&self.topic)?;
-        if let Some(topic) = topic
-            && let Some(queue_id) = self.queue
-            && queue_id >= topic.queues
-            && store.queue_range(&self.topic, queue_id)?.end == 0
-        {
-            bail!("topic {:?} has no queue {queue_id}", self.topic);
-        }
-        Ok(())
-    }
-
-    /// Moves the group, and returns its new offset in each queue where it was moved.
-    fn apply(&self, store: &Store) -> mqstore::Result<Vec<ConsumerOffset>> {
-        let Self { group, topic, .. } = self;
+    fn operation(&self) -> SetOffsets {
         let time = self.time.unwrap_or(if self.latest { i64::MAX } else { i64::MIN });
-        let topic_exists = store.topic(topic)?.is_some();
-        let queue_id = match self.queue {
-            Some(queue_id) if topic_exists => queue_id,
-            // `reset_offsets` moves the group in every queue. It also gives the error for an unknown topic.
-            _ => return store.reset_offsets(group, topic, time),
-        };
-        let queue_offset = match self.offset {
-            Some(queue_offset) => queue_offset,
-            None => store.offset_by_time(topic, queue_id, time, TimeBound::Lower)?,
-        };
-        store.commit_offset(group, topic, queue_id, queue_offset)?;
-        let mut offsets = store.consumer_offsets()?;
-        offsets.retain(|entry| entry.group == *group && entry.topic == *topic && entry.queue_id == queue_id);
-        Ok(offsets)
+        SetOffsets {
+            group: self.group.clone(),
+            topic: self.topic.clone(),
+            queue_id: self.queue,
+            target: self.offset.map_or(OffsetTarget::Time(time), OffsetTarget::Offset),
+        }
     }
-}
-
-fn delete_group(dir: &Path, group: &str, settings: &Settings, out: &mut Output) -> Result<()> {
-    let existed = settings.with_existing_store(dir, |store| {
-        let existed = store.groups()?.iter().any(|name| name == group);
-        store.delete_group(group)?;
-        Ok(existed)
-    })?;
-    if !existed {
-        bail!("the store has no group {group:?}");
-    }
-    if out.is_json {
-        out.json(&json!({"group": group, "deleted": true}))?;
-    } else {
-        out.line(format!("deleted {group}"))?;
-    }
-    Ok(())
 }
 
 pub fn consumer_offset_json(entry: &ConsumerOffset) -> Value {
-    json!({
-        "group": entry.group,
-        "topic": entry.topic,
-        "queue_id": entry.queue_id,
-        "offset": entry.offset,
-        "lag": entry.lag,
-    })
+    json!(OffsetRow::from(entry.clone()))
 }
 
-fn print_offsets(offsets: &[ConsumerOffset], out: &mut Output) -> io::Result<()> {
-    if out.is_json {
-        for entry in offsets {
-            out.json(&consumer_offset_json(entry))?;
-        }
-        return Ok(());
-    }
-    let to_row = |ConsumerOffset {
-                      group,
-                      topic,
-                      queue_id,
-                      offset,
-                      lag,
-                      ..
-                  }: &ConsumerOffset| {
+fn print_offsets(offsets: &[OffsetRow], out: &mut Output) -> io::Result<()> {
+    out.rows(["GROUP", "TOPIC", ">QUEUE", ">OFFSET", ">LAG"], offsets, |row| {
         [
-            group.clone(),
-            topic.clone(),
-            queue_id.to_string(),
-            offset.to_string(),
-            HumanCount(*lag).to_string(),
+            row.group.clone(),
+            row.topic.clone(),
+            row.queue_id.to_string(),
+            row.offset.to_string(),
+            HumanCount(row.lag).to_string(),
         ]
-    };
-    let rows: Vec<_> = offsets.iter().map(to_row).collect();
-    out.table(["GROUP", "TOPIC", ">QUEUE", ">OFFSET", ">LAG"], &rows)
+    })
 }

@@ -1,20 +1,20 @@
 //! `mqstore put`: stores one message for each line of a file or of standard input.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
-use mqstore::{Compression, Config, Error, Message, PutReceipt, PutStatus, Store, Write};
-use serde::Serialize;
+use mqstore::broker::operations::{self, DescribeLog, Flush, LogLimits, NewMessage, Put, Receipt, Stored};
+use mqstore::{Config, Error};
 
 use crate::message_json::Input;
 use crate::output::Output;
 use crate::settings::{Settings, UsageError};
+use crate::target::{Place, Target, Use};
 use crate::text;
 
 /// JSON may need six bytes (`\u0000`) for one byte of a body.
@@ -28,8 +28,8 @@ const RECORD_OVERHEAD: u64 = 91;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The store's directory
-    dir: PathBuf,
+    #[command(flatten)]
+    place: Place,
 
     /// The input; standard input if absent or `-`. Blank lines are skipped
     file: Option<PathBuf>,
@@ -69,7 +69,7 @@ enum Codec {
     Zstd,
 }
 
-impl From<Codec> for Compression {
+impl From<Codec> for operations::Codec {
     fn from(codec: Codec) -> Self {
         match codec {
             Codec::Zlib => Self::Zlib,
@@ -95,40 +95,55 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     if args.input == Format::Lines && args.topic.is_none() {
         bail!(UsageError("put needs --topic, or --input jsonl".to_owned()));
     }
-    let config = settings.config(&args.dir)?;
+    let (place, file) = args.place_and_file();
+    let config = place
+        .dir
+        .as_deref()
+        .map_or(Ok(Config::default()), |dir| settings.config(dir))?;
     // The options are checked before the store is opened, so that a mistake in them creates no store.
-    let sample = apply_options(Message::new(args.topic.as_deref().unwrap_or("any"), b""), args);
+    let sample = with_options(body_for(args.topic.as_deref().unwrap_or("any"), 0, b""), args);
     config
-        .check_message(&sample)
+        .check_message(&sample.message())
         .map_err(|error| UsageError(error.to_string()))?;
-    let source = open_input(args)?;
+    let source = open_input(file)?;
 
-    let store = Store::open(&args.dir, config.clone())?;
-    let mut producer = Producer {
-        args,
-        store: &store,
-        config: &config,
-        log_file_size: store.status().log_file_size,
-        gathered: GatheredWrite::default(),
-        pending: Vec::new(),
-        needs_flush: false,
-        counts: Counts::default(),
-    };
-    // Even after a bad line, the messages before it are acknowledged and the store is closed.
-    let put_result = producer.put_lines(source, out);
-    let acknowledge_result = producer.acknowledge_pending(out);
-    let close_result = store.close();
-    if !out.is_json && (put_result.is_ok() || producer.counts != Counts::default()) {
-        out.line(producer.counts.describe())?;
-    }
-    put_result?;
-    acknowledge_result?;
-    close_result?;
+    place.with_target(settings, Use::Create, |target| {
+        let limits = target.run(&DescribeLog {})?;
+        let mut producer = Producer {
+            args,
+            config: config.max_message_size(limits.max_message_size),
+            limits,
+            target,
+            gathered: GatheredWrite::default(),
+            pending: Vec::new(),
+            needs_flush: false,
+            counts: Counts::default(),
+        };
+        // Even after a bad line, the messages before it are acknowledged.
+        let put_result = producer.put_lines(source, out);
+        let acknowledge_result = producer.acknowledge_pending(out);
+        if !out.is_json && (put_result.is_ok() || producer.counts != Counts::default()) {
+            out.line(producer.counts.describe())?;
+        }
+        put_result.and(acknowledge_result)
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn open_input(args: &Args) -> Result<Box<dyn Read>> {
-    let path = match &args.file {
+impl Args {
+    /// With `--broker` there is no directory, so a lone path names the input.
+    fn place_and_file(&self) -> (Place, Option<&Path>) {
+        let mut place = self.place.clone();
+        if place.broker.is_none() || self.file.is_some() {
+            return (place, self.file.as_deref());
+        }
+        place.dir = None;
+        (place, self.place.dir.as_deref())
+    }
+}
+
+fn open_input(file: Option<&Path>) -> Result<Box<dyn Read>> {
+    let path = match file {
         Some(path) if path.as_os_str() != "-" => path,
         _ => return Ok(Box::new(io::stdin())),
     };
@@ -139,80 +154,55 @@ fn open_input(args: &Args) -> Result<Box<dyn Read>> {
     Ok(Box::new(file))
 }
 
+fn body_for(topic: &str, queue_id: u32, body: &[u8]) -> NewMessage {
+    NewMessage {
+        topic: topic.to_owned(),
+        queue_id,
+        body: body.to_vec(),
+        ..NewMessage::default()
+    }
+}
+
 /// Applies `--compress`, `--tag` and `--key` to `message`.
-fn apply_options<'a>(mut message: Message<'a>, args: &'a Args) -> Message<'a> {
-    if let Some(codec) = args.compress {
-        message = message.compress(codec.into());
-    }
-    if let Some(tag) = &args.tag {
-        message = message.tag(tag);
-    }
-    for key in &args.keys {
-        message = message.key(key);
-    }
+fn with_options(mut message: NewMessage, args: &Args) -> NewMessage {
+    message.compress = args.compress.map(Into::into);
+    message.tag = args.tag.clone().or(message.tag);
+    message.keys.extend_from_slice(&args.keys);
     message
 }
 
-/// One line of the input, with the place that it goes to.
-struct Line<'a> {
-    topic: String,
-    queue_id: u32,
-    content: Content<'a>,
+fn parse_line(bytes: &[u8], args: &Args) -> Result<NewMessage> {
+    if args.input == Format::Lines {
+        let message = body_for(
+            args.topic.as_deref().unwrap_or_default(),
+            args.queue.unwrap_or(0),
+            bytes,
+        );
+        return Ok(with_options(message, args));
+    }
+    let json = Input::parse(bytes)?;
+    let topic = match &args.topic {
+        Some(topic) => topic.clone(),
+        None => json.topic()?.to_owned(),
+    };
+    let queue_id = args.queue.map_or_else(|| json.queue_id(), Ok)?;
+    Ok(with_options(json.into_message(topic, queue_id), args))
 }
 
-enum Content<'a> {
-    Body(Cow<'a, [u8]>),
-    Json(Box<Input>),
-}
-
-impl<'a> Line<'a> {
-    fn parse(bytes: Cow<'a, [u8]>, args: &Args) -> Result<Self> {
-        if args.input == Format::Lines {
-            return Ok(Self {
-                topic: args.topic.clone().unwrap_or_default(),
-                queue_id: args.queue.unwrap_or(0),
-                content: Content::Body(bytes),
-            });
-        }
-        let json = Input::parse(&bytes)?;
-        let topic = match &args.topic {
-            Some(topic) => topic,
-            None => json.topic()?,
-        };
-        let queue_id = match args.queue {
-            Some(queue_id) => queue_id,
-            None => json.queue_id()?,
-        };
-        Ok(Self {
-            topic: topic.to_owned(),
-            queue_id,
-            content: Content::Json(Box::new(json)),
-        })
-    }
-
-    fn message<'b>(&'b self, args: &'b Args) -> Message<'b> {
-        let message = match &self.content {
-            Content::Body(body) => Message::new(&self.topic, body),
-            Content::Json(json) => json.to_message(&self.topic),
-        };
-        apply_options(message, args).queue(self.queue_id).wait(false)
-    }
-
-    /// The fewest bytes that the line's record can take in the log.
-    fn min_record_len(&self, args: &Args) -> u64 {
-        let body_len = match &self.content {
-            _ if args.compress.is_some() => 0,
-            Content::Body(body) => body.len(),
-            Content::Json(json) => json.body_len(),
-        };
-        RECORD_OVERHEAD + body_len as u64
-    }
+/// The fewest bytes that the message's record can take in the log.
+fn min_record_len(message: &NewMessage) -> u64 {
+    let body_len = if message.compress.is_some() {
+        0
+    } else {
+        message.body.len()
+    };
+    RECORD_OVERHEAD + body_len as u64
 }
 
 /// The lines of an atomic write that is not yet complete.
 #[derive(Default)]
 struct GatheredWrite {
-    lines: Vec<Line<'static>>,
+    lines: Vec<NewMessage>,
     first_line_number: u64,
     last_line_number: u64,
     /// The fewest bytes that the lines can take in the log.
@@ -223,20 +213,6 @@ impl GatheredWrite {
     /// Says, for an error, that none of the lines is stored.
     fn describe_refusal(&self) -> String {
         format!("the write that starts at line {} is not stored", self.first_line_number)
-    }
-}
-
-/// A line that the store has taken, and that is reported once it is acknowledged.
-struct PendingPut {
-    topic: String,
-    queue_id: u32,
-    /// `None` if the line was dropped because another line of its write is a duplicate.
-    receipt: Option<PutReceipt>,
-}
-
-impl PendingPut {
-    fn is_duplicate(&self) -> bool {
-        self.receipt.is_none_or(|receipt| receipt.duplicate)
     }
 }
 
@@ -260,11 +236,13 @@ impl Counts {
 /// Puts lines without waiting for each, and acknowledges them in batches.
 struct Producer<'a> {
     args: &'a Args,
-    store: &'a Store,
-    config: &'a Config,
-    log_file_size: u64,
+    target: &'a mut Target,
+    /// Knows which messages the store takes.
+    config: Config,
+    limits: LogLimits,
     gathered: GatheredWrite,
-    pending: Vec<PendingPut>,
+    /// The lines that the store has taken, and that are reported once they are acknowledged.
+    pending: Vec<Receipt>,
     /// Whether some pending put is acknowledged only by a flush.
     needs_flush: bool,
     counts: Counts,
@@ -282,7 +260,7 @@ impl Producer<'_> {
 
     fn read_lines(&mut self, source: Box<dyn Read>, out: &mut Output) -> Result<()> {
         let mut input = text::decoding_reader(source).context("cannot read the input")?;
-        let max_body_len = self.store.status().max_message_size;
+        let max_body_len = self.limits.max_message_size;
         let max_line_len = match self.args.input {
             Format::Lines => max_body_len,
             Format::Jsonl => JSON_EXPANSION * max_body_len + JSON_ALLOWANCE,
@@ -328,23 +306,23 @@ impl Producer<'_> {
     }
 
     fn put_line(&mut self, bytes: &[u8]) -> Result<()> {
-        let line = Line::parse(bytes.into(), self.args)?;
-        let receipt = self.store.put(&line.message(self.args)).map_err(with_remedy)?;
-        self.add_pending(line, Some(receipt), receipt.status);
+        let put = Put::One(Box::new(parse_line(bytes, self.args)?));
+        let stored = self.target.run(&put).map_err(with_remedy)?;
+        self.add_pending(stored);
         Ok(())
     }
 
     /// Adds a line to the atomic write. The line is checked here, so that an error can name it.
     fn gather_line(&mut self, bytes: &[u8], line_number: u64) -> Result<()> {
-        let line = Line::parse(bytes.to_vec().into(), self.args)?;
-        self.config.check_message(&line.message(self.args))?;
+        let line = parse_line(bytes, self.args)?;
+        self.config.check_message(&line.message())?;
         let gathered = &mut self.gathered;
-        gathered.min_len += line.min_record_len(self.args);
+        gathered.min_len += min_record_len(&line);
         // The store refuses such a write too, but only once all of it is in memory.
         ensure!(
-            gathered.min_len <= self.log_file_size,
+            gathered.min_len <= self.limits.log_file_size,
             "an atomic write must fit in one log file of {} bytes (mappedFileSizeCommitLog)",
-            self.log_file_size
+            self.limits.log_file_size
         );
         if gathered.lines.is_empty() {
             gathered.first_line_number = line_number;
@@ -359,100 +337,53 @@ impl Producer<'_> {
         if self.gathered.lines.is_empty() {
             return Ok(());
         }
-        let gathered = std::mem::take(&mut self.gathered);
-        let written = {
-            let write: Write<'_> = gathered.lines.iter().map(|line| line.message(self.args)).collect();
-            self.store.write(&write)
-        };
-        let receipt = written.map_err(|error| {
-            let context = match error {
-                // A store that has failed may have the write all the same.
-                Error::Failed { .. } => {
-                    format!("lines {} to {}", gathered.first_line_number, gathered.last_line_number)
-                }
-                _ => gathered.describe_refusal(),
+        let mut gathered = std::mem::take(&mut self.gathered);
+        let written = self.target.run(&Put::Atomic(std::mem::take(&mut gathered.lines)));
+        let stored = written.map_err(|error| {
+            // A store that has failed, and a broker that has not answered, may have the write all the same.
+            let is_uncertain = self.target.is_broker() || matches!(error.downcast_ref(), Some(Error::Failed { .. }));
+            let context = if is_uncertain {
+                format!("lines {} to {}", gathered.first_line_number, gathered.last_line_number)
+            } else {
+                gathered.describe_refusal()
             };
             with_remedy(error).context(context)
         })?;
-        for (index, line) in gathered.lines.into_iter().enumerate() {
-            self.add_pending(line, receipt.receipt(index), receipt.status);
-        }
+        self.add_pending(stored);
         Ok(())
     }
 
-    fn add_pending(&mut self, line: Line<'_>, receipt: Option<PutReceipt>, status: PutStatus) {
-        self.needs_flush |= status != PutStatus::Acknowledged;
-        self.pending.push(PendingPut {
-            topic: line.topic,
-            queue_id: line.queue_id,
-            receipt,
-        });
+    fn add_pending(&mut self, stored: Stored) {
+        self.needs_flush |= stored.needs_flush;
+        self.pending.extend(stored.receipts);
     }
 
     /// Flushes the store if a pending put needs that, counts the puts, and in JSON prints their receipts.
     fn acknowledge_pending(&mut self, out: &mut Output) -> Result<()> {
-        let mut pending = std::mem::take(&mut self.pending);
+        let pending = std::mem::take(&mut self.pending);
         if std::mem::take(&mut self.needs_flush) {
-            self.store.flush()?;
+            self.target.run(&Flush {})?;
         }
-        let duplicates = pending.iter().filter(|put| put.is_duplicate()).count();
+        let duplicates = pending.iter().filter(|receipt| receipt.duplicate).count();
         self.counts.duplicates += duplicates as u64;
         self.counts.stored += (pending.len() - duplicates) as u64;
         if !out.is_json {
             return Ok(());
         }
-        for put in &mut pending {
-            put.queue_id = self.queue_of_first_put(put).unwrap_or(put.queue_id);
-        }
-        match print_receipts(&pending, out) {
+        let printed = pending.iter().try_for_each(|receipt| out.json(receipt));
+        match printed.and_then(|()| out.flush()) {
             // The reader of the receipts has gone, but the rest of the input must still be stored.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             result => Ok(result?),
         }
     }
-
-    /// The queue that a duplicate's receipt is about, if that record can still be read. The line may name another.
-    fn queue_of_first_put(&self, put: &PendingPut) -> Option<u32> {
-        let receipt = put.receipt.filter(|receipt| receipt.duplicate)?;
-        let first = self.store.get_at(receipt.log_offset).ok()??;
-        Some(first.record().queue_id())
-    }
 }
 
 /// Adds to the error of a put what the user can do about it.
-fn with_remedy(error: Error) -> anyhow::Error {
-    match error {
-        Error::DiskFull { .. } => anyhow!("{error}. This command deletes nothing; `mqstore clean --apply` does"),
-        Error::TooManyDedupIds { .. } => anyhow!("{error}. Try again later, or raise that limit with --set"),
-        _ => error.into(),
+fn with_remedy(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(Error::DiskFull { .. }) => anyhow!("{error}. This command deletes nothing; `mqstore clean --apply` does"),
+        Some(Error::TooManyDedupIds { .. }) => anyhow!("{error}. Try again later, or raise that limit with --set"),
+        _ => error,
     }
-}
-
-/// What `--json` prints for each line. The optional members are null where there is no receipt.
-#[derive(Serialize)]
-struct ReceiptJson<'a> {
-    topic: &'a str,
-    queue_id: u32,
-    queue_offset: Option<u64>,
-    physical_offset: Option<u64>,
-    size: Option<u32>,
-    store_timestamp: Option<i64>,
-    msg_id: Option<String>,
-    duplicate: bool,
-}
-
-fn print_receipts(puts: &[PendingPut], out: &mut Output) -> io::Result<()> {
-    for put in puts {
-        out.json(&ReceiptJson {
-            topic: &put.topic,
-            queue_id: put.queue_id,
-            queue_offset: put.receipt.map(|receipt| receipt.queue_offset),
-            physical_offset: put.receipt.map(|receipt| receipt.log_offset),
-            size: put.receipt.map(|receipt| receipt.size),
-            store_timestamp: put.receipt.map(|receipt| receipt.store_timestamp),
-            msg_id: put.receipt.map(|receipt| receipt.message_id().to_string()),
-            duplicate: put.is_duplicate(),
-        })?;
-    }
-    out.flush()
 }

@@ -1,23 +1,24 @@
 //! `mqstore topic`: lists, creates, changes, purges and deletes topics.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use mqstore::{Message, Store, Topic, TopicOptions};
+use mqstore::broker::operations::{DeleteTopic, ListTopics, PurgeTopic, SetTopic, TopicRetention, TopicSummary};
+use mqstore::{Config, Message};
 use serde_json::{Value, json};
 
 use crate::output::Output;
-use crate::settings::{Settings, UsageError, with_store};
+use crate::settings::{Settings, UsageError};
+use crate::target::{Place, Use};
 use crate::time;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The store's directory
-    dir: PathBuf,
+    #[command(flatten)]
+    place: Place,
     #[command(subcommand)]
     action: Action,
 }
@@ -63,54 +64,58 @@ struct Set {
 }
 
 impl Set {
-    /// The options that were given. The topic's other settings stay as they are.
-    fn options(&self) -> TopicOptions {
-        let mut options = TopicOptions::default();
-        if let Some(queues) = self.queues {
-            options = options.queues(queues);
+    fn operation(&self) -> SetTopic {
+        let as_the_log = self.no_retention.then_some(TopicRetention::AsTheLog);
+        SetTopic {
+            name: self.name.clone(),
+            queues: self.queues,
+            retention: self.retention.map(TopicRetention::For).or(as_the_log),
+            compact: (self.compact || self.no_compact).then_some(self.compact),
         }
-        if self.retention.is_some() || self.no_retention {
-            options = options.retention(self.retention);
-        }
-        if self.compact || self.no_compact {
-            options = options.compact(self.compact);
-        }
-        options
     }
 }
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
-    let dir = &args.dir;
+    let place = &args.place;
     match &args.action {
-        Action::List => {
-            let store = settings.open_read_only(dir)?;
-            let summaries = summarize(&store, store.topics()?)?;
-            print_topics(&summaries, out)?;
-        }
-        Action::Set(set) => set_topic(dir, set, settings, out)?,
+        Action::List => print_topics(&place.run(settings, Use::Read, &ListTopics {})?, out)?,
+        Action::Set(set) => set_topic(place, set, settings, out)?,
         Action::Purge { name } => {
-            settings.with_existing_store(dir, |store| store.purge_topic(name))?;
+            place.run(settings, Use::Change, &PurgeTopic { name: name.clone() })?;
             print_confirmation(name, "purged", out)?;
         }
         Action::Delete { name } => {
-            settings.with_existing_store(dir, |store| store.delete_topic(name))?;
+            place.run(settings, Use::Change, &DeleteTopic { name: name.clone() })?;
             print_confirmation(name, "deleted", out)?;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn set_topic(dir: &Path, set: &Set, settings: &Settings, out: &mut Output) -> Result<()> {
-    let config = settings.config(dir)?;
+fn set_topic(place: &Place, set: &Set, settings: &Settings, out: &mut Output) -> Result<()> {
     // The name is checked before the store is opened, so that a mistake in it creates no store.
+    let config = place
+        .dir
+        .as_deref()
+        .map_or(Ok(Config::default()), |dir| settings.config(dir))?;
     config
         .check_message(&Message::new(&set.name, b""))
         .map_err(|error| UsageError(error.to_string()))?;
-    let summaries = with_store(dir, config, |store| {
-        let topic = store.set_topic(&set.name, &set.options())?;
-        summarize(store, vec![topic])
+    let summary = place.with_target(settings, Use::Create, |target| {
+        let changed = target.run(&set.operation())?;
+        // The store gives this warning itself, but a broker's goes to the broker's log.
+        if let Some(kept_for) = changed
+            .kept_for
+            .filter(|kept_for| target.is_broker() && Some(*kept_for) < set.retention)
+        {
+            log::warn!(
+                "the log keeps messages only for {} (fileReservedTime)",
+                time::format_age(kept_for)
+            );
+        }
+        Ok(changed.summary)
     })?;
-    print_topics(&summaries, out)?;
+    print_topics(&[summary], out)?;
     if set.no_compact {
         log::warn!(
             "the next cleaning deletes the messages of {} that have outlived the log",
@@ -120,70 +125,44 @@ fn set_topic(dir: &Path, set: &Set, settings: &Settings, out: &mut Output) -> Re
     Ok(())
 }
 
-/// A topic's settings and size.
-struct TopicSummary {
-    topic: Topic,
-    /// The number of queue offsets that the topic's queues span. A compacted topic may have fewer messages.
-    messages: u64,
+fn to_json(topic: &TopicSummary) -> Value {
+    json!({
+        "topic": topic.name,
+        "queues": topic.queues,
+        "retention_ms": topic.retention.map(|period| period.as_millis() as u64),
+        "compact": topic.compact,
+        "messages": topic.messages,
+    })
 }
 
-impl TopicSummary {
-    fn to_json(&self) -> Value {
-        json!({
-            "topic": self.topic.name,
-            "queues": self.topic.queues,
-            "retention_ms": self.topic.retention.map(|period| period.as_millis() as u64),
-            "compact": self.topic.compact,
-            "messages": self.messages,
-        })
-    }
-
-    fn to_row(&self) -> [String; 4] {
-        let topic = &self.topic;
-        let keeps = if topic.compact {
-            "the newest of each key".to_owned()
-        } else {
-            topic.retention.map_or("as the log".to_owned(), time::format_age)
-        };
-        let at_most = if topic.compact && self.messages > 0 { "≤ " } else { "" };
-        [
-            topic.name.clone(),
-            topic.queues.to_string(),
-            format!("{at_most}{}", HumanCount(self.messages)),
-            keeps,
-        ]
-    }
+fn to_row(topic: &TopicSummary) -> [String; 4] {
+    let keeps = if topic.compact {
+        "the newest of each key".to_owned()
+    } else {
+        topic.retention.map_or("as the log".to_owned(), time::format_age)
+    };
+    let at_most = if topic.compact && topic.messages > 0 {
+        "≤ "
+    } else {
+        ""
+    };
+    [
+        topic.name.clone(),
+        topic.queues.to_string(),
+        format!("{at_most}{}", HumanCount(topic.messages)),
+        keeps,
+    ]
 }
 
-fn summarize(store: &Store, topics: Vec<Topic>) -> mqstore::Result<Vec<TopicSummary>> {
-    // The store returns the queues sorted by topic.
-    let queues = store.queues()?;
-    let mut summaries = Vec::with_capacity(topics.len());
-    for topic in topics {
-        let first = queues.partition_point(|queue| queue.topic < topic.name);
-        let topic_queues = queues[first..].iter().take_while(|queue| queue.topic == topic.name);
-        let messages = topic_queues.map(|queue| queue.offsets.end - queue.offsets.start).sum();
-        summaries.push(TopicSummary { topic, messages });
-    }
-    Ok(summaries)
-}
-
-fn print_topics(summaries: &[TopicSummary], out: &mut Output) -> io::Result<()> {
+fn print_topics(topics: &[TopicSummary], out: &mut Output) -> io::Result<()> {
     if out.is_json {
-        for summary in summaries {
-            out.json(&summary.to_json())?;
-        }
-        return Ok(());
+        return topics.iter().try_for_each(|topic| out.json(&to_json(topic)));
     }
-    let rows: Vec<_> = summaries.iter().map(TopicSummary::to_row).collect();
+    let rows: Vec<_> = topics.iter().map(to_row).collect();
     out.table(["TOPIC", ">QUEUES", ">MESSAGES", "KEEPS"], &rows)
 }
 
 /// Confirms what was done to a topic. In JSON, `verb` is the name of a member.
 fn print_confirmation(topic: &str, verb: &str, out: &mut Output) -> io::Result<()> {
-    if out.is_json {
-        out.json(&json!({"topic": topic, verb: true}))
-    } else {
-        out.line(format!("{verb} {topic}"))
-    }
+    out.either(&json!({"topic": topic, verb: true}), format!("{verb} {topic}"))
 }

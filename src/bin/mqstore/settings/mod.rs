@@ -3,7 +3,7 @@
 mod reader;
 mod rocketmq_keys;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -72,7 +72,7 @@ impl From<Flush> for FlushMode {
     }
 }
 
-fn parse_key_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
@@ -104,6 +104,23 @@ impl Settings {
         self.build_config(None, None)?.accept()
     }
 
+    /// Gives `client` the settings for dialling a broker.
+    pub fn configure_client(&self, client: &mut BrokerConfig) -> Result<()> {
+        self.build_config(None, Some(client)).map(drop)
+    }
+
+    /// Whether the command line has `--set` or `--flush`.
+    pub fn has_overrides(&self) -> bool {
+        !self.set.is_empty() || self.flush.is_some()
+    }
+
+    /// The last value of each key in the file, by the key in lower case.
+    pub fn file_values(&self) -> Result<BTreeMap<String, conf_file::Entry>> {
+        let entries = self.conf.as_deref().map(conf_file::read).transpose()?;
+        let by_key = |entry: conf_file::Entry| (entry.key.to_ascii_lowercase(), entry);
+        Ok(entries.into_iter().flatten().map(by_key).collect())
+    }
+
     pub fn has_file(&self) -> bool {
         self.conf.is_some()
     }
@@ -118,11 +135,6 @@ impl Settings {
         let mut pairs = file_pairs.chain(self.set.iter().cloned());
         let last_root = pairs.rfind(|(key, value)| key.eq_ignore_ascii_case(ROOT_KEY) && !value.is_empty());
         Ok(last_root.map(|(_, dir)| dir.into()))
-    }
-
-    /// Opens an existing store for writing, runs `action` on it, and closes it.
-    pub fn with_existing_store<T>(&self, dir: &Path, action: impl FnOnce(&Store) -> mqstore::Result<T>) -> Result<T> {
-        with_store(dir, self.config(dir)?.create_if_missing(false), action)
     }
 
     /// Opens the store read-only, and warns of anything unusual in its state.

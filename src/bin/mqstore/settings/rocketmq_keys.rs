@@ -16,11 +16,6 @@ const SAFETY_KEYS: &[Rule] = &[
         "mqstore would not take part in that replication. Use brokerRole or enableControllerMode",
     ),
     Rule::new(
-        "authorizationEnabled",
-        "false",
-        "any access key may send to and read any topic. If that will do, remove the line and give --access-keys",
-    ),
-    Rule::new(
         "messageStorePlugIn",
         "",
         "the messages that only the plug-in keeps could not be read. Consume them first, and remove the line",
@@ -182,14 +177,28 @@ const BEHAVIOUR_KEYS: &[Rule] = &[
     Rule::new(
         "migrateAuthFromV1Enabled",
         "false",
-        "the users in plain_acl.yml are not read. Give --access-keys",
+        "the users in plain_acl.yml are not read. Import them with `mqstore acl DIR import FILE`",
     ),
     Rule::new(
         "authenticationWhitelist",
         "",
         "every request but those for routes must be signed",
     ),
-    Rule::new("initAuthenticationUser", "", "no user is created. Give --access-keys"),
+    Rule::new(
+        "tls.server.authClient",
+        "false",
+        "no client is asked for a certificate. Set tls.server.need.client.auth",
+    ),
+    Rule::new(
+        "tls.server.keyPassword",
+        "",
+        "an encrypted key cannot be read. Decrypt it with openssl pkey",
+    ),
+    Rule::new(
+        "initAuthenticationUser",
+        "",
+        "no user is created. Give --access-keys, or run `mqstore acl DIR set-user`",
+    ),
 ];
 
 struct Rule {

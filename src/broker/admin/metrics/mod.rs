@@ -1,4 +1,4 @@
-//! Serving `/metrics` over HTTP, for Prometheus.
+//! Serving `/metrics` over HTTP, for Prometheus, with the probes beside it.
 
 mod exposition;
 mod families;
@@ -14,6 +14,7 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
+use super::http::{answer_probe, response, text};
 use crate::broker::core::Core;
 use crate::broker::core::error::Result;
 use crate::broker::lanes::Lane;
@@ -48,14 +49,20 @@ impl Exporter {
     }
 
     async fn respond<B>(self: Arc<Self>, request: Request<B>) -> Result<Response<String>, Infallible> {
-        if request.uri().path() != "/metrics" {
-            let hint = "the metrics are at /metrics\n".to_owned();
-            return Ok(response(StatusCode::NOT_FOUND, "text/plain", hint));
+        let path = request.uri().path();
+        if path != "/metrics" {
+            let hint = || {
+                text(
+                    StatusCode::NOT_FOUND,
+                    "the metrics are at /metrics, and the probes at /healthz and /readyz",
+                )
+            };
+            return Ok(answer_probe(&self.core.health, path).unwrap_or_else(hint));
         }
         let exporter = self.clone();
         Ok(match self.reads.run(move || exporter.scrape()).await {
-            Ok(text) => response(StatusCode::OK, CONTENT_TYPE, text),
-            Err(error) => response(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", format!("{error}\n")),
+            Ok(metrics) => response(StatusCode::OK, CONTENT_TYPE, metrics),
+            Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
         })
     }
 
@@ -64,9 +71,4 @@ impl Exporter {
         per_name::add_all(&mut exposition, &self.core, self.max_series)?;
         exposition.into_text()
     }
-}
-
-fn response(status: StatusCode, content_type: &str, body: String) -> Response<String> {
-    let builder = Response::builder().status(status).header("content-type", content_type);
-    builder.body(body).expect("the header is valid")
 }

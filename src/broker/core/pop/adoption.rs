@@ -250,7 +250,7 @@ impl Pop {
 
 impl Session<'_> {
     /// The lease of a message that has been received this often, and is visible now.
-    fn visible_lease(&self, offset: u64, record: &Record<'_>, attempt: u32) -> Lease {
+    pub fn visible_lease(&self, offset: u64, record: &Record<'_>, attempt: u32) -> Lease {
         let now = self.pop.clock.now_ms();
         Lease {
             offset,
@@ -305,7 +305,7 @@ impl Session<'_> {
     }
 
     /// A queue, and an offset in it that the group has passed and that has no lease.
-    fn free_offset(&self) -> Result<Option<(u32, u64)>> {
+    pub fn free_offset(&self) -> Result<Option<(u32, u64)>> {
         let queue_count = self
             .pop
             .topics

@@ -9,7 +9,7 @@ use super::lease::{InFlight, QueueChange};
 use super::session::Session;
 use crate::broker::core::envelope::Envelope;
 use crate::broker::core::error::{BrokerError, Result};
-use crate::broker::core::names::{self, FIRST_POP_TIME, RETRY_TOPIC};
+use crate::broker::core::names::{self, DEAD_LETTER_PREFIX, FIRST_POP_TIME, RETRY_TOPIC};
 use crate::broker::core::records::READ_COUNT;
 use crate::broker::core::retry::copy_for;
 use crate::{Error, Message, OwnedRecord, Record};
@@ -74,12 +74,16 @@ impl Session<'_> {
             && *last_visible_at.entry(queue_id).or_insert_with(of_queue) <= carried_at
     }
 
-    /// The leases must name their copies' offsets, so the write holds only if no one else has put to that queue.
     pub fn write_copies(&mut self, batch: &[Carried]) -> Result<()> {
+        self.write_copies_with(batch, None)
+    }
+
+    /// The leases must name their copies' offsets, so the write holds only if no one else has put to that queue.
+    pub fn write_copies_with(&mut self, batch: &[Carried], note: Option<&Message<'_>>) -> Result<()> {
         let topic = names::pop_retry_topic(self.group, self.topic);
         let mut first_offset = self.pop.store.queue_range(&topic, 0)?.end;
         loop {
-            match self.write_copies_at(&topic, first_offset, batch) {
+            match self.write_copies_at(&topic, first_offset, batch, note) {
                 Err(BrokerError::Store(Error::QueueEndMismatch { actual, .. })) => first_offset = actual,
                 result => return result,
             }
@@ -88,8 +92,10 @@ impl Session<'_> {
 
     fn copy_of<'a>(&self, record: &Record<'a>, retry_topic: &str) -> Envelope<'a> {
         let mut copy = copy_for(retry_topic.to_owned(), record, record.reconsume_times());
-        if record.property(FIRST_POP_TIME).is_some() {
-            // The lease of a retry that was adopted from RocketMQ has its count, and the copy must not be adopted too.
+        let is_resent = record.topic().starts_with(DEAD_LETTER_PREFIX) && record.topic() != self.topic;
+        if is_resent || record.property(FIRST_POP_TIME).is_some() {
+            // The lease of a resent dead letter, or of a retry that was adopted from RocketMQ, has its count.
+            // The copy must not be adopted too.
             copy.reconsume_times = 0;
             copy.remove(&[FIRST_POP_TIME]);
             copy.set(RETRY_TOPIC, self.topic.to_owned());
@@ -97,7 +103,13 @@ impl Session<'_> {
         copy
     }
 
-    fn write_copies_at(&mut self, topic: &str, first_offset: u64, batch: &[Carried]) -> Result<()> {
+    fn write_copies_at(
+        &mut self,
+        topic: &str,
+        first_offset: u64,
+        batch: &[Carried],
+        note: Option<&Message<'_>>,
+    ) -> Result<()> {
         // The copies will lie at or beyond the log's present end.
         let log_offset = self.pop.store.status().written;
         let mut copies: Vec<Envelope<'_>> = Vec::new();
@@ -115,6 +127,7 @@ impl Session<'_> {
         let numbered = (first_offset..).zip(&copies);
         let messages: Vec<Message<'_>> = numbered
             .map(|(offset, copy)| copy.message().expect_offset(offset))
+            .chain(note.cloned())
             .collect();
         self.change_with(&Vec::from_iter(changes.into_values()), &messages)
     }

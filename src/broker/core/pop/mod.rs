@@ -13,6 +13,7 @@ mod handle;
 mod journal;
 mod lease;
 mod ledger;
+mod operator;
 mod page;
 mod receive;
 mod renewals;
@@ -29,12 +30,14 @@ use tokio::sync::watch;
 
 pub use handle::{Delivery, ReceiptHandle};
 pub use journal::JournalWatch;
-pub use renewals::{RENEWED_INVISIBLE_TIME, Renewals};
+pub use operator::{Attempt, Fate};
+pub use renewals::{Origin, RENEWED_INVISIBLE_TIME, Renewals};
 pub use settle::{Decision, Settlement};
 
 use super::acl::{Action, Caller};
 use super::counts::{Amount, Counts};
 use super::error::{BrokerError, Result};
+use super::event_log::EventLog;
 use super::filter::Filter;
 use super::groups::Groups;
 use super::leadership::{Leadership, PerTerm};
@@ -140,6 +143,7 @@ pub struct Pop {
     pub(super) groups: Arc<Groups>,
     pub(super) counts: Arc<Counts>,
     pub(super) warnings: Arc<Warnings>,
+    pub(super) events: Arc<EventLog>,
     pub(super) subscriptions: PerTerm<Subscriptions>,
     pub(super) adoption: PerTerm<Adoption>,
 }

@@ -64,8 +64,8 @@ impl Gathered {
     }
 
     fn has_priorities(&self) -> bool {
-        let last = self.deliveries.last();
-        last.is_some_and(|delivery| delivery.record().property(PRIORITY).is_some())
+        let mut deliveries = self.deliveries.iter();
+        deliveries.any(|delivery| delivery.record().property(PRIORITY).is_some())
     }
 }
 
@@ -80,9 +80,14 @@ impl Session<'_> {
         }
         self.bury_exhausted(terms)?;
         let mut gathered = self.gather_all(terms)?;
-        if terms.topic.message_type.is_none() && !self.habits.has_priorities && gathered.has_priorities() {
-            self.habits.has_priorities = true;
-            gathered = self.gather_all(terms)?;
+        if terms.topic.message_type.is_none() && !gathered.deliveries.is_empty() {
+            let had_priorities = self.habits.has_priorities;
+            if !had_priorities && gathered.has_priorities() {
+                self.habits.has_priorities = true;
+                gathered = self.gather_all(terms)?;
+            }
+            // Messages without a priority are in every queue, so taking them from the highest first would starve the lowest.
+            self.habits.has_priorities = gathered.has_priorities();
         }
         self.change(&Vec::from_iter(gathered.changes.into_values()))?;
 

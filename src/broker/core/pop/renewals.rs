@@ -3,6 +3,7 @@
 //! Renewals are only in memory. After a restart or a failover a message comes again when its last renewal ends.
 
 use std::collections::HashMap;
+use std::sync::Weak;
 use std::time::Duration;
 
 use super::handle::{Delivery, ReceiptHandle};
@@ -22,9 +23,17 @@ pub struct Renewals {
     memory: Budget,
 }
 
+/// The receive that has brought a message.
+#[derive(Clone)]
+pub struct Origin {
+    /// The consumer's name for the receive, as a hash.
+    pub receive_id: u64,
+    /// The renewals end with the connection, since the reply may have been lost with it.
+    pub connection: Weak<()>,
+}
+
 struct Renewal {
-    /// The consumer's name for the receive that has brought the message, as a hash.
-    receive_id: Option<u64>,
+    origin: Origin,
     due_at: Duration,
     ends_at: Duration,
     _charge: Charge,
@@ -39,12 +48,12 @@ impl Renewals {
     }
 
     /// Returns false if there was no memory to renew all of the deliveries.
-    pub fn add(&mut self, deliveries: &[Delivery], receive_id: Option<u64>, now: Duration) -> bool {
+    pub fn add(&mut self, deliveries: &[Delivery], origin: &Origin, now: Duration) -> bool {
         let mut handles = deliveries.iter().map(Delivery::handle);
-        handles.all(|handle| self.add_one(handle, receive_id, now))
+        handles.all(|handle| self.add_one(handle, origin, now))
     }
 
-    fn add_one(&mut self, handle: &ReceiptHandle, receive_id: Option<u64>, now: Duration) -> bool {
+    fn add_one(&mut self, handle: &ReceiptHandle, origin: &Origin, now: Duration) -> bool {
         let Some(charge) = self
             .memory
             .charge(RENEWAL_BYTES + handle.group.len() + handle.topic.len())
@@ -52,7 +61,7 @@ impl Renewals {
             return false;
         };
         let renewal = Renewal {
-            receive_id,
+            origin: origin.clone(),
             due_at: now + RENEWAL_PERIOD,
             ends_at: now + MAX_RENEWED_TIME,
             _charge: charge,
@@ -69,7 +78,7 @@ impl Renewals {
     pub fn take_of_receive(&mut self, receive_id: u64) -> Vec<ReceiptHandle> {
         let taken = self
             .by_handle
-            .extract_if(|_, renewal| renewal.receive_id == Some(receive_id));
+            .extract_if(|_, renewal| renewal.origin.receive_id == receive_id);
         taken.map(|(handle, _)| handle).collect()
     }
 
@@ -80,7 +89,8 @@ impl Renewals {
 
     /// The handles that must be renewed now. Each is due again after a period.
     pub fn due(&mut self, now: Duration) -> Vec<ReceiptHandle> {
-        self.by_handle.retain(|_, renewal| now < renewal.ends_at);
+        self.by_handle
+            .retain(|_, renewal| now < renewal.ends_at && renewal.origin.connection.strong_count() > 0);
         self.by_handle.shrink_to(2 * self.by_handle.len());
         let mut due = Vec::new();
         for (handle, renewal) in self.by_handle.iter_mut().filter(|(_, renewal)| renewal.due_at <= now) {
@@ -100,8 +110,13 @@ mod tests {
         let memory = Budget::new(RENEWAL_BYTES + 2);
         let mut renewals = Renewals::new(&memory);
         let handle: ReceiptHandle = "g:t:0:7:1:0".parse().unwrap();
-        assert!(renewals.add_one(&handle, None, Duration::ZERO));
-        assert!(!renewals.add_one(&"g:t:0:8:1:0".parse().unwrap(), None, Duration::ZERO));
+        let connection = std::sync::Arc::new(());
+        let origin = Origin {
+            receive_id: 0,
+            connection: std::sync::Arc::downgrade(&connection),
+        };
+        assert!(renewals.add_one(&handle, &origin, Duration::ZERO));
+        assert!(!renewals.add_one(&"g:t:0:8:1:0".parse().unwrap(), &origin, Duration::ZERO));
 
         let mut visible_at = RENEWED_INVISIBLE_TIME;
         for now in (0..4 * 3600).map(Duration::from_secs) {
@@ -112,5 +127,9 @@ mod tests {
         }
         assert!(visible_at < MAX_RENEWED_TIME + RENEWED_INVISIBLE_TIME);
         assert_eq!(memory.used(), 0);
+
+        assert!(renewals.add_one(&handle, &origin, Duration::ZERO));
+        drop(connection);
+        assert!(renewals.due(RENEWAL_PERIOD).is_empty());
     }
 }

@@ -10,7 +10,7 @@ use super::lease::{InFlight, QueueChange};
 use super::ledger::Ledger;
 use crate::broker::core::error::Result;
 use crate::broker::core::leadership::Term;
-use crate::broker::core::names;
+use crate::broker::core::names::{self, FIRST_POP_TIME};
 use crate::broker::core::records::waiting_message;
 use crate::broker::core::retry::copy_for;
 use crate::broker::core::settings::MAX_CLOCK_JITTER_MS;
@@ -34,7 +34,7 @@ pub struct Habits {
     pub received_at: i64,
     /// Whether the last receive kept the order of each queue.
     pub is_fifo: bool,
-    /// Whether a receive has met a message with a priority.
+    /// Whether the higher queues come first: the topic is one of priorities, or the last receive has met a priority.
     pub has_priorities: bool,
     /// Tells the receives that wait of a change which may give them a message sooner.
     pub changes: watch::Sender<()>,
@@ -46,7 +46,7 @@ impl Session<'_> {
         self.change_with(changes, &[])
     }
 
-    /// The same write has the group's new committed offsets, and `copies`, which are all for one topic.
+    /// The same write has the group's new committed offsets, and `copies`. It creates the topic of the first.
     pub fn change_with(&mut self, changes: &[QueueChange], copies: &[Message<'_>]) -> Result<()> {
         if changes.is_empty() {
             return Ok(());
@@ -171,10 +171,17 @@ impl Session<'_> {
         let topic = names::dead_letter_topic(self.group);
         let is_new_topic = self.pop.topics.find(&topic)?.is_none();
         let attempts = in_flight.lease.attempt.try_into().unwrap_or(i32::MAX);
-        let copy = copy_for(topic, &message.record(), attempts);
+        let record = message.record();
+        let mut copy = copy_for(topic, &record, attempts);
+        if copy.has_room_for_bookkeeping() {
+            copy.set(FIRST_POP_TIME, in_flight.lease.received_at.to_string());
+        }
         let finishing = QueueChange::finishing(in_flight.queue_id, in_flight.lease.offset);
         self.change_with(&[finishing], &[copy.message()])?;
         self.pop.counts.dead_letters.fetch_add(1, Relaxed);
+        self.pop
+            .events
+            .dead_letter(self.group, self.topic, &names::shown_id(&record));
         if is_new_topic {
             self.pop.topics.announce_change();
         }

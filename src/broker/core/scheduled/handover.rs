@@ -16,7 +16,7 @@ use crate::broker::core::leadership::Term;
 use crate::broker::core::names::TIMER_TOPIC;
 use crate::broker::core::records::QueueCursor;
 use crate::broker::core::reserve::Load;
-use crate::cli_support::replace_file;
+use crate::cli_support::{create_dir, replace_file};
 
 /// A stop carries nothing forward if more timers than this wait.
 const MAX_WAITING: Load = Load {
@@ -112,7 +112,7 @@ fn replace_rocketmqs_files(dir: &Path, offset: u64) -> Result<()> {
     let content = numbers.map(i64::to_be_bytes).concat();
     let path = dir.join(TIMER_CHECKPOINT_FILE);
     let config_dir = parent_of(&path);
-    fs::create_dir_all(config_dir).map_err(|error| failure("create", config_dir, &error))?;
+    create_dir(config_dir)?;
     replace_file(&path, &content)?;
 
     // The wheel and its snapshots point into the timer log, so they go first.

@@ -128,6 +128,33 @@ impl Level {
         Ok(records.len())
     }
 
+    /// Drops the message at `offset` and returns true, or first turns one batch of those before it into timers.
+    pub fn drop_message(
+        &mut self,
+        store: &Store,
+        own_writes: &OwnWrites,
+        term: &Term<'_>,
+        offset: u64,
+        now: i64,
+    ) -> Result<bool> {
+        let Some(batch) = self.peek(store, own_writes)? else {
+            return Ok(true);
+        };
+        let before = leading(&batch, |record| record.queue_offset() < offset);
+        if !before.is_empty() {
+            self.turn_into_timers(own_writes, term, &before, now)?;
+            return Ok(false);
+        }
+        self.first_due = i64::MIN;
+        self.write(
+            own_writes,
+            term,
+            &[],
+            &leading(&batch, |record| record.queue_offset() == offset),
+        )?;
+        Ok(true)
+    }
+
     /// A copy in the level's own queue would wait for the whole delay again, so each becomes a timer instead.
     fn turn_into_timers(
         &mut self,
@@ -157,7 +184,7 @@ impl Level {
         })
     }
 
-    fn due_time(&self, record: &Record<'_>) -> i64 {
+    pub fn due_time(&self, record: &Record<'_>) -> i64 {
         record.store_timestamp().saturating_add(self.delay_ms)
     }
 

@@ -7,6 +7,7 @@ mod delivered;
 mod delivery;
 mod handover;
 mod levels;
+mod operator;
 mod progress;
 mod progress_file;
 mod recalls;
@@ -20,6 +21,7 @@ use parking_lot::{MappedMutexGuard, Mutex};
 
 pub use delays::Delays;
 pub use delivered::{due_time, looks_rounded};
+pub use operator::{for_each_waiting, no_longer_waits};
 pub use progress::{ScheduledWatch, pull_back_file};
 pub use progress_file::with_timer_checkpoint;
 pub use recalls::RECALLED_KEY;

@@ -1,5 +1,6 @@
 //! Records of the timer queue that make earlier timers void, as RocketMQ writes them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::delivered::TimerKey;
@@ -57,12 +58,20 @@ impl Recalls {
         if record.property(RECALLED_KEY).is_some() {
             return true;
         }
-        let (Some(by_unique_key), Some(unique_key)) = (self.by_due_time.get(&key.due), record.property(UNIQUE_KEY))
-        else {
+        let Some(by_unique_key) = self.by_due_time.get(&key.due) else {
             return false;
         };
+        let unique_key = recall_key_of(record);
         let topic = record.property(REAL_TOPIC).unwrap_or_default();
         let is_superseded = |name: &str| by_unique_key.get(name).is_some_and(|offset| *offset > key.offset);
-        is_superseded(unique_key) || is_superseded(&format!("{topic}+{unique_key}"))
+        is_superseded(&unique_key) || is_superseded(&format!("{topic}+{unique_key}"))
+    }
+}
+
+/// The name by which a recall knows a timer. One that has no unique key goes by its log offset.
+pub fn recall_key_of<'a>(record: &Record<'a>) -> Cow<'a, str> {
+    match record.property(UNIQUE_KEY) {
+        Some(unique_key) => unique_key.into(),
+        None => format!("@{}", record.log_offset()).into(),
     }
 }

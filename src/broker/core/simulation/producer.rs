@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::model::MessageId;
-use crate::broker::core::acl::{Caller, Privilege};
+use crate::broker::core::acl::Caller;
 use crate::broker::core::peer::{Notice, NoticeSink, Peer};
 
 pub const PRODUCER_GROUP_NAME: &str = "producers";
@@ -49,7 +49,7 @@ impl Producer {
     }
 
     pub fn caller(&self) -> Caller {
-        Caller::client(self.peer.clone(), Privilege::User)
+        Caller::client(self.peer.clone(), None)
     }
 
     pub fn take_checks(&self) -> Vec<Check> {

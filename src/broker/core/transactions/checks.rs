@@ -89,7 +89,8 @@ impl Transactions {
     /// Returns false if no producer can be asked now.
     fn ask_producer(&self, half: &Record<'_>, check_count: u32) -> bool {
         let group = half.property(PRODUCER_GROUP).unwrap_or_default();
-        let producer = self.members.next_producer(group);
+        let topic = half.property(REAL_TOPIC).unwrap_or_default();
+        let producer = self.members.next_producer(group, topic);
         producer.is_some_and(|producer| producer.notify(Notice::CheckTransaction { half, check_count }))
     }
 

@@ -64,9 +64,7 @@ impl Transactions {
             )));
         };
         // The producer's first heartbeat may be half a minute away.
-        if let Some(peer) = caller.peer() {
-            self.members.add_producer(group, peer);
-        }
+        self.members.add_producer(group, caller);
         // A delay that the commit would refuse must be refused now, while the producer can still hear of it.
         self.delays.divert_if_delayed(&mut envelope.clone())?;
         half::remove_bookkeeping(envelope);

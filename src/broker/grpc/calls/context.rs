@@ -12,7 +12,7 @@ use crate::broker::grpc::Grpc;
 use crate::broker::grpc::clients::Client;
 use crate::broker::grpc::refusal::{Refusal, Result};
 use crate::broker::grpc::schema::{Code, Status, StatusResponse};
-use crate::broker::grpc::transport::{ConnectionMemory, Requests, Response, respond};
+use crate::broker::grpc::transport::{ConnectionMemory, Requests, Response, keep_until_written, respond};
 use crate::broker::net::opening::Opened;
 
 /// About what a call takes while it waits, beside its request.
@@ -32,6 +32,8 @@ pub struct Session {
     /// The answer to every call, if the connection lacks TLS that is enforced.
     pub refusal: Option<BrokerError>,
     pub memory: Arc<ConnectionMemory>,
+    /// It lasts as long as the connection.
+    pub presence: Arc<()>,
     /// The connection's parts of the broker's budgets.
     waiting_requests: Budget,
     pub held_filters: Budget,
@@ -46,6 +48,7 @@ impl Session {
             local: opened.local,
             refusal: opened.refusal.clone(),
             memory: Arc::new(ConnectionMemory::new(traffic)),
+            presence: Arc::default(),
             waiting_requests: traffic.waiting_requests.half(),
             held_filters: traffic.held_filters.half(),
         }
@@ -79,6 +82,16 @@ impl Call {
 
     pub fn core(&self) -> &Arc<Core> {
         &self.session.grpc.core
+    }
+
+    /// A response of any size. A large one is charged for until it is written, even beyond the budget, since its call
+    /// has been carried out. No further request is read while the budget is used up.
+    pub fn respond(&self, response: impl prost::Message + 'static) -> Response {
+        let memory = &self.session.memory;
+        match memory.charge_reply(response.encoded_len()) {
+            Some(charge) => keep_until_written(respond(response), charge, memory),
+            None => respond(response),
+        }
     }
 
     /// Reads the next request of any call but a send.

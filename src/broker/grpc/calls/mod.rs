@@ -9,6 +9,7 @@ mod send;
 mod settle;
 mod telemetry;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,9 +23,9 @@ pub use presence::look_after_clients;
 use super::refusal::{Refusal, Result};
 use super::schema::{Code, StatusResponse};
 use super::transport::{Requests, Response, respond};
-use crate::broker::core::acl::{Caller, Privilege};
+use crate::broker::core::acl::{Account, Caller};
 use crate::broker::core::error::BrokerError;
-use crate::broker::net::keyring::{Keyring, unsigned};
+use crate::broker::net::keyring::Keyring;
 use crate::broker::net::traffic::RefusalCounts;
 use context::Call;
 
@@ -70,9 +71,11 @@ impl Method {
 
 pub async fn answer(session: Arc<Session>, request: hyper::Request<Incoming>) -> Response {
     let counts = &session.grpc.traffic.refusals;
+    let events = &session.grpc.core.events;
     let path = request.uri().path();
     let Some(method) = Method::of(path) else {
         counts.not_served.fetch_add(1, Relaxed);
+        events.not_served(&session.remote, &format!("the gRPC call {path:.100}"));
         return tonic::Status::unimplemented(format!("mqstore does not serve {path:.100}")).into_http();
     };
     let outcome = match start_call(&session, request) {
@@ -81,6 +84,14 @@ pub async fn answer(session: Arc<Session>, request: hyper::Request<Incoming>) ->
     };
     outcome.unwrap_or_else(|refusal| {
         count_refusal(counts, &refusal);
+        // Some SDKs show their application none of these.
+        match refusal.code {
+            Code::NotImplemented => events.not_served(&session.remote, &refusal.text),
+            _ if refusal.code == Code::IllegalFilterExpression || session.refusal.is_some() => {
+                events.refusal(format_args!("refused a client at {}: {}", session.remote, refusal.text));
+            }
+            _ => {}
+        }
         respond(StatusResponse {
             status: Some(refusal.into()),
         })
@@ -113,12 +124,14 @@ fn start_call(session: &Arc<Session>, request: hyper::Request<Incoming>) -> Resu
     }
     let grpc = &session.grpc;
     let (head, body) = request.into_parts();
-    let privilege = match &grpc.keyring {
-        Some(keyring) => {
-            verify(keyring, &head.headers).map_err(|error| Refusal::new(Code::Unauthorized, error.to_string()))?
-        }
-        None => Privilege::Admin,
-    };
+    let verified = grpc
+        .keyring
+        .as_ref()
+        .map(|keyring| verify(keyring, session.remote, &head.headers));
+    let account = verified
+        .transpose()
+        .map_err(|error| Refusal::new(Code::Unauthorized, error.to_string()))?;
+    let caller = Caller::remote(session.remote, account);
     // A host's name, with which an id starts, need not be ASCII.
     let client_id = head
         .headers
@@ -129,9 +142,9 @@ fn start_call(session: &Arc<Session>, request: hyper::Request<Incoming>) -> Resu
     };
     let client = grpc
         .clients
-        .hear(&client_id, session.remote, grpc.core.clock.elapsed())?;
+        .hear(&caller, &client_id, session.remote, grpc.core.clock.elapsed())?;
     Ok(Call {
-        caller: Caller::client(client.peer.clone(), privilege),
+        caller: caller.with_peer(client.peer.clone()),
         client,
         time_limit: text_of(&head.headers, "grpc-timeout").and_then(context::parse_timeout),
         requests: Requests::new(body, &session.memory, grpc.settings.stall_timeout),
@@ -144,21 +157,21 @@ fn text_of<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 /// A client signs only the date of its call. The SDKs state that in their local time, so its age cannot be checked.
-fn verify(keyring: &Keyring, headers: &HeaderMap) -> Result<Privilege, BrokerError> {
+fn verify(keyring: &Keyring, client: SocketAddr, headers: &HeaderMap) -> Result<Arc<Account>, BrokerError> {
     let authorization = text_of(headers, "authorization").unwrap_or_default();
     let value_of = |name: &str| authorization.split([' ', ',']).find_map(|part| part.strip_prefix(name));
     let date = text_of(headers, "x-mq-date-time");
     let (Some(credential), Some(signature), Some(date)) = (value_of("Credential="), value_of("Signature="), date)
     else {
-        return Err(unsigned());
+        return Err(keyring.refuse_unsigned(client));
     };
     // Some SDKs add a region and a service to the key's name.
     let name = match credential.split_once('/') {
-        Some((name, _)) if !keyring.has(credential) => name,
+        Some((name, _)) if keyring.accounts.find(credential).is_none() => name,
         _ => credential,
     };
     let signature = hex::decode(signature).unwrap_or_default();
-    keyring.verify(name, &signature, |digest| digest.chain_update(date))
+    keyring.verify(client, name, &signature, |digest| digest.chain_update(date))
 }
 
 fn count_refusal(counts: &RefusalCounts, refusal: &Refusal) {

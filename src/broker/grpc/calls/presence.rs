@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::context::{Call, respond_ok};
-use crate::broker::core::acl::{Caller, Privilege};
+use crate::broker::core::acl::Caller;
 use crate::broker::core::heartbeats::Heartbeat;
 use crate::broker::core::members::{ClientLibrary, Consumer, ConsumerProfile, SubscriptionRequest};
 use crate::broker::core::pop::{Decision, RENEWED_INVISIBLE_TIME, ReceiptHandle, Settlement};
@@ -100,7 +102,13 @@ pub async fn terminate(mut call: Call) -> Result<Response> {
     let _decoded = call.request::<NotifyClientTerminationRequest>().await?;
     forget(call.grpc(), &call.client);
     let unsettled = call.client.renewals.lock().take_all();
-    release(call.grpc(), &call.caller, unsettled, FAREWELL_TIME).await;
+    settle(
+        call.grpc(),
+        &call.caller,
+        &unsettled,
+        Settlement::ChangeInvisibleTime(FAREWELL_TIME),
+    )
+    .await;
     Ok(respond_ok())
 }
 
@@ -109,20 +117,23 @@ fn forget(grpc: &Grpc, client: &Client) {
     grpc.core.members.disconnect(&client.peer);
 }
 
-/// Has messages come again after `time`. If that fails, they come when their last
-/// renewals end.
-pub async fn release(grpc: &Grpc, caller: &Caller, handles: Vec<ReceiptHandle>, time: Duration) {
-    if !handles.is_empty() {
-        _ = grpc
-            .receivers
-            .settle(decisions(caller, &handles, Settlement::ChangeInvisibleTime(time)))
-            .await;
-    }
+/// Has messages that no consumer has got come again at once, and counts no attempt. If that fails, they come when their
+/// last renewals end.
+pub fn release(grpc: &Grpc, caller: &Caller, handles: &[ReceiptHandle]) -> impl Future<Output = ()> + use<> {
+    settle(grpc, caller, handles, Settlement::Suspend(Duration::ZERO))
 }
 
-fn decisions(caller: &Caller, handles: &[ReceiptHandle], settlement: Settlement) -> Vec<Decision> {
+/// The decisions are carried out whether or not the future is polled.
+fn settle(
+    grpc: &Grpc,
+    caller: &Caller,
+    handles: &[ReceiptHandle],
+    settlement: Settlement,
+) -> impl Future<Output = ()> + use<> {
     let decide = |handle: &ReceiptHandle| Decision::new(caller, handle.clone(), settlement).ok();
-    handles.iter().filter_map(decide).collect()
+    let decisions: Vec<Decision> = handles.iter().filter_map(decide).collect();
+    let settled = (!decisions.is_empty()).then(|| grpc.receivers.settle(decisions));
+    OptionFuture::from(settled).map(drop)
 }
 
 /// Renews what the push consumers work on, and forgets the clients that are gone. It never ends.
@@ -148,9 +159,6 @@ pub async fn look_after_clients(grpc: Arc<Grpc>) {
 fn renew(grpc: &Grpc, client: &Client, now: Duration) {
     let mut renewals = client.renewals.lock();
     let due = renewals.due(now);
-    if !due.is_empty() {
-        let caller = Caller::client(client.peer.clone(), Privilege::User);
-        let renewal = Settlement::ChangeInvisibleTime(RENEWED_INVISIBLE_TIME);
-        drop(grpc.receivers.settle(decisions(&caller, &due, renewal)));
-    }
+    let renewal = Settlement::ChangeInvisibleTime(RENEWED_INVISIBLE_TIME);
+    drop(settle(grpc, &client.caller, &due, renewal));
 }

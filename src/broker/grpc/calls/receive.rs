@@ -1,6 +1,7 @@
 //! Receives, which push consumers make too.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream;
@@ -10,14 +11,17 @@ use super::presence::release;
 use crate::broker::core::budget::Charge;
 use crate::broker::core::error::BrokerError;
 use crate::broker::core::filter::Expression;
-use crate::broker::core::pop::{Delivery, MAX_GROUP_LEN, MAX_INVISIBLE_TIME, RENEWED_INVISIBLE_TIME, ReceiveRequest};
-use crate::broker::grpc::message;
+use crate::broker::core::pop::{
+    Delivery, MAX_GROUP_LEN, MAX_INVISIBLE_TIME, Origin, RENEWED_INVISIBLE_TIME, ReceiveRequest,
+};
+use crate::broker::grpc::clients::Client;
 use crate::broker::grpc::refusal::{Refusal, Result};
 use crate::broker::grpc::schema::{
     Code, FilterExpression, FilterType, Message, ReceiveMessageRequest, ReceiveMessageResponse, Resource, Status,
     duration, name_of, period_of, timestamp,
 };
 use crate::broker::grpc::transport::{Response, keep_until_written, respond_with_stream};
+use crate::broker::grpc::{Grpc, message};
 use crate::broker::net::traffic::HELD_PULL_BYTES;
 
 /// A receive ends this long before its client would give up, or at half of a shorter limit.
@@ -38,15 +42,15 @@ pub async fn receive(mut call: Call) -> Result<Response> {
     let max_wait = max_wait(&request, call.time_limit);
     let is_renewed = request.auto_renew;
     let receive_id = request.attempt_id.as_ref().filter(|id| is_renewed && !id.is_empty());
-    let receive_id = receive_id.map(|id| BuildHasherDefault::<DefaultHasher>::new().hash_one(id));
+    let given_id = receive_id.map(|id| BuildHasherDefault::<DefaultHasher>::new().hash_one(id));
     let _held = charge_to_hold(&call, &receive)?;
     drop((request, charges));
 
     let grpc = call.grpc();
-    if let Some(receive_id) = receive_id {
+    if let Some(receive_id) = given_id {
         // A consumer repeats a receive whose answer it has not got. Nobody works on the messages of that.
         let lost = call.client.renewals.lock().take_of_receive(receive_id);
-        release(grpc, &call.caller, lost, Duration::ZERO).await;
+        release(grpc, &call.caller, &lost).await;
     }
     let memory = &call.session.memory;
     let leased = grpc
@@ -57,18 +61,7 @@ pub async fn receive(mut call: Call) -> Result<Response> {
         return Err(Refusal::new(Code::MessageNotFound, "no new message"));
     }
     let clock = &grpc.core.clock;
-    if is_renewed
-        && !call
-            .client
-            .renewals
-            .lock()
-            .add(&leased.deliveries, receive_id, clock.elapsed())
-    {
-        grpc.core.warnings.warn(format_args!(
-            "messages of group {} come again unless they are handled within a minute: renewals have used up their memory (maxBrokerMemory)",
-            receive.group
-        ));
-    }
+    let unsent = is_renewed.then(|| start_renewals(&call, &receive.group, &leased.deliveries, given_id));
 
     let status = ReceiveMessageResponse {
         status: Some(Status::ok()),
@@ -86,12 +79,62 @@ pub async fn receive(mut call: Call) -> Result<Response> {
         delivery_timestamp: Some(timestamp(clock.now_ms())),
         ..ReceiveMessageResponse::default()
     };
-    let responses = stream::iter([status].into_iter().chain(messages).chain([time]));
+    let last = std::iter::once_with(move || {
+        unsent.into_iter().for_each(UnsentReply::note_sent);
+        time
+    });
+    let responses = stream::iter([status].into_iter().chain(messages).chain(last));
     Ok(keep_until_written(
         respond_with_stream(responses),
         leased.charge,
         memory,
     ))
+}
+
+/// Releases the messages of a push consumer's receive if its reply is dropped before its end, since nobody has them.
+struct UnsentReply {
+    grpc: Arc<Grpc>,
+    client: Arc<Client>,
+    /// `None` once the reply has been sent.
+    receive_id: Option<u64>,
+}
+
+impl UnsentReply {
+    fn note_sent(mut self) {
+        self.receive_id = None;
+    }
+}
+
+impl Drop for UnsentReply {
+    fn drop(&mut self) {
+        if let Some(receive_id) = self.receive_id {
+            let lost = self.client.renewals.lock().take_of_receive(receive_id);
+            drop(release(&self.grpc, &self.client.caller, &lost));
+        }
+    }
+}
+
+fn start_renewals(call: &Call, group: &str, deliveries: &[Delivery], given_id: Option<u64>) -> UnsentReply {
+    let core = call.core();
+    let origin = Origin {
+        receive_id: given_id.unwrap_or_else(|| RandomState::new().hash_one(())),
+        connection: Arc::downgrade(&call.session.presence),
+    };
+    if !call
+        .client
+        .renewals
+        .lock()
+        .add(deliveries, &origin, core.clock.elapsed())
+    {
+        core.warnings.warn(format_args!(
+            "messages of group {group} come again unless they are handled within a minute: renewals have used up their memory (maxBrokerMemory)"
+        ));
+    }
+    UnsentReply {
+        grpc: call.grpc().clone(),
+        client: call.client.clone(),
+        receive_id: Some(origin.receive_id),
+    }
 }
 
 fn decode(call: &Call, request: &ReceiveMessageRequest, topic: &str) -> Result<ReceiveRequest> {

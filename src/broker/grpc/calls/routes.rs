@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use prost::Message;
 
 use super::context::{Call, Decoded};
+use crate::broker::core::acl::Action;
 use crate::broker::core::error::BrokerError;
 use crate::broker::core::settings::{READ, WRITE};
 use crate::broker::core::topics::{self, TopicInfo};
@@ -14,7 +15,7 @@ use crate::broker::grpc::schema::{
     Address, AddressScheme, Assignment, Broker, Code, Endpoints, MessageQueue, MessageType, Permission,
     QueryAssignmentRequest, QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse, Resource, Status, name_of,
 };
-use crate::broker::grpc::transport::{Response, keep_until_written, respond};
+use crate::broker::grpc::transport::Response;
 use crate::broker::net::identity::Endpoint;
 use crate::broker::net::routes::{BrokerRoute, ClusterRoutes};
 
@@ -38,6 +39,7 @@ pub async fn route(mut call: Call) -> Result<Response> {
         charges: _charges,
     } = call.request::<QueryRouteRequest>().await?;
     let topic = request.topic.unwrap_or_default();
+    call.caller.authorize(Action::InspectTopic { topic: &topic.name })?;
     let mut message_queues = Vec::new();
     for master in masters(&call, &topic, request.endpoints).await? {
         let count = master
@@ -51,7 +53,7 @@ pub async fn route(mut call: Call) -> Result<Response> {
         status: Some(Status::ok()),
         message_queues,
     };
-    respond_charged(&call, response)
+    Ok(call.respond(response))
 }
 
 /// Any receive takes from all of its broker's queues. A FIFO consumer works off each assignment in order, so it gets
@@ -61,8 +63,13 @@ pub async fn assignment(mut call: Call) -> Result<Response> {
         request,
         charges: _charges,
     } = call.request::<QueryAssignmentRequest>().await?;
-    let is_fifo = call.core().pop.group_settings(name_of(&request.group))?.fifo;
+    let group = name_of(&request.group);
     let topic = request.topic.unwrap_or_default();
+    call.caller.authorize(Action::Pull {
+        group,
+        topic: &topic.name,
+    })?;
+    let is_fifo = call.core().pop.group_settings(group)?.fifo;
     let mut masters = masters(&call, &topic, request.endpoints).await?;
     masters.retain(|master| master.topic.permission & READ != 0);
     let mut queues = Vec::new();
@@ -84,13 +91,7 @@ pub async fn assignment(mut call: Call) -> Result<Response> {
         status: Some(Status::ok()),
         assignments: queues.into_iter().map(to_assignment).collect(),
     };
-    respond_charged(&call, response)
-}
-
-fn respond_charged(call: &Call, response: impl Message + 'static) -> Result<Response> {
-    let memory = &call.session.memory;
-    let charge = memory.charge_reply(response.encoded_len())?;
-    Ok(keep_until_written(respond(response), charge, memory))
+    Ok(call.respond(response))
 }
 
 async fn masters(call: &Call, topic: &Resource, dialled: Option<Endpoints>) -> Result<Vec<Master>> {

@@ -8,7 +8,7 @@ use crate::broker::core::envelope::Envelope;
 use crate::broker::core::error::BrokerError;
 use crate::broker::core::produce::{QueueChoice, SendRequest, SendStatus, Sending, Sent};
 use crate::broker::core::recall::{RecallHandle, cannot_recall};
-use crate::broker::core::topics::MessageType;
+use crate::broker::core::topics::{MessageType, TopicInfo};
 use crate::broker::core::transactions::{EndTransaction, Verdict};
 use crate::broker::grpc::message::TransactionId;
 use crate::broker::grpc::refusal::{Refusal, Result};
@@ -29,6 +29,7 @@ const RESULT_BYTES: usize = 512;
 /// A send whose messages have their turn in the log, with what its answer repeats of them.
 struct Placed {
     sending: Sending,
+    creates_topic: bool,
     topic: String,
     kind: MessageType,
     message_ids: Vec<String>,
@@ -50,7 +51,13 @@ pub async fn send(mut call: Call) -> Result<Response> {
     let placed = place(&call, &decode(encoded.bytes)?)?;
     drop((scratch, encoded.charge));
 
-    let mut sent = placed.sending.outcome().await?;
+    let mut sent = match placed.sending {
+        // A call can be cancelled, but the end of a send must announce the topic that it has created.
+        Sending::Waiting(waiting) if placed.creates_topic => {
+            tokio::spawn(waiting).await.unwrap_or(Err(BrokerError::Stopped))?
+        }
+        sending => sending.outcome().await?,
+    };
     if sent.receipts[0].duplicate {
         let producers = grpc.core.producers.clone();
         sent = grpc
@@ -84,7 +91,7 @@ pub async fn send(mut call: Call) -> Result<Response> {
             recall_handle: recall_handle.map(|handle| handle.encode()).unwrap_or_default(),
         }
     };
-    Ok(respond(SendMessageResponse {
+    Ok(call.respond(SendMessageResponse {
         status: Some(Status::ok()),
         entries: placed
             .message_ids
@@ -109,7 +116,9 @@ fn place(call: &Call, request: &SendMessageRequest) -> Result<Placed> {
         stamps: Stamps::new(&grpc.names, &grpc.core.settings),
         now: grpc.core.clock.now_ms(),
     };
-    check_type(call, first)?;
+    call.caller.authorize(Action::Send { topic: first.topic })?;
+    let topic = grpc.core.topics.existing(first.topic).ok();
+    check_type(call, first, topic)?;
     check_delay(call, first, origin.now)?;
     let mut envelopes: Vec<Envelope<'_>> = messages.iter().map(|message| message.envelope(&origin)).collect();
     let send_request = SendRequest {
@@ -123,6 +132,7 @@ fn place(call: &Call, request: &SendMessageRequest) -> Result<Placed> {
     };
     Ok(Placed {
         sending: grpc.core.producers.send(&call.caller, send_request)?,
+        creates_topic: topic.is_none(),
         topic: first.topic.to_owned(),
         kind: first.kind,
         message_ids: messages
@@ -146,11 +156,10 @@ fn check_batch(first: &Outgoing<'_>, others: &[Outgoing<'_>]) -> Result<()> {
     Ok(())
 }
 
-fn check_type(call: &Call, message: &Outgoing<'_>) -> Result<()> {
-    let topics = &call.core().topics;
-    topics.check_name(message.topic)?;
+fn check_type(call: &Call, message: &Outgoing<'_>, topic: Option<TopicInfo>) -> Result<()> {
+    call.core().topics.check_name(message.topic)?;
     // The send itself says why a topic cannot be used.
-    match topics.existing(message.topic).ok().and_then(|topic| topic.message_type) {
+    match topic.and_then(|topic| topic.message_type) {
         Some(MessageType::Lite) => Err(Refusal::lite_topics()),
         Some(declared) if declared != message.kind => {
             let text = format!(
@@ -245,7 +254,7 @@ pub async fn recall(mut call: Call) -> Result<Response> {
             let core = grpc.core.clone();
             let caller = call.caller.clone();
             grpc.lanes
-                .reads
+                .recalls
                 .run(move || core.recall.recall(&caller, &handle))
                 .await?;
         }

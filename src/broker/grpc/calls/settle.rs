@@ -8,11 +8,9 @@ use crate::broker::grpc::schema::{
     AckMessageEntry, AckMessageRequest, AckMessageResponse, AckMessageResultEntry, ChangeInvisibleDurationRequest,
     ChangeInvisibleDurationResponse, Code, ForwardMessageToDeadLetterQueueRequest, Resource, Status, name_of,
 };
-use crate::broker::grpc::transport::{Response, keep_until_written, respond};
+use crate::broker::grpc::transport::{Response, respond};
 
 const MAX_ACK_COUNT: usize = 1024;
-/// About what each entry of a reply takes, with the text of a refusal.
-const RESULT_BYTES: usize = 512;
 
 pub async fn acknowledge(mut call: Call) -> Result<Response> {
     let Decoded {
@@ -24,8 +22,6 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
             "a call acknowledges 1 to {MAX_ACK_COUNT} messages"
         )));
     }
-    let memory = &call.session.memory;
-    let charge = memory.charge_reply(RESULT_BYTES * request.entries.len())?;
     let mut decisions = Vec::new();
     let mut admit = |entry: &AckMessageEntry| {
         let handle = parse_handle(&entry.receipt_handle, &request.group, &request.topic)?;
@@ -48,10 +44,7 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
         status: common_status(&entries),
         entries,
     };
-    if charge.amount() == 0 {
-        return Ok(respond(response));
-    }
-    Ok(keep_until_written(respond(response), charge, memory))
+    Ok(call.respond(response))
 }
 
 fn common_status(entries: &[AckMessageResultEntry]) -> Option<Status> {

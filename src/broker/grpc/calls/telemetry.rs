@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use super::context::{CALL_BYTES, Call};
 use super::presence::announce;
 use crate::broker::core::Core;
+use crate::broker::core::acl::Action;
 use crate::broker::core::budget::Charge;
 use crate::broker::core::pop::max_attempts;
 use crate::broker::grpc::clients::Command;
@@ -123,7 +124,7 @@ fn accept(call: &Call, mut settings: Settings) -> Result<Settings> {
     if settings.publishing.is_some() {
         complete_producer(call.core(), &mut settings);
     } else {
-        complete_consumer(call.core(), &mut settings)?;
+        complete_consumer(call, &mut settings)?;
     }
     settings.metric = Some(Metric { on: false });
 
@@ -157,7 +158,8 @@ fn complete_producer(core: &Core, settings: &mut Settings) {
     settings.backoff_policy = Some(doubling(SEND_ATTEMPTS, FIRST_SEND_BACKOFF, MAX_SEND_BACKOFF));
 }
 
-fn complete_consumer(core: &Core, settings: &mut Settings) -> Result<()> {
+fn complete_consumer(call: &Call, settings: &mut Settings) -> Result<()> {
+    let core = call.core();
     let Some(subscription) = &mut settings.subscription else {
         return Err(Refusal::new(
             Code::UnrecognizedClientType,
@@ -165,10 +167,9 @@ fn complete_consumer(core: &Core, settings: &mut Settings) -> Result<()> {
         ));
     };
     // A lite consumer, and a group that is refused, get settings too, since only the next call can tell them why not.
-    let group = core
-        .pop
-        .group_settings(name_of(&subscription.group))
-        .unwrap_or_default();
+    let name = name_of(&subscription.group);
+    call.caller.authorize(Action::JoinGroup { group: name })?;
+    let group = core.pop.group_settings(name).unwrap_or_default();
     subscription.fifo = Some(group.fifo);
     subscription.receive_batch_size = Some(RECEIVE_BATCH_SIZE);
     subscription.long_polling_timeout = Some(duration(LONG_POLLING_TIMEOUT));

@@ -21,7 +21,9 @@ pub fn name_of(resource: &Option<Resource>) -> &str {
     resource.as_ref().map_or("", |resource| &resource.name)
 }
 
+/// A time outside the years 1 to 9999 is moved into them, since an SDK would fail the whole reply for it.
 pub fn timestamp(unix_ms: i64) -> Timestamp {
+    let unix_ms = unix_ms.clamp(-62_135_596_800_000, 253_402_300_799_999);
     Timestamp {
         seconds: unix_ms.div_euclid(1000),
         nanos: unix_ms.rem_euclid(1000) as i32 * 1_000_000,

@@ -3,21 +3,27 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use tokio_rustls::rustls::Error::InvalidCertificate;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use tokio_rustls::rustls::client::verify_server_cert_signed_by_trust_anchor;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring, verify_tls12_signature, verify_tls13_signature};
-use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use tokio_rustls::rustls::{
+    self, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+};
 
+use super::pem::{certificates, private_key};
 use super::settings::{ClientAuth, TlsFiles, TlsMode, TlsSettings};
 
 /// Each is `None` if TLS is off in its direction.
 #[derive(Clone)]
 pub struct Configs {
     pub server: Option<Arc<ServerConfig>>,
+    pub console: Option<Arc<ServerConfig>>,
     pub client: Option<Arc<ClientConfig>>,
+    pub is_enforced: bool,
 }
 
 impl Configs {
@@ -31,8 +37,17 @@ impl Configs {
         let client = settings
             .dials_with_tls
             .then(|| client_config(&settings.client, &provider));
+        let server = server.transpose().context("tls.server")?;
+        let offering = |protocol: &[u8]| {
+            let mut config = server.clone()?;
+            config.alpn_protocols = vec![protocol.to_vec()];
+            Some(Arc::new(config))
+        };
         Ok(Self {
-            server: server.transpose().context("tls.server")?.map(Arc::new),
+            // gRPC clients insist on this, and Remoting clients offer no protocol.
+            server: offering(b"h2"),
+            console: offering(b"http/1.1"),
+            is_enforced: settings.mode == TlsMode::Enforcing,
             client: client.transpose().context("tls.client")?.map(Arc::new),
         })
     }
@@ -51,14 +66,31 @@ fn server_config(settings: &TlsSettings, provider: &Arc<CryptoProvider>) -> Resu
         }
     };
     let identity = Identity::from_files(&settings.server)?.map_or_else(Identity::self_signed, Ok)?;
-    let mut config = ServerConfig::builder_with_provider(provider.clone())
+    warn_if_out_of_date(&identity.chain[0], provider);
+    ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_single_cert(identity.chain, identity.key)
-        .context(UNUSABLE_PAIR)?;
-    // gRPC clients insist on this, and Remoting clients offer no protocol.
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok(config)
+        .map_err(explain_pair)
+}
+
+/// A check of a certificate looks at its dates before it looks for its authority, so it needs none to find them wrong.
+fn warn_if_out_of_date(certificate: &CertificateDer<'_>, provider: &CryptoProvider) {
+    let Ok(parsed) = ParsedCertificate::try_from(certificate) else {
+        return;
+    };
+    let algorithms = provider.signature_verification_algorithms.all;
+    let checked =
+        verify_server_cert_signed_by_trust_anchor(&parsed, &RootCertStore::empty(), &[], UnixTime::now(), algorithms);
+    match checked {
+        Err(InvalidCertificate(CertificateError::Expired | CertificateError::ExpiredContext { .. })) => {
+            log::warn!("the certificate in tls.server.certPath has expired, so clients that check it will refuse it");
+        }
+        Err(InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
+            log::warn!("the certificate in tls.server.certPath is not valid yet");
+        }
+        _ => {}
+    }
 }
 
 fn client_config(files: &TlsFiles, provider: &Arc<CryptoProvider>) -> Result<ClientConfig> {
@@ -72,12 +104,20 @@ fn client_config(files: &TlsFiles, provider: &Arc<CryptoProvider>) -> Result<Cli
     match Identity::from_files(files)? {
         Some(identity) => builder
             .with_client_auth_cert(identity.chain, identity.key)
-            .context(UNUSABLE_PAIR),
+            .map_err(explain_pair),
         None => Ok(builder.with_no_client_auth()),
     }
 }
 
-const UNUSABLE_PAIR: &str = "the key in keyPath must be that of the first certificate in certPath";
+fn explain_pair(error: rustls::Error) -> anyhow::Error {
+    anyhow!(match error {
+        rustls::Error::InconsistentKeys(_) => "the key in keyPath must be that of the first certificate in certPath",
+        InvalidCertificate(_) => {
+            "the first certificate in certPath is not of X.509 version 3. Make it again, with a subjectAltName"
+        }
+        _ => "the key in keyPath must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519",
+    })
+}
 
 /// A certificate, with its chain and its key.
 struct Identity {
@@ -91,10 +131,9 @@ impl Identity {
             (None, None) => Ok(None),
             (Some(certificate), Some(key)) => Ok(Some(Self {
                 chain: certificates(certificate)?,
-                key: PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes())
-                    .with_context(|| format!("{} has no unencrypted private key in PEM form", key.display()))?,
+                key: private_key(key)?,
             })),
-            _ => bail!("give both certPath and keyPath, or neither"),
+            _ => bail!("give both certPath and keyPath, which may name the same file"),
         }
     }
 
@@ -105,21 +144,6 @@ impl Identity {
             key: made.signing_key.into(),
         })
     }
-}
-
-/// The file's text, without the byte order mark that would hide its first section.
-fn read_pem(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {} as PEM", path.display()))?;
-    Ok(text.replace('\u{feff}', ""))
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read_pem(path)?.as_bytes()).collect();
-    let found = found.with_context(|| format!("{} is damaged", path.display()))?;
-    if found.is_empty() {
-        bail!("{} has no certificate in PEM form", path.display());
-    }
-    Ok(found)
 }
 
 fn authorities(path: &Path) -> Result<Arc<RootCertStore>> {

@@ -1,6 +1,7 @@
 //! TLS beside plain connections on one port, with certificates that follow their files.
 
 mod configs;
+mod pem;
 pub mod settings;
 
 use std::io;
@@ -14,7 +15,7 @@ use tokio_util::either::Either;
 use super::identity::Endpoint;
 use crate::broker::core::error::{BrokerError, Result};
 use configs::Configs;
-use settings::{TlsMode, TlsSettings};
+use settings::TlsSettings;
 
 /// The first byte of a TLS handshake. HTTP/2 starts with a letter, and a Remoting frame with a far smaller length.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -22,11 +23,23 @@ const HANDSHAKE_RECORD: u8 = 0x16;
 /// A connection: plain on the left, and with TLS on the right.
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
+/// Who a port is for. A client that names its protocols in the handshake must name one that the port has.
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    OfClients,
+    OfBrowsers,
+}
+
 pub struct Tls {
-    settings: TlsSettings,
+    /// This lock is held while the files are read.
+    source: Mutex<Source>,
     configs: RwLock<Configs>,
+}
+
+struct Source {
+    settings: TlsSettings,
     /// What the files had when they were last loaded, or last failed to load.
-    contents: Mutex<Contents>,
+    contents: Contents,
 }
 
 /// The bytes of each file, or `None` for one that cannot be read.
@@ -34,53 +47,74 @@ type Contents = Vec<Option<Vec<u8>>>;
 
 impl Tls {
     pub fn load(settings: &TlsSettings) -> Result<Self> {
-        let contents = read_files(settings);
-        let configs = Configs::load(settings).map_err(|error| BrokerError::invalid_config(format!("{error:#}")))?;
-        Ok(Self {
+        let source = Source {
             settings: settings.clone(),
-            configs: RwLock::new(configs),
-            contents: Mutex::new(contents),
+            contents: read_files(settings),
+        };
+        Ok(Self {
+            source: Mutex::new(source),
+            configs: RwLock::new(load_configs(settings)?),
         })
     }
 
+    /// This never waits.
     pub fn has_files(&self) -> bool {
-        !self.contents.lock().is_empty()
+        self.source.try_lock().is_some_and(|source| !source.contents.is_empty())
+    }
+
+    /// Takes other settings, for the connections that start from now on. This waits for the disk.
+    pub fn reconfigure(&self, settings: &TlsSettings) -> Result<()> {
+        let mut source = self.source.lock();
+        let contents = read_files(settings);
+        *self.configs.write() = load_configs(settings)?;
+        source.settings = settings.clone();
+        source.contents = contents;
+        Ok(())
     }
 
     /// Loads the files again if any has changed, for the connections that start from now on. This waits for the disk.
     pub fn follow_files(&self) {
-        let now = read_files(&self.settings);
-        if std::mem::replace(&mut *self.contents.lock(), now.clone()) == now {
+        let mut source = self.source.lock();
+        let contents = read_files(&source.settings);
+        if source.contents == contents {
             return;
         }
-        match Configs::load(&self.settings) {
+        source.contents = contents;
+        match load_configs(&source.settings) {
             Ok(configs) => {
                 *self.configs.write() = configs;
                 log::info!("the certificates have been reloaded");
             }
-            Err(error) => log::warn!("the old certificates stay in use: {error:#}"),
+            Err(error) => log::warn!("the old certificates stay in use: {error}"),
         }
     }
 
     /// Waits for the client's first byte, and shakes hands if that starts TLS.
-    pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
+    pub async fn accept(&self, socket: TcpStream, protocol: Protocol) -> io::Result<Stream> {
         let mut first_byte = [0];
         socket.peek(&mut first_byte).await?;
         if first_byte != [HANDSHAKE_RECORD] {
             return Ok(Either::Left(socket));
         }
-        let Some(config) = self.configs.read().server.clone() else {
+        let config = match protocol {
+            Protocol::OfClients => self.configs.read().server.clone(),
+            Protocol::OfBrowsers => self.configs.read().console.clone(),
+        };
+        let Some(config) = config else {
             return Err(io::Error::other("it wants TLS, which is off (tls.server.mode)"));
         };
         match TlsAcceptor::from(config).accept(socket).await {
             Ok(stream) => Ok(Either::Right(Box::new(stream.into()))),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(io::Error::other(
+                "it has left the TLS handshake, as a client does that does not trust the certificate",
+            )),
             Err(error) => Err(io::Error::other(format!("the TLS handshake failed: {error}"))),
         }
     }
 
     /// The error with which every request on `stream` must be answered, if it is plain and must not be.
     pub fn refusal_of(&self, stream: &Stream) -> Option<BrokerError> {
-        let is_refused = self.settings.mode == TlsMode::Enforcing && matches!(stream, Either::Left(_));
+        let is_refused = self.configs.read().is_enforced && matches!(stream, Either::Left(_));
         is_refused.then(|| BrokerError::denied("this broker serves only TLS connections (tls.server.mode)"))
     }
 
@@ -93,6 +127,10 @@ impl Tls {
         let stream = TlsConnector::from(config).connect(name, socket).await?;
         Ok(Either::Right(Box::new(stream.into())))
     }
+}
+
+fn load_configs(settings: &TlsSettings) -> Result<Configs> {
+    Configs::load(settings).map_err(|error| BrokerError::invalid_config(format!("{error:#}")))
 }
 
 fn read_files(settings: &TlsSettings) -> Contents {

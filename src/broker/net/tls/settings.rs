@@ -13,6 +13,16 @@ pub struct TlsSettings {
     pub client: TlsFiles,
 }
 
+impl TlsSettings {
+    /// These settings for a program that only dials.
+    pub fn for_dialling(&self) -> Self {
+        Self {
+            mode: TlsMode::Disabled,
+            ..self.clone()
+        }
+    }
+}
+
 /// The paths of PEM files.
 #[derive(Clone, Debug, Default)]
 pub struct TlsFiles {

@@ -1,6 +1,7 @@
 //! Cutting a connection's bytes into frames, in memory that is accounted for.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::socket::Socket;
@@ -14,6 +15,7 @@ use crate::broker::remoting::wire::{PREFIX_LEN, Prefix, Refusal, Request};
 const GROWTH_FACTOR: usize = 4;
 
 pub struct Inbox {
+    client: SocketAddr,
     buffer: Vec<u8>,
     /// Where the next frame starts in the buffer.
     start: usize,
@@ -33,8 +35,9 @@ pub struct Arrival<'a> {
 }
 
 impl Inbox {
-    pub fn new(budget: &Budget, max_frame_len: usize) -> Self {
+    pub fn new(budget: &Budget, max_frame_len: usize, client: SocketAddr) -> Self {
         Self {
+            client,
             buffer: Vec::new(),
             start: 0,
             to_skip: 0,
@@ -130,7 +133,7 @@ impl Inbox {
             && awaits_body
         {
             let header = Request::parse(prefix, self.unread())?;
-            return Ok(signatures.check_key_name(&header).err().map(Refusal::from));
+            return Ok(signatures.check_key_name(self.client, &header).err().map(Refusal::from));
         }
         Ok(None)
     }

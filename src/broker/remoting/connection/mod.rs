@@ -79,7 +79,7 @@ impl Connection {
         // A client that is refused anyway gets none of the shared memory.
         let max_frame_len = session.refusal.as_ref().map_or(max_frame_len, |_| OWN_BUFFER_LEN);
         Self {
-            inbox: Inbox::new(&remoting.traffic.request_bytes, max_frame_len),
+            inbox: Inbox::new(&remoting.traffic.request_bytes, max_frame_len, session.peer.address()),
             outbox: Outbox::new(&remoting.traffic.reply_bytes),
             to_serve_alone: 0,
             has_been_called: false,

@@ -13,9 +13,9 @@ use crate::broker::core::budget::Charge;
 use crate::broker::core::error::BrokerError;
 use crate::broker::core::names::{SELF_TEST_TOPIC, is_system_topic};
 use crate::broker::core::topics::TOPIC_TABLE;
-use crate::broker::remoting::Remoting;
 use crate::broker::remoting::wire::codes::response;
 use crate::broker::remoting::wire::{Frame, Outcome, Refusal, Request};
+use crate::broker::remoting::{OPERATION, Remoting};
 use crate::{GroupOptions, MetadataFile};
 
 const GROUP_TABLE: &str = "subscriptionGroupTable";
@@ -25,6 +25,8 @@ const MAX_SETTINGS_LEN: usize = 16 << 10;
 const SETTINGS_GROWTH: usize = 400;
 /// Exporting a table takes about this many times the table's memory.
 const EXPORT_GROWTH: usize = 2;
+/// An operation's arguments take about this many times their text, once they are decoded.
+const ARGUMENTS_GROWTH: usize = 4;
 
 pub fn set_topic(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
     let attributes = request.field("attributes").unwrap_or_default();
@@ -101,9 +103,16 @@ pub fn delete_expired_files(remoting: &Remoting, caller: &Caller, _: &Request<'_
 }
 
 /// A queue's files go with their log files or with their topic, so the broker never has any left to clean up.
-pub fn clean_queues(_: &Context<'_>, caller: &Caller, _: &Request<'_>) -> Outcome {
-    caller.require_admin()?;
+pub fn clean_queues(_: &Context<'_>, _: &Caller, _: &Request<'_>) -> Outcome {
     Ok(Frame::ok())
+}
+
+pub fn run_operation(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
+    let _scratch = remoting.traffic.charge_scratch(ARGUMENTS_GROWTH * request.body.len())?;
+    let output = remoting
+        .operations
+        .run_by_name(caller, request.text(OPERATION)?, &request.body)?;
+    Ok(Frame::ok().bytes(output))
 }
 
 fn check_settings_len(len: usize) -> Result<(), Refusal> {

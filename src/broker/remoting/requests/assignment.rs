@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::context::{Answer, Answered, Context};
-use crate::broker::core::acl::Caller;
+use crate::broker::core::acl::{Action, Caller};
 use crate::broker::core::members::OnlineGroup;
+use crate::broker::core::request_modes::ModeRow;
 use crate::broker::core::settings::{READ, RequestMode};
 use crate::broker::core::topics::TopicInfo;
 use crate::broker::remoting::Remoting;
@@ -53,9 +54,13 @@ impl Seat {
     }
 }
 
-pub fn query(context: &Context<'_>, _: &Caller, request: &Request<'_>) -> Answered {
+pub fn query(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Answered {
     let _scratch = context.charge_to_parse(request)?;
     let query: QueryAssignmentRequestBody = request.json()?;
+    caller.authorize(Action::Pull {
+        group: &query.consumer_group,
+        topic: &query.topic,
+    })?;
     let charge = context.charge_to_wait(request.size())?;
     let remoting = context.remoting.clone();
     Ok(Answer::Later(Box::pin(async move {
@@ -140,7 +145,12 @@ fn assign(
 
 pub fn set_mode(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
     let _scratch = remoting.traffic.charge_scratch(request.json_memory())?;
-    remoting.core.request_modes.set(caller, request.json()?)?;
+    let row: ModeRow = request.json()?;
+    remoting.core.request_modes.set(caller, row.clone())?;
+    remoting
+        .core
+        .events
+        .change(caller, format_args!("set the consume mode {row}"));
     Ok(Frame::ok())
 }
 

@@ -4,14 +4,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::context::Context;
-use crate::broker::core::acl::Caller;
+use crate::broker::core::acl::{Action, Caller};
 use crate::broker::core::locks::QueueName;
 use crate::broker::core::members::OnlineGroup;
 use crate::broker::remoting::wire::{Frame, Outcome, Refusal, Request};
 
-pub fn unregister(context: &Context<'_>, _: &Caller, request: &Request<'_>) -> Outcome {
+pub fn unregister(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Outcome {
     let members = &context.core().members;
     if let Some(group) = request.field("consumerGroup") {
+        caller.authorize(Action::JoinGroup { group })?;
         members.leave(group, request.text("clientID")?);
     }
     if let Some(group) = request.field("producerGroup") {
@@ -55,9 +56,12 @@ impl MessageQueue {
     }
 }
 
-pub fn lock(context: &Context<'_>, _: &Caller, request: &Request<'_>) -> Outcome {
+pub fn lock(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Outcome {
     let _scratch = context.charge_to_parse(request)?;
     let body: LockBatchRequestBody = request.json()?;
+    caller.authorize(Action::JoinGroup {
+        group: &body.consumer_group,
+    })?;
     let mut locked = body.mq_set.unwrap_or_default();
     let locks = &context.core().locks;
     locks.lock(&body.consumer_group, &body.client_id, &mut locked, MessageQueue::name)?;
@@ -65,9 +69,12 @@ pub fn lock(context: &Context<'_>, _: &Caller, request: &Request<'_>) -> Outcome
     Ok(Frame::ok().bytes(format!(r#"{{"lockOKMQSet":{locked}}}"#)))
 }
 
-pub fn unlock(context: &Context<'_>, _: &Caller, request: &Request<'_>) -> Outcome {
+pub fn unlock(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Outcome {
     let _scratch = context.charge_to_parse(request)?;
     let body: LockBatchRequestBody = request.json()?;
+    caller.authorize(Action::JoinGroup {
+        group: &body.consumer_group,
+    })?;
     for queue in body.mq_set.iter().flatten() {
         context
             .core()

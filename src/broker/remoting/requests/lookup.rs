@@ -73,7 +73,7 @@ fn newest_hits(
     Ok(newest_first.concat())
 }
 
-pub fn by_id(remoting: &Remoting, _: &Caller, request: &Request<'_>) -> Outcome {
-    let message = remoting.core.queries.message_at(request.number("offset")?)?;
+pub fn by_id(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
+    let message = remoting.core.queries.message_at(caller, request.number("offset")?)?;
     Ok(Frame::ok().bytes(message.record().as_bytes()))
 }

@@ -9,7 +9,6 @@ pub fn not_served(code: i32) -> Refusal {
         code::PEEK_MESSAGE | code::NOTIFICATION..=code::POP_ROLLBACK => {
             "mqstore does not serve POP's peeks, notifications, polling counts or rollbacks"
         }
-        code::AUTH_CREATE_USER..=code::AUTH_LIST_ACL => "mqstore keeps no users or ACLs; its access keys are in a file",
         code::UPDATE_AND_CREATE_STATIC_TOPIC => "mqstore does not serve static topics",
         code::UPDATE_COLD_DATA_FLOW_CTR_CONFIG..=code::SET_COMMITLOG_READ_MODE => {
             "mqstore has no cold-data control; cold reads have threads of their own, and leave the page cache alone"

@@ -21,11 +21,14 @@ pub fn pass_on(context: &Context<'_>, caller: &Caller, request: &Request<'_>) ->
     };
     let charge = context.charge_to_wait(request.size())?;
     // The producer that waits has no use for the stored copy, so a failure to store it must not cost the reply.
-    if let Err(refusal) = send::send(context, caller, request) {
-        context
+    match send::send(context, caller, request) {
+        Ok(Answer::Now(_)) => {}
+        // The end of a send counts its message, and announces a topic that it has created.
+        Ok(Answer::Later(stored)) => drop(tokio::spawn(stored)),
+        Err(refusal) => context
             .core()
             .warnings
-            .warn(format_args!("a reply is not stored: {refusal}"));
+            .warn(format_args!("a reply is not stored: {refusal}")),
     }
     let Some(producer) = context.core().members.find_producer(client_id) else {
         return Err(Refusal::error(format!(

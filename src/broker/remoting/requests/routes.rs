@@ -99,11 +99,17 @@ pub fn topics_of_cluster(remoting: &Remoting, caller: &Caller, request: &Request
 }
 
 /// Takes writing out of every route, or puts it back. That lasts until the broker stops.
-pub fn change_write_perm(remoting: &Remoting, _: &Caller, request: &Request<'_>) -> Outcome {
+pub fn change_write_perm(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
     let wipes = request.code == code::WIPE_WRITE_PERM_OF_BROKER;
     let mut topic_count = 0;
     if request.text("brokerName")? == remoting.names.broker {
         remoting.is_write_perm_wiped.store(wipes, Relaxed);
+        let deed = if wipes {
+            "took writing out of"
+        } else {
+            "put writing back into"
+        };
+        remoting.core.events.change(caller, format_args!("{deed} the routes"));
         topic_count = remoting.core.topics.names()?.len();
     }
     Ok(Frame::ok().with(if wipes { "wipeTopicCount" } else { "addTopicCount" }, topic_count))

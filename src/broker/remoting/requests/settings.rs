@@ -13,7 +13,7 @@ const MAX_CHANGE_LEN: usize = 16 << 10;
 pub fn read(remoting: &Remoting, _: &Caller, _: &Request<'_>) -> Outcome {
     let core = &remoting.core;
     let route_id = core.leadership.require_role().ok();
-    let values = remoting.live_config.report(&core.queries.store_status(), route_id);
+    let values = remoting.live_config.report(route_id);
     let lines: Vec<String> = values.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
     let version = json!({"counter": 0, "timestamp": remoting.started_at});
     Ok(Frame::ok().with("version", version).bytes(lines.concat()))
@@ -59,6 +59,11 @@ pub fn change_key_value(remoting: &Remoting, caller: &Caller, request: &Request<
         _ => None,
     };
     let key_values = &remoting.core.key_values;
-    key_values.set(caller, request.text("namespace")?, request.text("key")?, value)?;
+    let key = request.text("key")?;
+    key_values.set(caller, request.text("namespace")?, key, value)?;
+    remoting
+        .core
+        .events
+        .change(caller, format_args!("changed {key:?} in the key-value table"));
     Ok(Frame::ok())
 }

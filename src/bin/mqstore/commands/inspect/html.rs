@@ -1,9 +1,10 @@
 //! The page of `inspect --html`. It has no script and fetches nothing, and `maud` escapes all that goes into it.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use mqstore::broker::operations::{PICTURE_STYLE, draw_log};
 
+use super::format_count;
 use super::report::{LAG_COLUMNS, QUEUE_COLUMNS, Report, TOPIC_COLUMNS};
-use super::{format_count, picture};
 use crate::{text, time};
 
 /// The most rows in the tables of topics and of consumer lag.
@@ -24,7 +25,7 @@ pub fn page(store_name: &str, report: &Report<'_>) -> mqstore::Result<String> {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { (name) " · mqstore" }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (PreEscaped(PICTURE_STYLE)) }
             }
             body {
                 h1 { (name) " " small { "as of " (time::format(time::now())) } }
@@ -35,7 +36,7 @@ pub fn page(store_name: &str, report: &Report<'_>) -> mqstore::Result<String> {
                     }
                 }
                 h2 { "Log" }
-                (picture::draw(report)?)
+                (draw_log(report.store, &report.status, &report.overview)?)
                 div.columns {
                     (section("Topics", "largest", TOPIC_COLUMNS, &report.topic_rows(MAX_ROWS), topic_count))
                     (section("Consumer lag", "largest", LAG_COLUMNS, &report.lag_rows(MAX_ROWS), subscription_count))

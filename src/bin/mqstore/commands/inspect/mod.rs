@@ -2,7 +2,6 @@
 
 mod html;
 mod json;
-mod picture;
 mod report;
 
 use std::io;

@@ -193,7 +193,9 @@ impl Parser<'_> {
 
     fn to_ordered(&self, term: Term) -> Result<Term> {
         if term.is_condition() || matches!(term, Term::Text(_)) {
-            return Err(self.error("only numbers and properties are greater or less"));
+            return Err(
+                self.error("only numbers and properties are greater or less, and a negation is written NOT (a > 1)")
+            );
         }
         Ok(term)
     }

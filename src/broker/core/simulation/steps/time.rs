@@ -196,7 +196,7 @@ impl World {
     fn review(&mut self) {
         self.log("review");
         let was_behind = self.is_replica_behind;
-        let is_connected = self.core().members.next_producer(PRODUCER_GROUP_NAME).is_some();
+        let is_connected = self.core().members.next_producer(PRODUCER_GROUP_NAME, "any").is_some();
         let result = self.core().upkeep.review();
         let has_succeeded = self.unless_failed(result) && !was_behind;
         self.core().tidy();

@@ -129,7 +129,7 @@ impl World {
         self.log(format_args!("producer is_connected: {is_connected}"));
         let members = &self.core().members;
         if is_connected {
-            members.add_producer(PRODUCER_GROUP_NAME, &self.producer.peer);
+            members.add_producer(PRODUCER_GROUP_NAME, &self.producer.caller());
         } else {
             members.disconnect(&self.producer.peer);
         }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::context::Context;
 use super::send::{self, FieldNames, LONG_NAMES, MAX_PROPERTIES_LEN, Origin, SHORT_NAMES, WAIT};
-use crate::broker::core::acl::{Caller, Privilege};
+use crate::broker::core::acl::Caller;
 use crate::broker::core::names::UNIQUE_KEY;
 use crate::broker::core::plain_sends::PlainSends;
 use crate::broker::core::produce::{Sending, Sent};
@@ -60,7 +60,7 @@ pub fn place(context: &Context<'_>, input: &[u8]) -> Progress {
     let Some(first) = context.is_open_to_all().then(|| decode(input, origin)).flatten() else {
         return NO_SEND;
     };
-    let caller = Caller::client(context.session.peer.clone(), Privilege::Admin);
+    let caller = Caller::client(context.session.peer.clone(), None);
     let expected_count = (input.len() / first.frame_len + 1).min(MAX_COUNT);
     let mut sends = PlainSends::new(&context.core().producers, &caller, expected_count);
     let mut senders = Vec::with_capacity(expected_count);

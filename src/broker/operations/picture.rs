@@ -1,13 +1,15 @@
-//! The picture of the log on the HTML page: a bar for each log file, coloured by the topics of sampled bytes.
+//! The picture of the log on the page of `inspect --html` and in the console: a bar for each log file, coloured by the topics of sampled bytes.
 
 use std::ops::Range;
 
 use indicatif::HumanBytes;
 use maud::{Markup, html};
-use mqstore::{Durable, Error};
 
-use super::report::Report;
-use crate::time;
+use crate::cli_support::format_time;
+use crate::{Durable, Error, Overview, Status, Store};
+
+/// The style sheet of a page that has the picture.
+pub const PICTURE_STYLE: &str = include_str!("picture.css");
 
 /// If the log has more files than this, each bar stands for several files.
 const MAX_BARS: u64 = 16;
@@ -16,7 +18,7 @@ const SAMPLES_PER_COLUMN: u64 = 10;
 /// The fractional part of the golden ratio.
 const GOLDEN_RATIO_STEP: f64 = 0.618_033_988_75;
 
-/// The number in one of the classes `p0` to `p9` of `page.css`. Below `TOPIC_COLOURS`, it is a topic's rank by size.
+/// The number in one of the classes `p0` to `p9` of `picture.css`. Below `TOPIC_COLOURS`, it is a topic's rank by size.
 type Colour = usize;
 
 /// This many of the largest topics get a colour each, from a set that colour-blind readers can tell apart.
@@ -51,17 +53,30 @@ struct Column {
     colours: Vec<Colour>,
 }
 
-pub fn draw(report: &Report<'_>) -> mqstore::Result<Markup> {
+/// What is drawn.
+struct Report<'a> {
+    store: &'a Store,
+    status: &'a Status,
+    overview: &'a Overview,
+}
+
+pub fn draw_log(store: &Store, status: &Status, overview: &Overview) -> crate::Result<Markup> {
+    let report = &Report {
+        store,
+        status,
+        overview,
+    };
     let log = report.status.log_start..report.status.written;
     if log.is_empty() {
         return Ok(html! { p.empty { "The log holds nothing." } });
     }
-    let is_single_file = report.log_file_count() == 1;
+    let file_count = (log.end - log.start).div_ceil(status.log_file_size);
+    let is_single_file = file_count == 1;
     let bar_capacity = if is_single_file {
         // A log that is all in one file gets the whole width, however little of the file it fills.
         log.end - log.start
     } else {
-        report.log_file_count().div_ceil(MAX_BARS) * report.status.log_file_size
+        file_count.div_ceil(MAX_BARS) * report.status.log_file_size
     };
     let marks = marks(report);
     let mut bars = Vec::new();
@@ -126,7 +141,7 @@ fn draw_bar(report: &Report<'_>, bar: &Bar, marks: &[Mark]) -> Markup {
                     small { " +" (further_files) }
                 }
                 br;
-                small { (bar.first_store_time.map(time::format).unwrap_or_default()) }
+                small { (bar.first_store_time.map(format_time).unwrap_or_default()) }
             }
             div.bar {
                 svg viewBox=(view_box) preserveAspectRatio="none" role="img" {
@@ -162,7 +177,7 @@ fn draw_mark(mark: &Mark, bar: &Bar) -> Markup {
 }
 
 fn marks(report: &Report<'_>) -> Vec<Mark> {
-    let status = &report.status;
+    let status = report.status;
     let mut marks = Vec::new();
     let mut add_mark = |letter, name, log_offset: u64| {
         // A running store's checkpoint may have advanced since the log's range was read.
@@ -187,7 +202,7 @@ fn marks(report: &Report<'_>) -> Vec<Mark> {
 }
 
 /// Samples each column that `log_range` reaches into, of a bar whose full width stands for `capacity` bytes.
-fn sample_bar(report: &Report<'_>, log_range: Range<u64>, capacity: u64) -> mqstore::Result<Bar> {
+fn sample_bar(report: &Report<'_>, log_range: Range<u64>, capacity: u64) -> crate::Result<Bar> {
     let column_start = |column: u64| log_range.start + capacity * column / COLUMNS_PER_BAR;
     let mut columns = Vec::new();
     for column in 0..COLUMNS_PER_BAR {
@@ -220,7 +235,7 @@ fn sample_bar(report: &Report<'_>, log_range: Range<u64>, capacity: u64) -> mqst
 }
 
 /// The colour for the byte at `log_offset`.
-fn colour_at(report: &Report<'_>, log_offset: u64) -> mqstore::Result<Colour> {
+fn colour_at(report: &Report<'_>, log_offset: u64) -> crate::Result<Colour> {
     match report.store.get_covering(log_offset) {
         Ok(Some(found)) => {
             let mut largest_topics = report.overview.topics.iter().take(TOPIC_COLOURS);

@@ -1,19 +1,22 @@
 //! `mqstore serve`
 
+mod signals;
+
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use mqstore::broker::operations::is_reloadable;
 use mqstore::broker::{Broker, BrokerConfig};
 use mqstore::{Config, Message};
 use serde_json::json;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::spawn_blocking;
 
 use crate::output::Output;
 use crate::settings::{Settings, as_usage_error};
-use crate::{access_keys, time};
+use crate::{access_keys, conf_file, logging, time};
+use signals::Signals;
 
 /// The port at which clients expect a NameServer.
 const ROUTE_PORT: u16 = 9876;
@@ -48,7 +51,13 @@ pub struct Args {
     /// Have a group receive each queue's messages in their order; may be repeated
     #[arg(long, value_name = "NAME")]
     fifo_group: Vec<String>,
-    /// Serve /metrics for Prometheus here
+    /// Serve the console's pages here
+    #[arg(long, value_name = "ADDR", value_parser = Place::parse)]
+    console: Option<Place>,
+    /// How each line of the log on standard error is written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
+    /// Serve /metrics for Prometheus here, with /healthz and /readyz
     #[arg(long, value_name = "ADDR", value_parser = Place::parse)]
     metrics: Option<Place>,
     /// Delete nothing, however old
@@ -111,56 +120,45 @@ fn parse_topic(text: &str) -> Result<(String, u32), String> {
 
 pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCode> {
     let dir = args.dir(settings)?;
-    let mut config = BrokerConfig::default();
-    let store_config = settings.configure_broker(&dir, &mut config)?.accept()?;
-    let config = args.apply_to(config, store_config, settings)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let file_at_start = settings.file_values()?;
+    let config = args.read_config(&dir, settings)?;
     let name_servers = config.name_servers().join(";");
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let mut signals = runtime.block_on(async { StopSignals::catch() })?;
+    let mut signals = runtime.block_on(async { Signals::catch() })?;
     let broker = Broker::start(&dir, config).map_err(as_usage_error)?;
-    let facts = facts_of(&broker, &dir, args, name_servers)?;
+    let facts = facts_of(&broker, &dir, name_servers)?;
+    log_start(&facts);
     // A broker outlives whoever reads its output.
     _ = print_facts(&facts, out);
-    runtime.block_on(serve_until_stopped(&broker, &mut signals));
+    let reload = || match reload(&broker, &dir, args, settings, &file_at_start) {
+        Ok(()) => log::info!("reloaded the keys, rules, certificates and settings"),
+        Err(error) => log::error!("the reload has failed, and the old values stay: {error:#}"),
+    };
+    runtime.block_on(signals.serve_until_stopped(&broker, reload));
     broker.shutdown_now()?;
+    log::info!("stopped");
     Ok(ExitCode::SUCCESS)
 }
 
-/// Waits for a signal or for the broker's failure, and then for the broker's shutdown or a second signal.
-async fn serve_until_stopped(broker: &Broker, signals: &mut StopSignals) {
-    let running = broker.clone();
-    tokio::select! {
-        () = signals.next() => {}
-        _ = spawn_blocking(move || running.wait()) => {}
-    }
-    let stopping = broker.clone();
-    tokio::select! {
-        () = signals.next() => {}
-        _ = spawn_blocking(move || stopping.shutdown()) => {}
-    }
-}
-
-/// A process that is PID 1 gets neither SIGTERM nor SIGINT unless it asks for them.
-struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl StopSignals {
-    fn catch() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
+fn reload(
+    broker: &Broker,
+    dir: &Path,
+    args: &Args,
+    settings: &Settings,
+    file_at_start: &BTreeMap<String, conf_file::Entry>,
+) -> Result<()> {
+    broker.reload(&args.read_config(dir, settings)?)?;
+    let file = settings.file_values()?;
+    let removed = file_at_start.iter().filter(|(key, _)| !file.contains_key(*key));
+    let is_changed =
+        |(key, now): &(&String, &conf_file::Entry)| file_at_start.get(*key).is_none_or(|old| old.value != now.value);
+    for (_, entry) in file.iter().filter(is_changed).chain(removed) {
+        if !is_reloadable(&entry.key) {
+            log::warn!("{} has changed, but that takes effect only at a start", entry.key);
         }
     }
+    Ok(())
 }
 
 impl Args {
@@ -169,6 +167,12 @@ impl Args {
             Some(dir) => dir.clone(),
             None => settings.root_dir()?.unwrap_or("store".into()),
         })
+    }
+
+    fn read_config(&self, dir: &Path, settings: &Settings) -> Result<BrokerConfig> {
+        let mut config = BrokerConfig::default().take_commands(true);
+        let store_config = settings.configure_broker(dir, &mut config)?.accept()?;
+        self.apply_to(config, store_config, settings)
     }
 
     /// Completes the configuration that the settings have given with the flags and the environment.
@@ -234,6 +238,9 @@ impl Args {
         if let Some(metrics) = self.metrics.and_then(|place| place.on(address.ip())) {
             config = config.metrics_listen(metrics);
         }
+        if let Some(console) = self.console.and_then(|place| place.on(address.ip())) {
+            config = config.console_listen(console);
+        }
         match self.grpc_listen.map(|place| place.on(address.ip())) {
             Some(Some(grpc)) => config.grpc_listen(grpc),
             Some(None) => config,
@@ -259,15 +266,16 @@ struct Fact {
     text: Option<String>,
 }
 
-fn facts_of(broker: &Broker, dir: &Path, args: &Args, name_servers: String) -> Result<Vec<Fact>> {
+fn facts_of(broker: &Broker, dir: &Path, name_servers: String) -> Result<Vec<Fact>> {
     let status = broker.store().status();
     let addresses = broker.addresses();
     let dir = std::path::absolute(dir)?.display().to_string();
     let flush = format!("{:?}", status.flush_mode).to_lowercase();
     let retention = status.retention.map_or("forever".to_owned(), time::format_age);
-    let access = match args.access_keys {
-        Some(_) => "signed requests",
-        None => "anonymous",
+    let access = if broker.needs_signatures() {
+        "signed requests"
+    } else {
+        "anonymous"
     };
     let fact = |json_member, label, text| Fact {
         json_member,
@@ -283,6 +291,7 @@ fn facts_of(broker: &Broker, dir: &Path, args: &Args, name_servers: String) -> R
         fact("listen", "broker", text_of(addresses.listen)),
         fact("advertise", "advertised", addresses.advertised),
         fact("grpc_listen", "gRPC", text_of(addresses.grpc_listen)),
+        fact("console", "console", text_of(addresses.console)),
         fact("metrics", "metrics", text_of(addresses.metrics)),
         fact("route_listen", "NameServer", text_of(addresses.route_listen)),
         fact("ha_listen", "replicas", text_of(addresses.ha_listen)),
@@ -292,6 +301,16 @@ fn facts_of(broker: &Broker, dir: &Path, args: &Args, name_servers: String) -> R
             Some(name_servers).filter(|list| !list.is_empty()),
         ),
     ])
+}
+
+fn log_start(facts: &[Fact]) {
+    let describe = |fact: &Fact| Some(format!("{} {}", fact.label, fact.text.as_ref()?));
+    let facts: Vec<String> = facts.iter().filter_map(describe).collect();
+    log::info!(
+        "mqstore {} has started: {}",
+        env!("CARGO_PKG_VERSION"),
+        facts.join(", ")
+    );
 }
 
 fn print_facts(facts: &[Fact], out: &mut Output) -> std::io::Result<()> {
