@@ -14,7 +14,7 @@ use super::core::acl::AccessKey;
 use super::core::error::{BrokerError, Result};
 use super::net::identity::with_port;
 use super::net::tls::Tls;
-use super::operations::Operation;
+use super::operations::{DescribeLog, Operation};
 use super::remoting::client::Client;
 use super::remoting::wire::Frame;
 use super::remoting::wire::codes::{request, response};
@@ -63,6 +63,21 @@ impl Connection {
             runtime,
         };
         Ok(Self(Way::Remoting(Box::new(remoting))))
+    }
+
+    /// Returns the connection if its broker answers within `timeout`. One that is starting, stopped or busy does not.
+    pub fn if_answering_within(mut self, timeout: Duration) -> Option<Self> {
+        self.set_timeout(Some(timeout)).ok()?;
+        self.run(&DescribeLog {}).ok()?;
+        self.set_timeout(None).ok()?;
+        Some(self)
+    }
+
+    fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        match &self.0 {
+            Way::OwnerSocket(socket) => socket.get_ref().set_read_timeout(timeout),
+            Way::Remoting(_) => Ok(()),
+        }
     }
 
     pub fn run<O: Operation>(&mut self, operation: &O) -> Result<O::Output> {

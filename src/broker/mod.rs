@@ -35,6 +35,7 @@ pub mod connection;
 mod console;
 #[allow(
     missing_docs,
+    clippy::missing_errors_doc,
     missing_debug_implementations,
     reason = "only the hidden `operations` expose the core's own types"
 )]
@@ -277,9 +278,14 @@ impl Broker {
     /// The first fault that was found. The part that has it keeps its old values, and the other parts take their new ones.
     pub fn reload(&self, config: &BrokerConfig) -> Result<()> {
         let inner = &self.0;
+        // A new key must not count without its rules.
+        let access_result = inner
+            .core
+            .accounts
+            .reload_file()
+            .and_then(|()| inner.reload_keys(config));
         let results = [
-            inner.reload_keys(config),
-            inner.core.accounts.reload_file(),
+            access_result,
             inner.tls.reconfigure(&config.tls),
             inner.live_config.reconfigure(config),
         ];

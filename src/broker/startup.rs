@@ -90,10 +90,16 @@ pub fn check(config: &BrokerConfig, dir: &Path) -> Result<()> {
     let has_keys = config.access.needs_signatures();
     check_keys(config, dir)?;
     let listen = &config.listen;
-    let mut addresses = [clients, listen.routes, grpc, listen.metrics, listen.console]
-        .into_iter()
-        .flatten();
-    if let Some(exposed) = addresses.find(|address| !address.ip().to_canonical().is_loopback())
+    let is_exposed = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
+    if let Some(exposed) = listen.console.filter(is_exposed)
+        && !has_keys
+    {
+        return refuse(format!(
+            "{exposed} is not a loopback address, so the console needs access keys (--access-keys FILE)"
+        ));
+    }
+    let mut addresses = [clients, listen.routes, grpc, listen.metrics].into_iter().flatten();
+    if let Some(exposed) = addresses.find(is_exposed)
         && !has_keys
         && !config.access.allows_anonymous
     {

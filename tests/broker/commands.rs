@@ -187,13 +187,64 @@ fn a_group_that_receives_gets_its_resent_dead_letters_in_flight() {
     let server = Server::start(dir.path(), "");
     let client = server.grpc();
     let jobs = client.take(&receive_request("g", "t"), 2);
-    assert_eq!((bodies(&jobs), jobs[0].attempt), (vec!["one", "two"], 1));
+    let delivered = Vec::from_iter(jobs.iter().map(|job| (job.body.as_str(), job.attempt)));
+    assert_eq!(delivered, [("one", 1), ("two", 1)]);
     for job in jobs {
         client.ack("g", "t", &job.handle).ok();
     }
     assert!(client.receive(&receive_request("g", "t")).is_empty());
     let group = run(dir.path(), "group store show g --json").ok().json().remove(0);
     assert_eq!([&group["lag"], &group["dead_letters"]], [0, 0]);
+}
+
+#[test]
+fn a_letter_of_a_deleted_topic_holds_up_no_other_and_a_reset_one_can_be_resent_again() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--topic gone:1 --topic t:1");
+    let client = server.grpc();
+    for topic in ["t", "gone"] {
+        client.send(normal(topic, topic)).ok();
+        let job = client.take(&receive_request("g", topic), 1).remove(0);
+        client.bury("g", topic, &job.handle).ok();
+    }
+    run(dir.path(), "topic store delete gone").ok();
+    run(dir.path(), "dlq store resend --group g").fails(1, &["1 resent, and 1 left", "deleted"]);
+    run(dir.path(), "offset store set --group g --topic t --latest").ok();
+    assert!(client.receive(&receive_request("g", "t")).is_empty());
+    run(dir.path(), "dlq store resend --group g --again").fails(1, &["1 resent, and 1 left"]);
+    assert_eq!(bodies(&client.take(&receive_request("g", "t"), 1)), ["t"]);
+}
+
+#[test]
+fn cancelling_one_groups_retry_leaves_those_of_the_others() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--topic t:1");
+    let mut client = server.client();
+    let offset = client.send("t", "UNIQ_KEY=X", "m").ok().log_offset();
+    for group in ["first", "second"] {
+        client
+            .ask(
+                CONSUMER_SEND_MSG_BACK,
+                json!({"group": group, "offset": offset, "delayLevel": 18}),
+            )
+            .ok();
+    }
+    run(dir.path(), "scheduled store cancel --id X").fails(1, &["no message with this id waits"]);
+    run(dir.path(), "scheduled store cancel --id X --group first").ok();
+    let waiting = run(dir.path(), "scheduled store list --json").ok();
+    assert_eq!(waiting.column("retry_of_group"), json!(["second"]));
+}
+
+#[test]
+fn a_list_reads_the_files_of_a_broker_that_does_not_answer() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "");
+    run(dir.path(), "clean store --apply --set fileReservedTime=1000").fails(2, &["its own settings"]);
+    run(dir.path(), "topic store set t").ok();
+    server.signal(libc::SIGSTOP);
+    let listed = run(dir.path(), "topic store list --json");
+    server.signal(libc::SIGCONT);
+    assert!(listed.ok().json().iter().any(|row| row["topic"] == "t"));
 }
 
 #[test]

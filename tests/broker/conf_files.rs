@@ -26,7 +26,6 @@ fn a_key_whose_loss_is_unsafe_stops_the_start_and_fails_the_check() {
     for (line, advice) in [
         ("enableDLegerCommitLog=true", "enableControllerMode"),
         ("storeType=defaultRocksDB", "convert the store"),
-        ("authorizationEnabled=true", "--access-keys"),
     ] {
         let dir = scratch();
         write_conf(dir.path(), line);
@@ -41,6 +40,16 @@ fn a_key_whose_loss_is_unsafe_stops_the_start_and_fails_the_check() {
         assert!(findings(&report, "breaks")[0].contains(key), "{report}");
         assert!(!dir.path().join("store").exists());
     }
+}
+
+#[test]
+fn authorization_without_keys_or_users_stops_the_start_and_fails_the_check() {
+    let dir = scratch();
+    write_conf(dir.path(), "authorizationEnabled=true");
+    run(dir.path(), &format!("serve -c broker.conf {ANY_PORTS}")).fails(2, &["--access-keys"]);
+    let report = run(dir.path(), "check -c broker.conf --json").fails(1, &[]).json();
+    assert!(findings(&report[0], "breaks")[0].contains("--access-keys"));
+    assert!(!dir.path().join("store").exists());
 }
 
 #[test]

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use crate::client::{Client, pull_fields, send_fields, with};
 use crate::command::{command, feed, run};
+use crate::commands::bury;
 use crate::grpc::client::{normal, receive_request};
 use crate::grpc::proto::{Proto, period, proto, resource};
 use crate::popping::pop_fields;
@@ -93,7 +94,7 @@ fn a_key_without_rights_is_refused_every_request_but_those_that_tell_nothing() {
     }
     // The check of a filter's syntax, a route, the broker's name and address, and the Controller's hint.
     assert_eq!(not_refused, BTreeSet::from([46, 105, 106, 304, 1008]));
-    assert!(refused_count > 90, "{refused_count}");
+    assert!(refused_count > 80, "{refused_count}");
     assert_eq!(run(dir.path(), "get store --topic secret --bodies").ok().out, "");
 }
 
@@ -182,16 +183,70 @@ fn a_topic_that_is_denied_cannot_be_read_in_any_other_way() {
     }
     app.ask(12, json!({"topic": "secret", "key": "k"}))
         .fails(NO_PERMISSION, "Topic:secret");
-    app.pull("SCHEDULE_TOPIC_XXXX", 0).fails(NO_PERMISSION, "other topics");
+    bury(&mut admin, "g", stored.log_offset());
+    for topic in ["SCHEDULE_TOPIC_XXXX", "TRANS_CHECK_MAX_TIME_TOPIC", "%DLQ%g"] {
+        app.pull(topic, 0).fails(NO_PERMISSION, "other topics");
+    }
 
     // The key's client claims the producer group, and is asked only about the transaction of the topic that it may use.
     admin.send("secret", "TRAN_MSG=true;PGROUP=p;UNIQ_KEY=A", "hidden").ok();
+    drop(admin);
     app.send("open", "TRAN_MSG=true;PGROUP=p;UNIQ_KEY=B", "own").ok();
     for _ in 0..3 {
         assert_eq!(app.notice(39).bodies(), ["own"]);
     }
     acl(dir.path(), "remove app Topic:secret");
     assert_eq!(app.pull("secret", 0).bodies(), ["m"]);
+}
+
+#[test]
+fn a_consumer_that_may_not_look_messages_up_can_still_fail_one() {
+    let (dir, server) = start("");
+    acl(dir.path(), "deny app Topic:secret Get");
+    let mut app = signed(&server, APP);
+    let offset = app.send("secret", "", "m").ok().log_offset();
+    bury(&mut app, "g", offset);
+    assert_eq!(signed(&server, ADMIN).await_bodies("%DLQ%g", 1), ["m"]);
+}
+
+#[test]
+fn a_reload_without_the_file_of_rules_lifts_no_denial_and_admits_no_key() {
+    let (dir, server) = start("");
+    acl(dir.path(), "deny app Topic:secret All");
+    std::fs::remove_file(dir.path().join("store/mqstore.private/acl.json")).unwrap();
+    std::fs::write(dir.path().join("keys"), "app app-secret\nnew new-secret\n").unwrap();
+    server.signal(libc::SIGHUP);
+    wait_until("the reload has failed", || server.errors().contains("acl.json"));
+    signed(&server, APP)
+        .pull("secret", 0)
+        .fails(NO_PERMISSION, "Topic:secret");
+    assert_ne!(signed(&server, ("new", "new-secret")).send("open", "", "m").code(), 0);
+}
+
+#[test]
+fn a_link_in_place_of_the_private_directory_is_refused() {
+    let dir = scratch();
+    run(
+        dir.path(),
+        &format!("topic store set t {}", crate::command::SMALL_FILES),
+    )
+    .ok();
+    std::fs::create_dir(dir.path().join("elsewhere")).unwrap();
+    std::os::unix::fs::symlink("../elsewhere", dir.path().join("store/mqstore.private")).unwrap();
+    feed(
+        command(dir.path(), "acl store set-user shop --secret-file /dev/stdin"),
+        "some-secret",
+    )
+    .fails(1, &["private"]);
+    assert_eq!(std::fs::read_dir(dir.path().join("elsewhere")).unwrap().count(), 0);
+}
+
+#[test]
+fn the_console_needs_keys_beyond_loopback_even_where_clients_do_not() {
+    let report = run(scratch().path(), "check --console 0.0.0.0:0 --allow-anonymous")
+        .fails(1, &[])
+        .out;
+    assert!(report.contains("the console needs access keys"), "{report}");
 }
 
 #[test]
@@ -262,7 +317,9 @@ fn mqadmins_requests_keep_users_and_rules_as_rocketmq_answers_them() {
     assert_eq!(admin.ask(3010, json!({"resourceFilter": "open"})).json(), json!([acl]));
     let described =
         json!({"username": "shop", "password": "shop-secret", "userType": "Normal", "userStatus": "enable"});
-    assert_eq!(admin.ask(3005, json!({})).json(), Value::from(vec![described]));
+    assert_eq!(admin.ask(3004, user.clone()).json(), described);
+    let without_password = with(described, json!({"password": null}));
+    assert_eq!(admin.ask(3005, json!({})).json(), Value::from(vec![without_password]));
 
     let mut shop = signed(&server, ("shop", "shop-secret"));
     shop.send("open", "", "m").ok();

@@ -124,7 +124,7 @@ const COMMANDS: &[(&str, Expect)] = &[
     ("createUser -b BROKER -u shop -p s3cret -t Normal", Shows("success")),
     ("updateUser -b BROKER -u shop -s disable", Shows("success")),
     ("getUser -b BROKER -u shop", Shows("shop;Normal disable")),
-    ("copyUser -f BROKER -t BROKER", Shows("copy user of shop;success")),
+    ("copyUser -f BROKER -t BROKER -u shop", Shows("copy user of shop;success")),
     ("listUser -b BROKER", Shows("shop;Normal disable")),
     ("createAcl -b BROKER -s User:shop -r Topic:a*,Group:g -a Pub,Sub -d Allow", Shows("success")),
     ("updateAcl -b BROKER -s User:shop -r Group:g -a Sub -i 10.0.0.0/8 -d Deny", Shows("success")),

@@ -46,7 +46,7 @@ struct Cli {
 
 /// The whole command line as clap describes it, with the examples added to the help.
 fn cli_definition() -> clap::Command {
-    examples::add_to_help(Cli::command())
+    examples::add_to_help(Cli::command().mut_subcommands(target::name_dir_in_usages))
 }
 
 fn main() -> ExitCode {

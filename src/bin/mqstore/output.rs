@@ -111,7 +111,7 @@ impl Output {
         to_row: impl Fn(&T) -> [String; N],
     ) -> io::Result<()> {
         if self.is_json {
-            return items.iter().try_for_each(|item| self.json(item));
+            return items.iter().try_for_each(|item| self.json(&serde_json::json!(item)));
         }
         self.table(headers, &Vec::from_iter(items.iter().map(to_row)))
     }

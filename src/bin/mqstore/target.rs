@@ -2,15 +2,19 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use mqstore::Store;
 use mqstore::broker::connection::Connection;
 use mqstore::broker::operations::{Operation, Operations};
 use mqstore::broker::{BrokerConfig, BrokerError};
+use mqstore::{Config, Store};
 
 use crate::access_keys;
 use crate::settings::{Settings, UsageError, as_usage_error, with_store};
+
+/// After this time without an answer from the broker, a command that only reads opens the store's files itself.
+const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, clap::Args)]
 pub struct Place {
@@ -56,6 +60,13 @@ impl Target {
 }
 
 impl Place {
+    /// The settings by which a message or a name can be checked before any store is opened.
+    pub fn limits(&self, settings: &Settings) -> Result<Config> {
+        self.dir
+            .as_deref()
+            .map_or(Ok(Config::default()), |dir| settings.config_without_warnings(dir))
+    }
+
     /// Runs one operation.
     pub fn run<O: Operation>(&self, settings: &Settings, usage: Use, operation: &O) -> Result<O::Output> {
         self.with_target(settings, usage, |target| target.run(operation))
@@ -138,8 +149,21 @@ fn connect(dir: &Path, settings: &Settings, usage: Use) -> Result<Option<Connect
         Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
         connected => connected.with_context(|| format!("cannot reach the broker of {}", dir.display()))?,
     };
+    if usage == Use::Read {
+        return Ok(connection.and_then(|connection| connection.if_answering_within(READER_PATIENCE)));
+    }
     if connection.is_some() && settings.has_overrides() {
         log::warn!("a broker runs on this store, so its settings count, and --set and --flush do not");
     }
     Ok(connection)
+}
+
+/// Puts DIR into the usage line of each action, such as `topic DIR set`. clap leaves it out, since `--broker` can replace it.
+pub fn name_dir_in_usages(command: clap::Command) -> clap::Command {
+    let name = command.get_name().to_owned();
+    command.mut_subcommands(|action| {
+        let prefix = format!("mqstore {name} <DIR> {}", action.get_name());
+        let usage = action.clone().bin_name(prefix).render_usage().to_string();
+        action.override_usage(usage.trim_start_matches("Usage: ").to_owned())
+    })
 }

@@ -8,8 +8,8 @@ use crate::Message;
 use crate::broker::core::acl::Action;
 use crate::broker::core::error::{BrokerError, Result};
 use crate::broker::operations::{
-    ListDeadLetters, ListOffsets, OffsetTarget, PauseGroup, PurgeDeadLetters, ResendDeadLetters, SetOffsets, SetTopic,
-    TopicRetention,
+    ListDeadLetters, ListOffsets, OffsetTarget, PauseGroup, PurgeDeadLetters, ResendDeadLetters, Selection, SetOffsets,
+    SetTopic, TopicRetention,
 };
 use crate::cli_support::{format_time, parse_age, parse_time};
 
@@ -116,7 +116,10 @@ fn resend(visit: &Visit<'_>) -> Result<Outcome> {
     let group = visit.form.text("group");
     let resent = visit.run(&ResendDeadLetters {
         group: group.to_owned(),
-        id: visit.form.optional("id").map(str::to_owned),
+        selection: Selection {
+            id: visit.form.optional("id").map(str::to_owned),
+            includes_resent: false,
+        },
     })?;
     Ok(to_dead_letters(group, "resent", resent))
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::acl::{Action, Caller};
@@ -18,7 +18,7 @@ use super::members::{Members, OnlineGroup};
 use super::names::{self, FIRST_POP_TIME, RESENT_TOPIC, RETRY_TOPIC};
 use super::own_writes::OwnWrites;
 use super::pop::Pop;
-use super::records::{QueueCursor, READ_COUNT};
+use super::records::{QueueCursor, READ_COUNT, waiting_message};
 use super::retry::copy_for;
 use super::topics::Topics;
 use crate::{GetOptions, Message, Record, Store, TagFilter};
@@ -28,6 +28,15 @@ use crate::{GetOptions, Message, Record, Store, TagFilter};
 struct Note {
     queue_id: u32,
     offset: u64,
+}
+
+impl Note {
+    fn of(letter: &Record<'_>) -> Self {
+        Self {
+            queue_id: letter.queue_id(),
+            offset: letter.queue_offset(),
+        }
+    }
 }
 
 /// The letters of one group that have been resent, as runs of offsets. Most are resent in their order.
@@ -105,14 +114,14 @@ pub fn count(store: &Store, group: &str) -> Result<u64> {
     Ok((0..).zip(&ranges).map(count_of).sum())
 }
 
-/// Shows `look` those letters, oldest first. One that comes meanwhile is left out.
+/// Shows `look` the group's letters that are not among `resent`, oldest first. One that comes meanwhile is left out.
 pub fn for_each(
     store: &Store,
     group: &str,
+    resent: &Resent,
     mut look: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let topic = names::dead_letter_topic(group);
-    let resent = Resent::load(store, group)?;
     for (queue_id, offsets) in (0..).zip(queue_ranges(store, &topic)?) {
         let mut cursor = QueueCursor::new(&topic, queue_id, resent.skip(queue_id, offsets.start));
         while cursor.next < offsets.end
@@ -129,6 +138,40 @@ pub fn for_each(
     Ok(())
 }
 
+/// Which of a group's dead letters are to be resent.
+#[derive(Serialize, Deserialize)]
+pub struct Selection {
+    /// `None` stands for any id.
+    pub id: Option<String>,
+    /// Whether the letters that have been resent before are among them.
+    #[serde(default)]
+    pub includes_resent: bool,
+}
+
+/// How far a resend has come.
+#[derive(Default)]
+struct Tally {
+    resent_count: u64,
+    /// The letters that cannot be resent, which do not hold up the others.
+    left_count: u64,
+    first_refusal: Option<BrokerError>,
+}
+
+impl Tally {
+    /// Counts the result for one letter. It passes on a failure that the next letter would have too.
+    fn count(&mut self, result: Result<()>) -> Result<()> {
+        match result {
+            Ok(()) => self.resent_count += 1,
+            Err(refusal @ BrokerError::InvalidRequest { .. }) => {
+                self.left_count += 1;
+                self.first_refusal.get_or_insert(refusal);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
 pub struct DeadLetters {
     pub(super) store: Store,
     pub(super) leadership: Arc<Leadership>,
@@ -137,14 +180,14 @@ pub struct DeadLetters {
     pub(super) members: Arc<Members>,
     pub(super) pop: Arc<Pop>,
     pub(super) events: Arc<EventLog>,
-    /// Held during a resend, so that no letter is resent twice.
+    /// Held during a resend or a purge, so that no letter is resent twice, or purged under a resend.
     pub(super) resending: Mutex<()>,
 }
 
 impl DeadLetters {
-    /// Gives the group its letters with this id again, or with `None` all, and returns how many that were.
+    /// Gives the group some of its letters again, and returns how many that were.
     /// No other group sees them, and each starts with no retry counted.
-    pub fn resend(&self, caller: &Caller, group: &str, id: Option<&str>) -> Result<u64> {
+    pub fn resend(&self, caller: &Caller, group: &str, selection: &Selection) -> Result<u64> {
         caller.authorize(Action::ChangeGroup { group })?;
         caller.authorize(Action::ReadMessages {
             topic: &names::dead_letter_topic(group),
@@ -154,38 +197,62 @@ impl DeadLetters {
         let _resending = self.resending.lock();
         // The notes of an earlier resend can be read only once they are acknowledged.
         self.own_writes.await_durable()?;
-        let mut count = 0;
-        let resent = for_each(&self.store, group, |letter| {
-            if id.is_none_or(|id| names::has_id(letter, id)) {
-                self.resend_one(group, letter)?;
-                count += 1;
-            }
-            Ok(ControlFlow::Continue(()))
-        });
+        let mut tally = Tally::default();
+        let result = self.resend_each(group, selection, &mut tally);
+        let count = tally.resent_count;
         if count > 0 {
             self.events
                 .change(caller, format_args!("resent {count} dead letters of group {group:?}"));
             self.own_writes.await_durable()?;
         }
-        match resent {
-            Err(error) if count > 0 => Err(BrokerError::failed(format!("{count} were resent, and then: {error}"))),
-            resent => resent.map(|()| count),
+        match (result, tally.first_refusal) {
+            (Err(error), _) if count > 0 => Err(BrokerError::failed(format!("{count} resent, and then: {error}"))),
+            (Err(error), _) => Err(error),
+            (Ok(()), Some(refusal)) => Err(BrokerError::invalid_request(format!(
+                "{count} resent, and {} left: {refusal}",
+                tally.left_count
+            ))),
+            (Ok(()), None) => Ok(count),
         }
+    }
+
+    /// Keeps resends waiting until the guard is dropped.
+    pub fn pause_resends(&self) -> MutexGuard<'_, ()> {
+        self.resending.lock()
+    }
+
+    fn resend_each(&self, group: &str, selection: &Selection, tally: &mut Tally) -> Result<()> {
+        let passed_over = match selection.includes_resent {
+            true => Resent::default(),
+            false => Resent::load(&self.store, group)?,
+        };
+        let mut for_receivers = Vec::new();
+        for_each(&self.store, group, &passed_over, |letter| {
+            if selection.id.as_ref().is_none_or(|id| names::has_id(letter, id)) {
+                match self.receiving_topic(group, letter) {
+                    Some(_) => for_receivers.push(Note::of(letter)),
+                    None => tally.count(self.resend_one(group, letter))?,
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        // In a FIFO group, each letter goes in front of the one before, so the newest goes first.
+        let topic = names::dead_letter_topic(group);
+        for place in for_receivers.iter().rev() {
+            if let Some(letter) = waiting_message(&self.store, &topic, place.queue_id, place.offset)? {
+                tally.count(self.resend_one(group, &letter.record()))?;
+            }
+        }
+        Ok(())
     }
 
     fn resend_one(&self, group: &str, letter: &Record<'_>) -> Result<()> {
         // A resend is no reason to use the room that is kept for the messages that wait.
         self.store.check_room(2 * letter.as_bytes().len() as u64)?;
-        let note = Note {
-            queue_id: letter.queue_id(),
-            offset: letter.queue_offset(),
-        };
-        let body = serde_json::to_vec(&note).expect("numbers are JSON");
+        let body = serde_json::to_vec(&Note::of(letter)).expect("numbers are JSON");
         let note = Message::new(RESENT_TOPIC, &body).tag(group);
         let term = self.leadership.enter_term()?;
-        if let Some(topic) = letter.property(RETRY_TOPIC)
-            && self.receives(group, letter)
-        {
+        if let Some(topic) = self.receiving_topic(group, letter) {
             return self.pop.resend(&term, group, topic, letter, &note);
         }
         let topic = names::retry_topic(group);
@@ -200,11 +267,13 @@ impl DeadLetters {
         Ok(())
     }
 
-    /// Whether the group receives its messages, and does not pull them. Without members, the letter says how it did.
-    fn receives(&self, group: &str, letter: &Record<'_>) -> bool {
+    /// The letter's first topic, if the group receives its messages and does not pull them. Without members, the
+    /// letter says what the group did.
+    fn receiving_topic<'a>(&self, group: &str, letter: &Record<'a>) -> Option<&'a str> {
         let has_receiver = |group: &OnlineGroup| group.members.values().any(|member| member.profile.is_popping());
         let was_received = letter.property(FIRST_POP_TIME).is_some();
-        self.members.with_group(group, has_receiver).unwrap_or(was_received)
+        let receives = self.members.with_group(group, has_receiver).unwrap_or(was_received);
+        letter.property(RETRY_TOPIC).filter(|_| receives)
     }
 }
 

@@ -353,8 +353,11 @@ impl Members {
         let has_id = |profile: &ProducerProfile| profile.client_id == client_id;
         let producers = groups.values().flat_map(BTreeMap::values);
         let candidates = producers.filter(|producer| producer.profile.as_ref().is_some_and(has_id));
+        // A client id belongs to the key of its oldest connection, so that no other key gets its replies.
+        let first = candidates.clone().min_by_key(|producer| producer.peer.id())?;
+        let own = candidates.filter(|producer| producer.caller.key_name() == first.caller.key_name());
         // A client that has reconnected may still have its old connection here.
-        let newest = candidates.max_by_key(|producer| producer.peer.id())?;
+        let newest = own.max_by_key(|producer| producer.peer.id())?;
         Some(newest.peer.clone())
     }
 

@@ -90,7 +90,7 @@ impl Retries {
         let max_retries = self.max_retries(request.group, request.max_retries)?;
         let found = message_at(&self.store, request.log_offset)?;
         let record = found.record();
-        caller.authorize(Action::read_record(&record))?;
+        caller.authorize(Action::consume_record(request.group, &record))?;
         let retry_count = record.reconsume_times().max(0);
         let delay_level = match request.next_step {
             _ if retry_count >= max_retries => None,

@@ -9,7 +9,8 @@ use super::messages::MessageSummary;
 use super::topics::PurgeTopic;
 use super::{Operation, Operations, Page};
 use crate::broker::core::acl::{Action, Caller};
-use crate::broker::core::dead_letters;
+pub use crate::broker::core::dead_letters::Selection;
+use crate::broker::core::dead_letters::{self, Resent};
 use crate::broker::core::error::{BrokerError, Result};
 use crate::broker::core::names::{DEAD_LETTER_PREFIX, dead_letter_topic};
 
@@ -64,7 +65,8 @@ impl Operation for ListDeadLetters {
         })?;
         on.require_group_or_letters(&self.group)?;
         let mut rows = Vec::new();
-        dead_letters::for_each(&on.store, &self.group, |letter| {
+        let resent = Resent::load(&on.store, &self.group)?;
+        dead_letters::for_each(&on.store, &self.group, &resent, |letter| {
             if rows.len() >= self.max_rows.min(MAX_LISTED_MESSAGES) {
                 return Ok(ControlFlow::Break(()));
             }
@@ -80,8 +82,8 @@ impl Operation for ListDeadLetters {
 #[derive(Serialize, Deserialize)]
 pub struct ResendDeadLetters {
     pub group: String,
-    /// `None` stands for all of them.
-    pub id: Option<String>,
+    #[serde(flatten)]
+    pub selection: Selection,
 }
 
 impl Operation for ResendDeadLetters {
@@ -90,10 +92,10 @@ impl Operation for ResendDeadLetters {
 
     fn run(&self, on: &Operations, caller: &Caller) -> Result<u64> {
         let core = &on.require_running()?.core;
-        let count = core.dead_letters.resend(caller, &self.group, self.id.as_deref())?;
-        match &self.id {
+        let count = core.dead_letters.resend(caller, &self.group, &self.selection)?;
+        match &self.selection.id {
             Some(id) if count == 0 => Err(BrokerError::invalid_request(format!(
-                "group {:.300?} has no dead letter with the id {id:.200?}, or that has been resent already",
+                "group {:.300?} has no dead letter with the id {id:.200?}, or that has been resent already (see --again)",
                 self.group
             ))),
             _ => on.require_group_or_letters(&self.group).map(|()| count),
@@ -115,6 +117,7 @@ impl Operation for PurgeDeadLetters {
         let name = dead_letter_topic(&self.group);
         caller.authorize(Action::DeleteTopic { topic: &name })?;
         on.require_group_or_letters(&self.group)?;
+        let _paused = on.core().map(|core| core.dead_letters.pause_resends());
         let count = dead_letters::count(&on.store, &self.group)?;
         if on.store.topic(&name)?.is_some() {
             PurgeTopic { name }.run(on, caller)?;

@@ -79,13 +79,19 @@ impl Operation for ListScheduled {
 #[derive(Serialize, Deserialize)]
 pub struct CancelScheduled {
     pub id: String,
+    /// The group whose retry is meant. The retries of all groups have the id of their message.
+    pub retry_of_group: Option<String>,
 }
 
 impl CancelScheduled {
     fn find_one(&self, on: &Operations, caller: &Caller) -> Result<Option<u64>> {
         let mut found = None;
         for_each_waiting(&on.store, &on.dir, u64::MAX, |record, _| {
-            if found.is_none() && names::has_id(record, &self.id) && caller.may(Action::read_record(record)) {
+            let is_meant = || {
+                names::has_id(record, &self.id)
+                    && names::group_of_topic(real_topic(record)) == self.retry_of_group.as_deref()
+            };
+            if found.is_none() && is_meant() && caller.may(Action::read_record(record)) {
                 found = Some(record.log_offset());
             }
         })?;

@@ -4,13 +4,13 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use mqstore::broker::operations::{Clean, Cleaned};
 use serde_json::json;
 
 use crate::output::Output;
-use crate::settings::Settings;
+use crate::settings::{Settings, UsageError};
 use crate::target::{Place, Use};
 use crate::text::counted;
 
@@ -32,7 +32,15 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         applies: args.apply,
     };
     let usage = if args.apply { Use::Change } else { Use::Read };
-    let cleaning = args.place.run(settings, usage, &clean)?;
+    let cleaning = args.place.with_target(settings, usage, |target| {
+        // The plan that these settings have shown is not what the broker would do.
+        let is_misled = target.is_broker() && args.place.dir.is_some() && settings.has_overrides();
+        ensure!(
+            !is_misled,
+            UsageError("a running broker cleans by its own settings; use --older-than, or `mqstore config`".to_owned())
+        );
+        target.run(&clean)
+    })?;
     if out.is_json {
         print_json(&cleaning, args, out)?;
     } else {

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use mqstore::broker::operations::{ListDeadLetters, PurgeDeadLetters, ResendDeadLetters};
+use mqstore::broker::operations::{ListDeadLetters, PurgeDeadLetters, ResendDeadLetters, Selection};
 use serde_json::json;
 
 use super::listing::{self, Limit};
@@ -37,6 +37,9 @@ enum Action {
         /// Only the message with this id [default: all of them]
         #[arg(long)]
         id: Option<String>,
+        /// Include the letters that have been resent before
+        #[arg(long)]
+        again: bool,
     },
     /// Delete the group's dead letters
     Purge {
@@ -66,7 +69,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
                 &letters.rows,
                 |letter| {
                     [
-                        letter.msg_id.clone(),
+                        listing::id(letter),
                         letter.topic.clone(),
                         time::format(letter.store_timestamp),
                         letter.reconsume_times.to_string(),
@@ -77,10 +80,13 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             )?;
             listing::note_omitted(letters.rows.len(), letters.total);
         }
-        Action::Resend { of, id } => {
+        Action::Resend { of, id, again } => {
             let resend = ResendDeadLetters {
                 group: of.group.clone(),
-                id: id.clone(),
+                selection: Selection {
+                    id: id.clone(),
+                    includes_resent: *again,
+                },
             };
             confirm(of, "resent", place.run_in_broker(settings, &resend)?, out)?;
         }

@@ -27,3 +27,8 @@ pub fn note_omitted(shown: usize, total: u64) {
         log::warn!("these are the first {shown} of {total}; --max shows more");
     }
 }
+
+/// A producer chooses the id, so it may have any character.
+pub fn id(message: &MessageSummary) -> String {
+    escaped(message.msg_id.as_bytes())
+}

@@ -96,10 +96,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         bail!(UsageError("put needs --topic, or --input jsonl".to_owned()));
     }
     let (place, file) = args.place_and_file();
-    let config = place
-        .dir
-        .as_deref()
-        .map_or(Ok(Config::default()), |dir| settings.config(dir))?;
+    let config = place.limits(settings)?;
     // The options are checked before the store is opened, so that a mistake in them creates no store.
     let sample = with_options(body_for(args.topic.as_deref().unwrap_or("any"), 0, b""), args);
     config

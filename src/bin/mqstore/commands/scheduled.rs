@@ -36,6 +36,9 @@ enum Action {
         /// The message's id, as `list` or its producer has it
         #[arg(long)]
         id: String,
+        /// Cancel this group's retry of the message. Without this, no retry is cancelled
+        #[arg(long)]
+        group: Option<String>,
     },
 }
 
@@ -53,7 +56,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
                 &scheduled.rows,
                 |row| {
                     [
-                        row.message.msg_id.clone(),
+                        listing::id(&row.message),
                         row.message.topic.clone(),
                         time::format(row.due_timestamp),
                         row.retry_of_group.clone().unwrap_or("-".to_owned()),
@@ -64,10 +67,12 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
             )?;
             listing::note_omitted(scheduled.rows.len(), scheduled.total);
         }
-        Action::Cancel { id } => {
-            let count = args
-                .place
-                .run_in_broker(settings, &CancelScheduled { id: id.clone() })?;
+        Action::Cancel { id, group } => {
+            let cancel = CancelScheduled {
+                id: id.clone(),
+                retry_of_group: group.clone(),
+            };
+            let count = args.place.run_in_broker(settings, &cancel)?;
             let line = format!("cancelled {}", counted(count, "message"));
             out.either(&json!({"msg_id": id, "cancelled": count}), line)?;
         }

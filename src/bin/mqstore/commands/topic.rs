@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanCount;
+use mqstore::Message;
 use mqstore::broker::operations::{DeleteTopic, ListTopics, PurgeTopic, SetTopic, TopicRetention, TopicSummary};
-use mqstore::{Config, Message};
 use serde_json::{Value, json};
 
 use crate::output::Output;
@@ -94,10 +94,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
 
 fn set_topic(place: &Place, set: &Set, settings: &Settings, out: &mut Output) -> Result<()> {
     // The name is checked before the store is opened, so that a mistake in it creates no store.
-    let config = place
-        .dir
-        .as_deref()
-        .map_or(Ok(Config::default()), |dir| settings.config(dir))?;
+    let config = place.limits(settings)?;
     config
         .check_message(&Message::new(&set.name, b""))
         .map_err(|error| UsageError(error.to_string()))?;

@@ -94,6 +94,11 @@ impl Settings {
         self.build_config(Some(dir), None)?.accept()
     }
 
+    /// The same, for a command that logs the warnings later, when it opens the store.
+    pub fn config_without_warnings(&self, dir: &Path) -> Result<Config> {
+        Ok(self.build_config(Some(dir), None)?.store)
+    }
+
     /// Gives `broker` its own settings. Returns those of its store in `dir`, with all that is to be said about them.
     pub fn configure_broker(&self, dir: &Path, broker: &mut BrokerConfig) -> Result<Configured> {
         self.build_config(Some(dir), Some(broker))

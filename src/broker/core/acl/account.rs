@@ -64,7 +64,7 @@ impl Account {
         Resource::Cluster(&self.cluster)
     }
 
-    /// Checks for one of `rights`. The error of this and the next two methods says what the account lacks.
+    /// Checks for one of `rights`. The error of this and the next three methods says what the account lacks.
     pub(super) fn check(&self, resource: Resource<'_>, rights: &[Right], source: Option<IpAddr>) -> Result<(), String> {
         let grant = self.grant.read();
         let is_to_change = rights[0].is_to_change();
@@ -80,6 +80,19 @@ impl Account {
         } else {
             Err(format!("this request needs the right {} on {resource}", rights[0]))
         }
+    }
+
+    /// Like [`Self::check`], for a topic with copies from other topics. Basic rights count only if no topic is closed.
+    pub(super) fn check_copies(&self, topic: &str, rights: &[Right], source: Option<IpAddr>) -> Result<(), String> {
+        let resource = Resource::Topic(topic);
+        self.check(resource, rights, source)?;
+        let has_rule = decide(&self.grant.read().rules, resource, rights, source).is_some();
+        if has_rule || self.check_unrestricted(topic).is_ok() {
+            return Ok(());
+        }
+        Err(format!(
+            "this request needs a rule for {resource}, which has the messages of other topics"
+        ))
     }
 
     /// Checks that no topic is closed to the account, which wants to read the broker's own `topic`.

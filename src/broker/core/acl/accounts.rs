@@ -123,7 +123,15 @@ impl Accounts {
     /// Takes the users and rules that the file has now. This waits for the disk.
     pub fn reload_file(&self) -> Result<()> {
         let mut sources = self.sources.lock();
+        if sources.file != AclFile::default() {
+            AclFile::require_present(&self.dir)?;
+        }
         sources.file = AclFile::load(&self.dir)?;
+        let users = &sources.file.users;
+        if !users.is_empty() {
+            let admin_count = users.values().filter(|user| user.is_admin).count();
+            log::info!("stored users: {}, admins among them: {admin_count}", users.len());
+        }
         self.publish(&sources);
         Ok(())
     }
@@ -136,7 +144,8 @@ impl Accounts {
     }
 
     pub fn find(&self, name: &str) -> Option<Arc<Account>> {
-        self.by_name.read().get(name).cloned()
+        let account = self.by_name.read().get(name).cloned();
+        account.filter(|account| !account.grant.read().secrets.is_empty())
     }
 
     /// The key for the broker's own requests: the first of the configuration, or else a stored admin.
@@ -149,7 +158,8 @@ impl Accounts {
         let mut by_name = self.by_name.write();
         by_name.retain(|name, account| {
             let grant = grants.remove(name);
-            let stays = grant.is_some();
+            // A client that is still connected gets its rights back if its key returns.
+            let stays = grant.is_some() || Arc::strong_count(account) > 1;
             *account.grant.write() = grant.unwrap_or_default();
             stays
         });
@@ -259,6 +269,12 @@ impl Accounts {
         edit: impl FnOnce(&mut Sources) -> Result<()>,
     ) -> Result<()> {
         caller.authorize(Action::ActAsAdmin)?;
+        // Such a user would outlast the day on which the broker gets its keys.
+        if caller.is_anonymous_from_afar() {
+            return Err(BrokerError::denied(
+                "a broker without access keys lets only its own machine change users and rules",
+            ));
+        }
         let mut sources = self.sources.lock();
         let mut changed = Sources {
             keys: sources.keys.clone(),

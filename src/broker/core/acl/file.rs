@@ -1,8 +1,8 @@
 //! The stored users and rules. Their file is in a directory that only the store's owner can enter, and is not replicated.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,15 @@ impl AclFile {
         json_file::load_with_secrets(&dir.join(PRIVATE_DIR).join(FILE))
     }
 
+    /// Fails if the file is gone, which would otherwise lift every denial.
+    pub fn require_present(dir: &Path) -> Result<()> {
+        let path = dir.join(PRIVATE_DIR).join(FILE);
+        match fs::metadata(&path) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(BrokerError::failed(format!("cannot read {}: {error}", path.display()))),
+        }
+    }
+
     pub fn save(&self, dir: &Path) -> Result<()> {
         let path = private_dir(dir)?.join(FILE);
         json_file::save(&path, self, MAX_FILE_LEN)?;
@@ -63,7 +72,9 @@ pub fn private_dir(dir: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Refuses a symbolic link, by which the store's owner could have root change another file.
 fn set_mode(path: &Path, mode: u32) -> Result<()> {
-    let changed = fs::set_permissions(path, Permissions::from_mode(mode));
+    let opened = File::options().read(true).custom_flags(libc::O_NOFOLLOW).open(path);
+    let changed = opened.and_then(|file| file.set_permissions(Permissions::from_mode(mode)));
     changed.map_err(|error| BrokerError::failed(format!("cannot make {} private: {error}", path.display())))
 }

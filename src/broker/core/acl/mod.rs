@@ -83,12 +83,18 @@ pub enum Action<'a> {
 }
 
 impl<'a> Action<'a> {
-    /// To read a record that was named by its log offset. A message that waits belongs to its real topic.
+    /// To read a record that was named by its log offset.
     pub fn read_record(record: &Record<'a>) -> Self {
-        let real_topic = record.property(REAL_TOPIC);
-        let topic = real_topic.filter(|_| names::is_internal_topic(record.topic()));
         Self::ReadMessages {
-            topic: topic.unwrap_or(record.topic()),
+            topic: topic_of(record),
+        }
+    }
+
+    /// To consume such a record for a group.
+    pub fn consume_record(group: &'a str, record: &Record<'a>) -> Self {
+        Self::Pull {
+            group,
+            topic: topic_of(record),
         }
     }
 
@@ -170,6 +176,11 @@ impl Caller {
         Some(self.account.as_ref()?.name())
     }
 
+    fn is_anonymous_from_afar(&self) -> bool {
+        let is_afar = matches!(self.origin, Origin::Network(address) if !address.ip().to_canonical().is_loopback());
+        is_afar && self.account.is_none()
+    }
+
     /// Fails, and logs that, unless the caller may do this now. A change of the rules counts at once.
     #[inline]
     pub fn authorize(&self, action: Action<'_>) -> Result<()> {
@@ -204,8 +215,11 @@ impl Caller {
         };
         let need = |resource: Resource<'_>, rights: &[Right]| account.check(resource, rights, source);
         let read = |topic: &str, rights: &[Right]| {
+            if topic == names::CHECK_MAX_TIME_TOPIC || topic.starts_with(names::DEAD_LETTER_PREFIX) {
+                return account.check_copies(topic, rights, source);
+            }
             // The broker's own topics have the messages of every other topic.
-            if names::is_internal_topic(topic) && topic != names::CHECK_MAX_TIME_TOPIC {
+            if names::is_internal_topic(topic) {
                 return account.check_unrestricted(topic);
             }
             need(Resource::of_topic(topic), rights)
@@ -267,6 +281,13 @@ impl fmt::Display for Caller {
             (Origin::Network(address), None) => write!(f, "a client at {address}"),
         }
     }
+}
+
+/// A message that waits belongs to its real topic.
+fn topic_of<'a>(record: &Record<'a>) -> &'a str {
+    let real_topic = record.property(REAL_TOPIC);
+    let topic = real_topic.filter(|_| names::is_internal_topic(record.topic()));
+    topic.unwrap_or(record.topic())
 }
 
 #[inline]

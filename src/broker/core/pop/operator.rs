@@ -59,11 +59,11 @@ impl Pop {
                      let the group consume it again first"
                 )));
             };
+            let mut lease = session.visible_lease(offset, letter, 0);
+            // A group without order gets first what has been visible longest.
+            lease.visible_at = lease.visible_at.min(letter.store_timestamp());
             let carried = Carried {
-                in_flight: InFlight {
-                    queue_id,
-                    lease: session.visible_lease(offset, letter, 0),
-                },
+                in_flight: InFlight { queue_id, lease },
                 message: (*letter).into(),
             };
             session.write_copies_with(&[carried], Some(note))

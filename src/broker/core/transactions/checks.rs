@@ -1,5 +1,7 @@
 //! Asking producers about the transactions that stay open, and giving up on those that no one decides.
 
+use std::sync::Arc;
+
 use super::Transactions;
 use super::half;
 use super::open::{GroupHash, OpenTransaction};
@@ -8,7 +10,7 @@ use crate::broker::core::error::Result;
 use crate::broker::core::leadership::Term;
 use crate::broker::core::names::{CHECK_MAX_TIME_TOPIC, HALF_TOPIC, PRODUCER_GROUP, REAL_TOPIC};
 use crate::broker::core::own_writes::is_about_message;
-use crate::broker::core::peer::Notice;
+use crate::broker::core::peer::{Notice, Peer};
 use crate::broker::core::records::waiting_message;
 use crate::broker::core::settings::millis;
 use crate::{OwnedRecord, Record};
@@ -54,9 +56,14 @@ impl Transactions {
             let Some(half) = self.read_half(term, transaction)? else {
                 continue;
             };
-            transaction.check_count += 1;
-            if !self.ask_producer(&half.record(), transaction.check_count) {
-                break;
+            let half = &half.record();
+            // A transaction whose topic no producer may send to waits for its next check, and holds up no other.
+            if let Some(producer) = self.producer_for(half) {
+                transaction.check_count += 1;
+                let check_count = transaction.check_count;
+                if !producer.notify(Notice::CheckTransaction { half, check_count }) {
+                    break;
+                }
             }
             transaction.scheduled_at = now;
             transaction.check_at = now.saturating_add(millis(self.settings.check_interval));
@@ -86,12 +93,10 @@ impl Transactions {
         }))
     }
 
-    /// Returns false if no producer can be asked now.
-    fn ask_producer(&self, half: &Record<'_>, check_count: u32) -> bool {
+    fn producer_for(&self, half: &Record<'_>) -> Option<Arc<Peer>> {
         let group = half.property(PRODUCER_GROUP).unwrap_or_default();
         let topic = half.property(REAL_TOPIC).unwrap_or_default();
-        let producer = self.members.next_producer(group, topic);
-        producer.is_some_and(|producer| producer.notify(Notice::CheckTransaction { half, check_count }))
+        self.members.next_producer(group, topic)
     }
 
     /// Sets the half message aside in [`CHECK_MAX_TIME_TOPIC`].

@@ -95,30 +95,31 @@ pub fn delete_user(remoting: &Remoting, caller: &Caller, request: &Request<'_>) 
     Ok(Frame::ok())
 }
 
-/// `copyUser` needs the password. A broker that serves anyone gives it to no one.
-fn describe_user(caller: &Caller, name: &str, user: &User) -> Value {
+fn describe_user(name: &str, user: &User, shows_password: bool) -> Value {
     json!({
         "username": name,
-        "password": caller.key_name().map(|_| &user.secret),
+        "password": shows_password.then_some(&user.secret),
         "userType": if user.is_admin { "Super" } else { "Normal" },
         "userStatus": if user.is_disabled { "disable" } else { "enable" },
     })
 }
 
+/// `copyUser` needs the password. A broker that serves anyone gives it to no one.
 pub fn user(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
     let name = request.text("username")?;
     let users = remoting.core.accounts.users(caller)?;
     Ok(match users.iter().find(|(other, _)| other == name) {
-        Some((name, user)) => Frame::ok().json(&describe_user(caller, name, user)),
+        Some((name, user)) => Frame::ok().json(&describe_user(name, user, caller.key_name().is_some())),
         None => Frame::ok(),
     })
 }
 
+/// The list has no passwords: a signature does not cover the request's code, so any admin's request could be replayed as this one.
 pub fn users(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
     let text = request.field("filter").unwrap_or_default();
     let users = remoting.core.accounts.users(caller)?;
     let asked = users.iter().filter(|(name, _)| name.contains(text));
-    Ok(Frame::ok().json(&asked.map(|(name, user)| describe_user(caller, name, user)).collect()))
+    Ok(Frame::ok().json(&asked.map(|(name, user)| describe_user(name, user, false)).collect()))
 }
 
 fn decode_rule(policy: Policy, entry: &PolicyEntryInfo) -> Result<Rule, Refusal> {

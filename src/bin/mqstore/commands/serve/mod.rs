@@ -133,7 +133,7 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     _ = print_facts(&facts, out);
     let reload = || match reload(&broker, &dir, args, settings, &file_at_start) {
         Ok(()) => log::info!("reloaded the keys, rules, certificates and settings"),
-        Err(error) => log::error!("the reload has failed, and the old values stay: {error:#}"),
+        Err(error) => log::error!("the reload has failed, and the old values stay where this applies: {error:#}"),
     };
     runtime.block_on(signals.serve_until_stopped(&broker, reload));
     broker.shutdown_now()?;
