@@ -200,6 +200,17 @@ fn a_topic_that_is_denied_cannot_be_read_in_any_other_way() {
 }
 
 #[test]
+fn a_rule_that_replaces_another_names_it() {
+    let (dir, _server) = start("");
+    acl(dir.path(), "deny app Topic:secret All");
+    let warning = run(dir.path(), "acl store deny app Topic:secret Pub").ok().err;
+    assert!(
+        warning.contains("replaces the rule: Deny All on Topic:secret"),
+        "{warning}"
+    );
+}
+
+#[test]
 fn a_consumer_that_may_not_look_messages_up_can_still_fail_one() {
     let (dir, server) = start("");
     acl(dir.path(), "deny app Topic:secret Get");

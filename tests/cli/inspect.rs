@@ -41,6 +41,10 @@ fn every_example_in_the_help_runs() {
             .split_once("Examples:")
             .expect(name)
             .1;
+        // The examples from `serve` to `config` share one broker.
+        if name == "config" {
+            script += "kill $! && wait\n";
+        }
     }
     script += "complete -p mqstore";
     let output = Command::new("bash")

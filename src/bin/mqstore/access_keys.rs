@@ -88,7 +88,9 @@ pub fn read(path: &Path) -> Result<Vec<AccessKey>> {
             .iter_mut()
             .find(|key| key.name == name && key.second_secret.is_none())
         else {
-            bail!("{location}: a key needs a line with its first secret, and has at most one second secret");
+            bail!(
+                "{location}: a key needs a line with its first secret, without the word second, and has at most one second secret"
+            );
         };
         key.second_secret = Some(secret);
     }

@@ -99,7 +99,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         "config",
         &[
             "mqstore config data set fileReservedTime=7d",
-            "mqstore config --broker 127.0.0.1:20911 get fileReservedTime && kill $! && wait",
+            "mqstore config --broker 127.0.0.1:20911 get fileReservedTime",
         ],
     ),
     (

@@ -40,7 +40,8 @@ pub fn read(path: &Path) -> Result<Vec<ImportedUser>> {
             .map(|at| format!(" line {}, column {}", at.line(), at.column()));
         let place = place.unwrap_or_default();
         anyhow!(
-            "{}{place}: expected the keys of a plain_acl.yml, such as accounts, accessKey and secretKey",
+            "{}{place}: expected YAML that is indented with plain spaces, and has the keys of a plain_acl.yml: accounts, \
+             and in each accessKey, secretKey, admin, defaultTopicPerm, defaultGroupPerm, topicPerms and groupPerms",
             path.display()
         )
     })?;

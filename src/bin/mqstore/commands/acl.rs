@@ -98,6 +98,9 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     let place = &args.place;
     // After a change, the accounts that it was about are shown as they then are.
     let change = |usage, names: &[String], work: &dyn Fn(&mut Target) -> Result<()>| {
+        if let Some(dir) = place.dir.as_ref().filter(|dir| usage == Use::Create && !dir.exists()) {
+            log::warn!("{} does not exist, so this makes a new store there", dir.display());
+        }
         place.with_target(settings, usage, |target| {
             work(target)?;
             let mut accounts = target.run(&ListAccounts {})?;
@@ -110,7 +113,9 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         Action::Allow(new) | Action::Deny(new) => {
             let is_allowed = matches!(args.action, Action::Allow(_));
             let add = new.operation(if is_allowed { Effect::Allow } else { Effect::Deny });
-            change(Use::Change, std::slice::from_ref(&new.name), &|target| target.run(&add))?
+            change(Use::Change, std::slice::from_ref(&new.name), &|target| {
+                add_rule(target, &add)
+            })?
         }
         Action::Remove {
             name,
@@ -146,6 +151,23 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
         print_account(account, out)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Warns of the rule that the new one replaces, which may have denied more.
+fn add_rule(target: &mut Target, add: &AddRules) -> Result<()> {
+    let accounts_before = target.run(&ListAccounts {})?;
+    target.run(add)?;
+    let account = accounts_before.iter().filter(|account| account.name == add.name);
+    for old in account.flat_map(|account| &account.rules) {
+        if add
+            .rules
+            .iter()
+            .any(|new| new != old && old.is_for(new.policy, &new.resource))
+        {
+            log::warn!("this replaces the rule: {old}");
+        }
+    }
+    Ok(())
 }
 
 impl NewRule {

@@ -51,7 +51,8 @@ pub fn table_of(groups: &[GroupSummary]) -> Markup {
         ">Members",
         ">Dead letters",
     ];
-    let if_empty = html! { "There is no group yet. Start a consumer, and its group appears here." };
+    let if_empty =
+        html! { "There is no group yet, or none that you may see. Start a consumer, and its group appears here." };
     table(&headers, groups.iter().map(row), &if_empty)
 }
 

@@ -23,7 +23,7 @@ pub fn list(visit: &Visit<'_>) -> Result<Page> {
         }
     };
     let if_empty = html! {
-        @if asked.is_empty() { "There is no topic yet. A producer's first message creates one, and so can an admin here." }
+        @if asked.is_empty() { "There is no topic yet, or none that you may see. A producer's first message creates one, and so can an admin here." }
         @else { "No topic has that in its name." }
     };
     let content = html! {

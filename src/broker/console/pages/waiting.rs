@@ -39,7 +39,7 @@ pub fn page(visit: &Visit<'_>) -> Result<Page> {
         }
     };
     let headers = [&["Due"][..], &MESSAGE_HEADERS, &["Retry of"]].concat();
-    let if_empty = html! { "No message is scheduled. Those that producers delay, and consumers' retries, wait here." };
+    let if_empty = html! { "No message is scheduled, or none that you may see. Those that producers delay, and consumers' retries, wait here." };
     let content = html! {
         @if let Some(state) = state.filter(|state| state.is_master) {
             ul.figures { @for (kind, label) in KINDS { li { b { (count(state.waiting.of(kind).count)) } (label) } } }

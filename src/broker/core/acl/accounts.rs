@@ -210,7 +210,8 @@ impl Accounts {
 
     /// Stores several users, each with exactly these rules, or none of them.
     pub fn import(&self, caller: &Caller, users: &[ImportedUser]) -> Result<()> {
-        self.change(caller, format!("imported {} users", users.len()), |sources| {
+        let names = Vec::from_iter(users.iter().map(|user| &user.name));
+        self.change(caller, format!("imported the users {names:?}"), |sources| {
             for ImportedUser { name, change, rules } in users {
                 sources.set_user(name, change)?;
                 sources.file.rules.remove(name);

@@ -188,7 +188,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub(super) fn is_for(&self, policy: Policy, resource: &Pattern) -> bool {
+    pub fn is_for(&self, policy: Policy, resource: &Pattern) -> bool {
         self.policy == policy && self.resource == *resource
     }
 

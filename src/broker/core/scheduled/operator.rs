@@ -114,6 +114,6 @@ impl Scheduler {
 
 pub fn no_longer_waits() -> BrokerError {
     BrokerError::invalid_request(
-        "no message with this id waits; it may have been delivered, or got a new id by a carry",
+        "no message with this id waits; it may have been delivered or cancelled, and a retry needs its --group",
     )
 }

@@ -27,7 +27,10 @@ impl Prefix {
         let frame_len = stated_len.saturating_add(LENGTH_FIELD_LEN);
         let header_end = PREFIX_LEN + header_len;
         if header_len == 0 {
-            return Err("it sent no header; is it a replica whose haMasterAddress names this port?".to_owned());
+            return Err(
+                "it sent no header; is it speaking gRPC, or a replica whose haMasterAddress names this port?"
+                    .to_owned(),
+            );
         }
         if header_end > frame_len || header_len > MAX_HEADER_LEN {
             return Err(format!(

@@ -141,6 +141,9 @@ pub fn run(args: &Args, settings: &Settings, out: &mut Output) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
+/// In lower case, as the file's keys are compared.
+const RETENTION_KEY: &str = "filereservedtime";
+
 fn reload(
     broker: &Broker,
     dir: &Path,
@@ -151,6 +154,9 @@ fn reload(
     broker.reload(&args.read_config(dir, settings)?)?;
     let file = settings.file_values()?;
     let removed = file_at_start.iter().filter(|(key, _)| !file.contains_key(*key));
+    if file_at_start.contains_key(RETENTION_KEY) && !file.contains_key(RETENTION_KEY) {
+        log::warn!("fileReservedTime is gone from the file, but the retention stays as it is until a start");
+    }
     let is_changed =
         |(key, now): &(&String, &conf_file::Entry)| file_at_start.get(*key).is_none_or(|old| old.value != now.value);
     for (_, entry) in file.iter().filter(is_changed).chain(removed) {
