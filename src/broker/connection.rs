@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
-use super::admin::owner_socket::{self, MAX_LINE_LEN, Verdict};
+use super::admin::owner_socket::{self, MAX_LINE_LEN, Outcome};
 use super::config::BrokerConfig;
 use super::core::acl::AccessKey;
 use super::core::error::{BrokerError, Result};
@@ -107,12 +107,12 @@ fn ask_through(socket: &mut BufReader<UnixStream>, name: &str, arguments: &[u8])
             _ => Err(io::Error::from(ErrorKind::UnexpectedEof)),
         }
     };
-    let verdict = serde_json::from_slice(&read_line()?)?;
+    let outcome = serde_json::from_slice(&read_line()?)?;
     let output = read_line()?;
-    Ok(match verdict {
-        Verdict::Done => Ok(output),
-        Verdict::Failed => Err(BrokerError::failed(serde_json::from_slice::<String>(&output)?)),
-        Verdict::InvalidConfig => Err(BrokerError::invalid_config(serde_json::from_slice::<String>(&output)?)),
+    Ok(match outcome {
+        Outcome::Done => Ok(output),
+        Outcome::Failed => Err(BrokerError::failed(serde_json::from_slice::<String>(&output)?)),
+        Outcome::InvalidConfig => Err(BrokerError::invalid_config(serde_json::from_slice::<String>(&output)?)),
     })
 }
 

@@ -29,7 +29,7 @@ const ACCEPT_RETRY_PERIOD: Duration = Duration::from_millis(100);
 
 /// The first line of an answer.
 #[derive(Serialize, Deserialize)]
-pub enum Verdict {
+pub enum Outcome {
     Done,
     Failed,
     /// The operation has asked for a setting that cannot be.
@@ -122,14 +122,14 @@ async fn serve_command(
         let arguments = read_line(&mut socket).await?;
         let operations = operations.clone();
         let run = move || operations.run_by_name(&Caller::OWNER, &String::from_utf8_lossy(&name), &arguments);
-        let (verdict, output) = match lane.run(run).await {
-            Ok(output) => (Verdict::Done, output),
+        let (outcome, output) = match lane.run(run).await {
+            Ok(output) => (Outcome::Done, output),
             Err(error @ BrokerError::InvalidConfig { .. }) => {
-                (Verdict::InvalidConfig, serde_json::to_vec(&error.to_string())?)
+                (Outcome::InvalidConfig, serde_json::to_vec(&error.to_string())?)
             }
-            Err(error) => (Verdict::Failed, serde_json::to_vec(&error.to_string())?),
+            Err(error) => (Outcome::Failed, serde_json::to_vec(&error.to_string())?),
         };
-        let answer = [&serde_json::to_vec(&verdict)?, &b"\n"[..], &output, b"\n"].concat();
+        let answer = [&serde_json::to_vec(&outcome)?, &b"\n"[..], &output, b"\n"].concat();
         socket.write_all(&answer).await?;
     }
 }
