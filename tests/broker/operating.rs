@@ -185,19 +185,14 @@ fn the_dashboard_and_the_alerts_use_only_metrics_that_exist() {
 
 #[test]
 fn the_manual_lists_every_setting_of_the_broker() {
-    let pages = [
-        include_str!("../../docs/broker.md"),
-        include_str!("../../docs/cluster.md"),
-        include_str!("../../docs/tls.md"),
-    ]
-    .concat();
+    let page = include_str!("../../docs/settings.md");
     let table = include_str!("../../src/broker/config/by_name.rs")
         .lines()
         .filter_map(|line| line.strip_prefix("    (\""));
     let names: Vec<_> = table.map(|line| line.split('"').next().unwrap()).collect();
     assert!(names.len() > 40);
     assert_eq!(
-        names.into_iter().find(|name| !pages.contains(&format!("`{name}`"))),
+        names.into_iter().find(|name| !page.contains(&format!("`{name}`"))),
         None
     );
 }

@@ -162,7 +162,7 @@ impl<'a> Reader<'a> {
             Outcome::Ignored(_) => {
                 let hint = match nearest_setting(key, MIN_SIMILARITY_FOR_SET) {
                     Some(name) if !name.eq_ignore_ascii_case(key) => &format!("did you mean {name}?"),
-                    _ => "docs/settings.md lists them, and docs/broker.md those that only `serve` takes",
+                    _ => "docs/settings.md lists them, and says which only `serve` takes",
                 };
                 return Err(format!("unknown setting {key:?}; {hint}"));
             }
