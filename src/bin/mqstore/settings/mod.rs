@@ -94,7 +94,7 @@ impl Settings {
         self.build_config(Some(dir), None)?.accept()
     }
 
-    /// The same, for a command that logs the warnings later, when it opens the store.
+    /// The configuration for the store in `dir`, for a command that logs its warnings later, when it opens the store.
     pub fn config_without_warnings(&self, dir: &Path) -> Result<Config> {
         Ok(self.build_config(Some(dir), None)?.store)
     }

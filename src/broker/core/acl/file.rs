@@ -72,7 +72,7 @@ pub fn private_dir(dir: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Refuses a symbolic link, by which the store's owner could have root change another file.
+/// Sets a file's mode. A symbolic link is refused, since it could make root change a file outside the store.
 fn set_mode(path: &Path, mode: u32) -> Result<()> {
     let opened = File::options().read(true).custom_flags(libc::O_NOFOLLOW).open(path);
     let changed = opened.and_then(|file| file.set_permissions(Permissions::from_mode(mode)));

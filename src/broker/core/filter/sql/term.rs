@@ -7,7 +7,7 @@ use super::value::{Mistyped, Number, Value};
 pub enum Term {
     Number(Number),
     Text(Box<str>),
-    /// `TRUE`, `FALSE`, or with `None` `NULL`.
+    /// The literal `TRUE` or `FALSE`. `None` stands for `NULL`.
     Truth(Option<bool>),
     /// The property in this slot of the message's values.
     Property(usize),
