@@ -133,11 +133,9 @@ impl Leadership {
     }
 
     /// Runs `work` unless this broker is the master or is becoming one.
-    pub(super) fn unless_master(&self, work: impl FnOnce()) {
+    pub(super) fn unless_master<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         let _term_number = self.term_number.read();
-        if !self.is_master() {
-            work();
-        }
+        (!self.is_master()).then(work)
     }
 
     /// Runs `delete` while no own write is under way, so that none can bring back what it deletes.

@@ -66,6 +66,12 @@ impl Retention {
         *self.lap.lock() = CarryLap::default();
     }
 
+    /// Holds the whole log until the next review. A new master needs that, because its last review as a replica
+    /// has not seen the old messages that consumers have received since.
+    pub(super) fn hold_whole_log(&self) {
+        self.log_hold.lower_to(0);
+    }
+
     /// Gives up the messages that this broker has dropped, since an operator makes it the master without them.
     pub(super) fn accept_gaps(&self) -> Result<()> {
         if self.is_incomplete()? {

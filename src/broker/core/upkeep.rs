@@ -29,6 +29,7 @@ impl Upkeep {
     /// Makes this broker the master, once `lead` has made its store one.
     pub fn promote(&self, lead: impl FnOnce() -> Result<()>) -> Result<()> {
         self.leadership.promote(|| {
+            self.retention.hold_whole_log();
             lead()?;
             self.retention.forget_log();
             self.retention.accept_gaps()?;
@@ -81,7 +82,7 @@ impl Upkeep {
             self.make_room_as_master(&mut round)
                 .unwrap_or_else(|error| round.add(Err(error)));
         } else {
-            round.add(self.retention.move_hold_as_replica().map(|()| false));
+            round.add(self.move_hold_as_replica().map(|()| false));
         }
         round
     }
@@ -122,7 +123,13 @@ impl Upkeep {
         self.transactions.free_unless_master();
         self.pop.free_unless_master();
         self.leadership.unless_master(|| self.reserve.clear());
-        self.retention.move_hold_as_replica()
+        self.move_hold_as_replica()
+    }
+
+    /// A replica's review must not overlap a promotion, or it could release the log that the promotion holds.
+    fn move_hold_as_replica(&self) -> Result<()> {
+        let result = self.leadership.unless_master(|| self.retention.move_hold_as_replica());
+        result.unwrap_or(Ok(()))
     }
 
     /// Saves what RocketMQ needs to go on from this store, and what spares the next start some reading.

@@ -12,6 +12,8 @@ pub struct Limits {
     pub max_log_files: Option<u64>,
     pub retained_files: Option<u64>,
     pub cleans_forcibly: bool,
+    /// Whether a failover may come right after a receive, before any review has seen the new leases.
+    pub fails_over_after_receives: bool,
     /// The disks of the first master and of the first replica.
     pub disk_files: [Option<u64>; 2],
 }
@@ -23,6 +25,7 @@ impl Limits {
         }
         let mut limits = Self {
             has_faults: true,
+            fails_over_after_receives: seed.is_multiple_of(2),
             cleans_forcibly: random.u32(0..4) == 0,
             retained_files: (random.u32(0..4) == 0).then(|| random.u64(4..=12)),
             ..Self::default()

@@ -64,6 +64,16 @@ fn replicas_that_keep_connecting_do_not_use_up_the_reserve() {
     assert_eq!(run_all(171..172, settings)[0].failure, None);
 }
 
+/// In this run, a group receives expired messages, the master fails, and its successor cleans before any review.
+#[test]
+fn a_new_master_keeps_the_messages_in_flight() {
+    let settings = RunSettings {
+        step_count: 250,
+        omits_reserve: false,
+    };
+    assert_eq!(run_all(552..553, settings)[0].failure, None);
+}
+
 #[test]
 fn the_core_keeps_its_promises() {
     let named_seed = number_from_env("MQSTORE_SEED");

@@ -31,8 +31,11 @@ impl World {
                 _ => self.settle(&receipt, Settlement::Acknowledge),
             }
         }
-        // No review has seen the new leases yet.
+        // No review has seen the new leases yet, on the master or on its replica.
         if self.one_in(6) {
+            if self.limits.fails_over_after_receives && self.random.bool() {
+                self.fail_over();
+            }
             self.clean_master();
         }
     }
