@@ -28,6 +28,7 @@ mod clients;
 mod cluster;
 mod console;
 mod day_two;
+mod examples;
 mod failover;
 mod fixtures;
 mod grpc_failover;

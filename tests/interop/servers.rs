@@ -103,6 +103,13 @@ impl Server {
         Self::launch(host, name, command, ready)
     }
 
+    /// Our broker as a newcomer starts it: `mqstore serve data`, with no settings.
+    pub fn with_defaults(host: &Host) -> Self {
+        let mut command = host.command(env!("CARGO_BIN_EXE_mqstore"));
+        command.args(["serve", "data"]);
+        Self::launch(host, "data", command, "\nready\n")
+    }
+
     pub fn name_server(host: &Host, settings: &str) -> Self {
         let mut command = host.java(APACHE_5, &MODEST, "org.apache.rocketmq.namesrv.NamesrvStartup");
         command.args(conf(
