@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::net::SocketAddr;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,9 @@ use crate::config::{Config, RetentionSource};
 pub use crate::config::{MemoryLimit, MemoryShare};
 use crate::disk::Disk;
 use crate::error::Result;
+pub use crate::format::compression::{COMPRESSED, COMPRESSION_BITS};
 pub use crate::format::epochs::Epoch;
+pub use crate::format::properties::MAX_LEN as MAX_PROPERTIES_LEN;
 pub use crate::metadata::RowGrowth;
 pub use crate::rate_limit::{Permit, RateLimit};
 use crate::read::Predicate;
@@ -48,6 +50,11 @@ pub fn configured_retention(config: &Config) -> (Option<Duration>, bool) {
 /// The store is read-only or closed, or cannot save the period.
 pub fn change_retention(store: &Store, retention: Option<Duration>) -> Result<()> {
     store.change_retention(retention)
+}
+
+/// The directory that the store was opened in.
+pub fn store_dir(store: &Store) -> PathBuf {
+    store.dir()
 }
 
 /// Durably creates a directory, as the store creates its own.

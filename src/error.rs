@@ -213,7 +213,9 @@ pub enum Error {
     NotMaster,
 
     /// The in-sync set is too small for puts. Nothing was stored; puts resume when a replica has caught up.
-    #[error("{in_sync} of the {min_in_sync} stores that must be in sync are (minInSyncReplicas)")]
+    #[error(
+        "too few replicas: the in-sync set has {in_sync} of the {min_in_sync} members that minInSyncReplicas asks for"
+    )]
     #[non_exhaustive]
     TooFewInSync {
         /// How many stores are in sync, the master included.

@@ -226,7 +226,7 @@ fn parse_queue_id(name: &str) -> Option<u32> {
     (id >= 0 && id.to_string() == name).then_some(id as u32)
 }
 
-/// Release 0.1 ignored `storePathEpochFile`, so a file in the store's directory counts whatever that setting says.
+/// Release 0.1.0 ignored `storePathEpochFile`, so a file in the store's directory counts whatever that setting says.
 fn choose_epoch_file(root: &Path, config: &Config) -> Result<PathBuf> {
     let in_store = root.join("epochFileCheckpoint");
     let Some(configured) = &config.epoch_file else {

@@ -250,6 +250,7 @@ impl<'a> Message<'a> {
 
     /// The topic that the message is for.
     #[inline]
+    #[doc(hidden)]
     pub fn topic_name(&self) -> &'a str {
         self.topic
     }
@@ -257,23 +258,27 @@ impl<'a> Message<'a> {
     /// The queue that [`Message::queue`] has chosen, or that of the [`Record`](crate::Record) which the message was
     /// made from. With `None`, a put goes to queue 0.
     #[inline]
+    #[doc(hidden)]
     pub fn chosen_queue(&self) -> Option<u32> {
         self.fields.is_queue_chosen.then_some(self.fields.queue_id)
     }
 
     /// The id that [`Message::dedup_id`] has set.
     #[inline]
+    #[doc(hidden)]
     pub fn deduplication_id(&self) -> Option<&'a str> {
         self.dedup_id
     }
 
     /// Whether a put waits for its acknowledgement, which it does unless [`Message::wait`] says otherwise.
     #[inline]
+    #[doc(hidden)]
     pub fn waits(&self) -> bool {
         self.fields.wait
     }
 
     /// About how many bytes the message's record takes in the log, before any compression.
+    #[doc(hidden)]
     pub fn approximate_size(&self) -> usize {
         APPROXIMATE_OVERHEAD + self.body.len() + self.topic.len() + self.approximate_properties_len()
     }

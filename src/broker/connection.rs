@@ -12,15 +12,14 @@ use super::admin::owner_socket::{self, MAX_LINE_LEN, Outcome};
 use super::config::BrokerConfig;
 use super::core::acl::AccessKey;
 use super::core::error::{BrokerError, Result};
-use super::net::identity::with_port;
 use super::net::tls::Tls;
 use super::operations::{DescribeLog, Operation};
 use super::remoting::client::Client;
 use super::remoting::wire::Frame;
 use super::remoting::wire::codes::{request, response};
 use super::remoting::{OPERATION, signature};
+use super::tools::broker_address;
 
-const DEFAULT_PORT: u16 = 10911;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A compaction may take this long.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -49,9 +48,9 @@ impl Connection {
         }
     }
 
-    /// Connects to the broker at `HOST` or `HOST:PORT`, with the first key and the `tls.client` settings of `config`.
+    /// Connects to the broker at [`address`](broker_address), with the first key and the `tls.client` settings of `config`.
     pub fn to_address(address: &str, config: &BrokerConfig) -> Result<Self> {
-        let address = with_port(address, DEFAULT_PORT)?;
+        let address = broker_address(address)?;
         let tls = Arc::new(Tls::load(&config.tls.for_dialling())?);
         let mut client = Client::new(&address, OPERATION_TIMEOUT).with_tls(&tls);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -11,6 +11,7 @@ use crossbeam_channel::{Receiver, Sender, TrySendError, bounded, select_biased};
 use tokio::sync::oneshot;
 
 use super::core::error::{BrokerError, Result};
+use super::core::produce::{Producers, Sent};
 use super::supervisor::Supervisor;
 
 /// Work that has waited this long for its turn is refused. Its client has given up by then.
@@ -91,6 +92,17 @@ pub struct Lanes {
     pub recalls: Lane,
     /// For changes of role, and the Controller's heartbeats. It has a thread for each task of the cluster.
     pub control: Lane,
+}
+
+impl Lanes {
+    /// Gives a duplicate the answer that its first send had, which may need a read. Any other send passes unchanged.
+    pub async fn answer_if_duplicate(&self, producers: &Arc<Producers>, sent: Sent) -> Result<Sent> {
+        if !sent.receipts[0].duplicate {
+            return Ok(sent);
+        }
+        let producers = producers.clone();
+        self.transactions.run(move || producers.answer_duplicate(sent)).await
+    }
 }
 
 /// The threads of all lanes. Dropping this lets them finish the work that they have begun, and drops the rest.

@@ -70,7 +70,9 @@ pub use self::config::BrokerConfig;
 pub use self::core::error::BrokerError;
 pub use self::core::pop::{Delivery, ReceiptHandle};
 pub use self::in_process::{ReceiveOptions, SendOptions};
-pub use self::tools::{keep_waiting_messages, ping};
+pub use self::tools::keep_waiting_messages;
+#[doc(hidden)]
+pub use self::tools::{broker_address, ping};
 
 use self::cluster::Cluster;
 use self::config::live::{self, LiveConfig};
@@ -179,7 +181,14 @@ impl Broker {
             &config.names.cluster,
         )?);
         core.accounts.set_keys(&config.access.keys);
-        let live_config = Arc::new(LiveConfig::load(&config, &store, dir, &core.settings, &core.events)?);
+        let live_config = Arc::new(LiveConfig::load(
+            &config,
+            &store,
+            dir,
+            &core.settings,
+            &core.topics,
+            &core.events,
+        )?);
         let cluster = Arc::new(Cluster::new(
             &config,
             &store,
@@ -255,7 +264,8 @@ impl Broker {
         self.0.needs_signatures
     }
 
-    /// Whether the broker takes sends and receives now. A lone broker does so until it stops.
+    /// Whether the broker is a running master, as a lone broker is until it stops. A master may still refuse sends:
+    /// see [`Broker::check_health`].
     pub fn is_master(&self) -> bool {
         self.0.core.leadership.require_master().is_ok()
     }
@@ -289,7 +299,6 @@ impl Broker {
             inner.tls.reconfigure(&config.tls),
             inner.live_config.reconfigure(config),
         ];
-        inner.core.topics.route_changes.announce();
         results.into_iter().collect()
     }
 

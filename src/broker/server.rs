@@ -145,7 +145,6 @@ impl Services {
             live_config: parts.live_config,
             operations: parts.operations.clone(),
             client_calls: Default::default(),
-            is_write_perm_wiped: Default::default(),
             role_hint: cluster.role_hint(),
             started_at: core.clock.now_ms(),
         });

@@ -8,12 +8,12 @@ use crate::error::{Error, Result};
 use crate::message::{Compression, Message};
 
 /// The bit of the system flag that marks a compressed body.
-const COMPRESSED: i32 = 0x1;
+pub const COMPRESSED: i32 = 0x1;
 /// The bits of the system flag that have the codec's number.
 const CODEC_MASK: i32 = 0x700;
 const CODEC_SHIFT: u32 = 8;
 /// The bits of the system flag that say whether and how the body is compressed.
-pub(super) const COMPRESSION_BITS: i32 = COMPRESSED | CODEC_MASK;
+pub const COMPRESSION_BITS: i32 = COMPRESSED | CODEC_MASK;
 
 /// Compresses the body of a message that asks for compression. Returns `None` if the body is to be stored as it is:
 /// no codec is set, or the body is empty or already compressed.

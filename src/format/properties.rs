@@ -7,7 +7,7 @@ use crate::message::{DEDUP_ID, KEYS, RECORD_CRC, TAGS, UNIQUE_KEY};
 pub(super) const NAME_END: u8 = 1;
 pub(super) const VALUE_END: u8 = 2;
 /// The limit on all of a record's properties together. RocketMQ reads their length as a signed 16-bit number.
-pub(crate) const MAX_LEN: usize = i16::MAX as usize;
+pub const MAX_LEN: usize = i16::MAX as usize;
 /// The length of the `__CRC32#` property with its separators.
 pub(crate) const CRC_LEN: usize = 20;
 

@@ -27,6 +27,7 @@ pub struct GroupSettings {
     /// Whether a broker lets the group consume: true unless `consumeEnable` is false.
     pub consume_enabled: bool,
     /// How often a broker delivers a message again before it gives up: `retryMaxTimes`, or else 16.
+    /// RocketMQ's file can have a negative number, which a receive treats as 0.
     pub max_retries: i32,
     /// Whether the group consumes each queue in order: `consumeMessageOrderly`.
     pub fifo: bool,
@@ -36,6 +37,7 @@ pub struct GroupSettings {
 
 impl GroupSettings {
     /// The row as `subscriptionGroup.json` has it, which is RocketMQ's `SubscriptionGroupConfig`.
+    #[doc(hidden)]
     pub fn to_json(&self) -> String {
         self.json.to_string()
     }
@@ -93,6 +95,7 @@ impl GroupOptions {
     ///
     /// # Errors
     /// [`Error::InvalidRequest`] if `json` is no JSON object, or nests more than 32 levels deep.
+    #[doc(hidden)]
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self> {
         let replacement: Object = serde_json::from_slice(json.as_ref())
             .map_err(|error| Error::invalid_request(format!("a group's settings are no JSON object: {error}")))?;

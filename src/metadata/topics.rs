@@ -147,6 +147,7 @@ impl TopicSettings {
     }
 
     /// The row as `topics.json` has it, which is RocketMQ's `TopicConfig`.
+    #[doc(hidden)]
     pub fn to_json(&self) -> String {
         self.json.to_string()
     }

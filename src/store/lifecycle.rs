@@ -97,6 +97,7 @@ impl Store {
     ///
     /// A deletion shows once [`Store::delete_topic`] has returned, even with [`Error::Replication`]. It goes again if a
     /// new master lacks it. A replica shows a deletion once its readers see it.
+    #[doc(hidden)]
     pub fn deleted_at(&self, topic: &str) -> Option<u64> {
         self.0.engine.get().state().removals().last_deletion(topic)
     }
@@ -123,6 +124,7 @@ impl Store {
 
     /// A number that rises whenever a topic's or a group's settings change, as they do on a replica when its master's
     /// do. Whoever keeps a copy of those settings can tell by it, at the cost of one load, that the copy is stale.
+    #[doc(hidden)]
     pub fn metadata_version(&self) -> u64 {
         self.0.engine.get().state().metadata().version()
     }

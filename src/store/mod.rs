@@ -120,8 +120,14 @@ impl Store {
 
     /// The clock that [`Config::clock`] has set. Without one, this is a [`Clock::system`] that was made at the open.
     /// The store then reads the system's time directly, so moving that clock does not affect the store.
+    #[doc(hidden)]
     pub fn clock(&self) -> Clock {
         self.0.clock.clone()
+    }
+
+    #[cfg(feature = "broker")]
+    pub(crate) fn dir(&self) -> std::path::PathBuf {
+        self.0.engine.get().state().layout().root().to_owned()
     }
 
     /// Appends a message, and waits for its acknowledgement, as the [`FlushMode`](crate::FlushMode) defines it.

@@ -21,6 +21,7 @@ impl Store {
     /// # Errors
     /// The error that a put would get for the store's role, its replicas, a disk limit, the reserve or a failure.
     /// A put may still find that it does not fit into the log's last file.
+    #[doc(hidden)]
     pub fn check_puts(&self) -> crate::Result<()> {
         self.with(|engine| engine.appender()?.check_puts())
     }
@@ -30,6 +31,7 @@ impl Store {
     ///
     /// # Errors
     /// [`Error::DiskFull`].
+    #[doc(hidden)]
     pub fn check_room(&self, bytes: u64) -> crate::Result<()> {
         let engine = self.0.engine.get();
         let log = engine.state().log();
@@ -80,6 +82,7 @@ impl Store {
     ///
     /// It is the start of a log file, and equals [`Status::log_start`](crate::Status::log_start) if `keep_from` held
     /// nothing back. This reads only memory.
+    #[doc(hidden)]
     pub fn wanted_log_start(&self) -> u64 {
         let engine = self.0.engine.get();
         match engine.writers() {

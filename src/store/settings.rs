@@ -49,11 +49,13 @@ impl Store {
     }
 
     /// How many topics have [settings](Store::topic_settings). It is 0 if `topics.json` could not be loaded.
+    #[doc(hidden)]
     pub fn topic_count(&self) -> usize {
         self.0.engine.get().state().metadata().table_len(TableId::Topics)
     }
 
     /// How many groups have [settings](Store::group_settings). It is 0 if `subscriptionGroup.json` could not be loaded.
+    #[doc(hidden)]
     pub fn group_count(&self) -> usize {
         self.0.engine.get().state().metadata().table_len(TableId::Groups)
     }

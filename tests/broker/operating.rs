@@ -131,6 +131,20 @@ fn it_expires_files_unless_told_not_to_and_serves_what_the_commands_have_put() {
 }
 
 #[test]
+fn a_topic_that_a_group_has_left_counts_towards_no_lag() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "");
+    let mut client = server.client();
+    client.send("left", "", "m").ok();
+    let commit = json!({"consumerGroup": "readers", "topic": "left", "queueId": 0, "commitOffset": 0});
+    client.ask(15, commit).ok();
+    let lag = r#"consumer_lag_messages{group="readers",topic="left"}"#;
+    assert_eq!(server.metric(lag), 1.0);
+    client.join("member", "readers", "other", "*");
+    assert!(!server.http_get("/metrics").contains(lag));
+}
+
+#[test]
 fn the_dashboard_and_the_alerts_use_only_metrics_that_exist() {
     let dir = scratch();
     std::fs::create_dir_all(dir.path().join("store/config")).unwrap();

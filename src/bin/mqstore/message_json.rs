@@ -8,13 +8,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mqstore::Record;
 use mqstore::broker::operations::NewMessage;
+use mqstore::cli_support::{COMPRESSION_BITS, MAX_PROPERTIES_LEN};
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
-/// The bits of the system flag that say whether and how a body is compressed.
-const COMPRESSION_BITS: i32 = 0x701;
-/// A record's properties, which include its keys, take at most this many bytes.
-const MAX_PROPERTIES_LEN: usize = i16::MAX as usize;
 /// A parse error may quote the input, so only its start and its end, which says what was expected, are repeated.
 const ECHOED_START_CHARS: usize = 100;
 const ECHOED_END_CHARS: usize = 500;

@@ -115,14 +115,6 @@ impl Place {
     }
 
     fn dial(&self, address: &str, settings: &Settings) -> Result<Connection> {
-        let address = match address.parse::<u16>() {
-            Ok(port) => format!("127.0.0.1:{port}"),
-            // The resolver would take such a number for an IPv4 address.
-            Err(_) if address.bytes().all(|byte| byte.is_ascii_digit()) => {
-                bail!(UsageError(format!("{address:?} is no HOST, HOST:PORT or port")))
-            }
-            Err(_) => address.to_owned(),
-        };
         let mut config = BrokerConfig::default();
         settings.configure_client(&mut config)?;
         if let Some(key) = self
@@ -134,7 +126,7 @@ impl Place {
         {
             config = config.access_key(&key.name, &key.secret);
         }
-        Connection::to_address(&address, &config).map_err(as_usage_error)
+        Connection::to_address(address, &config).map_err(as_usage_error)
     }
 }
 

@@ -30,7 +30,7 @@ pub struct BrokerIdFiles<'a> {
 
 impl<'a> BrokerIdFiles<'a> {
     /// The files are in the store's `dir`, unless a setting has chosen another `path` and `dir` has no id.
-    /// Release 0.1 ignored that setting.
+    /// Release 0.1.0 ignored that setting.
     pub fn new(dir: &Path, path: Option<&Path>, info: &'a BrokerInfo) -> Self {
         let in_store = dir.join(DEFAULT_FILE);
         let granted = path.filter(|_| !in_store.exists()).map_or(in_store, Path::to_owned);

@@ -142,7 +142,7 @@ impl Cluster {
         });
         if self.settings.name_servers.is_empty() {
             log::warn!(
-                "without namesrvAddr this replica copies only the log. If its master is Apache's broker or mqstore 0.1, \
+                "without namesrvAddr this replica copies only the log. If its master is Apache's broker or mqstore 0.1.0, \
                  that log has no topic settings, groups or consumer offsets, and does not say what is delivered"
             );
         }

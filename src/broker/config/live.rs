@@ -18,6 +18,7 @@ use crate::broker::core::error::{BrokerError, Result};
 use crate::broker::core::event_log::EventLog;
 use crate::broker::core::json_file;
 use crate::broker::core::settings::{CreationSettings, CurrentSettings};
+use crate::broker::core::topics::Topics;
 use crate::cli_support::{change_retention, configured_retention};
 
 const FILE: &str = "mqstore.settings.json";
@@ -57,6 +58,7 @@ pub struct LiveConfig {
     path: PathBuf,
     layers: Mutex<Layers>,
     current: Arc<CurrentSettings>,
+    topics: Arc<Topics>,
     events: Arc<EventLog>,
 }
 
@@ -68,6 +70,7 @@ impl LiveConfig {
         store: &Store,
         dir: &Path,
         current: &Arc<CurrentSettings>,
+        topics: &Arc<Topics>,
         events: &Arc<EventLog>,
     ) -> Result<Self> {
         let path = dir.join(FILE);
@@ -92,6 +95,7 @@ impl LiveConfig {
             path,
             layers: Mutex::new(layers),
             current: current.clone(),
+            topics: topics.clone(),
             events: events.clone(),
         })
     }
@@ -158,6 +162,8 @@ impl LiveConfig {
             change_retention(&self.store, retention)?;
         }
         self.current.replace(after.core);
+        // Some settings, such as `brokerPermission`, show in routes.
+        self.topics.route_changes.announce();
         *layers = new;
         Ok(())
     }

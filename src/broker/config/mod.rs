@@ -176,6 +176,7 @@ impl BrokerConfig {
     }
 
     /// Serves the same requests at a second address, such as the port 9876 at which clients expect a NameServer.
+    /// It needs [`BrokerConfig::listen`], whose rules hold for it too.
     pub fn route_listen(mut self, address: SocketAddr) -> Self {
         self.listen.routes = Some(address);
         self
@@ -197,7 +198,7 @@ impl BrokerConfig {
         self
     }
 
-    /// Serves the console's pages at `address`. The rules of [`BrokerConfig::listen`] hold for it too.
+    /// Serves the console's pages at `address`. An address that is not loopback needs an access key.
     pub fn console_listen(mut self, address: SocketAddr) -> Self {
         self.listen.console = Some(address);
         self
@@ -211,6 +212,7 @@ impl BrokerConfig {
     }
 
     /// Serves `/metrics` for Prometheus at `address`, with the probes `/healthz` and `/readyz`.
+    /// The rules of [`BrokerConfig::listen`] hold for it too.
     pub fn metrics_listen(mut self, address: SocketAddr) -> Self {
         self.listen.metrics = Some(address);
         self
@@ -249,6 +251,7 @@ impl BrokerConfig {
     }
 
     /// Lets a broker without keys listen beyond loopback, where anyone who reaches it can read, write and delete.
+    /// The console is excepted: beyond loopback it always needs keys.
     pub fn allow_anonymous(mut self, allow: bool) -> Self {
         self.access.allows_anonymous = allow;
         self
@@ -270,6 +273,7 @@ impl BrokerConfig {
     }
 
     /// The NameServers that `namesrvAddr` names, each as `HOST:PORT`.
+    #[doc(hidden)]
     pub fn name_servers(&self) -> &[String] {
         &self.cluster.name_servers
     }

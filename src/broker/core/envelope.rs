@@ -8,11 +8,9 @@ use super::names::{
     DELAY_LEVEL, REAL_QUEUE, REAL_TOPIC, TIMER_DELAY_MS, TIMER_DELAY_SEC, TIMER_DELIVER_MS, TIMER_IS_EXACT,
     TIMER_OUT_MS,
 };
-use crate::cli_support::properties_len;
+use crate::cli_support::{MAX_PROPERTIES_LEN, properties_len};
 use crate::{Message, Record, Transaction};
 
-/// A record's properties take at most this many bytes.
-const MAX_PROPERTIES_LEN: usize = i16::MAX as usize;
 /// The broker adds up to this many bytes of properties when it copies a message.
 pub const BOOKKEEPING_LEN: usize = 512;
 

@@ -43,6 +43,7 @@ pub enum BrokerError {
 
     /// The broker is a replica, or has yet to be elected.
     #[error("this broker is not the master")]
+    #[non_exhaustive]
     NotMaster,
 
     /// The broker is in Controller mode, and is neither a master nor a replica yet.
@@ -60,6 +61,7 @@ pub enum BrokerError {
     /// The disk is nearly full, and the broker needs the rest to deliver the messages that wait. This passes once
     /// retention has deleted a log file.
     #[error("the disk is nearly full, and its last room is kept for the messages that are held")]
+    #[non_exhaustive]
     NoRoom,
 
     /// The topic does not exist, and use does not create it.
@@ -129,6 +131,7 @@ pub enum BrokerError {
     /// A subscription's filter cannot be served.
     #[error("{reason}")]
     #[non_exhaustive]
+    #[doc(hidden)]
     InvalidFilter {
         /// What is wrong with the filter.
         reason: String,
@@ -136,11 +139,13 @@ pub enum BrokerError {
 
     /// A pull relies on an SQL92 filter that its group's heartbeats have yet to bring.
     #[error("the group's SQL92 filter is unknown until the consumer's next heartbeat")]
+    #[doc(hidden)]
     UnknownSubscription,
 
     /// A timed message cannot be recalled: its handle is wrong, or its time has come.
     #[error("the message cannot be recalled: {reason}")]
     #[non_exhaustive]
+    #[doc(hidden)]
     CannotRecall {
         /// What is wrong with the handle.
         reason: &'static str,
@@ -159,14 +164,15 @@ pub enum BrokerError {
     StaleHandle,
 
     /// The change is in the log, but the disk or the replicas did not confirm it in time.
-    #[error("the change is stored, but was not acknowledged in time")]
-    NotAcknowledged,
+    #[error("the change is stored, but was not confirmed in time")]
+    NotConfirmed,
 
     /// The broker has been shut down.
     #[error("the broker has stopped")]
     Stopped,
 
-    /// One of the broker's threads or tasks has died or could not start, or a broker that was pinged is not ready.
+    /// One of the broker's threads or tasks has died or could not start, which is final. From
+    /// [`Broker::check_health`](crate::broker::Broker::check_health), it is any fault, and most of those pass.
     #[error("{reason}")]
     #[non_exhaustive]
     Failed {

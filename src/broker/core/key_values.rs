@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::acl::{Action, Caller};
 use super::error::Result;
+use super::event_log::EventLog;
 use super::json_file;
 
 const MAX_FILE_LEN: usize = 64 << 10;
@@ -25,12 +27,14 @@ struct TableFile {
 pub struct KeyValues {
     /// The file's path, whose lock is held while the file is changed.
     path: Mutex<PathBuf>,
+    events: Arc<EventLog>,
 }
 
 impl KeyValues {
-    pub fn new(dir: &Path) -> Self {
+    pub fn new(dir: &Path, events: &Arc<EventLog>) -> Self {
         Self {
             path: Mutex::new(dir.join("mqstore.kvConfig.json")),
+            events: events.clone(),
         }
     }
 
@@ -54,6 +58,9 @@ impl KeyValues {
         if after == before {
             return Ok(());
         }
-        json_file::save(&path, &after, MAX_FILE_LEN)
+        json_file::save(&path, &after, MAX_FILE_LEN)?;
+        self.events
+            .change(caller, format_args!("changed {key:?} in the key-value table"));
+        Ok(())
     }
 }

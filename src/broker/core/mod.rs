@@ -6,6 +6,7 @@
 pub mod acl;
 pub mod admin;
 mod admission;
+pub mod assignment;
 pub mod budget;
 mod carry_lap;
 pub mod counts;
@@ -259,7 +260,7 @@ impl Core {
                 producers: producers.clone(),
                 scheduler: scheduler.clone(),
             },
-            request_modes: Arc::new(RequestModes::load(dir, &topics, &groups, &current_settings)),
+            request_modes: Arc::new(RequestModes::load(dir, &topics, &groups, &current_settings, &events)),
             producers,
             client_memory,
             pulls: Arc::new(Pulls {
@@ -314,7 +315,7 @@ impl Core {
                 members: members.clone(),
                 counts: counts.clone(),
             },
-            key_values: KeyValues::new(dir),
+            key_values: KeyValues::new(dir, &events),
             upkeep: Arc::new(Upkeep {
                 store: store.clone(),
                 leadership: leadership.clone(),

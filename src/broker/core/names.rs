@@ -103,9 +103,19 @@ pub fn group_of_topic(topic: &str) -> Option<&str> {
         .or_else(|| topic.strip_prefix(DEAD_LETTER_PREFIX))
 }
 
+/// The topic that the record is in, or waits to go to.
+pub fn real_topic<'a>(record: &Record<'a>) -> &'a str {
+    let diverted_from = record
+        .property(REAL_TOPIC)
+        .filter(|_| is_internal_topic(record.topic()));
+    diverted_from.unwrap_or(record.topic())
+}
+
 /// The id by which a message's producer knows it.
 pub fn shown_id(record: &Record<'_>) -> String {
-    let given = record.property(UNIQUE_KEY).or(record.property(ORIGIN_MESSAGE_ID));
+    let given = record
+        .property(UNIQUE_KEY)
+        .or_else(|| record.property(ORIGIN_MESSAGE_ID));
     given.map_or_else(|| record.message_id().to_string(), str::to_owned)
 }
 

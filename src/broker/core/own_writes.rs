@@ -83,7 +83,7 @@ impl OwnWrites {
         }
         match self.store.await_replicas() {
             // That error would tell the caller that nothing was stored.
-            Err(Error::TooFewInSync { .. }) => Err(BrokerError::NotAcknowledged),
+            Err(Error::TooFewInSync { .. }) => Err(BrokerError::NotConfirmed),
             result => Ok(result?),
         }
     }

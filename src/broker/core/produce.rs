@@ -42,6 +42,19 @@ pub struct SendRequest<'r, 'a> {
     pub waits: bool,
 }
 
+impl<'r, 'a> SendRequest<'r, 'a> {
+    /// A send whose producer waits, and has no say in a new topic's size or in the number of retries.
+    pub fn new(messages: &'r mut [Envelope<'a>], queue: QueueChoice) -> Self {
+        Self {
+            messages,
+            queue,
+            asked_queues: 0,
+            max_retries: None,
+            waits: true,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum QueueChoice {
     Given(u32),
@@ -74,6 +87,16 @@ pub struct Sent {
     /// When the first message is due, in Unix milliseconds, if it waits as a timer.
     pub due_at: Option<i64>,
     is_transaction: bool,
+}
+
+impl Sent {
+    /// Fails if the disk or the replicas did not confirm the messages in time.
+    pub fn require_confirmed(&self) -> Result<()> {
+        match self.status {
+            SendStatus::Stored => Ok(()),
+            SendStatus::FlushTimeout | SendStatus::ReplicaTimeout => Err(BrokerError::NotConfirmed),
+        }
+    }
 }
 
 /// A send whose messages have their turn in the log. Dropping it does not undo it.

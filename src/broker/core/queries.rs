@@ -103,8 +103,8 @@ impl Queries {
         Ok(row)
     }
 
-    /// How many dead letters are kept of each group that has had any.
-    pub fn dead_letter_counts(&self) -> Result<BTreeMap<String, u64>> {
+    /// How many dead letters are kept of each group that has had any. Those that have been resent count too.
+    pub fn kept_dead_letter_counts(&self) -> Result<BTreeMap<String, u64>> {
         let mut counts = BTreeMap::new();
         for topic in self.store.topics()? {
             let Some(group) = topic.name.strip_prefix(names::DEAD_LETTER_PREFIX) else {

@@ -9,7 +9,7 @@ use super::envelope::Envelope;
 use super::error::{BrokerError, Result};
 use super::leadership::Leadership;
 use super::names::TIMER_DELIVER_MS;
-use super::produce::{Producers, QueueChoice, SendRequest, SendStatus};
+use super::produce::{Producers, QueueChoice, SendRequest};
 use super::scheduled::{RECALLED_KEY, Scheduler, due_time, looks_rounded};
 use super::topics::Topics;
 use crate::{Clock, Message};
@@ -112,22 +112,14 @@ impl Recall {
         let mut envelope = Envelope::new(Message::new(&handle.topic, "0").tag(RECALL_TAG));
         envelope.push(RECALLED_KEY, format!("{}+{}", handle.topic, handle.unique_key));
         envelope.push(TIMER_DELIVER_MS, handle.due_at.to_string());
-        let request = SendRequest {
-            messages: &mut [envelope],
-            queue: QueueChoice::Given(0),
-            asked_queues: 0,
-            max_retries: None,
-            waits: true,
-        };
+        let mut messages = [envelope];
+        let request = SendRequest::new(&mut messages, QueueChoice::Given(0));
         let sending = match self.producers.send(caller, request) {
             Err(BrokerError::InvalidMessage { .. }) => {
                 return Err(cannot_recall("no message can wait as its handle says"));
             }
             sending => sending?,
         };
-        match pollster::block_on(sending.outcome())?.status {
-            SendStatus::Stored => Ok(()),
-            SendStatus::FlushTimeout | SendStatus::ReplicaTimeout => Err(BrokerError::NotAcknowledged),
-        }
+        pollster::block_on(sending.outcome())?.require_confirmed()
     }
 }

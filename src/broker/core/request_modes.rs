@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::acl::{Action, Caller};
 use super::error::{BrokerError, Result};
+use super::event_log::EventLog;
 use super::groups::Groups;
 use super::json_file;
 use super::names::RETRY_PREFIX;
@@ -53,6 +54,7 @@ pub struct RequestModes {
     topics: Arc<Topics>,
     groups: Arc<Groups>,
     settings: Arc<CurrentSettings>,
+    events: Arc<EventLog>,
     table: RwLock<ModeTable>,
     /// The file's path, whose lock is held while the table is changed.
     path: Mutex<PathBuf>,
@@ -64,6 +66,7 @@ impl RequestModes {
         topics: &Arc<Topics>,
         groups: &Arc<Groups>,
         settings: &Arc<CurrentSettings>,
+        events: &Arc<EventLog>,
     ) -> Self {
         let path = dir.join("config/messageRequestMode.json");
         // A group whose mode is lost pulls from its committed offsets, and so misses nothing.
@@ -75,6 +78,7 @@ impl RequestModes {
             topics: topics.clone(),
             groups: groups.clone(),
             settings: settings.clone(),
+            events: events.clone(),
             table: RwLock::new(table),
             path: Mutex::new(path),
         }
@@ -104,8 +108,10 @@ impl RequestModes {
         self.groups.admit(&row.consumer_group)?;
         self.change(|table| {
             let rows = table.message_request_mode_map.entry(row.topic.clone()).or_default();
-            rows.insert(row.consumer_group.clone(), row);
-        })
+            rows.insert(row.consumer_group.clone(), row.clone());
+        })?;
+        self.events.change(caller, format_args!("set the consume mode {row}"));
+        Ok(())
     }
 
     pub fn export(&self) -> ModeTable {

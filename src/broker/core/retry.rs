@@ -137,7 +137,7 @@ impl Retries {
             }
             match receipt.status {
                 PutStatus::Acknowledged => Ok(()),
-                _ => Err(BrokerError::NotAcknowledged),
+                _ => Err(BrokerError::NotConfirmed),
             }
         })
     }

@@ -1,6 +1,7 @@
 //! The topics that clients may use. Their settings are in the store's table.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 
@@ -144,6 +145,8 @@ pub struct Topics {
     /// A topic that was deleted beyond this log offset gets no route until it is created again.
     log_end_at_start: u64,
     pub route_changes: RouteChanges,
+    /// Whether `mqadmin wipeWritePerm` has taken writing out of the routes that this broker itself gives to clients.
+    is_write_perm_wiped: AtomicBool,
     /// Its first reply creates this topic, whatever the settings say.
     reply_topic: String,
     /// Knows which names the store takes.
@@ -160,6 +163,7 @@ impl Topics {
             settings: settings.clone(),
             log_end_at_start: store.status().written,
             route_changes: RouteChanges::default(),
+            is_write_perm_wiped: AtomicBool::new(false),
             reply_topic: names::reply_topic(cluster),
             name_rules: Config::default(),
         })
@@ -270,10 +274,16 @@ impl Topics {
         if !topic.exists && was_deleted() {
             return Err(BrokerError::unknown_topic(name, None));
         }
-        Ok(TopicInfo {
-            permission: self.route_permission(topic.permission),
-            ..topic
-        })
+        let mut permission = self.route_permission(topic.permission);
+        if self.is_write_perm_wiped.load(Relaxed) {
+            permission &= !WRITE;
+        }
+        Ok(TopicInfo { permission, ..topic })
+    }
+
+    /// Takes writing out of every [route](Self::route), or puts it back. The change lasts until the broker stops.
+    pub fn set_write_perm_wiped(&self, is_wiped: bool) {
+        self.is_write_perm_wiped.store(is_wiped, Relaxed);
     }
 
     /// The route that a NameServer would give. Tools ask for that of a dead-letter topic to learn if there are dead letters.

@@ -10,14 +10,12 @@ use md5::{Digest as _, Md5};
 use super::schema::{
     DeadLetterQueue, Digest, DigestType, Encoding, Message, MessageType, Resource, SystemProperties, timestamp,
 };
-use crate::broker::core::names::{self, MESSAGE_GROUP, PRIORITY, RETRY_TOPIC, TIMER_DELIVER_MS, UNIQUE_KEY};
+use crate::broker::core::names::{self, MESSAGE_GROUP, PRIORITY, RETRY_TOPIC, TIMER_DELIVER_MS};
 use crate::{Record, Transaction};
 
 pub const BORN_HOST: &str = "__BORNHOST";
 pub const BORN_TIMESTAMP: &str = "BORN_TIMESTAMP";
 pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
-/// The bit of a record's system flag that marks a compressed body, and with no other bit zlib or gzip.
-pub const COMPRESSED: i32 = 1;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The properties that mean something to RocketMQ's clients or brokers, or to this broker, beside those with a prefix.
@@ -46,6 +44,7 @@ pub fn from_record(record: &Record<'_>, topic: Resource, max_body_len: usize) ->
         _ => (Cow::Borrowed(record.body()), Encoding::Gzip),
     };
     let mut system = SystemProperties {
+        message_id: names::shown_id(record),
         tag: record.tag().map(str::to_owned),
         keys: record.keys().map(str::to_owned).collect(),
         // The SDKs disagree on how a CRC32 is written, and agree on this.
@@ -64,7 +63,6 @@ pub fn from_record(record: &Record<'_>, topic: Resource, max_body_len: usize) ->
     let mut user_properties = BTreeMap::new();
     for (name, value) in record.properties() {
         match name {
-            UNIQUE_KEY => system.message_id = value.to_owned(),
             BORN_HOST => system.born_host = value.to_owned(),
             MESSAGE_GROUP => system.message_group = Some(value.to_owned()),
             TRACE_CONTEXT => system.trace_context = Some(value.to_owned()),
@@ -73,9 +71,6 @@ pub fn from_record(record: &Record<'_>, topic: Resource, max_body_len: usize) ->
             _ if is_system_property(name) => {}
             _ => _ = user_properties.insert(name.to_owned(), value.to_owned()),
         }
-    }
-    if system.message_id.is_empty() {
-        system.message_id = record.message_id().to_string();
     }
     if system.born_host.is_empty() {
         system.born_host = record.born_host().ip().to_string();

@@ -57,7 +57,7 @@ fn code_of(error: &BrokerError) -> Code {
     match error {
         BrokerError::Store(error) => code_of_store_error(error),
         BrokerError::NotMaster | BrokerError::NoRole | BrokerError::Stopped => Code::HaNotAvailable,
-        BrokerError::NotAcknowledged => Code::SlavePersistenceTimeout,
+        BrokerError::NotConfirmed => Code::SlavePersistenceTimeout,
         BrokerError::Busy { .. } => Code::TooManyRequests,
         BrokerError::UnknownTopic { .. } => Code::TopicNotFound,
         BrokerError::UnknownGroup { .. } => Code::ConsumerGroupNotFound,

@@ -51,12 +51,10 @@ impl Broker {
             (None, Some(name)) => QueueChoice::of_message_group(name),
             (None, None) => QueueChoice::InTurn,
         };
+        let mut messages = [envelope];
         let request = SendRequest {
-            messages: &mut [envelope],
-            queue,
-            asked_queues: 0,
-            max_retries: None,
             waits: message.waits(),
+            ..SendRequest::new(&mut messages, queue)
         };
         let sending = self.explained(self.0.core.producers.send(&Caller::APPLICATION, request))?;
         let sent = self.explained(pollster::block_on(sending.outcome()))?;
@@ -132,8 +130,7 @@ impl Broker {
     ///
     /// # Errors
     /// [`BrokerError::StaleHandle`] if the message has been received again, or will be, as after a reset;
-    /// [`BrokerError::NotMaster`];
-    /// [`BrokerError::Stopped`]; or an error of the store.
+    /// [`BrokerError::NotConfirmed`]; [`BrokerError::NotMaster`]; [`BrokerError::Stopped`]; or an error of the store.
     pub fn ack(&self, handle: impl AsRef<ReceiptHandle>) -> Result<()> {
         self.settle(handle.as_ref(), Settlement::Acknowledge)
     }

@@ -7,9 +7,9 @@ use crate::broker::core::acl::{Action, Caller};
 use crate::broker::core::dead_letters::Resent;
 use crate::broker::core::envelope::Envelope;
 use crate::broker::core::error::{BrokerError, Result};
-use crate::broker::core::names::{self, ORIGIN_MESSAGE_ID, REAL_TOPIC, RETRY_TOPIC, SCHEDULE_TOPIC, UNIQUE_KEY};
+use crate::broker::core::names::{self, ORIGIN_MESSAGE_ID, RETRY_TOPIC, SCHEDULE_TOPIC, UNIQUE_KEY, real_topic};
 use crate::broker::core::pop::{Attempt, Fate};
-use crate::broker::core::produce::{QueueChoice, SendRequest, SendStatus};
+use crate::broker::core::produce::{QueueChoice, SendRequest};
 use crate::broker::core::records::QueueCursor;
 use crate::broker::core::resets::GroupQueue;
 use crate::{GetOptions, Message, MessageId, OwnedRecord, QueryOptions, Record, TimeBound};
@@ -62,14 +62,6 @@ impl MessageSummary {
             body_start: String::from_utf8_lossy(&body[..body.len().min(max_len)]).into_owned(),
         }
     }
-}
-
-/// The topic that the record is in, or waits to go to.
-pub(super) fn real_topic<'a>(record: &Record<'a>) -> &'a str {
-    let diverted_from = record
-        .property(REAL_TOPIC)
-        .filter(|_| names::is_internal_topic(record.topic()));
-    diverted_from.unwrap_or(record.topic())
 }
 
 fn first_topic<'a>(record: &Record<'a>) -> &'a str {
@@ -361,19 +353,12 @@ impl Operations {
     pub(in crate::broker) fn send_test_message(&self, caller: &Caller, message: Message<'_>) -> Result<u64> {
         let core = &self.require_running()?.core;
         let topic = message.topic_name();
-        let request = SendRequest {
-            messages: &mut [Envelope::new(message)],
-            queue: QueueChoice::InTurn,
-            asked_queues: 0,
-            max_retries: None,
-            waits: true,
-        };
+        let mut messages = [Envelope::new(message)];
+        let request = SendRequest::new(&mut messages, QueueChoice::InTurn);
         let sent = pollster::block_on(core.producers.send(caller, request)?.outcome())?;
         core.events
             .change(caller, format_args!("sent a test message to topic {topic:?}"));
-        match sent.status {
-            SendStatus::Stored => Ok(sent.receipts[0].log_offset),
-            SendStatus::FlushTimeout | SendStatus::ReplicaTimeout => Err(BrokerError::NotAcknowledged),
-        }
+        sent.require_confirmed()?;
+        Ok(sent.receipts[0].log_offset)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::dead_letters::MAX_LISTED_MESSAGES;
-use super::messages::{MessageSummary, real_topic};
+use super::messages::MessageSummary;
 use super::{Operation, Operations};
 use crate::broker::core::acl::{Action, Caller};
 use crate::broker::core::error::Result;
@@ -49,7 +49,7 @@ impl Operation for ListScheduled {
         let mut first_due = BTreeMap::new();
         let mut total = 0;
         let is_complete = for_each_waiting(&on.store, &on.dir, self.max_read.unwrap_or(u64::MAX), |record, due| {
-            let topic = real_topic(record);
+            let topic = names::real_topic(record);
             if self.topic.as_ref().is_some_and(|asked| asked != topic) || !caller.may(Action::ReadMessages { topic }) {
                 return;
             }
@@ -89,7 +89,7 @@ impl CancelScheduled {
         for_each_waiting(&on.store, &on.dir, u64::MAX, |record, _| {
             let is_meant = || {
                 names::has_id(record, &self.id)
-                    && names::group_of_topic(real_topic(record)) == self.retry_of_group.as_deref()
+                    && names::group_of_topic(names::real_topic(record)) == self.retry_of_group.as_deref()
             };
             if found.is_none() && is_meant() && caller.may(Action::read_record(record)) {
                 found = Some(record.log_offset());

@@ -58,7 +58,6 @@ impl Operation for ChangeSettings {
         let running = on.require_running()?;
         let pairs = self.settings.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         running.live_config.change(caller, &Vec::from_iter(pairs))?;
-        running.core.topics.route_changes.announce();
         let mut settings = GetSettings {}.run(on, &Caller::OWNER)?;
         settings.retain(|setting| {
             self.settings

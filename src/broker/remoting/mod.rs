@@ -10,7 +10,6 @@ pub mod signature;
 pub mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use tokio::sync::Notify;
 
@@ -58,8 +57,6 @@ pub struct Remoting {
     pub live_config: Arc<LiveConfig>,
     pub operations: Arc<Operations>,
     pub client_calls: ClientCalls,
-    /// Whether `mqadmin wipeWritePerm` has taken writing out of the routes that this broker gives as a NameServer.
-    pub is_write_perm_wiped: AtomicBool,
     /// Tells the Controller's client that it should ask for this broker's role now.
     pub role_hint: Arc<Notify>,
     /// When the broker started, in Unix milliseconds.

@@ -17,7 +17,7 @@ fn code_of(error: &BrokerError) -> i32 {
         BrokerError::NotMaster
         | BrokerError::NoRole
         | BrokerError::NoRoom
-        | BrokerError::NotAcknowledged
+        | BrokerError::NotConfirmed
         | BrokerError::Stopped
         | BrokerError::Failed { .. } => response::SERVICE_NOT_AVAILABLE,
         BrokerError::Busy { .. } => response::SYSTEM_BUSY,

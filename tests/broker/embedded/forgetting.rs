@@ -68,7 +68,7 @@ fn a_tool_can_clean_and_keep_a_message_in_flight() {
     let log_offset = leave_in_flight_amid_filler(&broker);
     broker.shutdown().unwrap();
     let store = Store::open(broker.dir.path(), Config::small()).unwrap();
-    keep_waiting_messages(&store, broker.dir.path()).unwrap();
+    keep_waiting_messages(&store).unwrap();
     store.clean().unwrap();
     store.close().unwrap();
     broker.restart();

@@ -4,7 +4,7 @@ mod beside_clients;
 mod calls;
 mod dedup;
 mod faults;
-mod fixture;
+pub mod fixture;
 mod forgetting;
 mod lifecycle;
 mod progress;

@@ -135,14 +135,14 @@ fn a_replica_refuses_the_calls_and_gets_its_masters_starting_topics() {
     assert_eq!(replica.store().topic_settings(TOPIC).unwrap().unwrap().write_queues, 3);
     assert_fails!(
         replica.send(&Message::new(TOPIC, "m"), &SendOptions::default()),
-        BrokerError::NotMaster
+        BrokerError::NotMaster { .. }
     );
     assert_fails!(
         replica.receive(GROUP, TOPIC, &ReceiveOptions::default()),
-        BrokerError::NotMaster
+        BrokerError::NotMaster { .. }
     );
-    assert_fails!(replica.ack(&job), BrokerError::NotMaster);
-    assert_fails!(replica.delete_topic(TOPIC), BrokerError::NotMaster);
+    assert_fails!(replica.ack(&job), BrokerError::NotMaster { .. });
+    assert_fails!(replica.delete_topic(TOPIC), BrokerError::NotMaster { .. });
 }
 
 #[test]

@@ -78,3 +78,16 @@ fn a_replica_sends_clients_to_its_master() {
     assert_eq!(addresses(&route(&client, "orders")), [pair.master.grpc_address(); 2]);
     client.send(normal("orders", "m")).has_status(50002, "not the master");
 }
+
+#[test]
+fn wiping_the_write_permission_reaches_the_routes_of_grpc() {
+    const READ: u64 = 2;
+    const READ_WRITE: u64 = 4;
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--topic orders:1");
+    let permission = || route(&server.grpc(), "orders").ok().at(2).number(3);
+    server.client().ask(205, json!({"brokerName": "broker-a"})).ok();
+    assert_eq!(permission(), READ);
+    server.client().ask(327, json!({"brokerName": "broker-a"})).ok();
+    assert_eq!(permission(), READ_WRITE);
+}

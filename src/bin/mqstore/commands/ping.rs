@@ -24,14 +24,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result<ExitCode> {
-    let address = match args.address.parse::<u16>() {
-        Ok(port) => format!("127.0.0.1:{port}"),
-        Err(_) => args.address.clone(),
-    };
     let started = Instant::now();
     let may_retry = || args.wait.is_some_and(|wait| started.elapsed() < wait);
     let address = loop {
-        match ping(&address) {
+        match ping(&args.address) {
             Err(BrokerError::Failed { .. }) if may_retry() => std::thread::sleep(RETRY_PERIOD),
             result => break result.map_err(as_usage_error)?,
         }

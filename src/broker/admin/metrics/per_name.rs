@@ -82,7 +82,7 @@ fn add_groups(out: &mut Exposition, core: &Core, cap: &mut Cap) -> Result<()> {
     );
     fill(family, ["group"], &cap.keep_highest(members));
 
-    let dead_letters = core.queries.dead_letter_counts()?.into_iter();
+    let dead_letters = core.queries.kept_dead_letter_counts()?.into_iter();
     let dead_letters = dead_letters.map(|(group, count)| ([group], count)).collect();
     let family = out.gauge(
         "dead_letter_messages",
@@ -95,6 +95,9 @@ fn add_groups(out: &mut Exposition, core: &Core, cap: &mut Cap) -> Result<()> {
 fn add_lag(out: &mut Exposition, core: &Core, cap: &mut Cap) -> Result<()> {
     let mut queues_by_labels: BTreeMap<[String; 2], Vec<ConsumerOffset>> = BTreeMap::new();
     for queue in core.progress.consumer_offsets()? {
+        if !core.progress.is_consumed(&queue.group, &queue.topic) {
+            continue;
+        }
         let labels = [queue.group.clone(), queue.topic.clone()];
         queues_by_labels.entry(labels).or_default().push(queue);
     }

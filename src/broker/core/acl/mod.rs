@@ -14,7 +14,7 @@ pub use accounts::{AccessKey, AccountSummary, Accounts, ImportedUser, Keys, User
 pub use file::{PRIVATE_DIR, User, has_users, private_dir};
 
 use super::error::{BrokerError, Result};
-use super::names::{self, REAL_TOPIC};
+use super::names;
 use super::peer::Peer;
 use super::settings::READ;
 use crate::Record;
@@ -86,7 +86,7 @@ impl<'a> Action<'a> {
     /// To read a record that was named by its log offset.
     pub fn read_record(record: &Record<'a>) -> Self {
         Self::ReadMessages {
-            topic: topic_of(record),
+            topic: names::real_topic(record),
         }
     }
 
@@ -94,7 +94,7 @@ impl<'a> Action<'a> {
     pub fn consume_record(group: &'a str, record: &Record<'a>) -> Self {
         Self::Pull {
             group,
-            topic: topic_of(record),
+            topic: names::real_topic(record),
         }
     }
 
@@ -281,13 +281,6 @@ impl fmt::Display for Caller {
             (Origin::Network(address), None) => write!(f, "a client at {address}"),
         }
     }
-}
-
-/// A message that waits belongs to its real topic.
-fn topic_of<'a>(record: &Record<'a>) -> &'a str {
-    let real_topic = record.property(REAL_TOPIC);
-    let topic = real_topic.filter(|_| names::is_internal_topic(record.topic()));
-    topic.unwrap_or(record.topic())
 }
 
 #[inline]

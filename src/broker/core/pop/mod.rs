@@ -31,7 +31,7 @@ use tokio::sync::watch;
 pub use handle::{Delivery, ReceiptHandle};
 pub use journal::JournalWatch;
 pub use operator::{Attempt, Fate};
-pub use renewals::{Origin, RENEWED_INVISIBLE_TIME, Renewals};
+pub use renewals::{RENEWED_INVISIBLE_TIME, RenewalSource, Renewals};
 pub use settle::{Decision, Settlement};
 
 use super::acl::{Action, Caller};
@@ -59,7 +59,7 @@ const MAX_RECEIVE_COUNT: usize = 1024;
 const MAX_RECEIVE_BYTES: usize = 4 << 20;
 pub const MAX_INVISIBLE_TIME: Duration = Duration::from_secs(12 * 3600);
 /// The group's dead-letter topic must have a valid name.
-pub const MAX_GROUP_LEN: usize = 120;
+const MAX_GROUP_LEN: usize = 120;
 /// A lease, with a queue of its own, takes fewer bytes than this in the journal.
 const MAX_LEASE_BYTES: usize = 256;
 
@@ -297,6 +297,17 @@ fn check_invisible_time(invisible_for: Duration) -> Result<()> {
         return Err(BrokerError::invalid_request(
             "a message can be invisible for at most 12 hours at a time",
         ));
+    }
+    Ok(())
+}
+
+/// Checks the name of a group that is to receive, before anything is looked up or created for it.
+pub fn check_group_name(name: &str) -> Result<()> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-%|".contains(&byte);
+    if name.is_empty() || name.len() > MAX_GROUP_LEN || !name.bytes().all(is_allowed) {
+        return Err(BrokerError::invalid_request(format!(
+            "a group's name is 1 to {MAX_GROUP_LEN} of a-z A-Z 0-9 _ - % |"
+        )));
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ pub struct Renewals {
 
 /// The receive that has brought a message.
 #[derive(Clone)]
-pub struct Origin {
+pub struct RenewalSource {
     /// The consumer's name for the receive, as a hash.
     pub receive_id: u64,
     /// The renewals end with the connection, since the reply may have been lost with it.
@@ -33,7 +33,7 @@ pub struct Origin {
 }
 
 struct Renewal {
-    origin: Origin,
+    origin: RenewalSource,
     due_at: Duration,
     ends_at: Duration,
     _charge: Charge,
@@ -48,12 +48,12 @@ impl Renewals {
     }
 
     /// Returns false if there was no memory to renew all of the deliveries.
-    pub fn add(&mut self, deliveries: &[Delivery], origin: &Origin, now: Duration) -> bool {
+    pub fn add(&mut self, deliveries: &[Delivery], origin: &RenewalSource, now: Duration) -> bool {
         let mut handles = deliveries.iter().map(Delivery::handle);
         handles.all(|handle| self.add_one(handle, origin, now))
     }
 
-    fn add_one(&mut self, handle: &ReceiptHandle, origin: &Origin, now: Duration) -> bool {
+    fn add_one(&mut self, handle: &ReceiptHandle, origin: &RenewalSource, now: Duration) -> bool {
         let Some(charge) = self
             .memory
             .charge(RENEWAL_BYTES + handle.group.len() + handle.topic.len())
@@ -111,7 +111,7 @@ mod tests {
         let mut renewals = Renewals::new(&memory);
         let handle: ReceiptHandle = "g:t:0:7:1:0".parse().unwrap();
         let connection = std::sync::Arc::new(());
-        let origin = Origin {
+        let origin = RenewalSource {
             receive_id: 0,
             connection: std::sync::Arc::downgrade(&connection),
         };

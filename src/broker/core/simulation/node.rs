@@ -144,7 +144,7 @@ pub fn is_refusal(error: &BrokerError) -> bool {
 pub fn is_unconfirmed(error: &BrokerError) -> bool {
     matches!(
         error,
-        BrokerError::NotAcknowledged | BrokerError::Store(Error::Replication { .. })
+        BrokerError::NotConfirmed | BrokerError::Store(Error::Replication { .. })
     )
 }
 

@@ -10,10 +10,11 @@ use crate::broker::core::names::{
     FIRST_CHECK_SECONDS, IS_TRANSACTION, MESSAGE_GROUP, PRIORITY, PRODUCER_GROUP, TIMER_DELIVER_MS, UNIQUE_KEY,
 };
 use crate::broker::core::topics::MessageType;
-use crate::broker::grpc::message::{BORN_HOST, BORN_TIMESTAMP, COMPRESSED, TRACE_CONTEXT, is_system_property};
+use crate::broker::grpc::message::{BORN_HOST, BORN_TIMESTAMP, TRACE_CONTEXT, is_system_property};
 use crate::broker::grpc::refusal::{Refusal, Result};
 use crate::broker::grpc::schema::{self, Code, Encoding, SystemProperties, name_of, unix_ms};
 use crate::broker::net::stamps::Stamps;
+use crate::cli_support::COMPRESSED;
 
 pub const MAX_BATCH_COUNT: usize = 1024;
 /// The most bytes of one message beside its body, as it is encoded.
@@ -78,7 +79,7 @@ fn properties_too_large() -> Refusal {
 }
 
 /// What the broker adds to each message of one call.
-pub struct Origin<'a> {
+pub struct SendOrigin<'a> {
     pub born_host: SocketAddr,
     pub store_host: SocketAddr,
     pub stamps: Stamps<'a>,
@@ -190,7 +191,7 @@ impl<'a> Outgoing<'a> {
         self.system.delivery_timestamp.map(unix_ms)
     }
 
-    pub fn envelope(&self, origin: &Origin<'a>) -> Envelope<'a> {
+    pub fn envelope(&self, origin: &SendOrigin<'a>) -> Envelope<'a> {
         let system = self.system;
         let born_at = system.born_timestamp.map_or(origin.now, unix_ms);
         let is_compressed = system.body_encoding() == Encoding::Gzip;

@@ -12,7 +12,7 @@ use crate::broker::core::budget::Charge;
 use crate::broker::core::error::BrokerError;
 use crate::broker::core::filter::Expression;
 use crate::broker::core::pop::{
-    Delivery, MAX_GROUP_LEN, MAX_INVISIBLE_TIME, Origin, RENEWED_INVISIBLE_TIME, ReceiveRequest,
+    Delivery, MAX_INVISIBLE_TIME, RENEWED_INVISIBLE_TIME, ReceiveRequest, RenewalSource, check_group_name,
 };
 use crate::broker::grpc::clients::Client;
 use crate::broker::grpc::refusal::{Refusal, Result};
@@ -116,7 +116,7 @@ impl Drop for UnsentReply {
 
 fn start_renewals(call: &Call, group: &str, deliveries: &[Delivery], given_id: Option<u64>) -> UnsentReply {
     let core = call.core();
-    let origin = Origin {
+    let origin = RenewalSource {
         receive_id: given_id.unwrap_or_else(|| RandomState::new().hash_one(())),
         connection: Arc::downgrade(&call.session.presence),
     };
@@ -139,7 +139,7 @@ fn start_renewals(call: &Call, group: &str, deliveries: &[Delivery], given_id: O
 
 fn decode(call: &Call, request: &ReceiveMessageRequest, topic: &str) -> Result<ReceiveRequest> {
     let group = name_of(&request.group);
-    check_group(group)?;
+    check_group_name(group).map_err(|error| Refusal::new(Code::IllegalConsumerGroup, error.to_string()))?;
     call.core().topics.check_name(topic)?;
     let Ok(max_count @ 1..) = request.batch_size.try_into() else {
         return Err(Refusal::bad_request("a receive asks for no message"));
@@ -154,15 +154,6 @@ fn decode(call: &Call, request: &ReceiveMessageRequest, topic: &str) -> Result<R
         skips_history: true,
         ..ReceiveRequest::new(group, topic, max_count, invisible_for)
     })
-}
-
-fn check_group(name: &str) -> Result<()> {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-%|".contains(&byte);
-    if !(1..=MAX_GROUP_LEN).contains(&name.len()) || !name.bytes().all(is_allowed) {
-        let text = format!("a group's name is 1 to {MAX_GROUP_LEN} of a-z A-Z 0-9 _ - % |");
-        return Err(Refusal::new(Code::IllegalConsumerGroup, text));
-    }
-    Ok(())
 }
 
 pub fn invisible_time(field: Option<prost_types::Duration>) -> Result<Duration> {
@@ -185,19 +176,19 @@ fn max_wait(request: &ReceiveMessageRequest, time_limit: Option<Duration>) -> Du
 }
 
 /// The charges for a receive that waits, which counts as the held pulls whose memory it takes.
-struct Held {
+struct ReceiveCharges {
     _places: Charge,
     _filter: Charge,
 }
 
-fn charge_to_hold(call: &Call, receive: &ReceiveRequest) -> Result<Held, BrokerError> {
+fn charge_to_hold(call: &Call, receive: &ReceiveRequest) -> Result<ReceiveCharges, BrokerError> {
     let places = call
         .grpc()
         .traffic
         .held_pulls
         .charge((2 * CALL_BYTES).div_ceil(HELD_PULL_BYTES));
     let filter = call.session.held_filters.charge(receive.filter.memory);
-    Ok(Held {
+    Ok(ReceiveCharges {
         _places: places.ok_or(BrokerError::busy("too many pulls are held (maxHeldPulls)"))?,
         _filter: filter.ok_or(BrokerError::busy(
             "the filters of held pulls take too much memory (maxBrokerMemory)",

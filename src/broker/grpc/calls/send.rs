@@ -1,7 +1,7 @@
 //! Producers' messages, the ends of their transactions, and their recalls.
 
 use super::context::{CALL_BYTES, Call, Decoded, decode, respond_ok};
-use super::outgoing::{MAX_FIELDS_LEN, Origin, Outgoing, SendSize};
+use super::outgoing::{MAX_FIELDS_LEN, Outgoing, SendOrigin, SendSize};
 use crate::PutReceipt;
 use crate::broker::core::acl::Action;
 use crate::broker::core::envelope::Envelope;
@@ -51,21 +51,14 @@ pub async fn send(mut call: Call) -> Result<Response> {
     let placed = place(&call, &decode(encoded.bytes)?)?;
     drop((scratch, encoded.charge));
 
-    let mut sent = match placed.sending {
+    let sent = match placed.sending {
         // A call can be cancelled, but the end of a send must announce the topic that it has created.
         Sending::Waiting(waiting) if placed.creates_topic => {
             tokio::spawn(waiting).await.unwrap_or(Err(BrokerError::Stopped))?
         }
         sending => sending.outcome().await?,
     };
-    if sent.receipts[0].duplicate {
-        let producers = grpc.core.producers.clone();
-        sent = grpc
-            .lanes
-            .transactions
-            .run(move || producers.answer_duplicate(sent))
-            .await?;
-    }
+    let sent = grpc.lanes.answer_if_duplicate(&grpc.core.producers, sent).await?;
     check_stored(&sent)?;
     let to_entry = |(message_id, receipt): (String, &PutReceipt)| {
         let transaction_id = TransactionId {
@@ -110,7 +103,7 @@ fn place(call: &Call, request: &SendMessageRequest) -> Result<Placed> {
         return Err(Refusal::bad_request("the send has no message"));
     };
     check_batch(first, others)?;
-    let origin = Origin {
+    let origin = SendOrigin {
         born_host: call.session.remote,
         store_host: grpc.identity.seen_from(call.session.local).store_host,
         stamps: Stamps::new(&grpc.names, &grpc.core.settings),
@@ -121,15 +114,10 @@ fn place(call: &Call, request: &SendMessageRequest) -> Result<Placed> {
     check_type(call, first, topic)?;
     check_delay(call, first, origin.now)?;
     let mut envelopes: Vec<Envelope<'_>> = messages.iter().map(|message| message.envelope(&origin)).collect();
-    let send_request = SendRequest {
-        messages: &mut envelopes,
-        queue: first
-            .message_group()
-            .map_or(QueueChoice::InTurn, QueueChoice::of_message_group),
-        asked_queues: 0,
-        max_retries: None,
-        waits: true,
-    };
+    let queue = first
+        .message_group()
+        .map_or(QueueChoice::InTurn, QueueChoice::of_message_group);
+    let send_request = SendRequest::new(&mut envelopes, queue);
     Ok(Placed {
         sending: grpc.core.producers.send(&call.caller, send_request)?,
         creates_topic: topic.is_none(),

@@ -1,4 +1,4 @@
-//! Sharing a topic's queues out among the consumers that leave that to the broker.
+//! The requests of consumers that leave the choice of their queues and of their consume mode to the broker.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::context::{Answer, Answered, Context};
 use crate::broker::core::acl::{Action, Caller};
-use crate::broker::core::members::OnlineGroup;
+use crate::broker::core::assignment::{Seat, Strategy};
 use crate::broker::core::request_modes::ModeRow;
 use crate::broker::core::settings::{READ, RequestMode};
 use crate::broker::core::topics::TopicInfo;
@@ -31,27 +31,6 @@ struct QueryAssignmentRequestBody {
 struct ReadableQueues {
     broker_name: String,
     count: u32,
-}
-
-/// One of `member_count` members, by its place among their sorted ids.
-#[derive(Clone, Copy)]
-struct Seat {
-    index: usize,
-    member_count: usize,
-}
-
-impl Seat {
-    /// RocketMQ's `AVG`: each member gets adjacent queues, and the first members get one more if some are left over.
-    fn has_in_block(self, queue_index: usize, queue_count: usize) -> bool {
-        let start_of =
-            |index: usize| index * (queue_count / self.member_count) + index.min(queue_count % self.member_count);
-        (start_of(self.index)..start_of(self.index + 1)).contains(&queue_index)
-    }
-
-    /// RocketMQ's `AVG_BY_CIRCLE`: the members take the queues in turn.
-    fn has_in_turn(self, queue_index: usize, _queue_count: usize) -> bool {
-        queue_index % self.member_count == self.index
-    }
 }
 
 pub fn query(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Answered {
@@ -107,26 +86,16 @@ fn assign(
             brokers.iter().map(|broker| describe(broker, ALL_QUEUES)).collect(),
         ));
     }
-    let has_queue = match query.strategy_name.as_deref() {
-        None | Some("AVG") => Seat::has_in_block,
-        Some("AVG_BY_CIRCLE") => Seat::has_in_turn,
+    let strategy = match query.strategy_name.as_deref() {
+        None | Some("AVG") => Strategy::Blocks,
+        Some("AVG_BY_CIRCLE") => Strategy::InTurn,
         Some(other) => {
             return Err(Refusal::error(format!(
                 "the broker assigns by AVG or AVG_BY_CIRCLE, and not by {other:?}"
             )));
         }
     };
-    let seat_in = |group: &OnlineGroup| {
-        Some(Seat {
-            index: group.members.keys().position(|id| *id == query.client_id)?,
-            member_count: group.members.len(),
-        })
-    };
-    let seat = remoting
-        .core
-        .members
-        .with_group(&query.consumer_group, seat_in)
-        .flatten();
+    let seat = Seat::find(&remoting.core.members, &query.consumer_group, &query.client_id);
     if seat.is_none() && !is_broadcasting {
         return Ok(None);
     }
@@ -134,7 +103,8 @@ fn assign(
     let queues = brokers
         .iter()
         .flat_map(|broker| (0..broker.count).map(move |queue_id| (broker, queue_id)));
-    let is_assigned = |index: usize| is_broadcasting || seat.is_some_and(|seat| has_queue(seat, index, queue_count));
+    let is_assigned =
+        |index: usize| is_broadcasting || seat.is_some_and(|seat| seat.has_queue(strategy, index, queue_count));
     let assigned = queues.enumerate().filter(|(index, _)| is_assigned(*index));
     Ok(Some(
         assigned
@@ -146,11 +116,7 @@ fn assign(
 pub fn set_mode(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Outcome {
     let _scratch = remoting.traffic.charge_scratch(request.json_memory())?;
     let row: ModeRow = request.json()?;
-    remoting.core.request_modes.set(caller, row.clone())?;
-    remoting
-        .core
-        .events
-        .change(caller, format_args!("set the consume mode {row}"));
+    remoting.core.request_modes.set(caller, row)?;
     Ok(Frame::ok())
 }
 

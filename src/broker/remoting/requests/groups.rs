@@ -47,6 +47,12 @@ struct MessageQueue {
     topic: String,
 }
 
+#[derive(Serialize)]
+struct LockBatchResponseBody {
+    #[serde(rename = "lockOKMQSet")]
+    locked: Vec<MessageQueue>,
+}
+
 impl MessageQueue {
     fn name(&self) -> QueueName {
         QueueName {
@@ -65,8 +71,8 @@ pub fn lock(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Ou
     let mut locked = body.mq_set.unwrap_or_default();
     let locks = &context.core().locks;
     locks.lock(&body.consumer_group, &body.client_id, &mut locked, MessageQueue::name)?;
-    let locked = serde_json::to_string(&locked).expect("text and numbers are JSON");
-    Ok(Frame::ok().bytes(format!(r#"{{"lockOKMQSet":{locked}}}"#)))
+    let response = LockBatchResponseBody { locked };
+    Ok(Frame::ok().bytes(serde_json::to_string(&response).expect("text and numbers are JSON")))
 }
 
 pub fn unlock(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Outcome {

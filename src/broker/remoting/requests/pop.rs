@@ -169,13 +169,19 @@ fn no_such_queue(topic: &str, queue_id: i64) -> Refusal {
     )
 }
 
-/// Carries out the decision about one message, and resolves to whether its handle was still valid.
+enum Settled {
+    Done,
+    /// The handle was out of date, so nothing has changed.
+    Stale,
+}
+
+/// Carries out the decision about one message.
 fn settle(
     context: &Context<'_>,
     caller: &Caller,
     handle: ReceiptHandle,
     settlement: Settlement,
-) -> Result<impl Future<Output = Result<bool, Refusal>> + use<>, Refusal> {
+) -> Result<impl Future<Output = Result<Settled, Refusal>> + use<>, Refusal> {
     let (topic, queue_id) = (handle.topic.clone(), handle.queue_id);
     let decision = Decision::new(caller, handle, settlement)?;
     let charge = context.charge_to_wait(DECISION_BYTES)?;
@@ -184,9 +190,11 @@ fn settle(
     Ok(async move {
         let _charge = charge;
         match results.await?.remove(0) {
-            Ok(()) => Ok(true),
+            Ok(()) => Ok(Settled::Done),
             // Only now is the queue checked, so that a message can be settled after its topic has lost that queue.
-            Err(BrokerError::StaleHandle) if queue_id < topics.existing(&topic)?.readable_queues() => Ok(false),
+            Err(BrokerError::StaleHandle) if queue_id < topics.existing(&topic)?.readable_queues() => {
+                Ok(Settled::Stale)
+            }
             Err(BrokerError::StaleHandle) => Err(no_such_queue(&topic, queue_id.into())),
             Err(error) => Err(error.into()),
         }
@@ -286,7 +294,7 @@ pub fn change_invisible_time(context: &Context<'_>, caller: &Caller, request: &R
     let is_fifo = extra_info_number(request, REVIVE_QUEUE_WORD)? == FIFO_REVIVE_QUEUE;
     let settled = settle(context, caller, handle, settlement)?;
     Ok(Answer::Later(Box::pin(async move {
-        if !settled.await? {
+        if let Settled::Stale = settled.await? {
             return Err(BrokerError::StaleHandle.into());
         }
         Ok(with_times(

@@ -41,11 +41,11 @@ pub fn pull(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> An
 
     let hold = Duration::from_millis(request.optional("suspendTimeoutMillis")?.unwrap_or(0));
     let may_hold = flags & FLAG_SUSPEND != 0 && !hold.is_zero();
-    let next_step = match pulled.end_of_queue().filter(|_| may_hold) {
-        Some(from) => NextStep::Hold { from },
+    let wait = match pulled.end_of_queue().filter(|_| may_hold) {
+        Some(from) => PullWait::Hold { from },
         None => match encode(pulled) {
-            Ok(frame) => return Ok(Answer::Now(frame)),
-            Err(from) => NextStep::ReadFromDisk { from },
+            Encoded::Reply(frame) => return Ok(Answer::Now(frame)),
+            Encoded::NotCached { from } => PullWait::ReadFromDisk { from },
         },
     };
     let charge = context.charge_to_hold_pull(pull.filter_memory())?;
@@ -53,12 +53,12 @@ pub fn pull(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> An
     let remoting = context.remoting.clone();
     Ok(Answer::Later(Box::pin(async move {
         let _charge = charge;
-        finish(remoting, unread, pull, next_step, hold).await
+        finish(remoting, unread, pull, wait, hold).await
     })))
 }
 
 /// Why a pull cannot be answered at once.
-enum NextStep {
+enum PullWait {
     Hold { from: u64 },
     ReadFromDisk { from: u64 },
 }
@@ -87,14 +87,14 @@ async fn finish(
     remoting: Arc<Remoting>,
     unread: Arc<UnreadReplies>,
     pull: Pull,
-    next_step: NextStep,
+    wait: PullWait,
     hold: Duration,
 ) -> Outcome {
-    let from = match next_step {
-        NextStep::ReadFromDisk { from } => from,
-        NextStep::Hold { from } => match encode(pull.wait(from, hold).await?) {
-            Ok(frame) => return Ok(frame),
-            Err(from) => from,
+    let from = match wait {
+        PullWait::ReadFromDisk { from } => from,
+        PullWait::Hold { from } => match encode(pull.wait(from, hold).await?) {
+            Encoded::Reply(frame) => return Ok(frame),
+            Encoded::NotCached { from } => from,
         },
     };
     let read = move || read_from_disk(pull, from, &unread);
@@ -116,15 +116,22 @@ fn read_from_disk(mut pull: Pull, from: u64, unread: &UnreadReplies) -> Result<(
     Ok((frame, charge))
 }
 
-/// The reply, or else the offset from which the messages must be read from the disk.
-fn encode(pulled: Pulled) -> Result<Frame, u64> {
+enum Encoded {
+    Reply(Frame),
+    /// The messages must be read from the disk, from this queue offset on.
+    NotCached {
+        from: u64,
+    },
+}
+
+fn encode(pulled: Pulled) -> Encoded {
     match pulled {
-        Pulled::Batch(batch) => Ok(batch_reply(batch, Body::Cached)),
+        Pulled::Batch(batch) => Encoded::Reply(batch_reply(batch, Body::Cached)),
         Pulled::Moved {
             next_offset,
             queue_range,
-        } => Ok(with_offsets(response::PULL_OFFSET_MOVED, next_offset, queue_range)),
-        Pulled::NotCached { from } => Err(from),
+        } => Encoded::Reply(with_offsets(response::PULL_OFFSET_MOVED, next_offset, queue_range)),
+        Pulled::NotCached { from } => Encoded::NotCached { from },
     }
 }
 

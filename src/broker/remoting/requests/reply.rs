@@ -1,7 +1,7 @@
 //! Request-reply. A request is an ordinary message, and its consumer's reply goes straight to the producer that waits.
 
 use super::context::{Answer, Answered, Context};
-use super::send::{self, FieldNames, Origin};
+use super::send::{self, FieldNames, SendOrigin};
 use crate::broker::core::acl::{Action, Caller};
 use crate::broker::core::names::TEMPLATE_TOPIC;
 use crate::broker::remoting::wire::codes::{request as code, response};
@@ -12,7 +12,7 @@ const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
 
 /// Passes a reply on, and answers once the producer has taken it. As in RocketMQ, the reply is stored in any case.
 pub fn pass_on(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Answered {
-    let decoded = send::decode(request, Origin::of(context))?;
+    let decoded = send::decode(request, SendOrigin::of(context))?;
     caller.authorize(Action::Send {
         topic: &decoded.whole.topic,
     })?;
@@ -58,7 +58,7 @@ pub fn pass_on(context: &Context<'_>, caller: &Caller, request: &Request<'_>) ->
 fn push_request(context: &Context<'_>, reply: &Request<'_>) -> Result<Frame, Refusal> {
     let names = FieldNames::of(reply);
     let number = |name| reply.optional::<i64>(name).map(Option::unwrap_or_default);
-    let origin = Origin::of(context);
+    let origin = SendOrigin::of(context);
     let now = context.core().clock.now_ms();
     let properties = reply.text(names.properties)?.trim_end_matches('\u{2}');
     let producer_group = reply.field("producerGroup").or(reply.field("a"));

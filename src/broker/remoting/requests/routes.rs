@@ -1,13 +1,10 @@
 //! The requests that a NameServer would answer, for a cluster of one.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use serde_json::{Value, json};
 
 use super::context::Context;
 use crate::broker::core::acl::Caller;
 use crate::broker::core::names::TEMPLATE_TOPIC;
-use crate::broker::core::settings::WRITE;
 use crate::broker::core::topics::TopicInfo;
 use crate::broker::remoting::wire::codes::{request as code, response};
 use crate::broker::remoting::wire::{Frame, Outcome, Refusal, Request};
@@ -61,15 +58,11 @@ pub fn route(context: &Context<'_>, request: &Request<'_>) -> Outcome {
 }
 
 fn routed_topic(remoting: &Remoting, name: &str) -> Result<TopicInfo, Refusal> {
-    let mut topic = match remoting.core.topics.name_server_route(name) {
+    match remoting.core.topics.name_server_route(name) {
         // Tools find the brokers of a cluster by the route of its name.
-        Err(_) if name == remoting.names.cluster || name == remoting.names.broker => TopicInfo::new(1, 0),
-        routed => routed?,
-    };
-    if remoting.is_write_perm_wiped.load(Relaxed) {
-        topic.permission &= !WRITE;
+        Err(_) if name == remoting.names.cluster || name == remoting.names.broker => Ok(TopicInfo::new(1, 0)),
+        routed => Ok(routed?),
     }
-    Ok(topic)
 }
 
 pub fn cluster(context: &Context<'_>, _: &Caller, _: &Request<'_>) -> Outcome {
@@ -103,7 +96,7 @@ pub fn change_write_perm(remoting: &Remoting, caller: &Caller, request: &Request
     let wipes = request.code == code::WIPE_WRITE_PERM_OF_BROKER;
     let mut topic_count = 0;
     if request.text("brokerName")? == remoting.names.broker {
-        remoting.is_write_perm_wiped.store(wipes, Relaxed);
+        remoting.core.topics.set_write_perm_wiped(wipes);
         let deed = if wipes {
             "took writing out of"
         } else {

@@ -87,13 +87,13 @@ impl FieldNames {
 
 /// The hosts and the properties that the broker adds to each message of one connection.
 #[derive(Clone, Copy)]
-pub(super) struct Origin<'a> {
+pub(super) struct SendOrigin<'a> {
     pub born_host: SocketAddr,
     pub store_host: SocketAddr,
     pub stamps: Stamps<'a>,
 }
 
-impl<'a> Origin<'a> {
+impl<'a> SendOrigin<'a> {
     pub fn of(context: &Context<'a>) -> Self {
         Self {
             born_host: context.session.peer.address(),
@@ -109,7 +109,7 @@ struct SharedFields<'a> {
     sys_flag: i32,
     born_timestamp: i64,
     reconsume_times: i32,
-    origin: Origin<'a>,
+    origin: SendOrigin<'a>,
 }
 
 pub(super) struct DecodedSend<'a> {
@@ -132,7 +132,7 @@ struct Echo {
 
 type Envelopes<'a> = SmallVec<[Envelope<'a>; 1]>;
 
-pub(super) fn decode<'a>(request: &'a Request<'_>, origin: Origin<'a>) -> Result<DecodedSend<'a>, Refusal> {
+pub(super) fn decode<'a>(request: &'a Request<'_>, origin: SendOrigin<'a>) -> Result<DecodedSend<'a>, Refusal> {
     let names = FieldNames::of(request);
     let shared = SharedFields {
         topic: request.text(names.topic)?,
@@ -168,7 +168,7 @@ pub(super) fn decode<'a>(request: &'a Request<'_>, origin: Origin<'a>) -> Result
 }
 
 pub fn send(context: &Context<'_>, caller: &Caller, request: &Request<'_>) -> Answered {
-    let decoded = decode(request, Origin::of(context))?;
+    let decoded = decode(request, SendOrigin::of(context))?;
     let topic = decoded.shared.topic;
     let echo = Echo {
         unique_key: decoded.whole.get(UNIQUE_KEY).map(str::to_owned),
@@ -308,15 +308,11 @@ fn split_batch<'a>(shared: &SharedFields<'a>, body: &'a [u8], count: usize) -> R
 }
 
 async fn finish(remoting: Arc<Remoting>, sending: Sending, echo: Echo) -> Outcome {
-    let mut sent = sending.outcome().await?;
-    if sent.receipts[0].duplicate {
-        let producers = remoting.core.producers.clone();
-        sent = remoting
-            .lanes
-            .transactions
-            .run(move || producers.answer_duplicate(sent))
-            .await?;
-    }
+    let sent = sending.outcome().await?;
+    let sent = remoting
+        .lanes
+        .answer_if_duplicate(&remoting.core.producers, sent)
+        .await?;
     Ok(reply(&remoting, &sent, echo))
 }
 

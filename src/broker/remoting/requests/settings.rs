@@ -33,7 +33,6 @@ pub fn change(remoting: &Remoting, caller: &Caller, request: &Request<'_>) -> Ou
         settings.push((name.trim(), value));
     }
     remoting.live_config.change(caller, &settings)?;
-    remoting.core.topics.route_changes.announce();
     Ok(Frame::ok())
 }
 
@@ -61,9 +60,5 @@ pub fn change_key_value(remoting: &Remoting, caller: &Caller, request: &Request<
     let key_values = &remoting.core.key_values;
     let key = request.text("key")?;
     key_values.set(caller, request.text("namespace")?, key, value)?;
-    remoting
-        .core
-        .events
-        .change(caller, format_args!("changed {key:?} in the key-value table"));
     Ok(Frame::ok())
 }

@@ -28,14 +28,14 @@ pub struct Args {
     /// The store's directory [default: storePathRootDir, or else store]
     dir: Option<PathBuf>,
     /// Where to serve clients [default: 127.0.0.1:10911]
-    #[arg(long, value_name = "ADDR", value_parser = Place::parse)]
-    listen: Option<Place>,
+    #[arg(long, value_name = "ADDR", value_parser = ListenAddress::parse)]
+    listen: Option<ListenAddress>,
     /// Where to answer as their NameServer, or off [default: port 9876 of the same address, or off with namesrvAddr]
-    #[arg(long, value_name = "ADDR", value_parser = Place::parse_or_off)]
-    route_listen: Option<Place>,
+    #[arg(long, value_name = "ADDR", value_parser = ListenAddress::parse_or_off)]
+    route_listen: Option<ListenAddress>,
     /// Where to serve gRPC clients, or off [default: port 8081 of the same address, if that is free]
-    #[arg(long, value_name = "ADDR", value_parser = Place::parse_or_off)]
-    grpc_listen: Option<Place>,
+    #[arg(long, value_name = "ADDR", value_parser = ListenAddress::parse_or_off)]
+    grpc_listen: Option<ListenAddress>,
     /// The address that clients are told to dial, where it is not the one listened on
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<String>,
@@ -52,28 +52,28 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     fifo_group: Vec<String>,
     /// Serve the console's pages here
-    #[arg(long, value_name = "ADDR", value_parser = Place::parse)]
-    console: Option<Place>,
+    #[arg(long, value_name = "ADDR", value_parser = ListenAddress::parse)]
+    console: Option<ListenAddress>,
     /// How each line of the log on standard error is written
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: logging::Format,
     /// Serve /metrics for Prometheus here, with /healthz and /readyz
-    #[arg(long, value_name = "ADDR", value_parser = Place::parse)]
-    metrics: Option<Place>,
+    #[arg(long, value_name = "ADDR", value_parser = ListenAddress::parse)]
+    metrics: Option<ListenAddress>,
     /// Delete nothing, however old
     #[arg(long)]
     no_expire: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum ListenAddress {
     Address(SocketAddr),
     /// Of the broker's own address.
     Port(u16),
     Off,
 }
 
-impl Place {
+impl ListenAddress {
     fn parse(text: &str) -> Result<Self, &'static str> {
         let address = || {
             text.to_socket_addrs()
@@ -213,7 +213,7 @@ impl Args {
     /// Takes the NameServers from `NAMESRV_ADDR`, as RocketMQ does. A shell may have that variable only for its clients,
     /// so the broker must also have a file of settings, or have been told not to be a NameServer itself.
     fn use_name_servers_of_environment(&self, config: &mut BrokerConfig, settings: &Settings) {
-        let is_route_port_off = matches!(self.route_listen, Some(Place::Off));
+        let is_route_port_off = matches!(self.route_listen, Some(ListenAddress::Off));
         let may_register = is_route_port_off || (self.route_listen.is_none() && settings.has_file());
         let Some(list) = std::env::var("NAMESRV_ADDR").ok().filter(|_| may_register) else {
             return;
@@ -233,7 +233,10 @@ impl Args {
         let address = self.listen.and_then(|place| place.on(configured.ip()));
         let address = address.unwrap_or(configured);
         config = config.listen(address);
-        let default_routes = config.name_servers().is_empty().then_some(Place::Port(ROUTE_PORT));
+        let default_routes = config
+            .name_servers()
+            .is_empty()
+            .then_some(ListenAddress::Port(ROUTE_PORT));
         if let Some(routes) = self
             .route_listen
             .or(default_routes)

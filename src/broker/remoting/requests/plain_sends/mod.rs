@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
 use super::context::Context;
-use super::send::{self, FieldNames, LONG_NAMES, MAX_PROPERTIES_LEN, Origin, SHORT_NAMES, WAIT};
+use super::send::{self, FieldNames, LONG_NAMES, MAX_PROPERTIES_LEN, SHORT_NAMES, SendOrigin, WAIT};
 use crate::broker::core::acl::Caller;
 use crate::broker::core::names::UNIQUE_KEY;
 use crate::broker::core::plain_sends::PlainSends;
@@ -56,7 +56,7 @@ struct PlainSend<'a> {
 /// must be checked.
 pub fn place(context: &Context<'_>, input: &[u8]) -> Progress {
     const NO_SEND: Progress = Progress::ServeAlone { count: 1 };
-    let origin = Origin::of(context);
+    let origin = SendOrigin::of(context);
     let Some(first) = context.is_open_to_all().then(|| decode(input, origin)).flatten() else {
         return NO_SEND;
     };
@@ -152,7 +152,7 @@ impl<'a> SendFields<'a> {
 
 /// Decodes the first frame of `input`, if all of it has arrived and its header is that of a plain send.
 #[inline]
-fn decode<'a>(input: &'a [u8], origin: Origin<'a>) -> Option<PlainSend<'a>> {
+fn decode<'a>(input: &'a [u8], origin: SendOrigin<'a>) -> Option<PlainSend<'a>> {
     let prefix = Prefix::parse(input.first_chunk::<PREFIX_LEN>()?).ok()?;
     let body = input.get(prefix.header_end..prefix.frame_len)?;
     if prefix.header_end > MAX_PROPERTIES_LEN {

@@ -124,7 +124,7 @@ fn random_frame(random: &mut Rng) -> Vec<u8> {
 
 #[test]
 fn the_two_decoders_agree() {
-    let origin = Origin {
+    let origin = SendOrigin {
         born_host: "10.0.0.1:1".parse().unwrap(),
         store_host: "10.0.0.2:2".parse().unwrap(),
         stamps: Stamps {

@@ -5,13 +5,12 @@ use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use mqstore::broker::broker_address;
 
 use super::options::Options;
 use super::request::Encoder;
 use crate::access_keys;
 use crate::settings::UsageError;
-
-const DEFAULT_PORT: u16 = 10911;
 
 pub struct Target {
     /// The addresses that the broker's name stands for.
@@ -50,19 +49,8 @@ impl Target {
     }
 }
 
-fn resolve(name: &str) -> io::Result<Vec<SocketAddr>> {
-    // The resolver would take a number that is too large for a port for an IPv4 address.
-    if name.bytes().all(|byte| byte.is_ascii_digit()) {
-        let port: u16 = name.parse().map_err(io::Error::other)?;
-        return Ok(vec![SocketAddr::from(([127, 0, 0, 1], port))]);
-    }
-    let has_port = name.contains(':') && !name.ends_with(']');
-    let addresses = if has_port {
-        name.to_socket_addrs()?
-    } else {
-        (name.trim_matches(['[', ']']), DEFAULT_PORT).to_socket_addrs()?
-    };
-    Ok(addresses.collect())
+fn resolve(name: &str) -> Result<Vec<SocketAddr>> {
+    Ok(broker_address(name)?.to_socket_addrs()?.collect())
 }
 
 /// Describes a failed read or write. The result is no `io::Error`, since `main` takes a broken pipe for a success.
