@@ -15,8 +15,8 @@ use crate::support::assert_verifies;
 pub const CLUSTER: &str = "enableControllerMode=true\nnamesrvAddr=10.0.0.1:9876\ncontrollerAddr=10.0.0.2:9878\n\
     haAllowedAddresses=10.0.0.3;10.0.0.4;10.0.0.5\nmappedFileSizeCommitLog=131072\nbrokerHeartbeatInterval=200\n\
     haSendHeartbeatInterval=200\nsyncBrokerMetadataPeriod=500";
-const QUICK_TO_ELECT: &str = "controllerHeartBeatTimeoutMills=1200";
-const QUICK: &str = "haMaxTimeSlaveNotCatchup=800\nhaHousekeepingInterval=1500\nslaveTimeout=1000\n\
+pub const QUICK_TO_ELECT: &str = "controllerHeartBeatTimeoutMills=1200";
+pub const QUICK: &str = "haMaxTimeSlaveNotCatchup=800\nhaHousekeepingInterval=1500\nslaveTimeout=1000\n\
     transactionTimeOut=1000\ntransactionCheckInterval=1000\nmaxHashSlotNum=1009\nmaxIndexNum=20000";
 pub const CONTROLLER: &str = "scanNotActiveBrokerInterval=200\nscanInactiveMasterInterval=500";
 

@@ -44,3 +44,4 @@ mod same_filters;
 mod sdks;
 mod sharing;
 mod swap;
+mod upgrade;

@@ -2,7 +2,7 @@
 #![allow(dead_code, reason = "the benchmarks use only a part of it")]
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -81,26 +81,22 @@ impl Server {
 
     /// A broker whose store is the host's directory `name`. `more` is flags for ours, and JVM options for Apache's.
     pub fn broker(kind: Kind, host: &Host, name: &str, settings: &str, more: &[&str]) -> Self {
-        let (ip, conf) = (&host.ip, broker_conf(host, name, settings));
-        let (mut command, ready) = match kind {
-            Kind::Ours => (host.command(env!("CARGO_BIN_EXE_mqstore")), "\nready\n"),
-            Kind::Apaches => {
-                let options = if more.is_empty() { &MODEST[..] } else { more };
-                (
-                    host.java(APACHE_5, options, "org.apache.rocketmq.broker.BrokerStartup"),
-                    "boot success",
-                )
-            }
-        };
         if kind == Kind::Ours {
-            command
-                .arg("serve")
-                .args(more)
-                .args((ip != "127.0.0.1").then_some("--allow-anonymous"))
-                .env("RUST_LOG", "info");
+            return Self::mqstore(Path::new(env!("CARGO_BIN_EXE_mqstore")), host, name, settings, more);
         }
-        command.args(conf);
-        Self::launch(host, name, command, ready)
+        let options = if more.is_empty() { &MODEST[..] } else { more };
+        let mut command = host.java(APACHE_5, options, "org.apache.rocketmq.broker.BrokerStartup");
+        command.args(broker_conf(host, name, settings));
+        Self::launch(host, name, command, "boot success")
+    }
+
+    /// Like [`Self::broker`], for any release's `program`.
+    pub fn mqstore(program: &Path, host: &Host, name: &str, settings: &str, flags: &[&str]) -> Self {
+        let mut command = host.command(program.to_str().unwrap());
+        command.arg("serve").args(flags).env("RUST_LOG", "info");
+        command.args((host.ip != "127.0.0.1").then_some("--allow-anonymous"));
+        command.args(broker_conf(host, name, settings));
+        Self::launch(host, name, command, "\nready\n")
     }
 
     /// Our broker as a newcomer starts it: `mqstore serve data`, with no settings.

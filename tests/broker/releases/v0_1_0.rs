@@ -1,4 +1,4 @@
-//! Stores that release 0.1 wrote. Every later release must open them whole, and deliver the messages that wait in them.
+//! Stores that release 0.1.0 wrote.
 
 use std::path::Path;
 
