@@ -15,6 +15,8 @@ struct Example {
     language: &'static str,
     /// Downloads what `run` needs, and runs no client. Only this command can reach the network.
     fetch: &'static str,
+    /// The manual's command that comes before `run`, if there is one. `fetch` begins with it.
+    install: Option<&'static str>,
     run: &'static str,
 }
 
@@ -23,26 +25,31 @@ const EXAMPLES: [Example; 5] = [
     Example {
         language: "Python",
         fetch: "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt",
+        install: Some("python3 -m venv .venv && .venv/bin/pip install -r requirements.txt"),
         run: ".venv/bin/python orders.py",
     },
     Example {
         language: "Java",
         fetch: "mvn -q compile exec:java -Dexec.skip",
+        install: None,
         run: "mvn -q compile exec:java",
     },
     Example {
         language: "Go",
         fetch: "go build",
+        install: None,
         run: "go run .",
     },
     Example {
         language: "Node",
         fetch: "npm install --ignore-scripts --no-audit --prefer-offline",
+        install: Some("npm install"),
         run: "node orders.js",
     },
     Example {
         language: "Spring",
         fetch: "mvn -q spring-boot:run -Dspring-boot.run.skip",
+        install: None,
         run: "mvn -q spring-boot:run",
     },
 ];
@@ -201,10 +208,8 @@ fn the_manual_quotes_the_examples_and_their_commands() {
             panic!("the manual does not say how to run the {} example", example.language);
         };
         assert_eq!(*enter, format!("cd examples/clients/{}", example.name()));
-        assert!(
-            install.iter().all(|command| example.fetch.starts_with(command)),
-            "{install:?}"
-        );
+        assert_eq!(install, example.install.as_slice());
+        assert!(example.fetch.starts_with(example.install.unwrap_or_default()));
         assert_eq!(*run, example.run);
 
         let sources: Vec<_> = sources_in(&example.dir())

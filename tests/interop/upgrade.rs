@@ -7,7 +7,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use mqstore::{Config, Store};
+use serde_json::json;
 
+use crate::client::Client;
 use crate::failover::{CLUSTER, CONTROLLER, QUICK, QUICK_TO_ELECT, last_term};
 use crate::history::{Load, assert_same_logs};
 use crate::jvm;
@@ -17,6 +19,7 @@ use crate::support::{assert_verifies, contents};
 
 const OLD_COMMIT: &str = "818c2c9";
 const NEW: &str = env!("CARGO_BIN_EXE_mqstore");
+const BROKER_PORT: u16 = 10911;
 const TOPIC: [&str; 2] = ["--topic", "load:4"];
 /// How many messages are acknowledged between two steps of an upgrade.
 const MESSAGES_PER_STEP: u64 = 400;
@@ -42,11 +45,19 @@ fn start(program: impl AsRef<Path>, host: &Host, name: &str, settings: &str) -> 
     Server::mqstore(program.as_ref(), host, name, &settings, &TOPIC).ready()
 }
 
-/// Checks the topic and the group's offsets, which release 0.1.0 did not keep in its log.
+/// Has release 0.1.0 store a topic and an offset that no client touches. That release keeps neither in its log.
+fn add_idle_metadata(host: &Host) {
+    let mut client = Client::over(host.connect(BROKER_PORT).unwrap());
+    let topic = json!({"topic": "idle", "readQueueNums": 3, "writeQueueNums": 3, "perm": 6});
+    client.ask(17, topic).ok();
+    let offset = json!({"consumerGroup": "idle", "topic": "load", "queueId": 0, "commitOffset": 1});
+    client.ask(15, offset).ok();
+}
+
 fn assert_has_metadata(dir: &Path) {
     let store = Store::open_read_only(dir, Config::default()).unwrap();
-    assert_eq!(store.topic("load").unwrap().unwrap().queues, 4);
-    assert!(store.committed_offset("load", "load", 0).unwrap() > Some(0));
+    assert_eq!(store.topic("idle").unwrap().unwrap().queues, 3);
+    assert_eq!(store.committed_offset("idle", "load", 0).unwrap(), Some(1));
     assert_verifies(dir, &Config::default());
 }
 
@@ -58,6 +69,7 @@ fn a_lone_broker_is_upgraded_and_only_its_backup_goes_back() {
     let old = start(&*OLD, &host, "store", "");
     let mut load = Load::with_held(&host, 4);
     load.await_more(MESSAGES_PER_STEP);
+    add_idle_metadata(&host);
     old.stop();
     jvm::run(Command::new(&*OLD).arg("backup").arg(&dir).arg(host.path("backup")));
     jvm::run(host.command(NEW).arg("check").arg(&dir));
@@ -92,6 +104,7 @@ fn a_master_and_its_replica_are_upgraded_in_turn() {
     let replica = start(&*OLD, &host, "replica", REPLICA);
     let mut load = Load::with_held(&host, 4);
     load.await_more(MESSAGES_PER_STEP);
+    add_idle_metadata(&host);
 
     replica.stop();
     let replica = start(NEW, &host, "replica", REPLICA);
@@ -131,6 +144,7 @@ fn three_brokers_under_a_controller_are_upgraded_in_turn() {
     load.await_more(MESSAGES_PER_STEP);
 
     let master = (0..3).max_by_key(|index| last_term(&brokers[*index])).unwrap();
+    add_idle_metadata(&hosts[master]);
     let replicas = (0..3).filter(|index| *index != master);
     for index in replicas.chain([master]) {
         brokers.remove(index).stop();

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 /// Copies are carried again after this time at the latest, if retention wants their files.
-const MAX_REST: Duration = Duration::from_secs(60);
+pub const MAX_REST: Duration = Duration::from_secs(60);
 
 /// The carrying of what lay below one log offset.
 #[derive(Default)]

@@ -16,6 +16,8 @@ struct State {
     highest_kept_from: u64,
     /// The lowest offset that [`LogHold::lower_to`] has had since the last [`LogHold::begin_review`].
     lowest_since_review: u64,
+    /// Where the hold was before [`LogHold::suspend_release`], until a review has ended that.
+    before_suspension: Option<u64>,
 }
 
 impl LogHold {
@@ -29,6 +31,7 @@ impl LogHold {
                 kept_from: 0,
                 highest_kept_from: 0,
                 lowest_since_review: u64::MAX,
+                before_suspension: None,
             }),
         }
     }
@@ -52,6 +55,23 @@ impl LogHold {
         }
     }
 
+    /// Holds the whole log until the next review, because old messages may wait that the last review has not seen.
+    pub fn suspend_release(&self) {
+        let mut state = self.state.lock();
+        state.before_suspension = state.before_suspension.or(Some(state.kept_from));
+        state.kept_from = 0;
+        self.store.keep_from(Some(0));
+    }
+
+    /// Releases again what was released before [`Self::suspend_release`], as far as it is below `oldest_needed`.
+    /// A review calls this first, since only a release of more than that must wait for the replicas.
+    pub fn resume_release(&self, oldest_needed: u64) {
+        let before_suspension = self.state.lock().before_suspension;
+        if let Some(released_below) = before_suspension {
+            self.finish_review(oldest_needed.min(released_below));
+        }
+    }
+
     /// Marks the start of a search for the oldest message that waits, which [`Self::finish_review`] ends.
     pub fn begin_review(&self) {
         self.state.lock().lowest_since_review = u64::MAX;
@@ -65,7 +85,30 @@ impl LogHold {
     pub fn finish_review(&self, oldest_needed: u64) {
         let mut state = self.state.lock();
         state.kept_from = oldest_needed.min(state.lowest_since_review);
+        state.before_suspension = None;
         state.highest_kept_from = state.highest_kept_from.max(state.kept_from);
         self.store.keep_from(Some(state.kept_from));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn a_suspension_holds_everything_and_then_gives_back_no_more_than_was_released() {
+        let dir = tempfile::tempdir().unwrap();
+        let hold = LogHold::new(&Store::open(dir.path(), Config::small()).unwrap());
+        for (oldest_needed, expected) in [(900, 500), (200, 200)] {
+            hold.finish_review(500);
+            hold.suspend_release();
+            hold.suspend_release();
+            assert_eq!(hold.kept_from(), 0);
+            hold.resume_release(oldest_needed);
+            assert_eq!(hold.kept_from(), expected);
+        }
+        hold.resume_release(900);
+        assert_eq!(hold.kept_from(), 200);
     }
 }

@@ -69,7 +69,7 @@ impl Retention {
     /// Holds the whole log until the next review. A new master needs that, because its last review as a replica
     /// has not seen the old messages that consumers have received since.
     pub(super) fn hold_whole_log(&self) {
-        self.log_hold.lower_to(0);
+        self.log_hold.suspend_release();
     }
 
     /// Gives up the messages that this broker has dropped, since an operator makes it the master without them.
@@ -132,6 +132,7 @@ impl Retention {
         self.log_hold.begin_review();
         let oldest_in_flight = self.pop.oldest_log_offset(term)?;
         let needed = self.find_needs()?.kept_from.min(oldest_in_flight.unwrap_or(u64::MAX));
+        self.log_hold.resume_release(needed);
         // A message may go only once the write that says that it is done cannot be lost.
         if self.log_hold.would_free_file(needed) {
             self.own_writes.await_durable()?;

@@ -274,21 +274,29 @@ impl Topics {
         if !topic.exists && was_deleted() {
             return Err(BrokerError::unknown_topic(name, None));
         }
-        let mut permission = self.route_permission(topic.permission);
-        if self.is_write_perm_wiped.load(Relaxed) {
-            permission &= !WRITE;
-        }
-        Ok(TopicInfo { permission, ..topic })
+        Ok(TopicInfo {
+            permission: self.route_permission(topic.permission),
+            ..topic
+        })
     }
 
-    /// Takes writing out of every [route](Self::route), or puts it back. The change lasts until the broker stops.
+    /// The route that this broker itself gives to a client, in either protocol.
+    pub fn client_route(&self, name: &str) -> Result<TopicInfo> {
+        let mut topic = self.route(name)?;
+        if self.is_write_perm_wiped.load(Relaxed) {
+            topic.permission &= !WRITE;
+        }
+        Ok(topic)
+    }
+
+    /// Takes writing out of every [client's route](Self::client_route), or puts it back. The change lasts until the broker stops.
     pub fn set_write_perm_wiped(&self, is_wiped: bool) {
         self.is_write_perm_wiped.store(is_wiped, Relaxed);
     }
 
     /// The route that a NameServer would give. Tools ask for that of a dead-letter topic to learn if there are dead letters.
     pub fn name_server_route(&self, name: &str) -> Result<TopicInfo> {
-        let topic = self.route(name)?;
+        let topic = self.client_route(name)?;
         if !topic.exists && name.starts_with(DEAD_LETTER_PREFIX) {
             return Err(BrokerError::unknown_topic(name, None));
         }

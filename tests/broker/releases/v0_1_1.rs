@@ -2,6 +2,7 @@
 //! a backup of it.
 
 use std::path::Path;
+use std::time::Duration;
 
 use mqstore::broker::{Broker, ReceiveOptions};
 use mqstore::{Clock, Config, Hold, Message, QueryOptions, Shutdown, Store};
@@ -15,6 +16,8 @@ use crate::support::{NOON, PATIENCE, assert_verifies, bodies, contents, numbered
 const ARCHIVE: &str = "0.1.1-every-file";
 /// What the broker's clock showed when the stores were written.
 const WRITTEN_AT: i64 = NOON + 3000;
+/// Long enough for the broker to ask about an open transaction.
+const UNTIL_FIRST_CHECK: Duration = Duration::from_secs(120);
 
 #[test]
 fn the_archive_has_every_kind_of_file_and_control_record() {
@@ -134,14 +137,17 @@ fn what_waited_arrives_once() {
     for name in ["killed", "closed", "backup"] {
         let clock = Clock::stopped_at(WRITTEN_AT);
         let broker = start(&archive.path().join(name), &clock);
-        assert!(broker.take_all().is_empty(), "{name}: the job is still in flight");
+        assert!(
+            broker.take_all().is_empty(),
+            "{name}: the job in flight has come again too early"
+        );
         let letters = run(archive.path(), &format!("dlq {name} list --group {GROUP} --json")).ok();
         assert_eq!(letters.column("body_start"), json!(["dead letter"]), "{name}");
 
         let mut client = broker.client();
         let producer = json!({"clientID": "c", "producerDataSet": [{"groupName": "deciders"}]});
         client.ask_with(34, json!({}), producer.to_string()).ok();
-        clock.advance(HOUR / 30);
+        clock.advance(UNTIL_FIRST_CHECK);
         let asked = client.notice(39);
         assert_eq!(asked.bodies(), ["open transaction"], "{name}");
         let commit = json!({
@@ -153,7 +159,12 @@ fn what_waited_arrives_once() {
         clock.advance(24 * HOUR);
         let jobs = broker.receive(GROUP, TOPIC, &ReceiveOptions::default().max_count(9).wait(PATIENCE));
         assert_eq!(bodies_of(&jobs.unwrap()), ["carried in flight"], "{name}");
-        let delivered = broker.client().await_messages("held", 6).into_iter();
+        // Delays and timers are each delivered in order, so these two come after all that waited.
+        client.send("marker", "DELAY=18", "delay").ok();
+        client.send("marker", "TIMER_DELAY_SEC=1", "timer").ok();
+        clock.advance(3 * HOUR);
+        client.await_messages("marker", 2);
+        let delivered = client.await_messages("held", 6).into_iter();
         let mut delivered: Vec<String> = delivered.map(|record| record.body).collect();
         delivered.sort();
         let expected = [

@@ -33,7 +33,7 @@ pub struct RenewalSource {
 }
 
 struct Renewal {
-    origin: RenewalSource,
+    source: RenewalSource,
     due_at: Duration,
     ends_at: Duration,
     _charge: Charge,
@@ -48,12 +48,12 @@ impl Renewals {
     }
 
     /// Returns false if there was no memory to renew all of the deliveries.
-    pub fn add(&mut self, deliveries: &[Delivery], origin: &RenewalSource, now: Duration) -> bool {
+    pub fn add(&mut self, deliveries: &[Delivery], source: &RenewalSource, now: Duration) -> bool {
         let mut handles = deliveries.iter().map(Delivery::handle);
-        handles.all(|handle| self.add_one(handle, origin, now))
+        handles.all(|handle| self.add_one(handle, source, now))
     }
 
-    fn add_one(&mut self, handle: &ReceiptHandle, origin: &RenewalSource, now: Duration) -> bool {
+    fn add_one(&mut self, handle: &ReceiptHandle, source: &RenewalSource, now: Duration) -> bool {
         let Some(charge) = self
             .memory
             .charge(RENEWAL_BYTES + handle.group.len() + handle.topic.len())
@@ -61,7 +61,7 @@ impl Renewals {
             return false;
         };
         let renewal = Renewal {
-            origin: origin.clone(),
+            source: source.clone(),
             due_at: now + RENEWAL_PERIOD,
             ends_at: now + MAX_RENEWED_TIME,
             _charge: charge,
@@ -78,7 +78,7 @@ impl Renewals {
     pub fn take_of_receive(&mut self, receive_id: u64) -> Vec<ReceiptHandle> {
         let taken = self
             .by_handle
-            .extract_if(|_, renewal| renewal.origin.receive_id == receive_id);
+            .extract_if(|_, renewal| renewal.source.receive_id == receive_id);
         taken.map(|(handle, _)| handle).collect()
     }
 
@@ -90,7 +90,7 @@ impl Renewals {
     /// The handles that must be renewed now. Each is due again after a period.
     pub fn due(&mut self, now: Duration) -> Vec<ReceiptHandle> {
         self.by_handle
-            .retain(|_, renewal| now < renewal.ends_at && renewal.origin.connection.strong_count() > 0);
+            .retain(|_, renewal| now < renewal.ends_at && renewal.source.connection.strong_count() > 0);
         self.by_handle.shrink_to(2 * self.by_handle.len());
         let mut due = Vec::new();
         for (handle, renewal) in self.by_handle.iter_mut().filter(|(_, renewal)| renewal.due_at <= now) {
@@ -111,12 +111,12 @@ mod tests {
         let mut renewals = Renewals::new(&memory);
         let handle: ReceiptHandle = "g:t:0:7:1:0".parse().unwrap();
         let connection = std::sync::Arc::new(());
-        let origin = RenewalSource {
+        let source = RenewalSource {
             receive_id: 0,
             connection: std::sync::Arc::downgrade(&connection),
         };
-        assert!(renewals.add_one(&handle, &origin, Duration::ZERO));
-        assert!(!renewals.add_one(&"g:t:0:8:1:0".parse().unwrap(), &origin, Duration::ZERO));
+        assert!(renewals.add_one(&handle, &source, Duration::ZERO));
+        assert!(!renewals.add_one(&"g:t:0:8:1:0".parse().unwrap(), &source, Duration::ZERO));
 
         let mut visible_at = RENEWED_INVISIBLE_TIME;
         for now in (0..4 * 3600).map(Duration::from_secs) {
@@ -128,7 +128,7 @@ mod tests {
         assert!(visible_at < MAX_RENEWED_TIME + RENEWED_INVISIBLE_TIME);
         assert_eq!(memory.used(), 0);
 
-        assert!(renewals.add_one(&handle, &origin, Duration::ZERO));
+        assert!(renewals.add_one(&handle, &source, Duration::ZERO));
         drop(connection);
         assert!(renewals.due(RENEWAL_PERIOD).is_empty());
     }

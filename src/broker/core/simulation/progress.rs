@@ -6,6 +6,7 @@ use super::model::{Delay, QueueName, Send, TOPICS};
 use super::node::{LOG_FILE_SIZE, Node, RETENTION};
 use super::trace::Event;
 use super::world::World;
+use crate::broker::core::carry_lap::MAX_REST;
 use crate::broker::core::settings::millis;
 
 /// The failure of a run that has made no progress starts with this.
@@ -42,6 +43,8 @@ impl World {
         while let Err(obstacle) = outcome {
             assert!(Instant::now() < deadline, "{STUCK}: {obstacle}\n{}", self.cluster);
             std::thread::sleep(REAL_RETRY_PERIOD);
+            // A broker that has only now noticed the room may rest between two laps of carrying.
+            self.advance(MAX_REST);
             outcome = self.try_progress();
         }
     }

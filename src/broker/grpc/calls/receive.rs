@@ -116,7 +116,7 @@ impl Drop for UnsentReply {
 
 fn start_renewals(call: &Call, group: &str, deliveries: &[Delivery], given_id: Option<u64>) -> UnsentReply {
     let core = call.core();
-    let origin = RenewalSource {
+    let source = RenewalSource {
         receive_id: given_id.unwrap_or_else(|| RandomState::new().hash_one(())),
         connection: Arc::downgrade(&call.session.presence),
     };
@@ -124,7 +124,7 @@ fn start_renewals(call: &Call, group: &str, deliveries: &[Delivery], given_id: O
         .client
         .renewals
         .lock()
-        .add(deliveries, &origin, core.clock.elapsed())
+        .add(deliveries, &source, core.clock.elapsed())
     {
         core.warnings.warn(format_args!(
             "messages of group {group} come again unless they are handled within a minute: renewals have used up their memory (maxBrokerMemory)"
@@ -133,7 +133,7 @@ fn start_renewals(call: &Call, group: &str, deliveries: &[Delivery], given_id: O
     UnsentReply {
         grpc: call.grpc().clone(),
         client: call.client.clone(),
-        receive_id: Some(origin.receive_id),
+        receive_id: Some(source.receive_id),
     }
 }
 

@@ -101,7 +101,7 @@ async fn masters(call: &Call, topic: &Resource, dialled: Option<Endpoints>) -> R
         let text = format!("the endpoints and the namespace have more than {MAX_ECHOED_LEN} bytes");
         return Err(Refusal::new(Code::IllegalAccessPoint, text));
     }
-    let own_route = grpc.core.topics.route(&topic.name);
+    let own_route = grpc.core.topics.client_route(&topic.name);
     let message_type = own_route.as_ref().ok().and_then(|topic| topic.message_type);
     if message_type == Some(topics::MessageType::Lite) {
         return Err(Refusal::lite_topics());

@@ -116,6 +116,7 @@ fn read_from_disk(mut pull: Pull, from: u64, unread: &UnreadReplies) -> Result<(
     Ok((frame, charge))
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each pull an allocation")]
 enum Encoded {
     Reply(Frame),
     /// The messages must be read from the disk, from this queue offset on.

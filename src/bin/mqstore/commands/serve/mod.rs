@@ -230,7 +230,7 @@ impl Args {
 
     fn with_listeners(&self, mut config: BrokerConfig) -> BrokerConfig {
         let configured = config.listen_address();
-        let address = self.listen.and_then(|place| place.on(configured.ip()));
+        let address = self.listen.and_then(|given| given.on(configured.ip()));
         let address = address.unwrap_or(configured);
         config = config.listen(address);
         let default_routes = config
@@ -240,17 +240,17 @@ impl Args {
         if let Some(routes) = self
             .route_listen
             .or(default_routes)
-            .and_then(|place| place.on(address.ip()))
+            .and_then(|given| given.on(address.ip()))
         {
             config = config.route_listen(routes);
         }
-        if let Some(metrics) = self.metrics.and_then(|place| place.on(address.ip())) {
+        if let Some(metrics) = self.metrics.and_then(|given| given.on(address.ip())) {
             config = config.metrics_listen(metrics);
         }
-        if let Some(console) = self.console.and_then(|place| place.on(address.ip())) {
+        if let Some(console) = self.console.and_then(|given| given.on(address.ip())) {
             config = config.console_listen(console);
         }
-        match self.grpc_listen.map(|place| place.on(address.ip())) {
+        match self.grpc_listen.map(|given| given.on(address.ip())) {
             Some(Some(grpc)) => config.grpc_listen(grpc),
             Some(None) => config,
             None => config.grpc_listen_if_free((address.ip(), GRPC_PORT).into()),

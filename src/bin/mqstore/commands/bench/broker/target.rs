@@ -22,8 +22,7 @@ pub struct Target {
 impl Target {
     pub fn new(options: &Options) -> Result<Self> {
         let name = options.broker.as_deref().expect("clap requires DIR or --broker");
-        let addresses = resolve(name)
-            .map_err(|error| UsageError(format!("{name:?} is not a known HOST, HOST:PORT or PORT: {error}")))?;
+        let addresses = resolve(name)?;
         let keys = options.access_keys.as_deref().map(access_keys::read).transpose()?;
         let first_key = keys.as_ref().and_then(|keys| keys.first());
         Ok(Self {
@@ -49,8 +48,13 @@ impl Target {
     }
 }
 
-fn resolve(name: &str) -> Result<Vec<SocketAddr>> {
-    Ok(broker_address(name)?.to_socket_addrs()?.collect())
+fn resolve(name: &str) -> Result<Vec<SocketAddr>, UsageError> {
+    let unknown = format!("{name:?} is not a known HOST, HOST:PORT or PORT");
+    let address = broker_address(name).map_err(|_| UsageError(unknown.clone()))?;
+    let addresses = address.to_socket_addrs();
+    Ok(addresses
+        .map_err(|error| UsageError(format!("{unknown}: {error}")))?
+        .collect())
 }
 
 /// Describes a failed read or write. The result is no `io::Error`, since `main` takes a broken pipe for a success.
