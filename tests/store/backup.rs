@@ -216,3 +216,20 @@ fn an_update_that_fails_leaves_the_copy_what_the_store_has_not_expired() {
         ["for ever"]
     );
 }
+
+#[test]
+fn a_topic_that_was_deleted_and_created_again_is_backed_up_after_its_messages_have_expired() {
+    let (dir, dest, clock) = (scratch(), scratch(), Steered::at(NOON));
+    let config = on_demand(tiny()).retention(Some(HOUR)).seam(clock.clone());
+    let store = Store::open(dir.path(), config).unwrap();
+    store.put(&Message::new("t", "before")).unwrap();
+    store.delete_topic("t").unwrap();
+    store.put(&Message::new("t", "after")).unwrap();
+    clock.set_time(NOON + 2 * HOUR_MS);
+    assert!(store.clean().unwrap().log_start > 0);
+
+    backup(dir.path(), dest.path()).unwrap();
+    let copy = Store::open(dest.path(), on_demand(tiny())).unwrap();
+    assert_eq!(seen(&copy), seen(&store));
+    assert_eq!(copy.put(&Message::new("t", "next")).unwrap().queue_offset, 2);
+}

@@ -74,7 +74,9 @@ impl Checkpointer {
         state.queue_writer.sync(self.queues.files())?;
         // Nothing may fail once the queue mark has moved, or retention could delete the record that is yet to be read.
         let mut last_record = next.last_record;
+        // A backup gives its copy the last entry of some queues, even if that entry's record has expired.
         if let Some(newest) = state.queue_writer.newest()
+            && newest.log_offset >= self.log.files().start()
             && last_record.is_none_or(|last| last.log_offset < newest.log_offset)
         {
             last_record = Some(self.identify_record(newest.log_offset, state.boundary)?);
