@@ -44,6 +44,11 @@ pub fn configured_retention(config: &Config) -> (Option<Duration>, bool) {
     (config.retention, config.retention_source == RetentionSource::Named)
 }
 
+/// Whether a store that is opened with `config` deletes expired files by itself.
+pub fn cleans_in_background(config: &Config) -> bool {
+    config.clean_in_background
+}
+
 /// Has an open store keep its log for another period, or with `None` for ever.
 ///
 /// # Errors

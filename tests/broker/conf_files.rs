@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use mqstore::{Clock, Store};
 use serde_json::Value;
 
 use crate::command::{SMALL_FILES, put, run};
 use crate::server::{ANY_PORTS, Server};
-use crate::support::scratch;
+use crate::support::{NOON, on_demand, put_numbered, scratch, tiny};
 
 fn write_conf(dir: &Path, text: &str) {
     std::fs::write(dir.join("broker.conf"), text).unwrap();
@@ -123,6 +124,24 @@ fn check_reads_a_running_store_and_names_the_clients_that_would_be_refused() {
         findings(&report, "differs").concat().contains("consumerFilter.json"),
         "{report}"
     );
+}
+
+#[test]
+fn check_warns_of_the_messages_that_a_start_would_expire() {
+    let dir = scratch();
+    let long_ago = on_demand(tiny()).clock(Clock::stopped_at(NOON));
+    let store = Store::open(dir.path().join("store"), long_ago).unwrap();
+    put_numbered(&store, 0..100);
+    store.close().unwrap();
+    for (flags, is_warned) in [
+        ("", true),
+        ("--no-expire", false),
+        ("--set fileReservedTime=forever", false),
+    ] {
+        let report = run(dir.path(), &format!("check store --json {flags}")).ok().json();
+        let warnings = findings(&report[0], "differs").concat();
+        assert_eq!(warnings.contains("expired log files"), is_warned, "{flags}: {warnings}");
+    }
 }
 
 #[test]

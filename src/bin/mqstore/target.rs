@@ -105,7 +105,7 @@ impl Place {
             let connection = connect(dir, settings, Use::Change)?;
             let missing = || {
                 format!(
-                    "this needs a running broker, and none takes commands in {}",
+                    "this needs a running broker, and none takes commands in {}; --broker ADDR reaches one by its address",
                     dir.display()
                 )
             };

@@ -202,7 +202,7 @@ impl DeadLetters {
         let count = tally.resent_count;
         if count > 0 {
             self.events
-                .change(caller, format_args!("resent {count} dead letters of group {group:?}"));
+                .change(caller, format_args!("resent dead letters ({count}) of group {group:?}"));
             self.own_writes.await_durable()?;
         }
         match (result, tally.first_refusal) {

@@ -15,7 +15,8 @@ use super::core::waiting::{WaitingWatch, foreign_waiting_messages};
 use super::net::identity::Identity;
 use super::net::tls::Tls;
 use super::startup;
-use crate::{Error, Shutdown, Store};
+use crate::cli_support::cleans_in_background;
+use crate::{Config, Error, Shutdown, Store};
 
 /// Checks `config`, and the store in `dir`, which may be in use. Nothing is changed, and no port is bound.
 pub fn check(dir: &Path, config: &BrokerConfig) -> Vec<Finding> {
@@ -37,7 +38,9 @@ pub fn check(dir: &Path, config: &BrokerConfig) -> Vec<Finding> {
         Err(error) => findings.push(Finding::breaks("settings", error.to_string())),
     }
     let checked = match Store::open_read_only(dir, config.store.clone()) {
-        Ok(store) => check_store(&store, dir, &mut findings),
+        Ok(store) => {
+            check_store(&store, dir, &mut findings).and_then(|()| check_retention(&store, &config.store, &mut findings))
+        }
         Err(Error::NotAStore { .. }) if is_missing_or_empty(dir) => {
             let detail = format!(
                 "there is no store in {}, so the broker starts with an empty one",
@@ -96,6 +99,21 @@ fn check_store(store: &Store, dir: &Path, findings: &mut Vec<Finding>) -> Result
     features::check_groups(store, findings)?;
     features::check_files(dir, findings);
     check_waiting_messages(store, dir, findings)
+}
+
+/// Warns of the messages that a trial run would delete.
+fn check_retention(store: &Store, config: &Config, findings: &mut Vec<Finding>) -> Result<()> {
+    if !cleans_in_background(config) {
+        return Ok(());
+    }
+    let expired_count = store.plan_clean()?.log_files.len();
+    if expired_count > 0 {
+        let detail = format!(
+            "the broker will delete the expired log files ({expired_count}) with their messages; --no-expire keeps them"
+        );
+        findings.push(Finding::differs("retention", detail));
+    }
+    Ok(())
 }
 
 fn check_waiting_messages(store: &Store, dir: &Path, findings: &mut Vec<Finding>) -> Result<()> {
