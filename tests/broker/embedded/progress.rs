@@ -39,10 +39,19 @@ fn fill_until_refused(broker: &Broker) {
     );
 }
 
+/// Fills the file being written, and returns its end. A record that the broker writes by itself right after a jump of
+/// the clock would otherwise keep that file young. A log that refuses fillers ends where it does now.
+fn close_log_file(broker: &Broker) -> u64 {
+    let written = || broker.store().status().written;
+    let file_end = written().next_multiple_of(FILE_SIZE);
+    while written() < file_end && send_filler(broker).is_ok() {}
+    written().min(file_end)
+}
+
 /// Lets two hours pass, and waits until all that the log has now has expired.
 #[track_caller]
 fn expire_the_log(broker: &Fixture) {
-    let log_end = broker.store().status().written;
+    let log_end = close_log_file(broker);
     broker.clock.advance(2 * HOUR);
     wait_until("the log has expired", || broker.store().status().log_start >= log_end);
 }
