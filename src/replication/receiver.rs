@@ -80,7 +80,8 @@ impl<'a> MasterConnection<'a> {
             if header.log_offset != self.assembler.next_offset() {
                 return self.resolve_gap(header.log_offset);
             }
-            self.receive_frame(&header)?;
+            self.receive_frame(&header)
+                .inspect_err(|_| self.confirm_appended(&header))?;
             self.acknowledge_if_due(&header)?;
             if !self.is_following && self.is_past_overlap() {
                 self.is_following = true;
@@ -213,6 +214,16 @@ impl<'a> MasterConnection<'a> {
             self.confirm_high_watermark(header, log_end);
         }
         Ok(())
+    }
+
+    /// Confirms the records that were appended before the frame with `header` failed. Retention deletes only
+    /// confirmed records, so a replica whose disk has filled up within one burst could otherwise never make room.
+    fn confirm_appended(&mut self, header: &FrameHeader) {
+        let log = &self.context.log;
+        let log_end = log.positions().written().get().min(self.assembler.next_offset());
+        if self.is_past_overlap() && log.commit().is_ok() {
+            self.confirm_high_watermark(header, log_end);
+        }
     }
 
     fn send_ack(&mut self, log_offset: u64) -> io::Result<()> {

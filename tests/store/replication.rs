@@ -561,3 +561,31 @@ fn a_panic_in_a_replication_thread_fails_its_store() {
         matches!(master.store.put(&Message::new("t", "m")), Err(Error::Failed { .. }))
     });
 }
+
+#[test]
+fn a_replica_that_fills_up_within_one_burst_can_read_all_that_it_has() {
+    let (master_dir, replica_dir) = (scratch(), scratch());
+    let without_waiting = Replication::default().acks(Acks::Master);
+    let master = Store::open(master_dir.path(), tiny().replication(without_waiting)).unwrap();
+    let address = master.lead(([127, 0, 0, 1], 0).into()).unwrap();
+    let limited = tiny().max_log_size(4 * LOG_FILE);
+    let replica = Store::open(replica_dir.path(), limited.replication(Replication::default())).unwrap();
+    put_numbered(&master, 0..1);
+    replica.follow(&address.to_string()).unwrap();
+    wait_until("the replica has begun", || replica.status().dispatched > 0);
+    replica.stand_by();
+
+    put_numbered(&master, 1..300);
+    replica.follow(&address.to_string()).unwrap();
+    // Retention deletes only what has been dispatched.
+    wait_until("the full replica has dispatched its whole log", || {
+        let is_full = matches!(
+            replica.role(),
+            Role::Replica {
+                is_out_of_room: true,
+                ..
+            }
+        );
+        is_full && replica.status().dispatched == replica.status().written
+    });
+}

@@ -34,6 +34,8 @@ impl World {
         // No review has seen the new leases yet, on the master or on its replica.
         if self.one_in(6) {
             if self.limits.fails_over_after_receives && self.random.bool() {
+                // This finds out whether the replica has the settlements above.
+                self.check_queues();
                 self.fail_over();
             }
             self.clean_master();
