@@ -9,6 +9,7 @@
 
 mod creation;
 mod files;
+mod packed;
 mod pending;
 mod queue;
 pub(crate) mod survey;
@@ -130,7 +131,7 @@ impl Queues {
             .collect()
     }
 
-    /// The size in bytes of the entries that are only in memory.
+    /// The size that the entries which are only in memory will have in their files. Packed, they take less.
     #[inline]
     pub fn backlog(&self) -> u64 {
         self.entries_in_memory.load(Relaxed) * ENTRY_LEN as u64

@@ -2,80 +2,85 @@
 
 use std::collections::VecDeque;
 
+use super::packed::PackedEntries;
 use crate::format::queue_entry::RawEntry;
 
-/// Memory is allocated and freed in chunks of this many entries, so that it follows the backlog closely.
-const CHUNK_ENTRIES: usize = 2048;
-/// The first chunk starts small and grows, so that a queue with few entries takes little memory.
-const FIRST_CHUNK_CAPACITY: usize = 4;
+/// Entries are packed and freed in chunks of this many, so that the memory follows the backlog closely.
+const CHUNK_ENTRIES: usize = 1024;
 
 /// A list of entries that grows at the back, and shrinks at the front as entries are written to the files.
 #[derive(Default)]
 pub(super) struct PendingEntries {
-    /// Every chunk but the last is full.
-    chunks: VecDeque<Vec<RawEntry>>,
+    full_chunks: VecDeque<PackedEntries>,
+    /// The entries behind the full chunks. They are at most one chunk's worth.
+    last_chunk: Vec<RawEntry>,
     /// How many entries at the front of the first chunk have been dropped.
     dropped: usize,
-    len: usize,
 }
 
 impl PendingEntries {
     #[inline]
     pub fn len(&self) -> usize {
-        self.len
+        self.full_chunks.len() * CHUNK_ENTRIES + self.last_chunk.len() - self.dropped
     }
 
     #[inline(always)]
     pub fn push(&mut self, entry: RawEntry) {
-        match self.chunks.back_mut() {
-            Some(chunk) if chunk.len() < CHUNK_ENTRIES => chunk.push(entry),
-            full_chunk => {
-                let capacity = if full_chunk.is_some() {
-                    CHUNK_ENTRIES
-                } else {
-                    FIRST_CHUNK_CAPACITY
-                };
-                let mut chunk = Vec::with_capacity(capacity);
-                chunk.push(entry);
-                self.chunks.push_back(chunk);
-            }
+        if self.last_chunk.len() == CHUNK_ENTRIES {
+            self.pack_last_chunk();
         }
-        self.len += 1;
+        self.last_chunk.push(entry);
     }
 
-    /// The entries from `index` to the end of their chunk. The run is empty only if there is no entry at `index`.
+    #[cold]
+    fn pack_last_chunk(&mut self) {
+        self.full_chunks.push_back(PackedEntries::new(&self.last_chunk));
+        self.last_chunk.clear();
+    }
+
+    /// Copies the entries from `index` on into the start of `out`, and returns how many there was room for.
     #[inline]
-    pub fn run_from(&self, index: usize) -> &[RawEntry] {
-        let position = self.dropped + index;
-        let Some(chunk) = self.chunks.get(position / CHUNK_ENTRIES) else {
-            return &[];
-        };
-        chunk.get(position % CHUNK_ENTRIES..).unwrap_or_default()
+    pub fn read(&self, index: usize, out: &mut [RawEntry]) -> usize {
+        let count = self.len().saturating_sub(index).min(out.len());
+        let mut position = self.dropped + index;
+        let mut unfilled = &mut out[..count];
+        while !unfilled.is_empty() {
+            let index_in_chunk = position % CHUNK_ENTRIES;
+            let (run, rest) = unfilled.split_at_mut(unfilled.len().min(CHUNK_ENTRIES - index_in_chunk));
+            match self.full_chunks.get(position / CHUNK_ENTRIES) {
+                Some(chunk) => chunk.unpack(index_in_chunk, run),
+                None => run.copy_from_slice(&self.last_chunk[index_in_chunk..][..run.len()]),
+            }
+            position += run.len();
+            unfilled = rest;
+        }
+        count
     }
 
     /// Drops the oldest `count` entries.
     pub fn drop_front(&mut self, count: usize) {
-        self.len -= count;
         self.dropped += count;
-        self.chunks.drain(..self.dropped / CHUNK_ENTRIES);
-        self.dropped %= CHUNK_ENTRIES;
+        let dropped_chunks = (self.dropped / CHUNK_ENTRIES).min(self.full_chunks.len());
+        self.full_chunks.drain(..dropped_chunks);
+        self.dropped -= dropped_chunks * CHUNK_ENTRIES;
         self.free_if_empty();
     }
 
     /// Keeps only the oldest `len` entries.
     pub fn truncate(&mut self, len: usize) {
         let end = self.dropped + len;
-        let last_chunk = end / CHUNK_ENTRIES;
-        self.chunks.truncate(last_chunk + 1);
-        if let Some(chunk) = self.chunks.get_mut(last_chunk) {
-            chunk.truncate(end % CHUNK_ENTRIES);
+        let kept_chunks = (end / CHUNK_ENTRIES).min(self.full_chunks.len());
+        self.last_chunk
+            .resize(end - kept_chunks * CHUNK_ENTRIES, RawEntry::default());
+        if let Some(cut_chunk) = self.full_chunks.get(kept_chunks) {
+            cut_chunk.unpack(0, &mut self.last_chunk);
         }
-        self.len = len;
+        self.full_chunks.truncate(kept_chunks);
         self.free_if_empty();
     }
 
     fn free_if_empty(&mut self) {
-        if self.len == 0 {
+        if self.len() == 0 {
             *self = Self::default();
         }
     }
@@ -83,49 +88,62 @@ impl PendingEntries {
 
 #[cfg(test)]
 mod tests {
-    use super::{CHUNK_ENTRIES, PendingEntries, RawEntry};
+    use super::*;
 
-    fn entry(number: usize) -> RawEntry {
-        let mut raw = RawEntry::default();
-        raw[..8].copy_from_slice(&(number as u64).to_be_bytes());
-        raw
+    /// A number up to `max`, which is often at the edge of a chunk.
+    fn edgy_count(random: &mut fastrand::Rng, max: usize) -> usize {
+        let edge = random.usize(..3) * CHUNK_ENTRIES;
+        let choices = [random.usize(..=max), max, edge, edge + 1, edge.saturating_sub(1)];
+        choices[random.usize(..choices.len())].min(max)
     }
 
-    fn tail_of(count: usize) -> PendingEntries {
+    #[test]
+    fn the_list_behaves_like_a_vector() {
+        let mut random = fastrand::Rng::with_seed(1);
         let mut pending = PendingEntries::default();
-        for number in 0..count {
-            pending.push(entry(number));
+        let mut expected: Vec<RawEntry> = Vec::new();
+        for _ in 0..2000 {
+            match random.u8(..4) {
+                0 => {
+                    let count = edgy_count(&mut random, expected.len());
+                    pending.drop_front(count);
+                    expected.drain(..count);
+                }
+                1 => {
+                    let len = edgy_count(&mut random, expected.len());
+                    pending.truncate(len);
+                    expected.truncate(len);
+                }
+                _ => {
+                    for _ in 0..edgy_count(&mut random, 2 * CHUNK_ENTRIES) {
+                        let mut entry = RawEntry::default();
+                        random.fill(&mut entry);
+                        pending.push(entry);
+                        expected.push(entry);
+                    }
+                }
+            }
+            assert_eq!(pending.len(), expected.len());
+            let index = edgy_count(&mut random, expected.len() + 1);
+            let mut out = vec![RawEntry::default(); edgy_count(&mut random, 3 * CHUNK_ENTRIES)];
+            let wanted: Vec<RawEntry> = expected.iter().skip(index).take(out.len()).copied().collect();
+            let count = pending.read(index, &mut out);
+            assert_eq!(out[..count], wanted);
         }
-        pending
     }
 
     #[test]
-    fn indexes_count_from_the_oldest_entry_that_is_left() {
-        let mut pending = tail_of(2 * CHUNK_ENTRIES + 5);
-        pending.drop_front(CHUNK_ENTRIES + 3);
-        assert_eq!(pending.run_from(0)[0], entry(CHUNK_ENTRIES + 3));
-        assert_eq!(pending.run_from(0).len(), CHUNK_ENTRIES - 3);
-        assert_eq!(pending.run_from(CHUNK_ENTRIES - 3).len(), 5);
-        assert!(pending.run_from(pending.len()).is_empty());
-    }
-
-    #[test]
-    fn a_push_follows_a_truncation_at_the_end_of_a_chunk() {
-        let mut pending = tail_of(CHUNK_ENTRIES + 5);
-        pending.drop_front(1);
-        pending.truncate(CHUNK_ENTRIES - 1);
-        pending.push(entry(7));
-        assert_eq!(pending.run_from(CHUNK_ENTRIES - 1), [entry(7)]);
-    }
-
-    #[test]
-    fn an_emptied_tail_frees_its_memory() {
-        let mut drained = tail_of(5);
-        drained.drop_front(5);
-        assert_eq!(drained.chunks.capacity(), 0);
-
-        let mut truncated = tail_of(5);
-        truncated.truncate(0);
-        assert_eq!(truncated.chunks.capacity(), 0);
+    fn an_emptied_list_frees_its_memory() {
+        for empty in [
+            |pending: &mut PendingEntries| pending.drop_front(CHUNK_ENTRIES + 5),
+            |pending: &mut PendingEntries| pending.truncate(0),
+        ] {
+            let mut pending = PendingEntries::default();
+            for _ in 0..CHUNK_ENTRIES + 5 {
+                pending.push(RawEntry::default());
+            }
+            empty(&mut pending);
+            assert_eq!(pending.full_chunks.capacity() + pending.last_chunk.capacity(), 0);
+        }
     }
 }

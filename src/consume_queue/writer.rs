@@ -16,6 +16,8 @@ use crate::format::queue_entry::{ENTRY_LEN, Entry, RawEntry};
 /// With more files and directories to sync than this, one sync of the whole filesystem is cheaper.
 const MAX_SINGLE_SYNCS: usize = 48;
 const ENTRIES_PER_WRITE: usize = 16 << 10;
+/// Pending entries are copied this many at a time, so that few are unpacked whose records are not flushed yet.
+const ENTRIES_PER_COPY: usize = 256;
 
 /// Writes the queue files, and remembers which files and directories have yet to be synced.
 #[derive(Default)]
@@ -266,11 +268,13 @@ fn copy_flushed_entries(queue: &Queue, log_limit: u64, out: &mut Vec<RawEntry>) 
     let is_flushed = |entry: Entry| entry.end() <= log_limit || entry == Entry::FILLER;
     out.clear();
     let state = queue.state.lock();
-    while out.len() < ENTRIES_PER_WRITE {
-        let run = state.pending.run_from(out.len());
-        let flushed_count = run.iter().take_while(|raw| is_flushed(Entry::decode(raw))).count();
-        out.extend_from_slice(&run[..flushed_count]);
-        if run.is_empty() || flushed_count < run.len() {
+    let max_count = state.pending.len().min(ENTRIES_PER_WRITE);
+    while out.len() < max_count {
+        let start = out.len();
+        out.resize(max_count.min(start + ENTRIES_PER_COPY), RawEntry::default());
+        state.pending.read(start, &mut out[start..]);
+        if let Some(flushed_count) = out[start..].iter().position(|raw| !is_flushed(Entry::decode(raw))) {
+            out.truncate(start + flushed_count);
             break;
         }
     }

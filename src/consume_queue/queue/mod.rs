@@ -130,13 +130,11 @@ impl Queue {
     pub fn read(&self, files: &QueueFiles, from: u64, out: &mut [RawEntry]) -> Result<usize> {
         let state = self.state.lock();
         if let Some(index_in_tail) = from.checked_sub(state.stored_end) {
-            let run = state.pending.run_from(index_in_tail as usize);
-            if run.is_empty() {
+            let count = state.pending.read(index_in_tail as usize, out);
+            if count == 0 {
                 out[0] = [0; ENTRY_LEN];
                 return Ok(1);
             }
-            let count = run.len().min(out.len());
-            out[..count].copy_from_slice(&run[..count]);
             return Ok(count);
         }
 
