@@ -280,6 +280,12 @@ impl<'a> Record<'a> {
         self.topic
     }
 
+    /// The bytes behind the body: the topic and the properties, with their lengths.
+    #[inline]
+    pub(crate) fn len_after_body(&self) -> usize {
+        self.bytes.len() - self.layout().body_at() - self.body.len()
+    }
+
     /// The properties that the record's queue entry and index entries are built from.
     #[inline]
     pub(crate) fn routing(&self) -> Routing<'a> {

@@ -27,6 +27,7 @@
 
 mod apply;
 mod assemble;
+mod good_run;
 mod intent;
 mod listing;
 mod log_dirs;

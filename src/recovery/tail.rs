@@ -7,8 +7,8 @@
 //! or to `verify`.
 
 use std::ops::Range;
-use std::thread;
 
+use super::good_run;
 use super::listing::ListedLogFile;
 use super::sequence::Sequence;
 use crate::commit_log::{Check, Cursor, LogFiles, Step, Truncation};
@@ -17,9 +17,6 @@ use crate::error::{Damage, Result};
 use crate::format::atomic_write::WriteTracker;
 use crate::format::record::Flaw;
 use crate::progress::ProgressReporter;
-
-/// How many log files are checked at once, each by a thread of its own.
-const PARALLEL_FILES: usize = 4;
 
 /// What can show that a bad record beyond the checkpoint had nevertheless been on disk.
 #[derive(Clone, Copy)]
@@ -72,8 +69,8 @@ pub(super) fn scan(
     };
     let has_file_after = |log_offset| bases.last().is_some_and(|&last| last > log_offset);
     // Records without a whole-record checksum cannot be checked in parallel, since `Sequence` must see them in order.
-    if files.requires_crc(from) && beyond_end == BeyondEnd::Anything && has_file_after(from) {
-        let good = check_in_parallel(files, bases, from);
+    if files.requires_crc(from) && beyond_end == BeyondEnd::Anything {
+        let good = good_run::find(files, bases, from);
         tail.end = good.end;
         tail.last_store_time = good.last_store_time;
     }
@@ -129,73 +126,6 @@ pub(super) fn scan(
         };
         tail.damage.push(files.damage(tail.end, flaw));
         cursor = Cursor::at(next_good);
-    }
-}
-
-/// A run of consecutive good records.
-struct GoodRun {
-    /// The log offset at which the run ends.
-    end: u64,
-    /// The store time of the run's last record, unless the run is empty.
-    last_store_time: Option<i64>,
-}
-
-/// Finds the run of good records that starts at the log offset `from`. Every log file starts with a record, so several
-/// files can be checked at once.
-///
-/// This reports no fault. The caller's scan goes on from the run's end, and meets again whatever ended the run.
-fn check_in_parallel(files: &LogFiles, bases: &[u64], from: u64) -> GoodRun {
-    let starts: Vec<u64> = bases
-        .iter()
-        .filter(|&&base| base + files.file_len() > from)
-        .map(|&base| base.max(from))
-        .collect();
-    let mut run = GoodRun {
-        end: from,
-        last_store_time: None,
-    };
-    for batch in starts.chunks(PARALLEL_FILES) {
-        let file_runs = check_files_on_threads(files, batch);
-        for (&start, file_run) in batch.iter().zip(file_runs) {
-            let Some(file_run) = file_run else { return run };
-            // A file counts only if the good records before it lead right up to it.
-            if start != run.end {
-                return run;
-            }
-            run.end = file_run.end;
-            run.last_store_time = file_run.last_store_time.or(run.last_store_time);
-        }
-    }
-    run
-}
-
-/// Runs [`check_file`] for each of `starts` on a thread of its own. A thread that cannot be started, or that panics,
-/// gives `None`.
-fn check_files_on_threads(files: &LogFiles, starts: &[u64]) -> Vec<Option<GoodRun>> {
-    thread::scope(|scope| {
-        let mut threads = Vec::new();
-        for &start in starts {
-            let spawned = thread::Builder::new().spawn_scoped(scope, move || check_file(files, start));
-            threads.push(spawned.ok());
-        }
-        threads.into_iter().map(|thread| thread?.join().ok()).collect()
-    })
-}
-
-/// Finds the run of good records from the log offset `start` to at most the end of its file.
-fn check_file(files: &LogFiles, start: u64) -> GoodRun {
-    let file_end = files.base_of(start) + files.file_len();
-    let mut cursor = Cursor::at(start);
-    let mut last_store_time = None;
-    let mut writes = WriteTracker::default();
-    while let Ok(Step::Record(record)) = cursor.next(files, file_end, Check::Checksums) {
-        last_store_time = Some(record.store_timestamp());
-        writes.observe(&record);
-    }
-    GoodRun {
-        // The caller's scan must meet an unfinished write from its header on.
-        end: writes.unfinished_at(cursor.position()).unwrap_or(cursor.position()),
-        last_store_time,
     }
 }
 

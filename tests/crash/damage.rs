@@ -455,3 +455,24 @@ fn a_last_file_that_lost_only_zeros_gets_its_length_back() {
     put_numbered(&store, 200..300);
     assert_eq!(bodies(&store, "t", 0), numbered(0..300));
 }
+
+/// Recovery checks a tail of this length in several pieces at once, whose edges fall inside atomic writes.
+#[test]
+fn a_long_tail_is_kept_up_to_the_write_with_its_first_bad_record() {
+    let config = untimed(tiny()).log_file_size(160 << 20).queue_file_size(20_000);
+    let dir = scratch();
+    let store = Store::open(dir.path(), config.clone()).unwrap();
+    let body = vec![b'x'; 100_000];
+    let write = mqstore::Write::from_iter(vec![mqstore::Message::new("t", &body); 10]);
+    let writes = Vec::from_iter((0..110).map(|_| store.write(&write).unwrap()));
+    for bad_write in [None, Some(5), Some(70)] {
+        let killed = copy_of(dir.path());
+        if let Some(index) = bad_write {
+            let log_offset = writes[index].receipts()[8].log_offset;
+            overwrite(&log_place(killed.path(), 0).0, log_offset + 500, b"y");
+        }
+        let recovered = Store::open(killed.path(), config.clone()).unwrap();
+        let kept_writes = bad_write.unwrap_or(writes.len()) as u64;
+        assert_eq!(recovered.queue_range("t", 0).unwrap(), 0..10 * kept_writes);
+    }
+}

@@ -16,10 +16,8 @@ const MAX_READ_LEN: usize = 1 << 20;
 /// checked, so more records are needed to hide the wait for memory.
 const PREFETCH_DISTANCE_FOR_CHECKSUMS: usize = 4;
 const PREFETCH_DISTANCE_FOR_FRAMES: usize = 16;
-/// A cursor that verifies checksums prefetches a whole record, up to this many bytes.
+/// The most bytes of one record that a cursor prefetches.
 const MAX_PREFETCH_LEN: usize = 2048;
-/// A cursor that checks only frames reads just the bytes around the boundary of two records, and prefetches this many.
-const BOUNDARY_PREFETCH_LEN: usize = 2 * PEEK_LEN - 32;
 
 /// How thoroughly a cursor checks each record.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,13 +91,13 @@ impl Cursor {
         };
 
         self.load(files, size)?;
-        self.prefetch(size, limit, check);
         let Some(bytes) = self.view.as_ref().and_then(|view| view.bytes(self.position, size)) else {
             return Ok(Step::Invalid(Flaw::Missing));
         };
         let Ok(record) = Record::parse(bytes) else {
             return Ok(Step::Invalid(Flaw::Lengths));
         };
+        self.prefetch(&record, limit, check);
         if check == Check::Checksums
             && let Err(flaw) = record.verify(files.requires_crc(self.position))
         {
@@ -107,6 +105,12 @@ impl Cursor {
         }
         self.position += size as u64;
         Ok(Step::Record(record))
+    }
+
+    /// Moves forward to `log_offset`, where a record of the same file ends, without reading the records before it.
+    #[inline]
+    pub fn skip_to(&mut self, log_offset: u64) {
+        self.position = log_offset;
     }
 
     /// Moves from an invalid record to the next valid one, or to `limit`. Returns the log offsets that were skipped.
@@ -140,19 +144,22 @@ impl Cursor {
         }
     }
 
-    /// Prefetches a later record. Neighbours tend to be of one size, so `size`, that of the record at the cursor,
-    /// predicts where it is.
+    /// Prefetches a later record. Neighbours tend to be of one shape, so `record`, which is at the cursor, predicts
+    /// where the later one is.
     #[inline(always)]
-    fn prefetch(&self, size: usize, limit: u64, check: Check) {
+    fn prefetch(&self, record: &Record<'_>, limit: u64, check: Check) {
         let Some(view) = &self.view else { return };
+        let size = record.as_bytes().len();
+        let tail_len = record.len_after_body();
         let (distance, len) = match check {
-            Check::Checksums => (PREFETCH_DISTANCE_FOR_CHECKSUMS, size.min(MAX_PREFETCH_LEN)),
-            Check::Lengths => (PREFETCH_DISTANCE_FOR_FRAMES, BOUNDARY_PREFETCH_LEN),
+            Check::Checksums => (PREFETCH_DISTANCE_FOR_CHECKSUMS, size),
+            // Without checksums, only the bytes between two bodies are read.
+            Check::Lengths => (PREFETCH_DISTANCE_FOR_FRAMES, size - record.body().len()),
         };
-        let log_offset = self.position + (distance * size - PEEK_LEN / 2) as u64;
+        let log_offset = self.position + (distance * size - tail_len) as u64;
         // A prefetch beyond the limit would take cache lines away from the writer.
         if log_offset < limit {
-            view.prefetch(log_offset, len);
+            view.prefetch(log_offset, len.min(MAX_PREFETCH_LEN));
         }
     }
 
