@@ -81,7 +81,7 @@ impl Backlog {
         &self.drains
     }
 
-    /// Counts a drain, and so wakes the puts that wait for one. Only the checkpoint thread calls this.
+    /// Counts a drain, and so wakes the puts that wait for one.
     pub fn count_drain(&self) {
         self.drains.raise(self.drains.get() + 1);
     }

@@ -66,7 +66,7 @@ impl Origin {
     }
 }
 
-pub(crate) struct Backpressure {
+pub(super) struct Backpressure {
     log: Arc<CommitLog>,
     backlog: Arc<Backlog>,
     dispatcher: Arc<Dispatcher>,
@@ -75,17 +75,12 @@ pub(crate) struct Backpressure {
 }
 
 impl Backpressure {
-    pub fn new(
-        log: Arc<CommitLog>,
-        backlog: Arc<Backlog>,
-        dispatcher: Arc<Dispatcher>,
-        max_deferred_bytes: usize,
-    ) -> Self {
+    pub fn new(log: Arc<CommitLog>, dispatcher: Arc<Dispatcher>, max_deferred_bytes: usize) -> Self {
         Self {
             deferred_ordinary: DeferredPuts::new(log.health().clone(), max_deferred_bytes),
             deferred_privileged: DeferredPuts::new(log.health().clone(), max_deferred_bytes),
             log,
-            backlog,
+            backlog: dispatcher.backlog().clone(),
             dispatcher,
         }
     }

@@ -63,6 +63,15 @@ impl Appender {
     /// Places all of `unit` without waiting and fills in `placed`, or places nothing and returns what it must wait for.
     #[inline]
     pub(super) fn try_place_unit(&self, unit: Unit<'_>, origin: Origin, placed: &mut Placed) -> Result<Option<Stall>> {
+        let stall = self.try_append_unit(unit, origin, placed)?;
+        if stall.is_none() && !placed.has_duplicates() {
+            self.dispatcher.request(unit.drafts, &placed.receipts);
+        }
+        Ok(stall)
+    }
+
+    #[inline]
+    fn try_append_unit(&self, unit: Unit<'_>, origin: Origin, placed: &mut Placed) -> Result<Option<Stall>> {
         let is_plain = matches!(unit.kind, UnitKind::Batch)
             && !unit.drafts.iter().any(|draft| draft.message.is_guarded())
             && !self.is_too_long_for_one_sync(unit.drafts);

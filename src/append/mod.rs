@@ -18,13 +18,13 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 pub(crate) use acknowledge::Acknowledger;
-pub(crate) use backpressure::Backpressure;
 pub(crate) use unit::{Lane, UnitKind};
 
 use crate::admission::Admission;
 use crate::commit_log::CommitLog;
 use crate::config::Config;
 use crate::consume_queue::Queues;
+use crate::dispatch::Dispatcher;
 use crate::error::{Error, Result};
 use crate::format::compression;
 use crate::format::control::Control;
@@ -34,7 +34,7 @@ use crate::logged_state::{LoggedState, StateReplayer};
 use crate::message::{Message, PutReceipt, PutStatus};
 use crate::metrics::{Stopwatch, Timed};
 use crate::write::WriteReceipt;
-use backpressure::Origin;
+use backpressure::{Backpressure, Origin};
 use changes::control_rules;
 use unit::{Placed, Unit};
 
@@ -46,6 +46,7 @@ pub(crate) struct Appender {
     /// Gives the end of a queue at its first put since the open.
     queues: Arc<Queues>,
     admission: Arc<Admission>,
+    dispatcher: Arc<Dispatcher>,
     backpressure: Backpressure,
     acknowledger: Acknowledger,
     state: LoggedState,
@@ -100,14 +101,15 @@ impl Appender {
         queues: Arc<Queues>,
         state: LoggedState,
         admission: Arc<Admission>,
-        backpressure: Backpressure,
+        dispatcher: Arc<Dispatcher>,
         acknowledger: Acknowledger,
     ) -> Self {
         Self {
+            backpressure: Backpressure::new(log.clone(), dispatcher.clone(), config.deferred_puts_cap()),
             log,
             queues,
             admission,
-            backpressure,
+            dispatcher,
             acknowledger,
             replayer: Mutex::new(state.replayer(0, 0)),
             state,

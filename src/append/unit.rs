@@ -66,3 +66,11 @@ pub(crate) struct Placed {
     /// The call is acknowledged once the log is, up to this offset.
     pub end: u64,
 }
+
+impl Placed {
+    /// Whether some messages were left out, because their ids had been seen.
+    #[inline]
+    pub(super) fn has_duplicates(&self) -> bool {
+        self.receipts.iter().any(|receipt| receipt.duplicate)
+    }
+}

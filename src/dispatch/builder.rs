@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use super::keys::KeyRules;
 use super::queue_entries::QueueEntries;
+use super::requests::{Inbox, RequestList, Waiting};
 use crate::commit_log::{Check, CommitLog, Cursor, Step};
 use crate::config::Config;
 use crate::consume_queue::Queues;
@@ -11,15 +13,13 @@ use crate::format::atomic_write::WriteHeader;
 use crate::format::control::Control;
 use crate::format::hash::JavaHash;
 use crate::format::index::Key;
-use crate::format::properties::Routing;
-use crate::format::record::Record;
 use crate::index::IndexHandle;
 use crate::logged_state::{LoggedState, StateReplayer};
 use crate::message::Transaction;
 use crate::removals::Removals;
 
 /// A step is short enough that a get never waits long for the builder, and that its keys stay in the CPU's cache.
-const RECORDS_PER_STEP: usize = 1024;
+pub(super) const RECORDS_PER_STEP: usize = 1024;
 
 /// What a [`Builder`] is to do with the records that were in the log when the store was opened.
 #[derive(Clone, Copy)]
@@ -52,7 +52,8 @@ pub(crate) struct Builder {
     log: Arc<CommitLog>,
     index: IndexHandle,
     removals: Arc<Removals>,
-    indexes_tags: bool,
+    key_rules: KeyRules,
+    inbox: Arc<Inbox>,
     replay: Replay,
     cursor: Cursor,
     state_replayer: StateReplayer,
@@ -86,10 +87,14 @@ impl Builder {
             recovered_end: log.positions().written().get(),
             write_end: 0,
             entries: QueueEntries::new(log.files().clone(), queues, config.delay_levels_ms()),
+            key_rules: KeyRules {
+                has_index: index.get().is_some(),
+                indexes_tags: config.index_tags,
+            },
+            inbox: Arc::default(),
             log,
             index,
             removals,
-            indexes_tags: config.index_tags,
             replay,
             cursor: Cursor::at(replay.start()),
             keys: Vec::new(),
@@ -98,6 +103,15 @@ impl Builder {
             records: 0,
             damage: Vec::new(),
         }
+    }
+
+    pub(super) fn key_rules(&self) -> KeyRules {
+        self.key_rules
+    }
+
+    /// Where puts leave their requests for this builder.
+    pub(super) fn inbox(&self) -> &Arc<Inbox> {
+        &self.inbox
     }
 
     /// The log offset of the next record to dispatch.
@@ -165,82 +179,110 @@ impl Builder {
     }
 
     fn walk(&mut self, limit: u64) -> Result<()> {
-        let files = &**self.log.files();
-        let mut count = 0;
-        while count < RECORDS_PER_STEP || self.cursor.position() < self.write_end {
-            count += 1;
-            let check = if self.cursor.position() < self.replay.unchecked_to {
-                Check::Checksums
-            } else {
-                Check::Lengths
-            };
-            let record = match self.cursor.next(files, limit, check)? {
-                Step::Record(record) => record,
-                Step::End => break,
-                Step::Invalid(flaw) => {
-                    let damage = files.damage(self.cursor.position(), flaw);
-                    if !self.replay.tolerate_damage {
-                        return Err(damage.into());
-                    }
-                    self.damage.push(damage);
-                    self.cursor.skip_damage(files, limit)?;
-                    continue;
-                }
-            };
-            let log_offset = record.log_offset();
-            let transaction = record.transaction();
-            let routing = record.routing();
-
-            if log_offset >= self.replay.queues_from && transaction.is_queued() {
-                match self.entries.push(&record, &routing, self.damage.last()) {
-                    Ok(()) => self.queued.push(log_offset),
-                    Err(damage) if self.replay.tolerate_damage => self.damage.push(damage),
-                    Err(damage) => {
-                        self.cursor = Cursor::at(log_offset);
-                        return Err(damage.into());
-                    }
-                }
+        let step_end = self.records + RECORDS_PER_STEP as u64;
+        let mut next_list_at = 0;
+        while self.position() < limit && (self.records < step_end || self.position() < self.write_end) {
+            if self.position() < next_list_at {
+                self.dispatch_from_log(limit)?;
+                continue;
             }
-            // Control records carry the rollback flag, which makes RocketMQ ignore them.
-            if transaction == Transaction::Rollback {
-                if let Some(header) = WriteHeader::of(&record) {
-                    self.write_end = header.end;
-                } else if let Some(control) = Control::of(&record) {
-                    self.removals.apply(control, record.end());
-                }
+            match self.inbox.take(self.position()) {
+                Waiting::Here(list) => self.dispatch_requests(&list, limit),
+                Waiting::At(start) => next_list_at = start,
             }
-            if log_offset < self.recovered_end {
-                self.state_replayer.replay(&record);
-            }
-            if log_offset >= self.replay.index_from {
-                self.last_indexed = Some(log_offset);
-                if transaction != Transaction::Rollback {
-                    add_keys(&mut self.keys, &record, &routing, self.indexes_tags);
-                }
-            }
-            self.records += 1;
         }
         Ok(())
     }
-}
 
-#[inline]
-fn add_keys(keys: &mut Vec<Key>, record: &Record<'_>, routing: &Routing<'_>, indexes_tags: bool) {
-    let topic_hash = JavaHash::of_topic(record.topic_bytes());
-    let log_offset = record.log_offset();
-    let store_timestamp = record.store_timestamp();
-    routing.for_each_key(|key| {
-        keys.push(Key {
-            hash: topic_hash.key(key),
-            log_offset,
-            store_timestamp,
-        })
-    });
-    if indexes_tags && !routing.tag.is_empty() {
-        keys.push(Key {
-            hash: topic_hash.tag_key(routing.tag),
-            log_offset,
-            store_timestamp,
-        });
+    /// Dispatches the records of `list`, which starts at the cursor. It stops early at `limit`, and at a record whose
+    /// queue is new to the builder, which is then dispatched from the log.
+    fn dispatch_requests(&mut self, list: &RequestList, limit: u64) {
+        for (request, key_hashes) in list.iter() {
+            let entry = &request.entry;
+            let is_pushed = entry.end() <= limit
+                && self
+                    .entries
+                    .try_push(&list.topic, request.queue_id, request.queue_offset, entry);
+            if !is_pushed {
+                return;
+            }
+            self.queued.push(entry.log_offset);
+            if entry.log_offset >= self.replay.index_from {
+                self.last_indexed = Some(entry.log_offset);
+                self.keys.extend(key_hashes.iter().map(|&hash| Key {
+                    hash,
+                    log_offset: entry.log_offset,
+                    store_timestamp: list.store_timestamp,
+                }));
+            }
+            self.cursor.skip_to(entry.end());
+            self.records += 1;
+        }
+    }
+
+    /// Moves the cursor over the next record, and dispatches that record. Where there is none, the cursor moves to
+    /// `limit`, or over damage.
+    #[inline(always)]
+    fn dispatch_from_log(&mut self, limit: u64) -> Result<()> {
+        let files = &**self.log.files();
+        let check = if self.cursor.position() < self.replay.unchecked_to {
+            Check::Checksums
+        } else {
+            Check::Lengths
+        };
+        let record = match self.cursor.next(files, limit, check)? {
+            Step::Record(record) => record,
+            Step::End => return Ok(()),
+            Step::Invalid(flaw) => {
+                let damage = files.damage(self.cursor.position(), flaw);
+                if !self.replay.tolerate_damage {
+                    return Err(damage.into());
+                }
+                self.damage.push(damage);
+                self.cursor.skip_damage(files, limit)?;
+                return Ok(());
+            }
+        };
+        let log_offset = record.log_offset();
+        let transaction = record.transaction();
+        let routing = record.routing();
+
+        if log_offset >= self.replay.queues_from && transaction.is_queued() {
+            match self.entries.push(&record, &routing, self.damage.last()) {
+                Ok(()) => self.queued.push(log_offset),
+                Err(damage) if self.replay.tolerate_damage => self.damage.push(damage),
+                Err(damage) => {
+                    self.cursor = Cursor::at(log_offset);
+                    return Err(damage.into());
+                }
+            }
+        }
+        // Control records carry the rollback flag, which makes RocketMQ ignore them.
+        if transaction == Transaction::Rollback {
+            if let Some(header) = WriteHeader::of(&record) {
+                self.write_end = header.end;
+            } else if let Some(control) = Control::of(&record) {
+                self.removals.apply(control, record.end());
+            }
+        }
+        if log_offset < self.recovered_end {
+            self.state_replayer.replay(&record);
+        }
+        if log_offset >= self.replay.index_from {
+            self.last_indexed = Some(log_offset);
+            if transaction != Transaction::Rollback {
+                let topic_hash = JavaHash::of_topic(record.topic_bytes());
+                let store_timestamp = record.store_timestamp();
+                self.key_rules.for_each_hash(topic_hash, &routing, |hash| {
+                    self.keys.push(Key {
+                        hash,
+                        log_offset,
+                        store_timestamp,
+                    })
+                });
+            }
+        }
+        self.records += 1;
+        Ok(())
     }
 }

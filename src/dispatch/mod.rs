@@ -4,7 +4,9 @@
 mod builder;
 mod checkpointer;
 mod hooks;
+mod keys;
 mod queue_entries;
+mod requests;
 mod run;
 
 use std::sync::Arc;
@@ -20,10 +22,15 @@ pub(crate) use hooks::HookRunner;
 use crate::backlog::Backlog;
 use crate::commit_log::CommitLog;
 use crate::error::{Error, Result};
+use crate::format::draft::Draft;
 use crate::health::Health;
 use crate::index::IndexHandle;
 use crate::last_error::{Change, LastError};
+use crate::message::PutReceipt;
 use crate::wait::{Mark, after};
+use builder::RECORDS_PER_STEP;
+use keys::KeyRules;
+use requests::{Inbox, MIN_LIST_LEN, RequestList};
 
 /// Puts wait when the dispatcher is more bytes of log behind than this, which also bounds a get's wait.
 pub(crate) const MAX_LAG: u64 = 16 << 20;
@@ -40,6 +47,9 @@ pub(crate) struct Dispatcher {
     backlog: Arc<Backlog>,
     /// Any thread that needs the dispatched position further on may take this lock and do the work itself.
     builder: Mutex<Builder>,
+    /// The builder's inbox and key rules, which puts need without its lock.
+    inbox: Arc<Inbox>,
+    key_rules: KeyRules,
     waiting_readers: AtomicUsize,
     /// Counts the times that a first reader began to wait, which ends the thread's idle period.
     wake_ups: Mark,
@@ -61,10 +71,38 @@ impl Dispatcher {
             log,
             index,
             backlog,
+            inbox: builder.inbox().clone(),
+            key_rules: builder.key_rules(),
             builder: Mutex::new(builder),
             waiting_readers: 0.into(),
             wake_ups: Mark::new(0),
             last_error: LastError::default(),
+        }
+    }
+
+    pub fn backlog(&self) -> &Arc<Backlog> {
+        &self.backlog
+    }
+
+    /// Leaves [requests](requests) for `drafts`, which have just been placed together. Each has its receipt in `receipts`.
+    #[inline]
+    pub fn request(&self, drafts: &[Draft<'_>], receipts: &[PutReceipt]) {
+        if drafts.len() >= MIN_LIST_LEN {
+            self.add_request_lists(drafts, receipts);
+        }
+    }
+
+    fn add_request_lists(&self, drafts: &[Draft<'_>], mut later_receipts: &[PutReceipt]) {
+        let runs_of_one_topic = drafts.chunk_by(|one, next| one.message.topic == next.message.topic);
+        for run in runs_of_one_topic.flat_map(|run| run.chunks(RECORDS_PER_STEP)) {
+            let (receipts, rest) = later_receipts.split_at(run.len());
+            later_receipts = rest;
+            // The upper end bounds the inbox's memory while the dispatcher waits for slow replicas.
+            let dispatched = self.log.positions().dispatched().get();
+            let is_wanted = (dispatched..dispatched + 2 * MAX_LAG).contains(&receipts[0].log_offset);
+            if is_wanted && let Some(list) = RequestList::of(run, receipts, self.key_rules) {
+                self.inbox.add(list);
+            }
         }
     }
 

@@ -69,24 +69,31 @@ impl QueueEntries {
         last_damage: Option<&Damage>,
     ) -> Result<(), Damage> {
         let entry = Entry::of(record, routing, &self.delay_levels_ms);
-        let queue_offset = record.queue_offset();
-        let known_queue = self.known.get_mut(record.topic_bytes(), record.queue_id());
+        if !self.try_push(record.topic_bytes(), record.queue_id(), record.queue_offset(), &entry) {
+            self.push_out_of_sequence(record, &entry, last_damage)?;
+            self.uncounted += 1;
+        }
+        Ok(())
+    }
+
+    /// Adds `entry` if its queue has been pushed to before and ends at `queue_offset`. Returns whether it has.
+    #[inline(always)]
+    pub fn try_push(&mut self, topic: &[u8], queue_id: u32, queue_offset: u64, entry: &Entry) -> bool {
+        let known_queue = self.known.get_mut(topic, queue_id);
         if let Some(queue) = &known_queue
-            && self.run.try_extend(queue, queue_offset, &entry)
+            && self.run.try_extend(queue, queue_offset, entry)
         {
             self.uncounted += 1;
-            return Ok(());
+            return true;
         }
         self.run.end(&self.queues, &mut self.to_wake);
-        if let Some(queue) = known_queue
-            && queue.push(&self.queues, queue_offset, &entry, &mut self.to_wake)
-        {
+        let Some(queue) = known_queue else { return false };
+        let is_pushed = queue.push(&self.queues, queue_offset, entry, &mut self.to_wake);
+        if is_pushed {
             self.run.start_after(queue, queue_offset);
-        } else {
-            self.push_out_of_sequence(record, &entry, last_damage)?;
+            self.uncounted += 1;
         }
-        self.uncounted += 1;
-        Ok(())
+        is_pushed
     }
 
     /// Counts the pushed entries towards the backlog, and wakes the readers that waited for them.

@@ -2,7 +2,7 @@
 //!
 //! The last property may be `__CRC32#`, the checksum of everything before it in the record.
 
-use crate::message::{DEDUP_ID, KEYS, RECORD_CRC, TAGS, UNIQUE_KEY};
+use crate::message::{DEDUP_ID, KEYS, Message, RECORD_CRC, TAGS, UNIQUE_KEY};
 
 pub(super) const NAME_END: u8 = 1;
 pub(super) const VALUE_END: u8 = 2;
@@ -63,6 +63,8 @@ pub(crate) struct Routing<'a> {
     pub(super) delay_level: &'a [u8],
     /// The value of `KEYS`, in which spaces separate keys.
     key_list: &'a [u8],
+    /// The keys behind those of `key_list`, in a message that is not encoded yet.
+    single_keys: &'a [&'a str],
     unique_key: &'a [u8],
 }
 
@@ -87,6 +89,26 @@ impl<'a> Routing<'a> {
         routing
     }
 
+    /// Gives what [`Self::parse`] would find in the record of `message`.
+    #[inline(always)]
+    pub fn of_message(message: &'a Message<'a>) -> Self {
+        let mut routing = Self {
+            tag: message.tag.as_bytes(),
+            key_list: message.key_list.as_bytes(),
+            single_keys: message.keys.as_slice(),
+            ..Self::default()
+        };
+        for &(name, value) in message.properties.as_slice() {
+            match name {
+                _ if value.is_empty() => {}
+                UNIQUE_KEY => routing.unique_key = value.as_bytes(),
+                DELAY => routing.delay_level = value.as_bytes(),
+                _ => {}
+            }
+        }
+        routing
+    }
+
     /// Calls `visit` with each key, in the order in which RocketMQ indexes them: `UNIQ_KEY`, and then `KEYS`.
     #[inline]
     pub fn for_each_key(&self, mut visit: impl FnMut(&'a [u8])) {
@@ -98,6 +120,11 @@ impl<'a> Routing<'a> {
             let key = take_until(b' ', &mut rest);
             if !key.is_empty() {
                 visit(key);
+            }
+        }
+        for key in self.single_keys {
+            if !key.is_empty() {
+                visit(key.as_bytes());
             }
         }
     }

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 
 pub(crate) use entries::EntryReader;
 pub(crate) use handle::IndexHandle;
-pub(crate) use publish::Snapshot;
+pub(crate) use publish::{Snapshot, Turn};
 pub(crate) use slots::Slots;
 
 use crate::disk::{Access, Cache, Disk, File, local_time_digits};

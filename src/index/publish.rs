@@ -11,7 +11,17 @@ use crate::error::Result;
 use crate::format::checkpoint::IndexState;
 use crate::format::index::{HEADER_LEN, Header};
 
-/// The index as it was at one log offset. A snapshot may be published once the log is flushed that far.
+/// Where a publish gives its caller a turn, with no lock of the index taken.
+#[derive(Clone, Copy)]
+pub(crate) enum Turn {
+    /// A batch of slots follows, which takes a sync.
+    BeforeSlots,
+    /// A header follows, so the caller must have the log flushed up to the snapshot's mark.
+    BeforeHeader,
+}
+
+/// The index as it was at one log offset, its *mark*.
+#[derive(Clone)]
 pub(crate) struct Snapshot {
     /// What the checkpoint records once the snapshot is published.
     pub state: IndexState,
@@ -189,7 +199,7 @@ impl Index {
         // ones that they point at.
         let is_rolled_back = self.state.lock().live_mut(name).slots.is_dirty();
         if is_rolled_back {
-            self.publish(&self.snapshot())?;
+            self.publish(&self.snapshot(), |_| Ok(()))?;
         }
         Ok(())
     }
@@ -212,10 +222,10 @@ impl Index {
     }
 
     /// Makes `snapshot` durable. The call can be repeated after an error.
-    pub fn publish(&self, snapshot: &Snapshot) -> Result<()> {
+    pub fn publish(&self, snapshot: &Snapshot, mut give_turn: impl FnMut(Turn) -> Result<()>) -> Result<()> {
         self.spill()?;
         for &(name, header) in &snapshot.live_files {
-            self.publish_file(name, header)?;
+            self.publish_file(name, header, &mut give_turn)?;
         }
         let _write_guard = self.write_lock.lock();
         if !snapshot.live_files.is_empty() {
@@ -228,24 +238,31 @@ impl Index {
     }
 
     /// Durably writes one file's slots, and then its header.
-    fn publish_file(&self, name: u64, snapshot_header: Header) -> Result<()> {
+    fn publish_file(
+        &self,
+        name: u64,
+        snapshot_header: Header,
+        mut give_turn: impl FnMut(Turn) -> Result<()>,
+    ) -> Result<()> {
         let file = {
             let _write_guard = self.write_lock.lock();
             self.writable_file(name)?
         };
         let header_before = self.state.lock().header_before_slots(name);
         file.write(0, &header_before.encode())?;
-        self.write_slots(name, &file)?;
+        self.write_slots(name, &file, &mut give_turn)?;
+        give_turn(Turn::BeforeHeader)?;
         let header_after = self.state.lock().header_after_slots(name, snapshot_header);
         file.write(0, &header_after.encode())?;
         file.sync_range(0..HEADER_LEN as u64)
     }
 
     /// Durably writes the slots that have changed, a batch at a time. The slots may be newer than the snapshot.
-    fn write_slots(&self, name: u64, file: &File) -> Result<()> {
+    fn write_slots(&self, name: u64, file: &File, mut give_turn: impl FnMut(Turn) -> Result<()>) -> Result<()> {
         let mut batch = PageBatch::new()?;
         let mut next_page = 0;
         loop {
+            give_turn(Turn::BeforeSlots)?;
             next_page = self.state.lock().live_mut(name).slots.take_dirty(next_page, &mut batch);
             if batch.is_empty() {
                 return file.sync_range(0..self.dir.geometry.entry_position(0));

@@ -9,7 +9,7 @@ use crate::format::index::{Geometry, HEADER_LEN, SLOT_LEN};
 const PAGE_LEN: usize = 4096;
 /// How many bytes of slots a publish copies and writes at a time. Each batch costs one sync, but a copy of all the
 /// slots would double the store's memory.
-const BATCH_LEN: usize = 2 << 20;
+const BATCH_LEN: usize = 4 << 20;
 
 /// A table of hash slots. Each slot contains the number of the newest entry in its chain, or 0 if it is empty.
 pub(crate) struct Slots {

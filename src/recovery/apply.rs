@@ -200,6 +200,7 @@ fn start_checkpointer(state: &StoreState, start: Checkpoint) -> Result<Checkpoin
     let checkpointed = Checkpointed {
         queues: state.queues.clone(),
         index: state.index.clone(),
+        backlog: state.backlog.clone(),
         removals: state.removals.clone(),
         holds: state.holds.clone(),
         logged_state: state.logged_state.clone(),

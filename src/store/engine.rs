@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::threads::Threads;
 use crate::admission::{Admission, AdmissionState};
-use crate::append::{Acknowledger, Appender, Backpressure};
+use crate::append::{Acknowledger, Appender};
 use crate::commit_log::Allocator;
 use crate::compaction::Compactor;
 use crate::config::Config;
@@ -180,12 +180,7 @@ impl Engine {
             state.queues().clone(),
             state.logged_state().clone(),
             admission.clone(),
-            Backpressure::new(
-                log.clone(),
-                state.backlog().clone(),
-                self.dispatcher.clone(),
-                state.config().deferred_puts_cap(),
-            ),
+            self.dispatcher.clone(),
             Acknowledger::new(config, log.clone(), admission.clone(), self.timer.clone()),
         ));
         let checkpointer = Arc::new(checkpointer);
@@ -228,7 +223,7 @@ impl Engine {
             return Ok(());
         };
         threads.spawn_allocator(&access.allocator, log, config)?;
-        threads.spawn_dispatch(&self.dispatcher, &writers.checkpointer, self.state.backlog())?;
+        threads.spawn_dispatch(&self.dispatcher, &writers.checkpointer)?;
         threads.spawn_deferred_puts(&writers.appender)?;
         threads.spawn_offset_saver(&writers.metadata_log, config)?;
         if config.clean_in_background {

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use crate::ack_policy::FlushService;
 use crate::append::{Appender, Lane};
 use crate::background::{self, OnDemand};
-use crate::backlog::Backlog;
 use crate::commit_log::flush::{commit_real_time, flush_real_time, group_commit};
 use crate::commit_log::{Allocator, CommitLog, warmer};
 use crate::config::Config;
@@ -58,17 +57,11 @@ impl Threads {
         self.spawn("allocate", move || allocator.lock().run(&log, &config))
     }
 
-    pub fn spawn_dispatch(
-        &mut self,
-        dispatcher: &Arc<Dispatcher>,
-        checkpointer: &Arc<Checkpointer>,
-        backlog: &Arc<Backlog>,
-    ) -> Result<()> {
+    pub fn spawn_dispatch(&mut self, dispatcher: &Arc<Dispatcher>, checkpointer: &Arc<Checkpointer>) -> Result<()> {
         let dispatcher = dispatcher.clone();
         self.spawn("dispatch", move || dispatcher.run())?;
         let checkpointer = checkpointer.clone();
-        let backlog = backlog.clone();
-        self.spawn("checkpoint", move || checkpointer.run(&backlog))
+        self.spawn("checkpoint", move || checkpointer.run())
     }
 
     pub fn spawn_deferred_puts(&mut self, appender: &Arc<Appender>) -> Result<()> {

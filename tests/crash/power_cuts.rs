@@ -185,6 +185,31 @@ fn cuts_at_random_in_long_runs_and_again_after_recovery() {
     tally.assert_faults_happened();
 }
 
+/// Under a long backlog, a checkpoint writes the index's slots before the log is flushed, and drains the queues between
+/// its syncs.
+#[test]
+fn cuts_while_only_the_backlog_has_the_log_flushed() {
+    let mut tally = Tally::default();
+    with_seeds(quota() / 4, |seed| {
+        let (dir, before) = (scratch(), tally.cuts);
+        let config = untimed(tiny())
+            .checkpoint_interval(Duration::from_millis(1))
+            .index_checkpoint_interval(Duration::from_millis(1))
+            .index_entries(if seed % 2 == 0 { 40 } else { 5000 })
+            .max_backlog_size(1024);
+        let simulator = Simulator::new(dir.path(), seed, Ledger::default());
+        let session = Session::open(&simulator, dir.path(), &config).unwrap();
+        simulator.state().cut_chance = 0.3;
+        // Each look at a queue brings the dispatcher level, so that the next put sees the backlog as it is.
+        let failed = session.produce(200, || drop(session.store.queue_range("orders", 0)));
+        assert_eq!(failed, 0);
+        session.kill();
+        tally.check_all(&simulator, &config);
+        tally.cuts - before
+    });
+    tally.assert_faults_happened();
+}
+
 /// The last checkpoint of the first process is never synced, and the next process's first one is cut.
 #[test]
 fn a_cut_in_recovery_never_tears_both_checkpoint_slots() {

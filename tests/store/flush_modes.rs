@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use mqstore::seam::Op;
+use mqstore::seam::{Call, Op};
 use mqstore::{Config, FlushMode, GetOptions, GetStatus, Message, PutStatus, Store};
 
 use crate::support::seams::{Steered, is_log_sync, is_log_write};
@@ -244,4 +244,34 @@ fn puts_slow_down_before_the_entries_in_memory_pass_their_cap() {
         seam.release();
     });
     assert_eq!(bodies(&store, "t", 0), numbered(0..1000));
+}
+
+#[test]
+fn puts_that_wait_for_the_backlog_go_on_between_the_syncs_of_the_index() {
+    let (dir, seam) = (scratch(), Steered::new());
+    let config = untimed(roomy(FlushMode::Async)).max_backlog_size(2000);
+    let store = Store::open(dir.path(), config.seam(seam.clone())).unwrap();
+    put_numbered(&store, 0..1);
+    store.checkpoint().unwrap();
+    put_numbered(&store, 1..2);
+    let is_index_sync = |call: &Call<'_>| call.op.is_sync() && call.path.parent().unwrap().ends_with("index");
+    seam.hold(is_index_sync);
+    thread::scope(|scope| {
+        scope.spawn(|| store.checkpoint().unwrap());
+        wait_until("the sync before the slots is held", || seam.held() == 1);
+        let producer = scope.spawn(|| {
+            for _ in 0..150 {
+                store.put(&Message::new("u", "x")).unwrap();
+                store.queue_range("u", 0).unwrap();
+            }
+        });
+        wait_until("the backlog is full", || store.queue_range("u", 0).unwrap().end >= 100);
+        store.flush().unwrap();
+        assert!(!producer.is_finished());
+        seam.hold(move |call| is_index_sync(call) && call.op == Op::Sync(0..40));
+        wait_until("the puts are done while the header's sync is held", || {
+            producer.is_finished() && seam.held() == 1
+        });
+        seam.release();
+    });
 }

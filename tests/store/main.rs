@@ -5,6 +5,7 @@ mod support;
 
 mod backup;
 mod bad_input;
+mod batches;
 mod clock;
 mod compaction;
 mod compression;

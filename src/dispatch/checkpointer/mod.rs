@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::backlog::Backlog;
 use crate::checkpoint::CheckpointFiles;
 use crate::commit_log::CommitLog;
 use crate::config::Config;
@@ -34,6 +35,7 @@ pub(crate) enum Depth {
 pub(crate) struct Checkpointed {
     pub queues: Arc<Queues>,
     pub index: IndexHandle,
+    pub backlog: Arc<Backlog>,
     pub removals: Arc<Removals>,
     pub holds: Arc<LogHolds>,
     pub logged_state: LoggedState,
@@ -44,6 +46,7 @@ pub(crate) struct Checkpointer {
     log: Arc<CommitLog>,
     queues: Arc<Queues>,
     index: IndexHandle,
+    backlog: Arc<Backlog>,
     removals: Arc<Removals>,
     holds: Arc<LogHolds>,
     logged_state: LoggedState,
@@ -80,6 +83,7 @@ impl Checkpointer {
         let Checkpointed {
             queues,
             index,
+            backlog,
             removals,
             holds,
             logged_state,
@@ -103,6 +107,7 @@ impl Checkpointer {
             log,
             queues,
             index,
+            backlog,
             removals,
             holds,
             logged_state,

@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use super::{Checkpointer, Depth, State};
 use crate::checkpoint;
+use crate::commit_log::flush::FLUSH_STEP;
 use crate::consume_queue::table;
 use crate::error::Result;
 use crate::format::checkpoint::{Checkpoint, RecordId};
-use crate::index::Index;
+use crate::index::{Index, Turn};
 
 /// The index is published after this much log. That rewrites up to all of its slots, so it is rarer than a checkpoint.
 const INDEX_CHECKPOINT_BYTES: u64 = 512 << 20;
@@ -51,6 +52,26 @@ impl Checkpointer {
             state.boundary = state.boundary.max(boundary);
         }
         state.queue_writer.drain(&self.queues, state.boundary)
+    }
+
+    /// Drains the queues in the middle of a checkpoint, if puts wait for that or soon will. On a busy disk the syncs of
+    /// a checkpoint take a second, in which the log's flush gets far ahead.
+    fn drain_for_waiting_puts(&self, state: &mut State) -> Result<()> {
+        if self.backlog.is_over_half_cap() {
+            self.drain_queues(state)?;
+            self.backlog.count_drain();
+        }
+        Ok(())
+    }
+
+    /// Flushes the log up to `target`, in steps between which waiting puts are served.
+    fn flush_and_drain(&self, state: &mut State, target: u64) -> Result<()> {
+        let flushed = self.log.positions().flushed();
+        while flushed.get() < target {
+            self.log.flush_to(target.min(flushed.get() + 2 * FLUSH_STEP))?;
+            self.drain_for_waiting_puts(state)?;
+        }
+        Ok(())
     }
 
     /// Writes the new deduplication ids to their journal, and enters that in `next`.
@@ -101,7 +122,7 @@ impl Checkpointer {
         }
     }
 
-    /// Publishes a snapshot of the index if one is due and the log is flushed past it, and enters that in `next`.
+    /// Publishes a snapshot of the index if one is due, and enters that in `next`.
     fn sync_index(&self, state: &mut State, next: &mut Checkpoint, depth: Depth) -> Result<()> {
         let Some(index) = self.index.get() else { return Ok(()) };
         index.restore_unlinked()?;
@@ -110,17 +131,23 @@ impl Checkpointer {
             state.index_snapshot = Some(index.snapshot());
             state.last_index_snapshot_at = Instant::now();
         }
-        let Some(snapshot) = &state.index_snapshot else {
+        let Some(snapshot) = state.index_snapshot.clone() else {
             return Ok(());
         };
+        let mark = snapshot.state.mark;
         // Each unpublished full file keeps its slots in memory, so they must not pile up behind a lazy flush.
-        if depth == Depth::WithIndex || index.unpublished_full_files() > 1 {
-            self.log.flush_to(snapshot.state.mark)?;
-        }
-        if self.log.positions().flushed().get() < snapshot.state.mark {
+        // Under a long backlog the log is being flushed at full speed, and the slots can be written in that time.
+        let may_flush =
+            depth == Depth::WithIndex || index.unpublished_full_files() > 1 || self.backlog.is_over_half_cap();
+        if self.log.positions().flushed().get() < mark && !may_flush {
             return Ok(());
         }
-        index.publish(snapshot)?;
+        index.publish(&snapshot, |turn| match turn {
+            Turn::BeforeSlots => self.drain_for_waiting_puts(state),
+            Turn::BeforeHeader => self.flush_and_drain(state, mark),
+        })?;
+        // A snapshot without live files has had no header to write.
+        self.flush_and_drain(state, mark)?;
         next.index = snapshot.state;
         next.log_mark = next.log_mark.max(snapshot.state.mark);
         state.index_full_until = snapshot.last_full_end_time;
