@@ -17,7 +17,7 @@ const MAX_COST_PER_BYTE: u64 = 5;
 /// Scheduled messages and open transactions may take this percentage of the log's capacity.
 const MAX_SENT_PERCENT: u64 = 20;
 /// Messages in flight may raise that to this percentage, so that no number of timers keeps workers from receiving.
-const MAX_WAITING_PERCENT: u64 = 25;
+pub(super) const MAX_WAITING_PERCENT: u64 = 25;
 /// Producers leave this much more room, or a sixteenth of the capacity, so that workers can drain a full log.
 const MAX_ROOM_FOR_RECEIVES: u64 = 64 << 20;
 /// This much room, or an eighth of the capacity, is left for writes that do not grow with what waits: the store's

@@ -148,11 +148,9 @@ impl Retention {
         let log_start = self.store.status().log_start;
         let second_file = log_start + self.log_file_size;
         if kept_from < second_file && self.is_stuck_as_replica(log_start) {
-            self.open_gaps(&by_kind, second_file)?;
             kept_from = second_file;
-        } else {
-            self.close_gaps(&by_kind)?;
         }
+        self.update_gaps(&by_kind, kept_from)?;
         if self.log_hold.would_free_file(kept_from) {
             self.store.flush()?;
         }
@@ -172,44 +170,37 @@ impl Retention {
         is_out_of_room && self.store.wanted_log_start() > log_start
     }
 
-    /// Records which kinds of waiting message are lost if the log is dropped below `log_offset`.
-    fn open_gaps(&self, needs: &[Need], log_offset: u64) -> Result<()> {
-        let known = self.gaps.kinds()?;
-        let is_dropped = |kind: WaitingKind| {
-            needs
-                .iter()
-                .any(|need| need.kind == kind && need.log_offset < log_offset)
-        };
-        let mut kinds = WaitingKind::ALL.to_vec();
-        kinds.retain(|kind| known.contains(kind) || is_dropped(*kind));
-        if kinds != known {
-            self.gaps.set(&kinds)?;
-            log::warn!(
-                "this replica's disk is full, so it drops its oldest log file although held messages are in it. \
-                 It cannot be elected until it has their copies or deliveries, when {} is removed",
-                self.gaps.path().display()
-            );
-        }
-        Ok(())
-    }
-
-    fn close_gaps(&self, needs: &[Need]) -> Result<()> {
+    /// Records which kinds of waiting message are missing once the log is dropped below `kept_from`.
+    /// This must precede every drop, since the only note that shows a gap to be closed may be in the dropped file.
+    fn update_gaps(&self, needs: &[Need], kept_from: u64) -> Result<()> {
         let known = self.gaps.kinds()?;
         let mut kinds = Vec::new();
-        for kind in known.iter().copied() {
+        for kind in WaitingKind::ALL {
+            let is_needed_below = |end: u64| needs.iter().any(|need| need.kind == kind && need.log_offset < end);
             // Retention may be about to delete a file that the hold has let go of.
-            let is_unheld = |need: &Need| need.kind == kind && need.log_offset < self.log_hold.highest_kept_from();
-            if needs.iter().any(is_unheld) || self.watch.lock().has_lost(kind, &self.store, &self.dir)? {
+            let stays_open = known.contains(&kind)
+                && (is_needed_below(self.log_hold.highest_kept_from())
+                    || self.watch.lock().has_lost(kind, &self.store, &self.dir)?);
+            if stays_open || is_needed_below(kept_from) {
                 kinds.push(kind);
             }
         }
-        if kinds != known {
-            // What has closed a gap must be as durable as the removal of the record of that gap.
-            self.store.flush()?;
-            self.gaps.set(&kinds)?;
-            if kinds.is_empty() {
-                log::warn!("this replica has every held message again, and can be elected");
-            }
+        if kinds == known {
+            return Ok(());
+        }
+        // What has closed a gap must be as durable as the removal of the record of that gap.
+        self.store.flush()?;
+        let opens_gap = kinds.iter().any(|kind| !known.contains(kind));
+        match self.gaps.set(&kinds) {
+            Ok(()) if kinds.is_empty() => log::warn!("this replica has every held message again, and can be elected"),
+            Ok(()) if opens_gap => log::warn!(
+                "this replica's disk is full, so it drops its oldest log file although held messages are in it. \
+                 It cannot be elected until it has their copies or deliveries, when {} is removed",
+                self.gaps.path().display()
+            ),
+            // A disk that is too full for the shorter list must not keep the drop from making room.
+            Err(error) if !opens_gap => log::warn!("{error}"),
+            result => result?,
         }
         Ok(())
     }

@@ -57,21 +57,19 @@ impl Run {
 /// In this run, a full log sees four restarts and failovers in a row, and each has the master log its whole state.
 #[test]
 fn replicas_that_keep_connecting_do_not_use_up_the_reserve() {
-    let settings = RunSettings {
-        step_count: 250,
-        omits_reserve: false,
-    };
-    assert_eq!(run_all(171..172, settings)[0].failure, None);
+    assert_short_run_passes(171);
 }
 
 /// In this run, a group receives expired messages, the master fails, and its successor cleans before any review.
 #[test]
 fn a_new_master_keeps_the_messages_in_flight() {
-    let settings = RunSettings {
-        step_count: 250,
-        omits_reserve: false,
-    };
-    assert_eq!(run_all(552..553, settings)[0].failure, None);
+    assert_short_run_passes(552);
+}
+
+/// In this run, a replica stays full for so long that it drops the note that its lost timer has been delivered.
+#[test]
+fn a_replica_that_was_far_too_small_can_be_elected_once_it_has_room() {
+    assert_short_run_passes(396);
 }
 
 #[test]
@@ -120,6 +118,14 @@ fn a_broker_without_reserved_room_gets_stuck() {
         omits_reserve: true,
     };
     assert!(run_all(2..8, settings).iter().any(Run::is_stuck));
+}
+
+fn assert_short_run_passes(seed: u64) {
+    let settings = RunSettings {
+        step_count: 250,
+        omits_reserve: false,
+    };
+    assert_eq!(run_all(seed..seed + 1, settings)[0].failure, None);
 }
 
 fn run_all(seeds: Range<u64>, settings: RunSettings) -> Vec<Run> {

@@ -6,7 +6,9 @@ use super::model::{Delay, QueueName, Send, TOPICS};
 use super::node::{LOG_FILE_SIZE, Node, RETENTION};
 use super::trace::Event;
 use super::world::World;
+use crate::Error;
 use crate::broker::core::carry_lap::MAX_REST;
+use crate::broker::core::reserve::MAX_WAITING_PERCENT;
 use crate::broker::core::settings::millis;
 
 /// The failure of a run that has made no progress starts with this.
@@ -41,12 +43,33 @@ impl World {
         }
         let deadline = Instant::now() + REAL_PATIENCE;
         while let Err(obstacle) = outcome {
+            if Instant::now() >= deadline && self.grow_undersized_replica() {
+                return self.check_progress();
+            }
             assert!(Instant::now() < deadline, "{STUCK}: {obstacle}\n{}", self.cluster);
             std::thread::sleep(REAL_RETRY_PERIOD);
             // A broker that has only now noticed the room may rest between two laps of carrying.
             self.advance(MAX_REST);
             outcome = self.try_progress();
         }
+    }
+
+    /// Does what the manual tells an operator whose replica reports a full disk, if the master holds more messages than
+    /// a disk of the replica's size would let it. No broker can mend that. Returns whether the replica was such a one.
+    fn grow_undersized_replica(&mut self) -> bool {
+        let master = self.cluster.master();
+        let Some(replica) = self.cluster.replica() else {
+            return false;
+        };
+        let waiting_cost = master.core.reserve.loads().total().cost();
+        let is_undersized = replica.disk.size() < master.disk.size()
+            && waiting_cost > replica.disk.size() / 100 * MAX_WAITING_PERCENT
+            && matches!(replica.store.status().trouble, Some(Error::DiskFull { .. }));
+        if is_undersized {
+            replica.disk.grow_to(master.disk.size());
+            self.log("the replica gets a disk as large as the master's");
+        }
+        is_undersized
     }
 
     fn try_progress(&mut self) -> Result<(), String> {
