@@ -55,6 +55,48 @@ fn only_signed_requests_are_served_and_only_an_admin_changes_topics() {
 }
 
 #[test]
+fn each_of_the_sends_that_arrive_together_needs_its_own_signature_and_right() {
+    let dir = scratch();
+    std::fs::write(dir.path().join("keys"), "root t0p admin\napp s3cret\n").unwrap();
+    let server = Server::start(dir.path(), "--access-keys keys");
+    let mut client = server.client();
+    let root = Some(("root", "t0p"));
+    client.key = root;
+    set_topic(&mut client, "t", 1, 6).ok();
+    let reader = json!({"username": "reader", "password": "r3ad", "userType": "Normal"});
+    client
+        .ask_with(3001, json!({"username": "reader"}), reader.to_string())
+        .ok();
+    let sends = [
+        (root, "a", 0),
+        (root, "b", 0),
+        (Some(("root", "wrong")), "wrong secret", 16),
+        (root, "c", 0),
+        (None, "unsigned", 16),
+        (root, "d", 0),
+        (Some(("reader", "r3ad")), "no right", 16),
+        (root, "e", 0),
+        (Some(("app", "s3cret")), "f", 0),
+        (Some(("app", "s3cret")), "tampered", 16),
+        (root, "g", 0),
+    ];
+    let mut frames = Vec::new();
+    for (key, body, _) in sends {
+        client.key = key;
+        frames.extend(client.encode(310, send_fields("t", "TAGS=eu;UNIQ_KEY=1"), body.as_bytes()));
+        if body == "tampered" {
+            *frames.last_mut().unwrap() ^= 1;
+        }
+    }
+    std::io::Write::write_all(&mut client.socket, &frames).unwrap();
+    for (opaque, (_, body, code)) in (3..).zip(sends) {
+        assert_eq!(client.reply(opaque).code(), code, "{body}");
+    }
+    assert_eq!(client.pull("t", 0).bodies(), ["a", "b", "c", "d", "e", "f", "g"]);
+    assert_eq!(server.metric(r#"refused_requests_total{reason="denied"}"#), 4.0);
+}
+
+#[test]
 fn a_bad_key_file_names_its_line_and_no_secret() {
     let dir = scratch();
     for (text, words) in [

@@ -62,7 +62,12 @@ impl<'p, 'a> PlainSends<'p, 'a> {
     }
 
     fn find_plain_topic(&self, name: &'a str) -> Option<PlainTopic<'a>> {
-        self.caller.authorize(Action::Send { topic: name }).ok()?;
+        let action = Action::Send { topic: name };
+        // A send that lacks the right is served alone, and only then is its refusal logged.
+        if !self.caller.may(action) {
+            return None;
+        }
+        self.caller.authorize(action).ok()?;
         let topic = self.producers.topics.find(name).ok()??;
         self.producers.check_writable(self.caller, name, topic).ok()?;
         let is_plain = !name.starts_with('%') && !topic.is_deduplicated;

@@ -33,15 +33,39 @@ pub struct Scanned {
 #[derive(Clone, Copy, Default)]
 pub struct RawText<'a> {
     text: &'a str,
-    /// Whether the text has JSON's escapes for the separators of properties. It never has others.
-    is_escaped: bool,
+    escapes: Escapes,
+}
+
+/// Which of JSON's escapes a text has.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+// With a one-byte discriminant, a `RawText` would be copied at odd offsets, which stalls the CPU.
+#[repr(usize)]
+enum Escapes {
+    #[default]
+    None,
+    /// Those for the separators of properties, and no others.
+    Separators,
 }
 
 impl<'a> RawText<'a> {
     /// The text, if it has no escape.
     #[inline]
     pub fn plain(self) -> Option<&'a str> {
-        (!self.is_escaped).then_some(self.text)
+        (self.escapes == Escapes::None).then_some(self.text)
+    }
+
+    /// Calls `visit` with consecutive pieces that make up the text without its escapes.
+    #[inline]
+    pub fn for_each_piece(self, mut visit: impl FnMut(&[u8])) {
+        let mut rest = self.text.as_bytes();
+        while self.escapes == Escapes::Separators
+            && let Some(escape_at) = memchr::memchr(b'\\', rest)
+        {
+            visit(&rest[..escape_at]);
+            visit(&[rest[escape_at + ESCAPE_START.len()] - b'0']);
+            rest = &rest[escape_at + ESCAPE_LEN..];
+        }
+        visit(rest);
     }
 
     /// Takes the first of the properties that the text lists. Returns `None` if that is not one name and one value.
@@ -60,7 +84,7 @@ impl<'a> RawText<'a> {
     #[inline]
     fn take_until(&mut self, separator: u8) -> Option<&'a str> {
         let bytes = self.text.as_bytes();
-        let (found_at, separator_len, last_byte) = if self.is_escaped {
+        let (found_at, separator_len, last_byte) = if self.escapes == Escapes::Separators {
             (memchr::memchr(b'\\', bytes), ESCAPE_LEN, b'0' + separator)
         } else {
             (memchr::memchr2(NAME_END, VALUE_END, bytes), 1, separator)
@@ -134,7 +158,7 @@ fn scan_binary<'a>(mut rest: Cursor<'a>, mut visit: impl FnMut(&'a str, RawText<
             name,
             RawText {
                 text,
-                is_escaped: false,
+                escapes: Escapes::None,
             },
         )?;
     }
@@ -221,7 +245,11 @@ impl<'a> JsonText<'a> {
         let bytes = self.0.as_bytes();
         // Most strings are too short to repay the set-up of a vector search.
         let mut len = bytes.iter().position(|&byte| byte == b'"' || byte == b'\\')?;
-        let is_escaped = bytes[len] == b'\\';
+        let escapes = if bytes[len] == b'\\' {
+            Escapes::Separators
+        } else {
+            Escapes::None
+        };
         while bytes[len] == b'\\' {
             let [b'1' | b'2', after @ ..] = bytes[len..].strip_prefix(ESCAPE_START)? else {
                 return None;
@@ -230,7 +258,7 @@ impl<'a> JsonText<'a> {
         }
         let text = &self.0[..len];
         self.0 = &self.0[len + 1..];
-        Some(RawText { text, is_escaped })
+        Some(RawText { text, escapes })
     }
 
     /// Reads an `i32` that is written in JSON's one form for it.

@@ -1,15 +1,18 @@
 //! The quick way for [plain sends](crate::broker::core::plain_sends): all that one read of a socket has brought are
 //! decoded in place, stored as one batch, and answered from a template. `send.rs` serves every send that is left.
 
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
 use super::context::Context;
 use super::send::{self, FieldNames, LONG_NAMES, MAX_PROPERTIES_LEN, SHORT_NAMES, SendOrigin, WAIT};
-use crate::broker::core::acl::Caller;
+use crate::broker::core::acl::{Account, Caller};
 use crate::broker::core::names::UNIQUE_KEY;
 use crate::broker::core::plain_sends::PlainSends;
 use crate::broker::core::produce::{Sending, Sent};
+use crate::broker::remoting::signature::Signatures;
 use crate::broker::remoting::wire::codes::request as code;
 use crate::broker::remoting::wire::{PREFIX_LEN, Prefix, RawText, Refusal, ReturnAddress, Scan, SendReply, Stamps};
 use crate::cli_support::{SentFields, add_property, set_fields};
@@ -17,6 +20,8 @@ use crate::{Message, PutReceipt};
 
 /// One batch has at most this many sends, which bounds its memory and its time under the append lock.
 const MAX_COUNT: usize = 128;
+/// A send that turns out not to be plain has its signature checked again, which is too costly for a longer frame.
+const MAX_SIGNED_FRAME_LEN: usize = 16 << 10;
 /// The length of the `UNIQ_KEY` of a client with an IPv6 address, which is the longest that clients make.
 const MAX_UNIQUE_KEY_LEN: usize = 56;
 
@@ -52,15 +57,58 @@ struct PlainSend<'a> {
     frame_len: usize,
 }
 
-/// Stores the plain sends at the start of `input`. A broker with access keys has none, since each signature
-/// must be checked.
+/// Who has signed a send.
+enum Signer<'a> {
+    /// The broker has no access keys.
+    Anyone,
+    Key(&'a Signatures, Arc<Account>),
+}
+
+impl<'a> Signer<'a> {
+    /// Returns `None` if `frame` must be served alone, as one with a wrong signature must.
+    #[inline]
+    fn of(context: &Context<'a>, frame: &[u8]) -> Option<Self> {
+        let Some(signatures) = &context.remoting.signatures else {
+            return Some(Self::Anyone);
+        };
+        if frame.len() > MAX_SIGNED_FRAME_LEN {
+            return None;
+        }
+        Some(Self::Key(signatures, signatures.verify_in_place(frame)?))
+    }
+
+    fn account(&self) -> Option<Arc<Account>> {
+        match self {
+            Self::Anyone => None,
+            Self::Key(_, account) => Some(account.clone()),
+        }
+    }
+
+    #[inline]
+    fn has_signed(&self, frame: &[u8]) -> bool {
+        match self {
+            Self::Anyone => true,
+            Self::Key(signatures, account) => signatures
+                .verify_in_place(frame)
+                .is_some_and(|signer| Arc::ptr_eq(&signer, account)),
+        }
+    }
+}
+
+/// Stores the plain sends at the start of `input`. On a broker with access keys, one key must have signed them all.
 pub fn place(context: &Context<'_>, input: &[u8]) -> Progress {
     const NO_SEND: Progress = Progress::ServeAlone { count: 1 };
+    if context.session.refusal.is_some() {
+        return NO_SEND;
+    }
     let origin = SendOrigin::of(context);
-    let Some(first) = context.is_open_to_all().then(|| decode(input, origin)).flatten() else {
+    let Some(first) = decode(input, origin) else {
         return NO_SEND;
     };
-    let caller = Caller::client(context.session.peer.clone(), None);
+    let Some(signer) = Signer::of(context, &input[..first.frame_len]) else {
+        return NO_SEND;
+    };
+    let caller = Caller::client(context.session.peer.clone(), signer.account());
     let expected_count = (input.len() / first.frame_len + 1).min(MAX_COUNT);
     let mut sends = PlainSends::new(&context.core().producers, &caller, expected_count);
     let mut senders = Vec::with_capacity(expected_count);
@@ -68,6 +116,7 @@ pub fn place(context: &Context<'_>, input: &[u8]) -> Progress {
     let mut next = Some(first);
     while let Some(send) = next
         && senders.len() < MAX_COUNT
+        && (len == 0 || signer.has_signed(&input[len..][..send.frame_len]))
         && sends.add(send.message)
     {
         senders.push(send.sender);
