@@ -135,11 +135,12 @@ impl Checkpointer {
             return Ok(());
         };
         let mark = snapshot.state.mark;
+        let unflushed_len = mark.saturating_sub(self.log.positions().flushed().get());
         // Each unpublished full file keeps its slots in memory, so they must not pile up behind a lazy flush.
-        // Under a long backlog the log is being flushed at full speed, and the slots can be written in that time.
-        let may_flush =
-            depth == Depth::WithIndex || index.unpublished_full_files() > 1 || self.backlog.is_over_half_cap();
-        if self.log.positions().flushed().get() < mark && !may_flush {
+        let is_urgent = depth == Depth::WithIndex || index.unpublished_full_files() > 1;
+        // Under a long backlog the log is flushed at full speed. Writing the slots meanwhile shortens a restart.
+        let is_soon_flushed = self.backlog.is_over_half_cap() && unflushed_len <= INDEX_CHECKPOINT_BYTES;
+        if unflushed_len > 0 && !is_urgent && !is_soon_flushed {
             return Ok(());
         }
         index.publish(&snapshot, |turn| match turn {
