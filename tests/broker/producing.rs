@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::client::{Client, frame, send_fields, with};
 use crate::command::run;
 use crate::server::Server;
-use crate::support::{numbered, scratch};
+use crate::support::{numbered, scratch, wait_until};
 
 pub fn set_topic(client: &mut Client, topic: &str, queues: u32, perm: u8) -> crate::client::Frame {
     client.ask(
@@ -226,4 +226,34 @@ fn sends_that_arrive_together_keep_their_order_and_each_gets_its_own_answer() {
         }
         assert_eq!(client.pull("t", 0).bodies(), ["a", "b", "c", "d", "e", "f"]);
     }
+}
+
+#[test]
+fn a_burst_of_sends_of_any_sizes_is_stored_whole_and_gives_its_memory_back() {
+    let dir = scratch();
+    let server = Server::start(dir.path(), "--set stalledClientTimeout=4s");
+    let mut client = server.client();
+    set_topic(&mut client, "t", 1, 6).ok();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut body_of = |number: usize| {
+        let is_large = number < 500 && number % 50 == 49;
+        let len = random.usize(..if is_large { 300_000 } else { 2000 });
+        format!("{number}{}", "x".repeat(len))
+    };
+    let bodies = Vec::from_iter((0..1000).map(&mut body_of));
+    let encode = |body: &String| client.encode(310, send_fields("t", ""), body.as_bytes());
+    let frames: Vec<u8> = bodies.iter().flat_map(encode).collect();
+    let mut socket = client.socket.try_clone().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| socket.write_all(&frames).unwrap());
+        for offset in 0..1000 {
+            assert_eq!(client.reply(2 + offset as i64).ok().number("queueOffset"), offset);
+        }
+    });
+    wait_until("the buffer has shrunk", || server.metric("in_flight_bytes") == 0.0);
+    let mut stored = Vec::new();
+    while stored.len() < bodies.len() {
+        stored.extend(client.pull("t", stored.len() as u64).ok().bodies());
+    }
+    assert!(stored == bodies);
 }

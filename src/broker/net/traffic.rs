@@ -77,6 +77,9 @@ pub struct Traffic {
     pub bytes_in_flight: Budget,
     /// The part of `bytes_in_flight` that requests may take.
     pub request_bytes: Budget,
+    /// The part of `request_bytes` for the longer buffers of connections that send in bursts. It is small, and never
+    /// takes the room of the largest message.
+    pub burst_bytes: Budget,
     /// The part of `bytes_in_flight` that replies may take.
     pub reply_bytes: Budget,
     /// How much of `reply_bytes` may wait for one connection's outbox.
@@ -112,11 +115,13 @@ impl Traffic {
         }
         // Stalled producers leave a third to the consumers, and the other way round.
         let one_way = largest_message.max(memory.in_flight / 3 * 2);
+        let request_bytes = bytes_in_flight.part(one_way);
         Self {
             connections: Budget::new(settings.max_connections),
             held_pulls: Budget::new(settings.max_held_pulls),
             held_filters: Budget::new(memory.held_filters),
-            request_bytes: bytes_in_flight.part(one_way),
+            burst_bytes: request_bytes.part((one_way - largest_message) / 8),
+            request_bytes,
             reply_bytes: bytes_in_flight.part(one_way),
             bytes_in_flight,
             max_unread_bytes: largest_message.max(MAX_UNREAD_BYTES.min(one_way / 2)),

@@ -5,14 +5,16 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::socket::Socket;
-use crate::broker::core::budget::{Budget, Charge};
-use crate::broker::net::traffic::OWN_BUFFER_LEN;
+use crate::broker::core::budget::Charge;
+use crate::broker::net::traffic::{OWN_BUFFER_LEN, Traffic};
 use crate::broker::remoting::signature::Signatures;
 use crate::broker::remoting::wire::codes::response;
 use crate::broker::remoting::wire::{PREFIX_LEN, Prefix, Refusal, Request};
 
 /// A buffer that a large frame has filled grows by this factor.
 const GROWTH_FACTOR: usize = 4;
+/// A client whose sends fill its own buffer gets one of this length, so that fewer reads and writes serve them.
+const BURST_BUFFER_LEN: usize = 128 << 10;
 
 pub struct Inbox {
     client: SocketAddr,
@@ -24,8 +26,10 @@ pub struct Inbox {
     /// When [`Self::unfinished_frame_age`] first found the current frame unfinished.
     unfinished_since: Option<Instant>,
     max_frame_len: usize,
-    /// The budget's charge for the buffer beyond [`OWN_BUFFER_LEN`].
+    /// The charge for a large frame's buffer, beyond [`Self::usual_len`].
     charge: Charge,
+    /// The charge for the rest of [`BURST_BUFFER_LEN`] during a burst, and otherwise zero.
+    burst_charge: Charge,
 }
 
 pub struct Arrival<'a> {
@@ -35,7 +39,7 @@ pub struct Arrival<'a> {
 }
 
 impl Inbox {
-    pub fn new(budget: &Budget, max_frame_len: usize, client: SocketAddr) -> Self {
+    pub fn new(traffic: &Traffic, max_frame_len: usize, client: SocketAddr) -> Self {
         Self {
             client,
             buffer: Vec::new(),
@@ -43,7 +47,8 @@ impl Inbox {
             to_skip: 0,
             unfinished_since: None,
             max_frame_len,
-            charge: budget.empty_charge(),
+            charge: traffic.request_bytes.empty_charge(),
+            burst_charge: traffic.burst_bytes.empty_charge(),
         }
     }
 
@@ -102,10 +107,27 @@ impl Inbox {
         self.unread()
     }
 
-    /// Drops the first `len` bytes of [`Self::frames`], which are whole frames.
-    pub fn drop_frames(&mut self, len: usize) {
+    /// Drops the first `len` bytes of [`Self::frames`], which are sends that have been stored.
+    /// If they have come with a full buffer, a burst begins.
+    pub fn drop_sends(&mut self, len: usize) {
         self.start += len;
         self.unfinished_since = None;
+        if self.buffer.len() == OWN_BUFFER_LEN {
+            self.burst_charge.try_set(BURST_BUFFER_LEN - OWN_BUFFER_LEN);
+        }
+    }
+
+    /// Gives back the buffer of a burst, unless unread bytes need it. A client that is still busy soon has it again.
+    pub fn end_burst(&mut self) {
+        if self.burst_charge.amount() > 0 && self.unread().len() < OWN_BUFFER_LEN {
+            self.burst_charge.set(0);
+            self.make_room(0);
+        }
+    }
+
+    /// The buffer's length while no large frame is in it.
+    fn usual_len(&self) -> usize {
+        OWN_BUFFER_LEN + self.burst_charge.amount()
     }
 
     fn unread(&self) -> &[u8] {
@@ -154,14 +176,14 @@ impl Inbox {
         self.buffer.drain(..self.start);
         self.start = 0;
         let is_full = self.buffer.len() == self.buffer.capacity();
-        let capacity = if wanted <= OWN_BUFFER_LEN {
-            OWN_BUFFER_LEN
+        let capacity = if wanted <= self.usual_len() {
+            self.usual_len()
         } else if is_full {
             wanted.min(GROWTH_FACTOR * self.buffer.capacity())
         } else {
             return true;
         };
-        if !self.charge.try_set(capacity - OWN_BUFFER_LEN) {
+        if !self.charge.try_set(capacity - self.usual_len()) {
             return false;
         }
         self.buffer.shrink_to(capacity);

@@ -79,7 +79,7 @@ impl Connection {
         // A client that is refused anyway gets none of the shared memory.
         let max_frame_len = session.refusal.as_ref().map_or(max_frame_len, |_| OWN_BUFFER_LEN);
         Self {
-            inbox: Inbox::new(&remoting.traffic.request_bytes, max_frame_len, session.peer.address()),
+            inbox: Inbox::new(&remoting.traffic, max_frame_len, session.peer.address()),
             outbox: Outbox::new(&remoting.traffic.reply_bytes),
             to_serve_alone: 0,
             has_been_called: false,
@@ -120,7 +120,10 @@ impl Connection {
                 }
                 Some(notice) = notices.recv(), if has_room => self.queue_notice(*notice),
                 () = &mut stopped, if !is_stopping => is_stopping = true,
-                _ = progress_checks.tick() => self.check_progress()?,
+                _ = progress_checks.tick() => {
+                    self.check_progress()?;
+                    self.inbox.end_burst();
+                }
             }
         }
     }
@@ -150,7 +153,7 @@ impl Connection {
         match plain_sends::place(&context, self.inbox.frames()) {
             Progress::ServeAlone { count } => self.to_serve_alone = count,
             Progress::Stored { len, replies } => {
-                self.inbox.drop_frames(len);
+                self.inbox.drop_sends(len);
                 self.input.note();
                 match replies {
                     Replies::Now(replies) => Reply::Sends(replies).queue(&self.remoting, &mut self.outbox),
