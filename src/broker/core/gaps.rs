@@ -3,7 +3,8 @@
 //! A replica appends in its master's order, so it may be full before the copies arrive that would free its oldest file.
 //! It then drops that file all the same, and must not be elected until those copies, or the deliveries, have arrived.
 
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::error::{BrokerError, Result};
@@ -38,14 +39,49 @@ impl Gaps {
     }
 
     pub fn set(&self, kinds: &[WaitingKind]) -> Result<()> {
+        Ok(replace_file(&self.path, lines_of(kinds).as_bytes())?)
+    }
+
+    /// Durably keeps only `kinds` of those that are listed. This overwrites the file in place, which needs no room.
+    pub fn shrink_to(&self, kinds: &[WaitingKind]) -> Result<()> {
+        let overwrite = || {
+            let mut file = File::options().write(true).open(&self.path)?;
+            let mut lines = lines_of(kinds).into_bytes();
+            let old_len = file.metadata()?.len() as usize;
+            lines.resize(old_len.max(lines.len()), b'\n');
+            file.write_all(&lines)?;
+            file.sync_data()
+        };
+        overwrite().map_err(|error| self.error("write", &error))?;
         if kinds.is_empty() {
-            return std::fs::remove_file(&self.path).map_err(|error| self.error("remove", &error));
+            std::fs::remove_file(&self.path).map_err(|error| self.error("remove", &error))?;
         }
-        let lines: String = kinds.iter().flat_map(|kind| [kind.label(), "\n"]).collect();
-        Ok(replace_file(&self.path, lines.as_bytes())?)
+        Ok(())
     }
 
     fn error(&self, action: &str, cause: &std::io::Error) -> BrokerError {
         BrokerError::failed(format!("cannot {action} {}: {cause}", self.path.display()))
+    }
+}
+
+fn lines_of(kinds: &[WaitingKind]) -> String {
+    kinds.iter().flat_map(|kind| [kind.label(), "\n"]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shorter_list_leaves_nothing_of_the_longer_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let gaps = Gaps::new(dir.path());
+        for kept in WaitingKind::ALL {
+            gaps.set(&WaitingKind::ALL).unwrap();
+            gaps.shrink_to(&[kept]).unwrap();
+            assert_eq!(gaps.kinds().unwrap(), [kept]);
+        }
+        gaps.shrink_to(&[]).unwrap();
+        assert!(!gaps.path().exists());
     }
 }

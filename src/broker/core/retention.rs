@@ -78,7 +78,7 @@ impl Retention {
             log::error!(
                 "this broker becomes the master without some held messages, which it dropped when its disk was full"
             );
-            self.gaps.set(&[])?;
+            self.gaps.shrink_to(&[])?;
         }
         Ok(())
     }
@@ -132,8 +132,11 @@ impl Retention {
         self.log_hold.begin_review();
         let oldest_in_flight = self.pop.oldest_log_offset(term)?;
         let needed = self.find_needs()?.kept_from.min(oldest_in_flight.unwrap_or(u64::MAX));
+        // A message may go only once the write that says that it is done, or that copies it, cannot be lost.
+        if self.log_hold.would_free_file(needed) {
+            self.store.flush()?;
+        }
         self.log_hold.resume_release(needed);
-        // A message may go only once the write that says that it is done cannot be lost.
         if self.log_hold.would_free_file(needed) {
             self.own_writes.await_durable()?;
         }
@@ -190,17 +193,18 @@ impl Retention {
         }
         // What has closed a gap must be as durable as the removal of the record of that gap.
         self.store.flush()?;
-        let opens_gap = kinds.iter().any(|kind| !known.contains(kind));
-        match self.gaps.set(&kinds) {
-            Ok(()) if kinds.is_empty() => log::warn!("this replica has every held message again, and can be elected"),
-            Ok(()) if opens_gap => log::warn!(
+        if kinds.iter().all(|kind| known.contains(kind)) {
+            self.gaps.shrink_to(&kinds)?;
+        } else {
+            self.gaps.set(&kinds)?;
+            log::warn!(
                 "this replica's disk is full, so it drops its oldest log file although held messages are in it. \
                  It cannot be elected until it has their copies or deliveries, when {} is removed",
                 self.gaps.path().display()
-            ),
-            // A disk that is too full for the shorter list must not keep the drop from making room.
-            Err(error) if !opens_gap => log::warn!("{error}"),
-            result => result?,
+            );
+        }
+        if kinds.is_empty() {
+            log::warn!("this replica has every held message again, and can be elected");
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::broker::core::error::Result;
 use crate::broker::core::scheduled::Round;
 use crate::broker::core::settings::millis;
 use crate::broker::core::simulation::model::Due;
-use crate::broker::core::simulation::node::is_unconfirmed;
+use crate::broker::core::simulation::node::{LOG_FILE_SIZE, is_unconfirmed};
 use crate::broker::core::simulation::producer::PRODUCER_GROUP_NAME;
 use crate::broker::core::simulation::progress::STUCK;
 use crate::broker::core::simulation::trace::Event;
@@ -153,7 +153,7 @@ impl World {
     fn make_room_round(&mut self) -> Outcome {
         let carried = |world: &Self| world.core().counts.carried.load(Relaxed);
         let carried_before = carried(self);
-        let round = self.core().upkeep.make_room();
+        let round = self.check_release(|| self.core().upkeep.make_room());
         let count = carried(self) - carried_before;
         self.log(format_args!("make room: {count} carried"));
         if count > 0 || round.first_error.is_some() {
@@ -161,6 +161,22 @@ impl World {
             self.trace.count(Event::Carry);
         }
         self.finish_round(round)
+    }
+
+    /// Runs `step`. If that lets retention delete a file, a power cut must not be able to take that file's copies.
+    fn check_release<T>(&self, step: impl FnOnce() -> T) -> T {
+        let store = &self.cluster.master().store;
+        let first_held_file = || self.core().retention.log_hold.kept_from() / LOG_FILE_SIZE;
+        let held_before = first_held_file();
+        let written_before = store.status().written;
+        let outcome = step();
+        if first_held_file() > held_before {
+            assert!(
+                store.status().flushed >= written_before,
+                "a file is released before the log is flushed"
+            );
+        }
+        outcome
     }
 
     pub fn run_upkeep(&mut self) {
@@ -197,7 +213,7 @@ impl World {
         self.log("review");
         let was_behind = self.is_replica_behind;
         let is_connected = self.core().members.next_producer(PRODUCER_GROUP_NAME, "any").is_some();
-        let result = self.core().upkeep.review();
+        let result = self.check_release(|| self.core().upkeep.review());
         let has_succeeded = self.unless_failed(result) && !was_behind;
         self.core().tidy();
         self.check_queues();
