@@ -33,10 +33,11 @@ pub(super) fn find(files: &LogFiles, bases: &[u64], from: u64) -> GoodRun {
         let round_start = run.end;
         for (piece, piece_run) in pieces.iter().zip(check_on_threads(files, &pieces)) {
             let Some(piece_run) = piece_run else { return run };
-            run.end = piece_run.end;
+            // The piece before may have gone on beyond this one, to the end of an atomic write.
+            run.end = run.end.max(piece_run.end);
             run.last_store_time = piece_run.last_store_time.or(run.last_store_time);
             // The next piece counts only if the good records lead right up to it.
-            if run.end != piece.end {
+            if piece_run.end < piece.end {
                 break;
             }
         }
@@ -77,14 +78,17 @@ fn check_on_threads(files: &LogFiles, pieces: &[Range<u64>]) -> Vec<Option<GoodR
     })
 }
 
-/// Finds the run of good records at the start of `piece`.
+/// Finds the run of good records at the start of `piece`. The run goes on to the end of the piece's last atomic write.
 fn check(files: &LogFiles, piece: Range<u64>) -> GoodRun {
     let mut cursor = Cursor::at(piece.start);
     let mut last_store_time = None;
     let mut writes = WriteTracker::default();
-    while let Ok(Step::Record(record)) = cursor.next(files, piece.end, Check::Checksums) {
+    let mut limit = piece.end;
+    while let Ok(Step::Record(record)) = cursor.next(files, limit, Check::Checksums) {
         last_store_time = Some(record.store_timestamp());
         writes.observe(&record);
+        let goes_on = record.end() >= piece.end && writes.unfinished_at(record.end()).is_some();
+        limit = if goes_on { u64::MAX } else { piece.end };
     }
     GoodRun {
         // Whatever goes on from here must meet an unfinished write from its header on.

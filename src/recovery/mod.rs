@@ -23,6 +23,7 @@
 //! - `intent.rs` says why a store is being opened, and `report.rs` what the open found and did.
 //! - `plan/adopt.rs` serves step 4 where there is no checkpoint to trust, as in a store that RocketMQ left.
 //! - `sequence.rs` and `log_dirs.rs` are two checks of step 5: of queue offsets, and of `storePathCommitLog`.
+//! - `good_run.rs` speeds step 5 up, by checking pieces of the log on several cores.
 //! - `rewind.rs` truncates a replica's log, by making the store look as if it had crashed.
 
 mod apply;

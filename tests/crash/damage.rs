@@ -465,7 +465,7 @@ fn a_long_tail_is_kept_up_to_the_write_with_its_first_bad_record() {
     let body = vec![b'x'; 100_000];
     let write = mqstore::Write::from_iter(vec![mqstore::Message::new("t", &body); 10]);
     let writes = Vec::from_iter((0..110).map(|_| store.write(&write).unwrap()));
-    for bad_write in [None, Some(5), Some(70)] {
+    for bad_write in [None, Some(33), Some(70)] {
         let killed = copy_of(dir.path());
         if let Some(index) = bad_write {
             let log_offset = writes[index].receipts()[8].log_offset;
