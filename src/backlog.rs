@@ -1,6 +1,6 @@
 //! The backlog: queue and index entries that are only in memory, and the cap on them.
 //!
-//! The dispatcher adds to the backlog, the checkpoint thread drains it, and puts wait while it is over its cap.
+//! The dispatcher adds to the backlog, the checkpointer drains it, and puts wait while it is over its cap.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

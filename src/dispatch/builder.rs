@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::keys::KeyRules;
 use super::queue_entries::QueueEntries;
-use super::requests::{Inbox, RequestList, Waiting};
+use super::requests::{NextList, RequestList, WaitingLists};
 use crate::commit_log::{Check, CommitLog, Cursor, Step};
 use crate::config::Config;
 use crate::consume_queue::Queues;
@@ -53,7 +53,7 @@ pub(crate) struct Builder {
     index: IndexHandle,
     removals: Arc<Removals>,
     key_rules: KeyRules,
-    inbox: Arc<Inbox>,
+    waiting_lists: Arc<WaitingLists>,
     replay: Replay,
     cursor: Cursor,
     state_replayer: StateReplayer,
@@ -91,7 +91,7 @@ impl Builder {
                 has_index: index.get().is_some(),
                 indexes_tags: config.index_tags,
             },
-            inbox: Arc::default(),
+            waiting_lists: Arc::default(),
             log,
             index,
             removals,
@@ -110,8 +110,8 @@ impl Builder {
     }
 
     /// Where puts leave their requests for this builder.
-    pub(super) fn inbox(&self) -> &Arc<Inbox> {
-        &self.inbox
+    pub(super) fn waiting_lists(&self) -> &Arc<WaitingLists> {
+        &self.waiting_lists
     }
 
     /// The log offset of the next record to dispatch.
@@ -186,9 +186,9 @@ impl Builder {
                 self.dispatch_from_log(limit)?;
                 continue;
             }
-            match self.inbox.take(self.position()) {
-                Waiting::Here(list) => self.dispatch_requests(&list, limit),
-                Waiting::At(start) => next_list_at = start,
+            match self.waiting_lists.take(self.position()) {
+                NextList::Here(list) => self.dispatch_requests(&list, limit),
+                NextList::At(start) => next_list_at = start,
             }
         }
         Ok(())

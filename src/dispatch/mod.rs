@@ -30,7 +30,7 @@ use crate::message::PutReceipt;
 use crate::wait::{Mark, after};
 use builder::RECORDS_PER_STEP;
 use keys::KeyRules;
-use requests::{Inbox, MIN_LIST_LEN, RequestList};
+use requests::{MIN_LIST_LEN, RequestList, WaitingLists};
 
 /// Puts wait when the dispatcher is more bytes of log behind than this, which also bounds a get's wait.
 pub(crate) const MAX_LAG: u64 = 16 << 20;
@@ -47,8 +47,8 @@ pub(crate) struct Dispatcher {
     backlog: Arc<Backlog>,
     /// Any thread that needs the dispatched position further on may take this lock and do the work itself.
     builder: Mutex<Builder>,
-    /// The builder's inbox and key rules, which puts need without its lock.
-    inbox: Arc<Inbox>,
+    /// The builder's lists and key rules, which puts need without its lock.
+    waiting_lists: Arc<WaitingLists>,
     key_rules: KeyRules,
     waiting_readers: AtomicUsize,
     /// Counts the times that a first reader began to wait, which ends the thread's idle period.
@@ -71,7 +71,7 @@ impl Dispatcher {
             log,
             index,
             backlog,
-            inbox: builder.inbox().clone(),
+            waiting_lists: builder.waiting_lists().clone(),
             key_rules: builder.key_rules(),
             builder: Mutex::new(builder),
             waiting_readers: 0.into(),
@@ -97,11 +97,9 @@ impl Dispatcher {
         for run in runs_of_one_topic.flat_map(|run| run.chunks(RECORDS_PER_STEP)) {
             let (receipts, rest) = later_receipts.split_at(run.len());
             later_receipts = rest;
-            // The upper end bounds the inbox's memory while the dispatcher waits for slow replicas.
-            let dispatched = self.log.positions().dispatched().get();
-            let is_wanted = (dispatched..dispatched + 2 * MAX_LAG).contains(&receipts[0].log_offset);
+            let is_wanted = self.log.positions().dispatched().get() <= receipts[0].log_offset;
             if is_wanted && let Some(list) = RequestList::of(run, receipts, self.key_rules) {
-                self.inbox.add(list);
+                self.waiting_lists.add(list);
             }
         }
     }

@@ -17,6 +17,8 @@ use crate::message::PutReceipt;
 
 /// Fewer records are parsed faster than a list of their requests is made and handed over.
 pub(super) const MIN_LIST_LEN: usize = 8;
+/// The most bytes of requests that wait, as they do while the dispatcher waits for slow replicas.
+const MAX_WAITING_MEMORY: usize = 1 << 20;
 
 /// What the dispatcher needs of one record.
 pub(super) struct Request {
@@ -85,6 +87,12 @@ impl RequestList {
         })
     }
 
+    fn memory(&self) -> usize {
+        let requests = self.requests.capacity() * size_of::<Request>();
+        let key_hashes = self.key_hashes.capacity() * size_of::<u32>();
+        size_of::<Self>() + self.topic.len() + requests + key_hashes
+    }
+
     fn start(&self) -> u64 {
         self.requests[0].entry.log_offset
     }
@@ -94,34 +102,47 @@ impl RequestList {
 ///
 /// A put adds its lists after it has released the append lock, so they may come out of order, or too late.
 #[derive(Default)]
-pub(super) struct Inbox(Mutex<BTreeMap<u64, RequestList>>);
+pub(super) struct WaitingLists(Mutex<State>);
 
-/// What an [`Inbox`] has for the dispatcher.
-pub(super) enum Waiting {
+#[derive(Default)]
+struct State {
+    by_start: BTreeMap<u64, RequestList>,
+    /// The bytes that all the lists take.
+    memory: usize,
+}
+
+/// What [`WaitingLists`] has for the dispatcher.
+pub(super) enum NextList {
     /// The list that starts at the dispatcher's position.
     Here(RequestList),
     /// The next list starts at this log offset, which is `u64::MAX` if there is none.
     At(u64),
 }
 
-impl Inbox {
+impl WaitingLists {
+    /// Adds `list`, unless too many wait already.
     pub fn add(&self, list: RequestList) {
-        self.0.lock().insert(list.start(), list);
+        let mut state = self.0.lock();
+        if state.memory + list.memory() <= MAX_WAITING_MEMORY {
+            state.memory += list.memory();
+            state.by_start.insert(list.start(), list);
+        }
     }
 
     /// Takes the list that starts at the log offset `position`, and drops those that start before it.
-    pub fn take(&self, position: u64) -> Waiting {
-        let mut lists = self.0.lock();
-        while let Some(first) = lists.first_entry() {
+    pub fn take(&self, position: u64) -> NextList {
+        let state = &mut *self.0.lock();
+        while let Some(first) = state.by_start.first_entry() {
             let start = *first.key();
             if start > position {
-                return Waiting::At(start);
+                return NextList::At(start);
             }
             let list = first.remove();
+            state.memory -= list.memory();
             if start == position {
-                return Waiting::Here(list);
+                return NextList::Here(list);
             }
         }
-        Waiting::At(u64::MAX)
+        NextList::At(u64::MAX)
     }
 }

@@ -89,7 +89,7 @@ impl<'a> Routing<'a> {
         routing
     }
 
-    /// Gives what [`Self::parse`] would find in the record of `message`.
+    /// Gives what [`Self::parse`] would find in the record of `message`, but for the delay level.
     #[inline(always)]
     pub fn of_message(message: &'a Message<'a>) -> Self {
         let mut routing = Self {
@@ -99,11 +99,8 @@ impl<'a> Routing<'a> {
             ..Self::default()
         };
         for &(name, value) in message.properties.as_slice() {
-            match name {
-                _ if value.is_empty() => {}
-                UNIQUE_KEY => routing.unique_key = value.as_bytes(),
-                DELAY => routing.delay_level = value.as_bytes(),
-                _ => {}
+            if name == UNIQUE_KEY && !value.is_empty() {
+                routing.unique_key = value.as_bytes();
             }
         }
         routing

@@ -64,7 +64,7 @@ struct State {
     /// A log offset inside no record and no atomic write, below which the log is flushed and dispatched.
     /// A drain writes out the queue entries up to here.
     boundary: u64,
-    /// A snapshot of the index, which is published once the log is flushed past it.
+    /// A snapshot of the index that is yet to be published. No header names it before the log is flushed past it.
     index_snapshot: Option<Snapshot>,
     /// The end time of the newest full index file that is durable.
     index_full_until: i64,

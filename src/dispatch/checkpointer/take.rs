@@ -28,21 +28,28 @@ impl Checkpointer {
         if synced.as_ref().is_err_and(|error| !error.is_transient()) {
             return synced;
         }
+        self.record(state, &mut next)?;
+        self.holds.save_hook_positions(state.current.log_mark)?;
+        synced?;
+        // The open may have had no room for the `abort` file.
+        checkpoint::mark_running(&self.config.disk, self.log.files().layout())
+    }
+
+    /// Durably makes `next` the store's checkpoint, once it has the marks that follow from the flushed log.
+    fn record(&self, state: &mut State, next: &mut Checkpoint) -> Result<()> {
         next.log_mark = next.log_mark.max(state.boundary);
         next.hook_mark = self.holds.hooks_flushed().min(next.log_mark);
         let first_unsaved = self.logged_state.metadata().first_unsaved().unwrap_or(u64::MAX);
         next.metadata_mark = next.metadata_mark.max(first_unsaved.min(state.boundary));
         next.owns_log |= self.config.replication.is_none() && self.log.has_grown_since_open();
-        if next != state.current {
-            state.current = next;
+        // An earlier call for the same checkpoint may have moved the sequence on.
+        next.sequence = state.current.sequence;
+        if *next != state.current {
+            state.current = next.clone();
             state.stale_slots = 1;
-            state.write_stale_slots()?;
         }
-        state.write_java_checkpoint()?;
-        self.holds.save_hook_positions(state.current.log_mark)?;
-        synced?;
-        // The open may have had no room for the `abort` file.
-        checkpoint::mark_running(&self.config.disk, self.log.files().layout())
+        state.write_stale_slots()?;
+        state.write_java_checkpoint()
     }
 
     /// Writes out the queue entries that the flushed position has passed. On success the queue files cover the log up
@@ -140,8 +147,12 @@ impl Checkpointer {
         let is_urgent = depth == Depth::WithIndex || index.unpublished_full_files() > 1;
         // Under a long backlog the log is flushed at full speed. Writing the slots meanwhile shortens a restart.
         let is_soon_flushed = self.backlog.is_over_half_cap() && unflushed_len <= INDEX_CHECKPOINT_BYTES;
-        if unflushed_len > 0 && !is_urgent && !is_soon_flushed {
-            return Ok(());
+        if unflushed_len > 0 && !is_urgent {
+            if !is_soon_flushed {
+                return Ok(());
+            }
+            // The publish will be slow, and a restart need not repeat what the queues have by now.
+            self.record(state, next)?;
         }
         index.publish(&snapshot, |turn| match turn {
             Turn::BeforeSlots => self.drain_for_waiting_puts(state),

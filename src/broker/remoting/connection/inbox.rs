@@ -179,7 +179,7 @@ impl Inbox {
         let capacity = if wanted <= self.usual_len() {
             self.usual_len()
         } else if is_full {
-            wanted.min(GROWTH_FACTOR * self.buffer.capacity())
+            (GROWTH_FACTOR * self.buffer.capacity()).clamp(self.usual_len(), wanted)
         } else {
             return true;
         };

@@ -71,10 +71,7 @@ impl<'a> Signer<'a> {
         let Some(signatures) = &context.remoting.signatures else {
             return Some(Self::Anyone);
         };
-        if frame.len() > MAX_SIGNED_FRAME_LEN {
-            return None;
-        }
-        Some(Self::Key(signatures, signatures.verify_in_place(frame)?))
+        Some(Self::Key(signatures, account_of(signatures, frame)?))
     }
 
     fn account(&self) -> Option<Arc<Account>> {
@@ -88,11 +85,18 @@ impl<'a> Signer<'a> {
     fn has_signed(&self, frame: &[u8]) -> bool {
         match self {
             Self::Anyone => true,
-            Self::Key(signatures, account) => signatures
-                .verify_in_place(frame)
-                .is_some_and(|signer| Arc::ptr_eq(&signer, account)),
+            Self::Key(signatures, account) => {
+                account_of(signatures, frame).is_some_and(|signer| Arc::ptr_eq(&signer, account))
+            }
         }
     }
+}
+
+fn account_of(signatures: &Signatures, frame: &[u8]) -> Option<Arc<Account>> {
+    if frame.len() > MAX_SIGNED_FRAME_LEN {
+        return None;
+    }
+    signatures.verify_in_place(frame)
 }
 
 /// Stores the plain sends at the start of `input`. On a broker with access keys, one key must have signed them all.
