@@ -75,7 +75,8 @@ fn no_request_makes_the_broker_panic() {
 #[test]
 fn frames_may_come_in_any_pieces_and_one_that_is_too_large_is_refused() {
     let dir = scratch();
-    let server = Server::start(dir.path(), "");
+    // A burst's buffer goes back after a quarter of this time.
+    let server = Server::start(dir.path(), "--set stalledClientTimeout=8s");
     let (mut client, mut random) = (server.client(), fastrand::Rng::with_seed(2));
     let bodies: Vec<_> = (0..40)
         .map(|_| "x".repeat([1, 32_500, 70_000][random.usize(..3)] + random.usize(..300)))
@@ -92,7 +93,7 @@ fn frames_may_come_in_any_pieces_and_one_that_is_too_large_is_refused() {
     client.send("t", "", &"x".repeat(17 << 20)).fails(13, "over the limit");
     let first = client.pull("t", 0).bodies();
     assert!([first.clone(), client.pull("t", first.len() as u64).bodies()].concat() == bodies);
-    assert_eq!(server.metric("in_flight_bytes"), 0.0);
+    wait_until("all is given back", || server.metric("in_flight_bytes") == 0.0);
 }
 
 #[test]

@@ -99,8 +99,11 @@ fn add_traffic(out: &mut Exposition, traffic: &Traffic) {
         .set(traffic.connections.used() as u64);
     out.gauge("held_pulls", "Pulls that wait for a message")
         .set(traffic.held_pulls.used() as u64);
-    out.gauge("in_flight_bytes", "Large requests coming in, and replies going out")
-        .set(traffic.bytes_in_flight.used() as u64);
+    out.gauge(
+        "in_flight_bytes",
+        "Large requests and bursts coming in, and replies going out",
+    )
+    .set(traffic.bytes_in_flight.used() as u64);
     out.counter("refused_requests", "Requests that were refused")
         .add(&[("reason", "busy")], traffic.refusals.busy.load(Relaxed))
         .add(&[("reason", "denied")], traffic.refusals.denied.load(Relaxed))
