@@ -42,21 +42,33 @@ impl Gaps {
         Ok(replace_file(&self.path, lines_of(kinds).as_bytes())?)
     }
 
-    /// Durably keeps only `kinds` of those that are listed. This overwrites the file in place, which needs no room.
+    /// Durably keeps only `kinds` of those that are listed. A disk that is full does not make this fail, since the
+    /// caller may be about to make room.
     pub fn shrink_to(&self, kinds: &[WaitingKind]) -> Result<()> {
-        let overwrite = || {
-            let mut file = File::options().write(true).open(&self.path)?;
-            let mut lines = lines_of(kinds).into_bytes();
-            let old_len = file.metadata()?.len() as usize;
-            lines.resize(old_len.max(lines.len()), b'\n');
-            file.write_all(&lines)?;
-            file.sync_data()
-        };
-        overwrite().map_err(|error| self.error("write", &error))?;
         if kinds.is_empty() {
-            std::fs::remove_file(&self.path).map_err(|error| self.error("remove", &error))?;
+            return self.remove().map_err(|error| self.error("remove", &error));
+        }
+        match self.overwrite(kinds) {
+            // Only a filesystem that copies on write needs room to overwrite a file.
+            Err(error) if error.kind() == ErrorKind::StorageFull => log::warn!("{}", self.error("write", &error)),
+            result => result.map_err(|error| self.error("write", &error))?,
         }
         Ok(())
+    }
+
+    fn overwrite(&self, kinds: &[WaitingKind]) -> std::io::Result<()> {
+        let mut file = File::options().write(true).open(&self.path)?;
+        let mut lines = lines_of(kinds).into_bytes();
+        let old_len = file.metadata()?.len() as usize;
+        lines.resize(old_len.max(lines.len()), b'\n');
+        file.write_all(&lines)?;
+        file.sync_data()
+    }
+
+    fn remove(&self) -> std::io::Result<()> {
+        std::fs::remove_file(&self.path)?;
+        let dir = self.path.parent().expect("the file is in the store's directory");
+        File::open(dir)?.sync_all()
     }
 
     fn error(&self, action: &str, cause: &std::io::Error) -> BrokerError {
