@@ -40,6 +40,8 @@ pub(crate) enum DiskState {
     HasRoom,
     /// The disk is full or at a limit, or the process is out of resources.
     Full,
+    /// A deletion has freed room during the round, so the round's findings are out of date.
+    Changed,
 }
 
 /// The written positions at which the next file is staged and linked: a quarter and half of the way through the file
@@ -78,6 +80,7 @@ impl Allocator {
             match self.run_once(log)? {
                 DiskState::HasRoom => self.wait_for_work(log, trimmer.next_step_at(log)),
                 DiskState::Full => log.health.sleep(RETRY_PERIOD, Health::is_halted),
+                DiskState::Changed => {}
             }
         }
         Ok(())
@@ -99,16 +102,23 @@ impl Allocator {
 
     /// Does one round of whatever is due, and tells the puts whether the disk has room.
     pub fn run_once(&mut self, log: &CommitLog) -> Result<DiskState> {
+        let earlier_deletions = *log.freeing_deletions.lock();
         let allocation_error = match self.update_files(log) {
             Ok(()) => None,
             Err(error) if error.is_transient() => Some(error),
             Err(error) => return Err(error),
         };
-        self.publish_room(log);
         let limit_error = match self.limits.exceeded_limit(&log.files, active_file_end(log)) {
             Err(error) if error.is_transient() => Some(error),
             result => result?,
         };
+        // The room is measured last, so that a refusal is never published beside an older, larger figure.
+        self.publish_room(log);
+
+        let deletions = log.freeing_deletions.lock();
+        if *deletions != earlier_deletions {
+            return Ok(DiskState::Changed);
+        }
         log.writable_files.set_over_limit(limit_error.is_some());
         let error = limit_error.or(allocation_error);
         let state = match error {

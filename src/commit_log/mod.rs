@@ -52,6 +52,9 @@ pub(crate) struct CommitLog {
     writer: Mutex<LogWriter>,
     writable_files: WritableFiles,
     room: LogRoom,
+    /// How many deletions have left room for a file. This lock is held while puts are told whether the disk is full,
+    /// so that what the allocator found before a deletion cannot overwrite the news of that deletion.
+    freeing_deletions: Mutex<u64>,
     readers: Readers,
     /// Puts wait while more of the log than this is not flushed, since such pages cannot be dropped.
     max_unflushed_len: u64,
@@ -76,6 +79,7 @@ impl CommitLog {
             writer: Mutex::new(LogWriter::new(config, policy, start.log_end, last_store_time)?),
             writable_files: WritableFiles::new(&health),
             room: LogRoom::new(Limits::from_config(config)),
+            freeing_deletions: Mutex::new(0),
             readers: Readers::new(start.log_end),
             max_unflushed_len: config.capped_cache_len().unwrap_or(u64::MAX),
             flusher: Flusher::new(config, policy, &health, start.log_end)?,
@@ -184,6 +188,8 @@ impl CommitLog {
     pub fn notice_freed_room(&self) {
         let has_room_for_file = self.room.measure(&self.files);
         if has_room_for_file {
+            let mut deletions = self.freeing_deletions.lock();
+            *deletions += 1;
             self.writable_files.set_over_limit(false);
             allocator::publish_allocation_error(self, None);
         }

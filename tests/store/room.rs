@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fs, io};
 
-use mqstore::seam::{Call, Seam, Space};
+use mqstore::seam::{Call, Op, Seam, Space};
 use mqstore::{Error, Hold, Message, PutStatus, Replication, Store, Write};
 
 use crate::support::seams::Steered;
@@ -51,6 +52,26 @@ fn find_log_files(dir: &Path, inodes: &mut BTreeSet<u64>) {
 fn small_disk(root: &Path, size: u64) -> Arc<SmallDisk> {
     let root = root.to_owned();
     Arc::new(SmallDisk { root, size })
+}
+
+/// A disk that another program fills once the allocator's thread has looked at it `roomy_looks` times.
+struct FillingDisk {
+    roomy_looks: u32,
+    looks: AtomicU32,
+}
+
+impl Seam for FillingDisk {
+    fn call(&self, _: &Call<'_>, run: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> {
+        run()
+    }
+
+    fn space(&self, _: &Path, _: Space) -> Space {
+        let is_allocator = std::thread::current().name().unwrap().ends_with("allocate");
+        let looks = self.looks.fetch_add(is_allocator.into(), SeqCst);
+        let is_full = looks >= self.roomy_looks;
+        let free = if is_full { 0 } else { 1 << 30 };
+        Space { used: 1 << 30, free }
+    }
 }
 
 fn privileged(body: &[u8]) -> Write<'_> {
@@ -162,6 +183,42 @@ fn privileged_writes_use_the_files_that_exist_while_a_limit_is_exceeded() {
     assert_eq!(store.room().free, 2 * LOG_FILE - store.status().written);
     while store.write(&privileged(BODY)).is_ok() {}
     assert!(store.room().free < 1100);
+}
+
+#[test]
+fn the_room_is_gone_by_the_time_that_a_full_disk_is_reported() {
+    for roomy_looks in 1..=2 {
+        let (dir, looks) = (scratch(), AtomicU32::new(0));
+        let disk = Arc::new(FillingDisk { roomy_looks, looks });
+        let config = on_demand(tiny()).disk_min_free(1 << 20).seam(disk);
+        let store = Store::open(dir.path(), config).unwrap();
+        wait_until("the limit is noticed", || store.status().trouble.is_some());
+        assert_eq!(store.room().free, LOG_FILE);
+    }
+}
+
+#[test]
+fn a_full_disk_is_not_reported_after_a_cleaning_has_freed_it() {
+    let (dir, seam) = (scratch(), Steered::new());
+    let config = on_demand(tiny()).retention_size(LOG_FILE);
+    let store = Store::open(dir.path(), config.seam(seam.clone())).unwrap();
+    let next_name = format!("{:020}", 4 * LOG_FILE);
+    let on_next_file = |op: Op| {
+        let name = next_name.clone();
+        move |call: &Call<'_>| call.op == op && call.path.ends_with(&name)
+    };
+    seam.fail(1, libc::ENOSPC, on_next_file(Op::Reserve));
+    seam.hold(on_next_file(Op::Remove));
+    put_until(&store, 3 * LOG_FILE + LOG_FILE / 2);
+    wait_until("the allocator meets the full disk", || seam.failed() == 1);
+
+    store.flush().unwrap();
+    assert!(store.clean().unwrap().log_start > 0);
+    seam.release();
+    wait_until("the next file is there", || {
+        assert!(store.status().trouble.is_none());
+        dir.path().join("commitlog").join(&next_name).exists()
+    });
 }
 
 #[test]
