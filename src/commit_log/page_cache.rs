@@ -47,9 +47,8 @@ impl CacheTrimmer {
     fn drop_consumed(&self, log: &CommitLog) {
         let dispatched = log.positions.dispatched().get();
         log.readers.forget_below(dispatched.saturating_sub(self.memory_len));
-        let slowest_reader = log.readers.slowest(log.files.disk().elapsed());
-        let end = droppable_end(log, self.consumed_len).min(slowest_reader.unwrap_or(u64::MAX));
-        let read_chunks = log.readers.take_read_chunks(end);
+        let end = droppable_end(log, self.consumed_len);
+        let read_chunks = log.readers.take_read_chunks(end, log.files.disk().elapsed());
         for run in read_chunks.chunk_by(|one, next| one + CHUNK_LEN == *next) {
             drop_pages(log, run[0]..run[run.len() - 1] + CHUNK_LEN);
         }

@@ -31,7 +31,7 @@ struct State {
     /// The readers of each queue, by the queue's serial.
     by_queue: HashMap<u64, QueueReaders>,
     log_readers: Vec<Weak<AtomicU64>>,
-    /// The time of the last call of [`Readers::slowest`], which spares a get the clock.
+    /// The time of the last call of [`State::slowest`], which spares a get the clock.
     now: Duration,
 }
 
@@ -109,22 +109,6 @@ impl Readers {
         state.by_queue.entry(read.queue_serial).or_default().follow(read, now);
     }
 
-    /// The lowest log offset that an active reader still needs, if any does. `now` is the monotonic clock.
-    /// A queue whose readers are all at its end is left out: its next messages are unread, which protects them.
-    pub(super) fn slowest(&self, now: Duration) -> Option<u64> {
-        let mut state = self.0.lock();
-        state.now = now;
-        state.by_queue.retain(|_, readers| {
-            readers.cursors.retain(|cursor| now - cursor.used_at <= ACTIVE_TIME);
-            !readers.cursors.is_empty()
-        });
-        let of_queues = state.by_queue.values().filter_map(QueueReaders::slowest);
-        let log_readers = state.log_readers.iter().filter_map(Weak::upgrade);
-        of_queues
-            .chain(log_readers.map(|position| position.load(Relaxed)))
-            .min()
-    }
-
     /// The log offset of the first chunk that is tracked.
     pub(super) fn start(&self) -> u64 {
         self.0.lock().first_chunk * CHUNK_LEN
@@ -139,9 +123,11 @@ impl Readers {
         }
     }
 
-    /// The log offsets of the chunks that end at or below `end` and are wholly read. No chunk is returned twice.
-    pub(super) fn take_read_chunks(&self, end: u64) -> Vec<u64> {
+    /// The log offsets of the chunks that end at or below `end`, are wholly read, and lie behind every active reader.
+    /// No chunk is returned twice. `now` is the monotonic clock.
+    pub(super) fn take_read_chunks(&self, end: u64, now: Duration) -> Vec<u64> {
         let mut state = self.0.lock();
+        let end = end.min(state.slowest(now).unwrap_or(u64::MAX));
         let numbers = state.first_chunk..end / CHUNK_LEN;
         let mut read_chunks = Vec::new();
         for (number, unread_count) in numbers.zip(&mut state.unread_counts) {
@@ -154,6 +140,21 @@ impl Readers {
 }
 
 impl State {
+    /// The lowest log offset that an active reader still needs, if any does. `now` is the monotonic clock.
+    /// A queue whose readers are all at its end is left out: its next messages are unread, which protects them.
+    fn slowest(&mut self, now: Duration) -> Option<u64> {
+        self.now = now;
+        self.by_queue.retain(|_, readers| {
+            readers.cursors.retain(|cursor| now - cursor.used_at <= ACTIVE_TIME);
+            !readers.cursors.is_empty()
+        });
+        let of_queues = self.by_queue.values().filter_map(QueueReaders::slowest);
+        let log_readers = self.log_readers.iter().filter_map(Weak::upgrade);
+        of_queues
+            .chain(log_readers.map(|position| position.load(Relaxed)))
+            .min()
+    }
+
     #[inline]
     fn change_unread_count(&mut self, log_offset: u64, change: i32) {
         let Some(index) = (log_offset / CHUNK_LEN).checked_sub(self.first_chunk) else {
@@ -232,9 +233,9 @@ mod tests {
         get(&readers, 0, 4);
         get(&readers, 0, 4);
         get(&readers, 4, 10);
-        assert_eq!(readers.slowest(ACTIVE_TIME), Some(4 * CHUNK_LEN));
+        assert_eq!(readers.0.lock().slowest(ACTIVE_TIME), Some(4 * CHUNK_LEN));
         get(&readers, 10, 10);
-        assert_eq!(readers.slowest(ACTIVE_TIME * 2), None);
+        assert_eq!(readers.0.lock().slowest(ACTIVE_TIME * 2), None);
     }
 
     #[test]
@@ -249,7 +250,7 @@ mod tests {
             is_at_end: false,
         };
         readers.note_read(&read, std::iter::empty());
-        assert_eq!(readers.slowest(Duration::ZERO), Some(4 * CHUNK_LEN));
+        assert_eq!(readers.0.lock().slowest(Duration::ZERO), Some(4 * CHUNK_LEN));
     }
 
     #[test]
@@ -258,7 +259,7 @@ mod tests {
         for cursor in 11..100 {
             get(&readers, 0, cursor);
         }
-        assert_eq!(readers.slowest(Duration::ZERO), Some(11 * CHUNK_LEN));
+        assert_eq!(readers.0.lock().slowest(Duration::ZERO), Some(11 * CHUNK_LEN));
     }
 
     #[test]
@@ -266,8 +267,8 @@ mod tests {
         let readers = Readers::new(0);
         let replica = readers.add_log_reader(5);
         replica.move_to(7);
-        assert_eq!(readers.slowest(ACTIVE_TIME * 2), Some(7));
+        assert_eq!(readers.0.lock().slowest(ACTIVE_TIME * 2), Some(7));
         drop(replica);
-        assert_eq!(readers.slowest(ACTIVE_TIME * 2), None);
+        assert_eq!(readers.0.lock().slowest(ACTIVE_TIME * 2), None);
     }
 }

@@ -95,10 +95,10 @@ impl Cleaner {
     }
 
     /// The `clean` thread. A failed cleaning deletes nothing that it should not, so the store goes on, and the next
-    /// round tries again.
-    pub fn run(&self) {
+    /// round tries again. `opened_at` is where the log ended before the first put, which may precede this call.
+    pub fn run(&self, opened_at: u64) {
         let written = self.log.positions().written();
-        let mut cleaned_at = written.get();
+        let mut cleaned_at = opened_at;
         loop {
             self.wait_for_next_round(cleaned_at, self.policy.clean_period());
             self.is_woken.store(false, SeqCst);

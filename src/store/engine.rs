@@ -227,7 +227,7 @@ impl Engine {
         threads.spawn_deferred_puts(&writers.appender)?;
         threads.spawn_offset_saver(&writers.metadata_log, config)?;
         if config.clean_in_background {
-            threads.spawn_cleaner(&writers.cleaner)?;
+            threads.spawn_cleaner(&writers.cleaner, log)?;
         }
         threads.spawn_log_services(log, config)?;
         for hooks in &writers.hooks {

@@ -81,9 +81,10 @@ impl Threads {
         self.spawn_infallible("offsets", move || metadata_log.run(interval))
     }
 
-    pub fn spawn_cleaner(&mut self, cleaner: &Arc<Cleaner>) -> Result<()> {
+    pub fn spawn_cleaner(&mut self, cleaner: &Arc<Cleaner>, log: &CommitLog) -> Result<()> {
         let cleaner = cleaner.clone();
-        self.spawn_infallible("clean", move || cleaner.run())
+        let opened_at = log.positions().written().get();
+        self.spawn_infallible("clean", move || cleaner.run(opened_at))
     }
 
     /// Starts the warmer, and the flush services that the log's policy calls for.
