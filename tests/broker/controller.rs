@@ -106,11 +106,10 @@ fn the_first_broker_is_elected_and_reports_its_log_in_heartbeats() {
         .controller
         .wait_until("a heartbeat covers the message", |controller| {
             let heartbeat = controller.alive.get(&1);
-            heartbeat.is_some_and(|heartbeat| heartbeat.max_offset > sent.log_offset())
+            heartbeat.is_some_and(|heartbeat| heartbeat.epoch == 1 && heartbeat.max_offset > sent.log_offset())
         });
     cluster.controller.with(|controller| {
         let heartbeat = &controller.alive[&1];
-        assert_eq!(heartbeat.epoch, 1);
         assert_eq!(heartbeat.election_priority, 7);
         assert_eq!(heartbeat.timeout_ms, 20_000);
     });

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::client::{pull_fields, send_fields, with};
 use crate::cluster::Pair;
-use crate::server::Server;
+use crate::server::{Server, own_host};
 use crate::shortcuts::short_delay_levels;
 use crate::support::{names_in, numbered, scratch, wait_until};
 
@@ -80,19 +80,15 @@ fn a_replica_expires_its_log_once_the_scheduled_messages_in_it_are_delivered() {
 
 #[test]
 fn ha_listen_port_0_is_the_port_after_the_brokers() {
+    let host = own_host(3);
     let free_pair = || {
-        let port = std::net::TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-            .port();
-        std::net::TcpListener::bind(("127.0.0.1", port + 1))
-            .is_ok()
-            .then_some(port)
+        let first = std::net::TcpListener::bind((host, 0)).unwrap();
+        let port = first.local_addr().unwrap().port();
+        std::net::TcpListener::bind((host, port + 1)).is_ok().then_some(port)
     };
     let port = std::iter::repeat_with(free_pair).flatten().next().unwrap();
     let dir = scratch();
-    let args = format!("--listen {port} --route-listen off --set brokerRole=SYNC_MASTER --set haListenPort=0");
+    let args = format!("--listen {host}:{port} --route-listen off --set brokerRole=SYNC_MASTER --set haListenPort=0");
     let master = Server::of(Server::command(dir.path(), &args));
-    assert_eq!(master.facts["ha_listen"], format!("127.0.0.1:{}", port + 1));
+    assert_eq!(master.facts["ha_listen"], format!("{host}:{}", port + 1));
 }

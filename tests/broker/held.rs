@@ -81,7 +81,8 @@ fn across_kills_no_held_message_is_lost_and_none_is_early() {
             sent.insert(body);
         }
         let delivered = client.pull("t", 0).number("maxOffset") as usize;
-        client.await_messages("t", delivered + random.usize(1..15));
+        let kill_at = delivered + random.usize(1..15);
+        client.await_messages("t", kill_at.min(sent.len()));
     }
     let server = start(dir.path(), "");
     let mut client = server.client();

@@ -28,8 +28,8 @@ fn a_malformed_frame_costs_only_its_own_connection() {
         assert!(client.read().is_none(), "{bytes:?}");
         bystander.send("t", "", "m").ok();
     }
-    assert_eq!(server.metric("dropped_connections_total"), 7.0);
-    assert!(server.errors().contains("gRPC"));
+    wait_until("each is counted", || server.metric("dropped_connections_total") == 7.0);
+    wait_until("the first is explained", || server.errors().contains("it speaks gRPC"));
 }
 
 #[test]

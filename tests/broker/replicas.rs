@@ -209,10 +209,12 @@ fn a_commit_is_not_dropped_while_the_replica_lacks_the_carried_copy_of_its_trans
     );
     let replica = start_replica(dirs[1].path(), &master, files);
     let mut client = master.client();
-    let half = client.send("t", "TRAN_MSG=true;PGROUP=deciders", "half").ok();
+    // These sends are stored even if the short `slaveTimeout` ends their wait.
+    let half = client.send("t", "TRAN_MSG=true;PGROUP=deciders", "half");
     let filler = "x".repeat(40_000);
-    client.send("filler", "", &filler).ok();
-    client.send("filler", "", &filler).ok();
+    client.send("filler", "", &filler);
+    client.send("filler", "", &filler);
+    wait_until("the replica has them", || client.send("probe", "", "m").code() == 0);
 
     replica.signal(libc::SIGSTOP);
     wait_until("the transaction is carried", || {

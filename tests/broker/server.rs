@@ -110,3 +110,12 @@ impl Drop for Server {
         }
     }
 }
+
+/// A loopback address for the one test that passes this `number`, so that no other test takes a port there.
+/// Only Linux has more than one such address.
+pub fn own_host(number: u8) -> std::net::Ipv4Addr {
+    match cfg!(target_os = "linux") {
+        true => std::net::Ipv4Addr::new(127, 80, 81, number),
+        false => std::net::Ipv4Addr::LOCALHOST,
+    }
+}

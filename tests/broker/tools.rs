@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, frame, pull_fields, with};
 use crate::command::run;
-use crate::server::Server;
+use crate::server::{Server, own_host};
 use crate::support::{scratch, wait_until};
 
 /// Sends three messages to "orders", of which the group "readers" pulls all and commits one.
@@ -84,12 +84,15 @@ fn a_call_to_a_consumer_gets_its_answer_or_fails_when_it_leaves() {
     let message_id = tool.send("orders", "", "again").ok().text("msgId").to_owned();
     tool.await_bodies("orders", 1);
     let member = json!({"consumerGroup": "readers", "clientId": "member", "msgId": message_id});
+    // The notice of the group's new member may come at any time.
+    let next_call = |consumer: &mut Client, code| {
+        let mut frames = std::iter::from_fn(|| consumer.read());
+        frames.find(|frame| frame.code() == code).unwrap()
+    };
 
     for (code, bodies) in [(307, vec![]), (309, vec!["again"])] {
         let asked = tool.start(code, member.clone(), b"");
-        let call = std::iter::from_fn(|| consumer.read())
-            .find(|call| call.code() == code)
-            .unwrap();
+        let call = next_call(&mut consumer, code);
         assert_eq!(call.bodies(), bodies);
         let answer = frame(
             &json!({"code": 0, "flag": 1, "opaque": call.header["opaque"]}),
@@ -100,7 +103,7 @@ fn a_call_to_a_consumer_gets_its_answer_or_fails_when_it_leaves() {
     }
 
     let asked = tool.start(307, member.clone(), b"");
-    assert_eq!(consumer.read().unwrap().code(), 307);
+    next_call(&mut consumer, 307);
     drop(consumer);
     assert_ne!(tool.reply(asked).code(), 0);
     tool.ask(307, with(member, json!({"clientId": "stranger"})))
@@ -193,11 +196,12 @@ fn a_lone_broker_keeps_the_key_values_of_a_name_server() {
 
 #[test]
 fn a_lone_broker_serves_the_vip_port_and_does_without_it_if_it_is_taken() {
+    let host = own_host(2);
     let start = || {
-        let vip = TcpListener::bind("127.0.0.1:0").unwrap();
+        let vip = TcpListener::bind((host, 0)).unwrap();
         let port = vip.local_addr().unwrap().port() + 2;
-        let is_free = TcpListener::bind(("127.0.0.1", port)).is_ok();
-        is_free.then_some((vip, format!("--listen {port} --route-listen off")))
+        let is_free = TcpListener::bind((host, port)).is_ok();
+        is_free.then_some((vip, format!("--listen {host}:{port} --route-listen off")))
     };
     let (vip, args) = std::iter::repeat_with(start).flatten().next().unwrap();
     let dir = scratch();

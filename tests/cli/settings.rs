@@ -71,13 +71,13 @@ fn a_path_outside_the_directory_must_be_repeated() {
 fn a_refused_mlock_is_a_warning_that_names_the_limit() {
     const CAP_IPC_LOCK: libc::c_ulong = 14;
     let dir = scratch();
-    let mut bench = command(
+    let mut put = command(
         dir.path(),
-        "bench s --count 20000 --set mappedFileSizeCommitLog=1MiB --set mlockCommitLog=true",
+        "put s --topic t --set mappedFileSizeCommitLog=1MiB --set mlockCommitLog=true",
     );
     // SAFETY: both calls are safe between a fork and an exec.
     unsafe {
-        bench.pre_exec(|| {
+        put.pre_exec(|| {
             // Root would be exempt from the limit. For anyone else this call fails, and need not succeed.
             libc::prctl(libc::PR_CAPBSET_DROP, CAP_IPC_LOCK);
             libc::setrlimit(
@@ -90,10 +90,13 @@ fn a_refused_mlock_is_a_warning_that_names_the_limit() {
             Ok(())
         });
     }
-    assert!(
-        feed(bench, "")
-            .ok()
-            .err
-            .contains("RLIMIT_MEMLOCK (ulimit -l) is 4096 bytes")
-    );
+    // A background thread logs the warning, so the input stays open until then.
+    let errors = dir.path().join("errors");
+    let mut put = put.stderr(fs::File::create(&errors).unwrap()).spawn().unwrap();
+    std::io::Write::write_all(put.stdin.as_mut().unwrap(), b"m\n").unwrap();
+    wait_until("the warning is logged", || {
+        let errors = fs::read_to_string(&errors).unwrap();
+        errors.contains("RLIMIT_MEMLOCK (ulimit -l) is 4096 bytes")
+    });
+    assert!(put.wait().unwrap().success());
 }

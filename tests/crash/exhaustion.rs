@@ -76,7 +76,9 @@ fn a_power_cut_during_or_after_a_shortage_loses_nothing_that_was_promised() {
 
         simulator.state().failure = None;
         wait_until("the trouble has passed", || session.store.status().trouble.is_none());
-        assert_eq!(session.produce(60, || ()), 0);
+        // The allocator may yet publish a failure that it met before.
+        wait_until("no put fails", || session.produce(60, || ()) == 0);
+        session.store.flush().unwrap();
         assert!(read_all(&session.store) == simulator.ledger.lock().unwrap().placed);
         session.close().unwrap();
         images.push(simulator.cut());

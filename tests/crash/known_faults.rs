@@ -204,7 +204,9 @@ fn a_last_record_with_a_whole_body_and_zeroed_properties_is_cut() {
 fn records_beyond_a_cut_never_come_back() {
     for puts_after in 0..3 {
         let dir = scratch();
-        let (crashed, receipts) = killed(tiny(), 10, 90);
+        // Two full index files would make a checkpoint due.
+        let (crashed, receipts) = killed(tiny(), 10, 77);
+        assert!(receipts[76].log_offset >= LOG_FILE);
         overwrite(&log_place(crashed.path(), 0).0, receipts[12].log_offset, &[0; 8]);
         fs::rename(crashed.path(), dir.path().join("store")).unwrap();
         let simulator = Simulator::new(dir.path(), 1, Ledger::default());

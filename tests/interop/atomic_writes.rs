@@ -15,7 +15,7 @@ use crate::network::{Host, MODEST};
 use crate::samples::Sample;
 use crate::servers::{Kind, Server, mqadmin, single, wait_until};
 use crate::support::answers::assert_answers;
-use crate::support::{NEVER, assert_verifies, bodies, copy_of, log_records, numbered, scratch, untimed};
+use crate::support::{assert_verifies, bodies, copy_of, log_records, numbered, scratch, untimed};
 
 const TRANSFERS: usize = 100;
 
@@ -33,7 +33,7 @@ fn transfer(store: &Store, n: usize) -> bool {
 /// One store as a close has left it, and as a kill and then `mqstore recover` have.
 fn closed_and_recovered(peer: Peer) -> [TempDir; 2] {
     let closed = scratch();
-    let store = Store::open(closed.path(), untimed(config(peer)).offset_flush_interval(NEVER)).unwrap();
+    let store = Store::open(closed.path(), untimed(config(peer))).unwrap();
     for n in 0..TRANSFERS {
         assert!(!transfer(&store, n));
     }

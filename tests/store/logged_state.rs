@@ -11,7 +11,7 @@ use crate::support::*;
 
 /// No change is logged or saved unless the test asks.
 fn quiet() -> Config {
-    on_demand(untimed(tiny())).offset_flush_interval(NEVER)
+    on_demand(untimed(tiny()))
 }
 
 fn snapshot(dir: &Path, name: &str) -> Value {

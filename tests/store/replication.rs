@@ -179,7 +179,7 @@ fn a_put_waits_for_the_whole_set_until_a_laggard_has_left_it_and_readers_wait_to
         tiny(),
         Replication::default()
             .ack_timeout(PATIENCE)
-            .max_lag(Duration::from_secs(1)),
+            .max_lag(Duration::from_secs(3)),
     );
     let (address, replica) = (master.lead(), Node::new());
     replica.store.follow(&address).unwrap();

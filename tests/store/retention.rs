@@ -90,7 +90,7 @@ fn a_quiet_store_rolls_and_expires_by_itself_and_keeps_its_offsets() {
         let dir = scratch();
         let config = tiny().flush_mode(mode).retention(Some(Duration::from_millis(200)));
         let store = Store::open(dir.path(), config.clone()).unwrap();
-        put_numbered(&store, 0..5);
+        store.put_batch(&vec![Message::new("t", "m"); 5]).unwrap();
         wait_until("the only file has expired", || log_files(dir.path())[0] == LOG_FILE);
         assert_eq!(store.queue_range("t", 0).unwrap(), 5..5);
         wait_until_held(&store, dir.path(), 0);
@@ -184,7 +184,7 @@ fn a_held_record_stays_valid_and_its_space_returns_when_it_is_dropped() {
     );
     wait_until_held(&store, dir.path(), 1);
     drop(held);
-    assert_eq!(deleted_files_held_in(dir.path()), 0);
+    wait_until("the file is let go", || deleted_files_held_in(dir.path()) == 0);
 }
 
 #[test]

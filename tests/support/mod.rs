@@ -35,13 +35,14 @@ pub fn tiny() -> Config {
         .index_entries(40)
 }
 
-/// Nothing is flushed, committed or checkpointed unless the test asks.
+/// Nothing is flushed, committed, checkpointed or saved to `config/` unless the test asks.
 pub fn untimed(config: Config) -> Config {
     config
         .flush_interval(NEVER)
         .commit_interval(NEVER)
         .checkpoint_interval(NEVER)
         .index_checkpoint_interval(NEVER)
+        .offset_flush_interval(NEVER)
 }
 
 /// Nothing expires unless the test asks, and then at once.

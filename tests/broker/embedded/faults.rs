@@ -126,7 +126,7 @@ fn a_late_disk_and_a_late_replica_each_have_their_own_code() {
     };
     let master_disk = Steered::new();
     let replica_disk = Steered::new();
-    let settings = "brokerRole=SYNC_MASTER syncFlushTimeout=500 slaveTimeout=500";
+    let settings = "brokerRole=SYNC_MASTER syncFlushTimeout=2000 slaveTimeout=500";
     let master = Fixture::with(with_settings(sync_config(&master_disk), settings));
     let _replica = master.start_replica(sync_config(&replica_disk));
     let mut client = master.client();

@@ -104,8 +104,8 @@ impl NameServer {
         let address = request.text("brokerAddr");
         if self.address_of(broker_id) == Some(address) {
             self.brokers.remove(&broker_id);
-            self.unregistered.push(address.to_owned());
         }
+        self.unregistered.push(address.to_owned());
         Reply::ok()
     }
 }

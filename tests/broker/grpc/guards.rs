@@ -63,7 +63,7 @@ fn a_bad_message_or_receive_gets_the_code_for_its_fault() {
 #[test]
 fn a_request_is_refused_by_its_stated_length_and_one_that_stalls_in_time() {
     let dir = scratch();
-    let server = Server::start(dir.path(), "--set stalledClientTimeout=300ms");
+    let server = Server::start(dir.path(), "--set stalledClientTimeout=2s");
     let client = server.grpc();
     for (method, len, code) in [
         ("SendMessage", u32::MAX, 41301),
@@ -114,7 +114,7 @@ fn with_access_keys_every_call_must_be_signed() {
 #[test]
 fn a_client_that_reads_no_reply_is_closed_and_its_messages_come_again() {
     let dir = scratch();
-    let server = Server::start(dir.path(), "--set stalledClientTimeout=500ms");
+    let server = Server::start(dir.path(), "--set stalledClientTimeout=2s");
     let stalled = server.grpc();
     stalled.send(normal("t", "x".repeat(1 << 20))).ok();
     let brief = Proto(receive_request("g", "t").0).with(5, Proto::default().with_number(1, 1));

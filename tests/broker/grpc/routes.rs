@@ -6,7 +6,7 @@ use super::client::{GrpcClient, normal};
 use super::proto::{Proto, proto, resource};
 use crate::cluster::Cluster;
 use crate::command::feed;
-use crate::server::Server;
+use crate::server::{Server, own_host};
 use crate::support::scratch;
 
 fn route(client: &GrpcClient, topic: &str) -> Proto {
@@ -53,12 +53,7 @@ fn a_declared_type_is_checked_and_lite_topics_are_refused_by_name() {
 #[test]
 fn a_taken_port_stops_the_start_only_if_it_was_asked_for() {
     let dir = scratch();
-    // The default port is taken on a loopback address that no other test uses.
-    let host = if cfg!(target_os = "linux") {
-        "127.80.81.1"
-    } else {
-        "127.0.0.1"
-    };
+    let host = own_host(1);
     let _taken = TcpListener::bind((host, 8081));
     let args = format!("--listen {host}:0 --route-listen off");
     let server = Server::of(Server::command(dir.path(), &args));

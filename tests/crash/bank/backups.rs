@@ -39,7 +39,7 @@ fn a_backup_under_load_has_whole_writes_and_the_offsets_of_its_log() {
 /// A backup can meet the log like this while the store commits a write, but too seldom for a test to wait for it.
 #[test]
 fn a_backup_leaves_out_a_write_whose_end_is_not_in_the_file_yet() {
-    let (dir, dest, config) = (scratch(), scratch(), untimed(tiny()).offset_flush_interval(NEVER));
+    let (dir, dest, config) = (scratch(), scratch(), untimed(tiny()));
     let store = Store::open(dir.path(), config.clone()).unwrap();
     store.put(&Message::new("orders", "order")).unwrap();
     let mut write = Write::from_iter([Message::new("debits", "debit"), Message::new("credits", "credit")]);

@@ -1,6 +1,6 @@
 //! The promise of progress: once the faults have ended, the brokers get going again by themselves.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::model::{Delay, QueueName, Send, TOPICS};
 use super::node::{LOG_FILE_SIZE, Node, RETENTION};
@@ -17,7 +17,8 @@ const ROUNDS_PER_RETENTION: u32 = 2;
 /// A file is closed after one retention period, and deleted after another.
 const MAX_ROUNDS: u32 = 2 * ROUNDS_PER_RETENTION + 3;
 /// A store notices by the real time that someone else has freed room, or that its replica has.
-const REAL_PATIENCE: Duration = Duration::from_millis(2500);
+/// The retries are counted and not timed, so that a busy machine does not use them up.
+const REAL_RETRIES: u32 = 12;
 /// In this time a full replica has looked at its disk again, and has connected again.
 const REAL_RETRY_PERIOD: Duration = Duration::from_millis(220);
 
@@ -41,17 +42,18 @@ impl World {
             self.advance(RETENTION / ROUNDS_PER_RETENTION);
             outcome = self.try_progress();
         }
-        let deadline = Instant::now() + REAL_PATIENCE;
-        while let Err(obstacle) = outcome {
-            if Instant::now() >= deadline && self.grow_undersized_replica() {
-                return self.check_progress();
+        for _ in 0..REAL_RETRIES {
+            if outcome.is_ok() {
+                return;
             }
-            assert!(Instant::now() < deadline, "{STUCK}: {obstacle}\n{}", self.cluster);
             std::thread::sleep(REAL_RETRY_PERIOD);
             // A broker that has only now noticed the room may rest between two laps of carrying.
             self.advance(MAX_REST);
             outcome = self.try_progress();
         }
+        let Err(obstacle) = outcome else { return };
+        assert!(self.grow_undersized_replica(), "{STUCK}: {obstacle}\n{}", self.cluster);
+        self.check_progress();
     }
 
     /// Does what the manual tells an operator whose replica reports a full disk, if the master holds more messages than
