@@ -1,10 +1,14 @@
 //! Reading and writing a connection without waiting, whether it is plain or has TLS.
+//!
+//! A plain socket is served by `recv` and `send` where possible, since `read` and `writev` also cross the kernel's file layer.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
+use rustix::buffer::spare_capacity;
+use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncBufRead, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 use tokio_util::either::Either;
@@ -60,7 +64,7 @@ impl Socket {
         let room = buffer.capacity() - buffer.len();
         let result = match &mut self.0 {
             Either::Left(socket) => socket.try_io(Interest::READABLE, || {
-                let read_len = rustix::io::read(&*socket, rustix::buffer::spare_capacity(buffer))?;
+                let (read_len, _) = recv(&*socket, spare_capacity(buffer), RecvFlags::empty())?;
                 // A short read has emptied the socket. Telling the runtime so spares the read that would find that out.
                 if read_len > 0 && read_len < room {
                     return Err(io::ErrorKind::WouldBlock.into());
@@ -86,6 +90,7 @@ impl Socket {
     #[inline]
     pub fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         match &mut self.0 {
+            Either::Left(socket) if slices.len() == 1 => socket.try_write(&slices[0]),
             Either::Left(socket) => socket.try_write_vectored(slices),
             Either::Right(stream) => without_waiting(|context| Pin::new(stream).poll_write_vectored(context, slices)),
         }
