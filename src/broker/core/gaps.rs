@@ -96,4 +96,15 @@ mod tests {
         gaps.shrink_to(&[]).unwrap();
         assert!(!gaps.path().exists());
     }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_full_disk_does_not_fail_a_shrinking_and_another_error_does() {
+        let dir = tempfile::tempdir().unwrap();
+        let gaps = Gaps::new(dir.path());
+        let kept = &WaitingKind::ALL[..1];
+        assert!(gaps.shrink_to(kept).is_err());
+        std::os::unix::fs::symlink("/dev/full", gaps.path()).unwrap();
+        gaps.shrink_to(kept).unwrap();
+    }
 }
