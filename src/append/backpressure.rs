@@ -138,7 +138,7 @@ impl Backpressure {
         self.check_disk_has_room(&stall)?;
         match stall {
             Stall::DeferredPuts { lane, count } => self.deferred(lane).wait_until_placed(count),
-            // The check above found no error, so the stall has passed.
+            // The check above found no error, so the stall has passed, or its error is about to be recorded.
             Stall::DiskLimit | Stall::CommitFailing => {}
             Stall::DispatchLag => self
                 .dispatcher

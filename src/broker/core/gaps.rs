@@ -42,15 +42,17 @@ impl Gaps {
         Ok(replace_file(&self.path, lines_of(kinds).as_bytes())?)
     }
 
-    /// Durably keeps only `kinds` of those that are listed. A disk that is full does not make this fail, since the
-    /// caller may be about to make room.
+    /// Durably keeps only `kinds` of those that are listed. If a full disk refuses that, the longer list stays and
+    /// the call succeeds, since the caller may be about to make room.
     pub fn shrink_to(&self, kinds: &[WaitingKind]) -> Result<()> {
         if kinds.is_empty() {
             return self.remove().map_err(|error| self.error("remove", &error));
         }
         match self.overwrite(kinds) {
             // Only a filesystem that copies on write needs room to overwrite a file.
-            Err(error) if error.kind() == ErrorKind::StorageFull => log::warn!("{}", self.error("write", &error)),
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                log::warn!("{}", self.error("write", &error));
+            }
             result => result.map_err(|error| self.error("write", &error))?,
         }
         Ok(())

@@ -120,7 +120,7 @@ impl CommitLog {
     /// Records a commit's transient error, or `None` for a success. The caller must have the commit lock.
     fn record_commit_error(&self, error: Option<Error>) {
         let is_failing = error.is_some();
-        // The flag is set first and cleared last, so that no put is placed while the status shows the error.
+        // The flag is set first and cleared last, so that a put that starts while the status shows the error is refused.
         self.flusher.is_commit_failing.fetch_or(is_failing, SeqCst);
         let change = self.flusher.commit_error.record(error);
         self.flusher.is_commit_failing.store(is_failing, SeqCst);
