@@ -124,7 +124,7 @@ fn a_broker_unregisters_from_every_name_server_when_it_is_stopped() {
     broker.stop();
     for name_server in &name_servers {
         name_server.wait_until("the broker is gone", |name_server| name_server.brokers.is_empty());
-        name_server.with(|name_server| assert_eq!(name_server.unregistered, [address.as_str()]));
+        name_server.with(|name_server| assert_eq!(name_server.unregistered, [(0, address.clone())]));
     }
 }
 

@@ -217,7 +217,10 @@ fn fifty_failovers_in_a_row_lose_nothing() {
 #[test]
 #[ignore = "needs a JVM and root"]
 fn a_master_that_has_lost_its_tail_does_not_lead_though_it_is_the_first_back() {
-    let mut cluster = Cluster::new("controllerHeartBeatTimeoutMills=30000");
+    // A replica that left the in-sync set could not join it again while it is cut off from the Controller.
+    let mut cluster = Cluster::new(
+        "controllerHeartBeatTimeoutMills=30000\nhaMaxTimeSlaveNotCatchup=30000\nhaHousekeepingInterval=30000",
+    );
     let mut load = Load::start(&cluster.hosts[0], 4);
     load.await_more(1200);
     let (epoch, master) = cluster.await_whole(&mut load);

@@ -117,14 +117,17 @@ impl History {
 /// Waits until the stores' logs are as long as each other, and checks that they have the same records.
 pub fn assert_same_logs(dirs: &[&Path]) {
     let open = |dir: &&Path| Store::open_read_only(dir, Config::default()).unwrap();
+    let mut ends = BTreeSet::new();
     wait_until("the logs are as long as each other", || {
-        dirs.iter()
-            .map(|dir| open(dir).status().written)
-            .collect::<BTreeSet<_>>()
-            .len()
-            == 1
+        ends = dirs.iter().map(|dir| open(dir).status().written).collect();
+        ends.len() == 1
     });
-    let logs: Vec<_> = dirs.iter().map(|dir| crate::support::log_records(&open(dir))).collect();
+    // The master may yet append a note of its own between two of the scans.
+    let end = ends.pop_first().unwrap();
+    let logs: Vec<_> = dirs
+        .iter()
+        .map(|dir| crate::support::log_records_below(&open(dir), end))
+        .collect();
     assert!(logs.iter().all(|log| *log == logs[0]), "the logs differ");
     assert!(
         open(&dirs[0]).status().written > 2 * open(&dirs[0]).status().log_file_size,

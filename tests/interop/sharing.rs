@@ -212,7 +212,8 @@ fn java_started_on_our_live_store_costs_no_message() {
     for peer in [ROCKETMQ_5, ROCKETMQ_4] {
         let (dir, mut sent, mut puts) = (scratch(), Vec::new(), puts(peer, 1, 1000).into_iter());
         let clock = crate::support::seams::Steered::new();
-        let store = Store::open(dir.path(), config(peer).flush_mode(FlushMode::Sync).seam(clock.clone())).unwrap();
+        let quiet = untimed(config(peer)).flush_mode(FlushMode::Sync);
+        let store = Store::open(dir.path(), quiet.seam(clock.clone())).unwrap();
         let mut put = || {
             sent.extend(
                 puts.next()

@@ -25,13 +25,7 @@ fn write_sample(dir: &Path) {
         .queue_file_size(100)
         .index_slots(7)
         .index_entries(20);
-    let store = Store::open(
-        dir,
-        on_demand(untimed(config))
-            .offset_flush_interval(NEVER)
-            .seam(clock.clone()),
-    )
-    .unwrap();
+    let store = Store::open(dir, on_demand(untimed(config)).seam(clock.clone())).unwrap();
     store
         .set_topic("prices", &TopicOptions::default().queues(1).compact(true))
         .unwrap();

@@ -111,8 +111,17 @@ pub fn read_queue<T>(store: &Store, topic: &str, queue_id: u32, mut take: impl F
 
 /// The bytes of every message's record in the log.
 pub fn log_records(store: &Store) -> Vec<Vec<u8>> {
+    log_records_below(store, u64::MAX)
+}
+
+/// The bytes of every message's record that starts below the log offset `end`.
+pub fn log_records_below(store: &Store, end: u64) -> Vec<Vec<u8>> {
     let mut scan = store.scan(store.status().log_start);
-    std::iter::from_fn(|| scan.next_record().unwrap().map(|record| record.as_bytes().to_vec())).collect()
+    let next = || {
+        let record = scan.next_record().unwrap()?;
+        (record.log_offset() < end).then(|| record.as_bytes().to_vec())
+    };
+    std::iter::from_fn(next).collect()
 }
 
 pub fn bodies(store: &Store, topic: &str, queue_id: u32) -> Vec<String> {

@@ -37,8 +37,8 @@ impl Registration {
 pub struct NameServer {
     /// The registrations, by broker id.
     pub brokers: BTreeMap<u64, Registration>,
-    /// The addresses of the brokers that have unregistered by request.
-    pub unregistered: Vec<String>,
+    /// The ids and addresses of the brokers that have unregistered by request.
+    pub unregistered: Vec<(u64, String)>,
 }
 
 impl NameServer {
@@ -105,7 +105,7 @@ impl NameServer {
         if self.address_of(broker_id) == Some(address) {
             self.brokers.remove(&broker_id);
         }
-        self.unregistered.push(address.to_owned());
+        self.unregistered.push((broker_id, address.to_owned()));
         Reply::ok()
     }
 }
