@@ -26,10 +26,11 @@ fn a_malformed_frame_costs_only_its_own_connection() {
         let mut client = server.client();
         client.socket.write_all(bytes).unwrap();
         assert!(client.read().is_none(), "{bytes:?}");
+        // Of warnings in quick succession only one is logged, so no other may overtake the first.
+        wait_until("the first is explained", || server.errors().contains("it speaks gRPC"));
         bystander.send("t", "", "m").ok();
     }
     wait_until("each is counted", || server.metric("dropped_connections_total") == 7.0);
-    wait_until("the first is explained", || server.errors().contains("it speaks gRPC"));
 }
 
 #[test]
